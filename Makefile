@@ -1,0 +1,166 @@
+# make [deps] [all | test | run | lint | install | clean]; see the README.
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+
+ifneq ($(filter deps,$(MAKECMDGOALS)),)
+# Libraries are looked for while this file is read, so the other goals need a second reading.
+LATER := $(filter-out deps,$(MAKECMDGOALS))
+.PHONY: deps $(LATER)
+deps:
+	@sh .ci/install-deps $(if $(filter-out all run install,$(LATER)),test,$(if $(LATER),build,test))
+	$(if $(LATER),@$(MAKE) --no-print-directory $(LATER))
+$(LATER): deps
+	@:
+else
+
+version_part = $(shell sed -n 's/^.define FABCTX_VERSION_$(1) //p' include/fabctx/base.h)
+MAJOR := $(call version_part,MAJOR)
+VERSION := $(MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
+
+# Others' headers count as system headers, so that -Werror judges only our code.
+package_cflags = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(1) 2>/dev/null))
+package_libs = $(shell $(PKG_CONFIG) --libs $(1) 2>/dev/null)
+has_header = $(shell $(CC) $(CPPFLAGS) $(2) -include $(1) -E -xc /dev/null >/dev/null 2>&1 && echo 1)
+
+FABRIC_CFLAGS ?= $(call package_cflags,libfabric)
+FABRIC_LIBS ?= $(or $(call package_libs,libfabric),-lfabric)
+
+OUR_CPPFLAGS := -D_GNU_SOURCE -Iinclude -Ilib $(FABRIC_CFLAGS)
+OUR_CFLAGS := -std=c11 -Wall -Wextra -Wshadow $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden \
+    -pthread $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+LINK = $(CC) $(OUR_CFLAGS) $(CFLAGS) $(LDFLAGS) -Wl,--as-needed
+SYSTEM_LIBS := $(FABRIC_LIBS) -ldl
+USE_FABCTX = -L$(BUILD)/lib -lfabctx -Wl,-rpath,'$$ORIGIN/../lib'
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
+SHARED := $(BUILD)/lib/libfabctx.so
+STATIC := $(BUILD)/lib/libfabctx.a
+MODULE_DIR := $(BUILD)/lib/fabctx
+
+# Each part adds to these: what goes to lib/fabctx, the shell commands, and the compiled ones.
+MODULES :=
+SCRIPTS :=
+PROGRAMS :=
+
+.DEFAULT_GOAL := all
+.PHONY: all tests test lint format install clean
+.SECONDARY:
+.SECONDEXPANSION:
+.DELETE_ON_ERROR:
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(OUR_CPPFLAGS) $(CPPFLAGS) $(OUR_CFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+
+# ---- The library
+
+LIB_OBJECTS := $(call objects,lib/*.c lib/*/*.c providers/ofi/*.c)
+
+$(SHARED): $(LIB_OBJECTS) lib/fabctx.map
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,-soname,$(@F).$(MAJOR) -Wl,--version-script=lib/fabctx.map \
+	    -Wl,-Bsymbolic-functions -o $@.$(VERSION) $(LIB_OBJECTS) $(SYSTEM_LIBS)
+	ln -sf $(@F).$(VERSION) $@.$(MAJOR)
+	ln -sf $(@F).$(MAJOR) $@
+
+# Appended, not replaced: objects of different folders may share a name.
+$(STATIC): $(LIB_OBJECTS)
+	@mkdir -p $(@D)
+	rm -f $@
+	$(AR) qcs $@ $^
+
+# ---- Commands that run a program with a library preloaded
+
+# $(1) is the template, and $(2) leads from the command's folder to the modules.
+fill_script = sed -e '/^@PRELOAD@$$/{r providers/preload.sh' -e 'd}' $(1) | sed 's|@MODULE_DIR@|$(2)|'
+
+$(BUILD)/bin/%: $$(wildcard providers/*/%.in) providers/preload.sh
+	@mkdir -p $(@D)
+	$(call fill_script,$<,../lib/fabctx) >$@
+	chmod +x $@
+
+SCRIPTS += fabctx-psm2-shm
+MODULES += libfabctx-psm2-shm.so psm2-shm
+
+# Preloaded libraries also enter programs that have no sanitizer run-time.
+$(MODULE_DIR)/libfabctx-psm2-shm.so: providers/psm2/shm_discovery.c
+	@mkdir -p $(@D)
+	$(filter-out -fsanitize=%,$(LINK)) $(OUR_CPPFLAGS) -shared -o $@ $< -ldl
+
+$(MODULE_DIR)/psm2-shm: $(shell find providers/psm2/sysfs -type f)
+	@mkdir -p $(@D)
+	rm -rf $@
+	cp -R providers/psm2/sysfs $@
+
+# ---- Tests: each folder of tests/ is a Criterion binary, and each file of programs/ a program
+
+SUITES := $(filter-out support programs fuzz,$(notdir $(patsubst %/,%,$(wildcard tests/*/))))
+TEST_PROGRAMS := $(patsubst tests/programs/%.c,%,$(wildcard tests/programs/*.c))
+CRITERION_LIBS ?= $(or $(call package_libs,criterion),-lcriterion)
+
+$(BUILD)/obj/tests/%.o: OUR_CPPFLAGS += -Itests $(call package_cflags,criterion)
+
+$(TEST_PROGRAMS:%=$(BUILD)/tests/%): $(BUILD)/tests/%: $(BUILD)/obj/tests/programs/%.o $(SHARED)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $< $(USE_FABCTX) $(SYSTEM_LIBS)
+
+# The unit tests reach inside, so they link the static library.
+$(BUILD)/tests/unit: USE_FABCTX = $(STATIC)
+$(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
+    $$(call objects,tests/$$*/*.c tests/support/*.c) $(SHARED) $(STATIC)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $(filter %.o,$^) $(USE_FABCTX) $(SYSTEM_LIBS) $(CRITERION_LIBS)
+
+tests: all $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
+
+test: tests
+	@BUILD=$(BUILD) tests/run $(TESTS)
+
+# ---- Style
+
+SOURCES = $(shell find include lib providers bench tests docs -name '*.[ch]' -o -name '*.[ch]pp' \
+    -o -name '*.cu' -o -name '*.cuh' 2>/dev/null)
+LINT_CPPFLAGS = $(OUR_CPPFLAGS) -Itests
+
+$(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(SOURCES))
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- -std=c11 $(LINT_CPPFLAGS) 2>$@.log || { cat $@.log; false; }
+	@touch $@
+
+lint: $$(patsubst %.c,$(BUILD)/tidy/%.ok,$$(filter %.c,$$(SOURCES)))
+	@clang-format --dry-run --Werror $(SOURCES)
+
+format:
+	clang-format -i $(SOURCES)
+
+# ---- The whole
+
+all: $(SHARED) $(STATIC) $(MODULES:%=$(MODULE_DIR)/%) $(addprefix $(BUILD)/bin/,$(SCRIPTS) $(PROGRAMS))
+
+BIN_TO_LIB = $(shell realpath -m -s --relative-to='$(BINDIR)' '$(LIBDIR)')
+
+install: all
+	install -d '$(DESTDIR)$(BINDIR)' '$(DESTDIR)$(LIBDIR)/fabctx' '$(DESTDIR)$(LIBDIR)/pkgconfig' \
+	    '$(DESTDIR)$(INCLUDEDIR)'
+	cp -R include/. '$(DESTDIR)$(INCLUDEDIR)'
+	install -m 644 $(STATIC) $(SHARED).$(VERSION) '$(DESTDIR)$(LIBDIR)'
+	cp -Pf $(SHARED) $(SHARED).$(MAJOR) '$(DESTDIR)$(LIBDIR)'
+	cp -R --remove-destination $(MODULES:%=$(MODULE_DIR)/%) '$(DESTDIR)$(LIBDIR)/fabctx'
+	for name in $(SCRIPTS); do \
+	    $(call fill_script,providers/*/$$name.in,$(BIN_TO_LIB)/fabctx) >'$(DESTDIR)$(BINDIR)'/$$name && \
+	    chmod 755 '$(DESTDIR)$(BINDIR)'/$$name || exit; done
+	sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+	    -e 's|@VERSION@|$(VERSION)|' lib/fabctx.pc.in >'$(DESTDIR)$(LIBDIR)/pkgconfig/fabctx.pc'
+
+clean:
+	rm -rf $(BUILD)
+
+endif

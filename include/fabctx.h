@@ -1,0 +1,18 @@
+/* fabctx: completion records, dispatch and a portable endpoint for HPC fabrics. */
+#ifndef FABCTX_H
+#define FABCTX_H
+
+#include <fabctx/am.h>
+#include <fabctx/base.h>
+#include <fabctx/cq.h>
+#include <fabctx/ep.h>
+#include <fabctx/mem.h>
+#include <fabctx/observe.h>
+#include <fabctx/peer.h>
+#include <fabctx/progress.h>
+#include <fabctx/providers.h>
+#include <fabctx/req.h>
+#include <fabctx/rma.h>
+#include <fabctx/tagged.h>
+
+#endif

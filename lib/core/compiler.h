@@ -1,0 +1,11 @@
+/* Hints to the compiler about the hot paths. */
+#ifndef FCX_COMPILER_H
+#define FCX_COMPILER_H
+
+#define fcx_likely(condition) __builtin_expect(!!(condition), 1)
+#define fcx_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define FCX_INLINE static inline __attribute__((always_inline))
+#define FCX_OUT_OF_LINE __attribute__((noinline))
+#define FCX_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+#endif

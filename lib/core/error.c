@@ -1,0 +1,28 @@
+#include "core/error.h"
+
+#include <fabctx/base.h>
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char last_error[FCX_ERROR_MAX];
+
+int fcx_describe(int status, const char *format, ...)
+{
+    char text[FCX_ERROR_MAX];
+    int saved_errno = errno;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    memcpy(last_error, text, strlen(text) + 1);
+    errno = saved_errno;
+    return status;
+}
+
+const char *fabctx_last_error(void)
+{
+    return last_error;
+}

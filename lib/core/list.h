@@ -1,0 +1,50 @@
+/* Circular, intrusive lists. They hold no state, so back ends may use them too. */
+#ifndef FCX_LIST_H
+#define FCX_LIST_H
+
+#include <stdbool.h>
+
+/* Links live inside callers' records, which are declared with another type. */
+struct __attribute__((may_alias)) fcx_link {
+    struct fcx_link *next, *prev;
+};
+
+/* The body may unlink `item`, and no other. */
+#define FCX_FOR_EACH(item, list)                                                                   \
+    for (struct fcx_link * (item) = (list)->next, *item##_next = (item)->next; (item) != (list);   \
+         (item) = item##_next, item##_next = (item)->next)
+
+static inline void fcx_list_init(struct fcx_link *list)
+{
+    list->next = list->prev = list;
+}
+
+static inline bool fcx_list_empty(const struct fcx_link *list)
+{
+    return list->next == list;
+}
+
+static inline void fcx_list_append(struct fcx_link *list, struct fcx_link *item)
+{
+    struct fcx_link *last = list->prev;
+    item->prev = last;
+    last->next = item;
+    item->next = list;
+    list->prev = item;
+}
+
+static inline void fcx_list_remove(struct fcx_link *item)
+{
+    struct fcx_link *next = item->next, *prev = item->prev;
+    prev->next = next;
+    next->prev = prev;
+}
+
+/* For an item whose link, when it points to itself, means "on no list". */
+static inline void fcx_list_detach(struct fcx_link *item)
+{
+    fcx_list_remove(item);
+    fcx_list_init(item);
+}
+
+#endif

@@ -1,0 +1,131 @@
+#include "core/options.h"
+
+#include "core/error.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* Far past any struct of ours, so that an unset `size` is not trusted. */
+#define STRUCT_SIZE_MAX 4096
+
+static int stated_size(const char *type, const void *theirs, size_t *size)
+{
+    memcpy(size, theirs, sizeof(*size));
+    if (*size < sizeof(*size) || *size > STRUCT_SIZE_MAX)
+        return fcx_fail(-EINVAL, "the size field of struct %s is %zu; set it to sizeof(struct %s)",
+                        type, *size, type);
+    return 0;
+}
+
+int fcx_options_read(const char *type, void *ours, size_t our_size, const void *theirs)
+{
+    memset(ours, 0, our_size);
+    if (!theirs)
+        return 0;
+    size_t size;
+    int status = stated_size(type, theirs, &size);
+    if (status)
+        return status;
+    for (size_t i = our_size; i < size; i++)
+        if (((const unsigned char *)theirs)[i])
+            return fcx_fail(-EINVAL,
+                            "struct %s sets a field that this library does not know; "
+                            "zero it, or upgrade fabctx",
+                            type);
+    memcpy(ours, theirs, size < our_size ? size : our_size);
+    return 0;
+}
+
+int fcx_options_write(const char *type, void *theirs, const void *ours, size_t our_size)
+{
+    if (!theirs)
+        return fcx_fail(-EINVAL, "the struct %s to fill is NULL", type);
+    size_t size;
+    int status = stated_size(type, theirs, &size);
+    if (status)
+        return status;
+    memset(theirs, 0, size);
+    memcpy(theirs, ours, size < our_size ? size : our_size);
+    memcpy(theirs, &size, sizeof(size));
+    return 0;
+}
+
+static const char *skip_blanks(const char *text)
+{
+    while (text && isspace((unsigned char)*text))
+        text++;
+    return text ? text : "";
+}
+
+int fcx_setting_text(const char *given, const char *variable, char *text, size_t room)
+{
+    const char *start = skip_blanks(given);
+    if (!*start && variable)
+        start = skip_blanks(getenv(variable));
+    size_t len = strlen(start);
+    while (len && isspace((unsigned char)start[len - 1]))
+        len--;
+    if (len >= room)
+        return fcx_fail(-EINVAL, "\"%.40s...\" is too long for %s: the limit is %zu bytes", start,
+                        variable ? variable : "a name", room - 1);
+    memcpy(text, start, len);
+    text[len] = '\0';
+    return 0;
+}
+
+int fcx_setting_integer(const char *variable, int64_t *value)
+{
+    char text[64], *end;
+    int status = fcx_setting_text(NULL, variable, text, sizeof(text));
+    if (status || !*text)
+        return status;
+    errno = 0;
+    long long parsed = strtoll(text, &end, 10);
+    if (errno || *end)
+        return fcx_fail(-EINVAL, "%s is \"%s\"; set it to a whole number", variable, text);
+    *value = parsed;
+    return 0;
+}
+
+/* The power of two that a unit stands for, or -1. */
+static int unit_shift(const char *unit)
+{
+    static const char letters[] = "kmg";
+    if (!*unit || strcasecmp(unit, "b") == 0)
+        return 0;
+    const char *letter = strchr(letters, tolower((unsigned char)*unit++));
+    if (!letter || (*unit && strcasecmp(unit, "b") != 0 && strcasecmp(unit, "ib") != 0))
+        return -1;
+    return 10 * (int)(letter - letters + 1);
+}
+
+int fcx_setting_size(const char *variable, size_t *value)
+{
+    char text[64], *end;
+    int status = fcx_setting_text(NULL, variable, text, sizeof(text));
+    if (status || !*text)
+        return status;
+    errno = 0;
+    unsigned long long number = strtoull(text, &end, 10);
+    int shift = unit_shift(skip_blanks(end));
+    if (errno || !isdigit((unsigned char)*text) || shift < 0 || number > SIZE_MAX >> shift)
+        return fcx_fail(-EINVAL, "%s is \"%s\"; set it to a size such as 65536, 64k or 16MiB",
+                        variable, text);
+    *value = (size_t)number << shift;
+    return 0;
+}
+
+int fcx_copy_out(const char *what, void *out, size_t *room, const void *bytes, size_t len)
+{
+    if (!room)
+        return fcx_fail(-EINVAL, "the length of the %s is NULL", what);
+    size_t given = out ? *room : 0;
+    *room = len;
+    if (!out || given < len)
+        return fcx_fail(-ENOSPC, "the %s needs %zu bytes, and the buffer has %zu", what, len,
+                        given);
+    memcpy(out, bytes, len);
+    return 0;
+}

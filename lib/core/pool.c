@@ -1,0 +1,35 @@
+#include "core/pool.h"
+
+#include <stdlib.h>
+
+enum {
+    ITEMS_PER_CHUNK = 64,
+    ALIGNMENT = _Alignof(max_align_t)
+};
+
+void fcx_pool_init(struct fcx_pool *pool, size_t item_size)
+{
+    *pool = (struct fcx_pool){.item_size = (item_size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT};
+}
+
+void fcx_pool_destroy(struct fcx_pool *pool)
+{
+    while (pool->chunks) {
+        struct fcx_pool_item *chunk = pool->chunks;
+        pool->chunks = chunk->next;
+        free(chunk);
+    }
+    pool->free = NULL;
+}
+
+struct fcx_pool_item *fcx_pool_grow(struct fcx_pool *pool)
+{
+    struct fcx_pool_item *chunk = malloc(ALIGNMENT + ITEMS_PER_CHUNK * pool->item_size);
+    if (!chunk)
+        return NULL;
+    chunk->next = pool->chunks;
+    pool->chunks = chunk;
+    for (size_t i = ITEMS_PER_CHUNK; i-- > 0;)
+        fcx_pool_give(pool, (char *)chunk + ALIGNMENT + i * pool->item_size);
+    return pool->free;
+}

@@ -1,0 +1,235 @@
+/* What a back end implements. Of the library it includes only this header, device.h, and the
+ * stateless core/list.h, core/clock.h and core/compiler.h. It never calls a user's callback, and
+ * the library serialises all calls on one
+ * transport. */
+#ifndef FCX_TRANSPORT_H
+#define FCX_TRANSPORT_H
+
+#include <fabctx/providers.h>
+#include <fabctx/req.h>
+#include <fabctx/rma.h>
+
+#include <stdbool.h>
+#include <sys/uio.h>
+
+/* Plug-ins are built with their library, and refused if this differs. */
+#define FCX_PLUGIN_ABI 1
+#define FCX_PLUGIN_ENTRY "fabctx_plugin"
+
+#define FCX_NATIVE_ADDRESS_MAX 3840
+#define FCX_NATIVE_KEY_MAX 768
+#define FCX_NAME_MAX 96
+#define FCX_IOV_MAX 4
+
+/* With FABCTX_SOURCE or FABCTX_DEVICE the top bits of a tag are its envelope: the sender's rank,
+ * and above it the mark of a message that stands for a staged transfer. */
+#define FCX_ENVELOPE_BITS 25
+
+/* A post gives one of these, -EAGAIN (no room now; nothing happened), -ECONNRESET (the peer is
+ * gone), or another error, which it has described through `fail`. */
+enum {
+    FCX_POSTED = 0, /* poll will report it once */
+    FCX_DONE = 1    /* finished, and needs no further progress here; never for a receive */
+};
+
+/* Laid out as struct fi_cq_tagged_entry, so that libfabric fills an array of them directly. */
+struct fcx_completion {
+    struct fabctx_req *req;
+    uint64_t scratch_flags;
+    size_t len; /* receives: the bytes that arrived, which exceed the buffer if it overflowed */
+    void *scratch_buf;
+    uint64_t scratch_data;
+    uint64_t tag; /* tagged receives */
+};
+
+/* A range to register. */
+struct fcx_region {
+    void *addr;
+    size_t len;
+    unsigned access; /* FABCTX_MEM_REMOTE_* */
+    bool on_device;
+    int device;    /* its ordinal */
+    int dmabuf_fd; /* -1 to register by address */
+    size_t dmabuf_offset;
+};
+
+/* A back end's registration begins with this. */
+struct fcx_mr {
+    void *desc;
+};
+
+/* A peer's registration, made usable by key_import. */
+struct fcx_rkey {
+    uint64_t handle; /* the peer */
+    uint64_t base;   /* the provider's address of offset 0 */
+    uint64_t key;    /* the rest is the back end's */
+    uint64_t extra[2];
+};
+
+/* The words of an atomic, of which the first `len` bytes each count. They stay in place, and are
+ * covered by the operation's registration, until it completes. */
+struct fcx_atomic_words {
+    union fcx_word {
+        uint32_t u32;
+        uint64_t u64;
+    } operand, compare, result;
+};
+
+enum fcx_op_code {
+    FCX_OP_SEND,
+    FCX_OP_RECV,
+    FCX_OP_SEND_UNTAGGED, /* FABCTX_AM: in order for each peer, and never seen by tagged receives */
+    FCX_OP_RECV_UNTAGGED,
+    FCX_OP_PUT,
+    FCX_OP_GET,
+    FCX_OP_ATOMIC, /* `buf` is a struct fcx_atomic_words, and `len` the width */
+    FCX_OP_FLUSH   /* completes when the peer can see all puts and atomics that have completed */
+};
+
+#define FCX_ANY_HANDLE UINT64_MAX
+
+/* Any operation. The struct lasts only for the post; what it points to lasts until completion. */
+struct fcx_op {
+    enum fcx_op_code code;
+    enum fabctx_atomic_op atomic;
+    uint64_t handle; /* the peer; on a receive, the only sender that can match, or FCX_ANY_HANDLE */
+    uint64_t tag, ignore;
+    void *buf;
+    size_t len;
+    const struct iovec *iov; /* in place of `buf` if `iov_count` is not 0; `len` is their sum */
+    size_t iov_count;
+    struct fcx_mr *mr; /* covers `buf`, or NULL */
+    bool on_device;    /* `buf` is GPU memory; only with `caps.device_memory` */
+    /* One-sided operations. A flush gets a copy of any key that the peer exported, perhaps
+     * released since, so it may use only `handle` and `extra`. */
+    const struct fcx_rkey *rkey;
+    uint64_t offset;
+};
+
+struct fcx_transport;
+
+struct fcx_transport_ops {
+    /* The hot paths, for unregistered host buffers. */
+    int (*send)(struct fcx_transport *, uint64_t handle, uint64_t tag, const void *buf, size_t len,
+                struct fabctx_req *);
+    int (*recv)(struct fcx_transport *, uint64_t tag, uint64_t ignore, void *buf, size_t len,
+                struct fabctx_req *);
+    int (*put)(struct fcx_transport *, const struct fcx_rkey *, uint64_t offset, const void *buf,
+               size_t len, struct fabctx_req *);
+    /* Gives FCX_DONE on success. Called only up to `caps.max_inject`, and never if that is 0. */
+    int (*inject)(struct fcx_transport *, uint64_t handle, uint64_t tag, const void *buf,
+                  size_t len);
+    int (*post)(struct fcx_transport *, const struct fcx_op *, struct fabctx_req *);
+
+    /* Drives the provider, and returns how many successful completions it stored; 0 means that
+     * none is waiting. A negative result is the status of the one failed operation in `out[0]`:
+     * -ECANCELED, -EMSGSIZE (the buffer is full, and `tag` is set), -ECONNRESET or -EIO. If its
+     * `req` is NULL, the transport itself failed. -EIO is described through `fail`. */
+    int (*poll)(struct fcx_transport *, struct fcx_completion *out, int max);
+    /* Called once at most, on a receive, straight after poll gave 0. Poll reports the outcome. */
+    void (*cancel)(struct fcx_transport *, struct fabctx_req *);
+    /* 0 if it is safe to sleep on `fd`, else -EAGAIN. Called only if there is an `fd`. */
+    int (*trywait)(struct fcx_transport *);
+
+    /* Records the address, and connects to nothing. */
+    int (*peer_add)(struct fcx_transport *, const void *address, size_t len, uint64_t *handle);
+    /* Called when no operation names the peer any more, and all its keys are released. */
+    void (*peer_remove)(struct fcx_transport *, uint64_t handle);
+    /* `offset` is where the exported range starts in the peer's registration. */
+    int (*key_import)(struct fcx_transport *, uint64_t handle, const void *key, size_t len,
+                      uint64_t offset, struct fcx_rkey *);
+    void (*key_release)(struct fcx_transport *, struct fcx_rkey *);
+
+    /* Frees the transport. Afterwards the provider touches no record and no buffer. */
+    void (*close)(struct fcx_transport *);
+
+    /* These two may be NULL. */
+    /* Before each try at the first send to a peer on this host: false if it is known to be gone. */
+    bool (*peer_exists)(struct fcx_transport *, uint64_t handle, uint32_t pid);
+    /* During a long silence: -ENOBUFS, described, if unmatched messages block the provider.
+     * `refusing` says that it has receives in the backlog, beside the `posted` ones. */
+    int (*check_stall)(struct fcx_transport *, size_t posted, bool refusing);
+};
+
+/* A back end's endpoint begins with this, filled in by `open`. */
+struct fcx_transport {
+    struct fcx_transport_ops ops; /* by value: one load fewer, and open can pick variants */
+    size_t max_inject;            /* 0 makes the library copy and send instead */
+    size_t max_send_iov, max_recv_iov;
+    /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
+     * `post`. */
+    bool no_wildcards;
+    int fd; /* with FABCTX_SLEEP: readable when there is work, or -1 if none can be trusted */
+    size_t address_len;
+    uint8_t address[FCX_NATIVE_ADDRESS_MAX];
+};
+
+struct fcx_transport_config {
+    uint64_t features;
+    uint64_t job;               /* a hash of the job's name, or 0 if it has none */
+    int64_t connect_timeout_ms; /* negative for no limit */
+};
+
+struct fcx_fabric;
+
+/* With FABCTX_THREADS these may be called from several threads, beside the transports' calls. */
+struct fcx_fabric_ops {
+    int (*open)(struct fcx_fabric *, const struct fcx_transport_config *, struct fcx_transport **);
+    int (*mem_register)(struct fcx_fabric *, const struct fcx_region *, struct fcx_mr **);
+    void (*mem_deregister)(struct fcx_fabric *, struct fcx_mr *);
+    /* Writes at most FCX_NATIVE_KEY_MAX bytes, and returns how many. */
+    int (*key_export)(struct fcx_fabric *, const struct fcx_mr *, void *key);
+    void (*close)(struct fcx_fabric *);
+};
+
+/* A back end's domain: one provider on one NIC. It begins with this, filled in by `open`. */
+struct fcx_fabric {
+    const struct fcx_fabric_ops *ops;
+    char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX], version[FCX_NAME_MAX];
+    char wire[FCX_NAME_MAX]; /* equal between two endpoints exactly when they can talk */
+    const char *medium;
+    unsigned tag_bits; /* the low bits of a tag that reach the peer, with the features asked for */
+    size_t max_message;
+    bool local_mr;       /* every buffer must be registered */
+    bool mr_on_endpoint; /* registrations belong to the fabric's only transport, and end with it */
+    bool device_memory;  /* it takes registered GPU memory directly */
+    bool dmabuf;         /* it can register by dma-buf */
+};
+
+/* The library's services. A plug-in does not link against the library, which may be static. */
+struct fcx_host {
+    /* Sets fabctx_last_error, and returns `status`. */
+    int (*fail)(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+    /* A huge, lazily committed area to receive into after the user's buffer, so that the provider
+     * never truncates. The library discards what lands there. Its length is 0 if it is not to be
+     * had. */
+    struct iovec (*spill)(void);
+    /* libpsm2 is shared by two back ends. This sets its defaults, and says what carries the bytes;
+     * or gives NULL, described, if the host has neither a card nor fabctx-psm2-shm. */
+    const char *(*psm2_prepare)(void);
+    /* Brackets each PSM2 endpoint: -EBUSY, described, if it would get another one's address. */
+    int (*psm2_claim)(void);
+    void (*psm2_unclaim)(void);
+    /* Whether the PSM2 endpoint `peer` on this host is still open. */
+    bool (*psm2_exists)(uint64_t own_epid, uint64_t peer_epid);
+};
+
+struct fcx_fabric_config {
+    const char *provider; /* trimmed and in lower case; NULL for the best */
+    const char *nic;      /* trimmed; NULL for the provider's choice */
+    uint64_t features;
+};
+
+struct fcx_backend {
+    unsigned abi; /* FCX_PLUGIN_ABI */
+    int (*open)(const struct fcx_host *, const struct fcx_fabric_config *, struct fcx_fabric **);
+    /* Visits each NIC of `provider`, or of all if NULL, and a missing one with the reason. The
+     * library adds the features that it provides itself, and its own `max_inject`. */
+    int (*list)(const struct fcx_host *, const char *provider, fabctx_provider_visitor *,
+                void *arg);
+};
+
+/* A plug-in exports `const struct fcx_backend fabctx_plugin`. This one is built in. */
+extern const struct fcx_backend fcx_ofi_backend;
+
+#endif
