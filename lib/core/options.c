@@ -1,11 +1,11 @@
 #include "core/options.h"
 
 #include "core/error.h"
+#include "core/size.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 /* Far past any struct of ours, so that an unset `size` is not trusted. */
 #define STRUCT_SIZE_MAX 4096
@@ -89,32 +89,14 @@ int fcx_setting_integer(const char *variable, int64_t *value)
     return 0;
 }
 
-/* The power of two that a unit stands for, or -1. */
-static int unit_shift(const char *unit)
-{
-    static const char letters[] = "kmg";
-    if (!*unit || strcasecmp(unit, "b") == 0)
-        return 0;
-    const char *letter = strchr(letters, tolower((unsigned char)*unit++));
-    if (!letter || (*unit && strcasecmp(unit, "b") != 0 && strcasecmp(unit, "ib") != 0))
-        return -1;
-    return 10 * (int)(letter - letters + 1);
-}
-
 int fcx_setting_size(const char *variable, size_t *value)
 {
-    char text[64], *end;
+    char text[64];
     int status = fcx_setting_text(NULL, variable, text, sizeof(text));
-    if (status || !*text)
+    if (status || !*text || fcx_parse_size(text, value))
         return status;
-    errno = 0;
-    unsigned long long number = strtoull(text, &end, 10);
-    int shift = unit_shift(skip_blanks(end));
-    if (errno || !isdigit((unsigned char)*text) || shift < 0 || number > SIZE_MAX >> shift)
-        return fcx_fail(-EINVAL, "%s is \"%s\"; set it to a size such as 65536, 64k or 16MiB",
-                        variable, text);
-    *value = (size_t)number << shift;
-    return 0;
+    return fcx_fail(-EINVAL, "%s is \"%s\"; set it to a size such as 65536, 64k or 16MiB", variable,
+                    text);
 }
 
 int fcx_copy_out(const char *what, void *out, size_t *room, const void *bytes, size_t len)

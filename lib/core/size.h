@@ -1,0 +1,11 @@
+/* Sizes as people type them. */
+#ifndef FCX_SIZE_H
+#define FCX_SIZE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Takes 4096, 4k, 4K, 4KB and "4 KiB" alike, and M and G too. False leaves `*value` alone. */
+bool fcx_parse_size(const char *text, size_t *value);
+
+#endif
