@@ -49,7 +49,7 @@ SCRIPTS :=
 PROGRAMS :=
 
 .DEFAULT_GOAL := all
-.PHONY: all tests test lint format install clean
+.PHONY: all tests test test-gpu lint format install clean
 .SECONDARY:
 .SECONDEXPANSION:
 .DELETE_ON_ERROR:
@@ -62,7 +62,7 @@ $(BUILD)/obj/%.o: %.c
 
 # ---- The library
 
-LIB_OBJECTS := $(call objects,lib/*.c lib/*/*.c providers/ofi/*.c)
+LIB_OBJECTS := $(call objects,lib/*.c lib/*/*.c providers/ofi/*.c providers/cuda/*.c)
 
 $(SHARED): $(LIB_OBJECTS) lib/fabctx.map
 	@mkdir -p $(@D)
@@ -102,27 +102,51 @@ $(MODULE_DIR)/psm2-shm: $(shell find providers/psm2/sysfs -type f)
 
 # ---- Tests: each folder of tests/ is a Criterion binary, and each file of programs/ a program
 
-SUITES := $(filter-out support programs fuzz,$(notdir $(patsubst %/,%,$(wildcard tests/*/))))
+SUITES := $(filter-out support gpu device_sim programs fuzz,$(notdir $(patsubst %/,%,$(wildcard tests/*/))))
 TEST_PROGRAMS := $(patsubst tests/programs/%.c,%,$(wildcard tests/programs/*.c))
 CRITERION_LIBS ?= $(or $(call package_libs,criterion),-lcriterion)
 
 $(BUILD)/obj/tests/%.o: OUR_CPPFLAGS += -Itests $(call package_cflags,criterion)
 
-$(TEST_PROGRAMS:%=$(BUILD)/tests/%): $(BUILD)/tests/%: $(BUILD)/obj/tests/programs/%.o $(SHARED)
+# Any test may use tests/gpu, which needs the simulated driver unless it is to run on a card.
+GPU_SUPPORT := $(BUILD)/tests/libgpu.a
+DEVICE_SIM := $(BUILD)/tests/device_sim/libcuda.so.1
+CUDA_CFLAGS ?= -isystem $(or $(CUDA_HOME),/usr/local/cuda)/include
+
+$(GPU_SUPPORT): $(call objects,tests/gpu/*.c) | $(DEVICE_SIM) $(BUILD)/tests/cuda-abi.ok
+	$(AR) rcs $@ $^
+
+$(DEVICE_SIM): $(call objects,tests/device_sim/*.c)
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $< $(USE_FABCTX) $(SYSTEM_LIBS)
+	$(LINK) -shared -Wl,-soname,$(@F) -o $@ $^
+
+# We declare the driver's interface ourselves. A cuda.h, if recent enough, must agree.
+$(BUILD)/tests/cuda-abi.ok: tests/gpu/test_api.h providers/cuda/driver_api.h
+	@mkdir -p $(@D)
+	if echo '_Static_assert(CUDA_VERSION >= 12010, "");' | \
+	    $(CC) $(CUDA_CFLAGS) -include cuda.h -fsyntax-only -xc - 2>/dev/null; then \
+	    $(CC) $(CUDA_CFLAGS) -include cuda.h -fsyntax-only -xc $<; fi
+	@touch $@
+
+$(TEST_PROGRAMS:%=$(BUILD)/tests/%): $(BUILD)/tests/%: $(BUILD)/obj/tests/programs/%.o $(SHARED) \
+    $(GPU_SUPPORT)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $< $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS)
 
 # The unit tests reach inside, so they link the static library.
-$(BUILD)/tests/unit: USE_FABCTX = $(STATIC)
+$(BUILD)/tests/unit $(BUILD)/tests/device: USE_FABCTX = $(STATIC)
 $(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
-    $$(call objects,tests/$$*/*.c tests/support/*.c) $(SHARED) $(STATIC)
+    $$(call objects,tests/$$*/*.c tests/support/*.c) $(SHARED) $(STATIC) $(GPU_SUPPORT)
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $(filter %.o,$^) $(USE_FABCTX) $(SYSTEM_LIBS) $(CRITERION_LIBS)
+	$(LINK) -o $@ $(filter %.o,$^) $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS) $(CRITERION_LIBS)
 
 tests: all $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
 
 test: tests
 	@BUILD=$(BUILD) tests/run $(TESTS)
+
+test-gpu: tests
+	@BUILD=$(BUILD) FABCTX_TEST_GPU=1 tests/run $(TESTS)
 
 # ---- Style
 

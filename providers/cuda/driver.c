@@ -1,0 +1,159 @@
+/* Loading the driver, and borrowing its contexts. */
+#include "driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define GPU_MAX 64
+
+struct fcx_cuda_driver fcx_cu;
+
+static struct fcx_device vtable;
+static int gpu_count;
+/* Retained for good: releasing the last reference would wait for the GPU and free its memory. */
+static _Atomic(CUcontext) primary[GPU_MAX];
+
+static const char *explain(CUresult result)
+{
+    const char *text = NULL;
+    fcx_cu.cuGetErrorString(result, &text);
+    return text ? text : "unknown error";
+}
+
+int fcx_cuda_status(CUresult result, const char *action)
+{
+    if (result == CUDA_SUCCESS)
+        return 0;
+    int status = result == CUDA_ERROR_OUT_OF_MEMORY   ? -ENOMEM
+                 : result == CUDA_ERROR_DEINITIALIZED ? -ESHUTDOWN
+                                                      : -EIO;
+    return fcx_cu.fail(status, "CUDA failed to %s: %s (error %u)", action, explain(result), result);
+}
+
+static void begin_visit(struct fcx_cuda_visit *visit)
+{
+    /* Otherwise our calls would fail, and spoil the graph, while any stream is being captured. */
+    *visit = (struct fcx_cuda_visit){.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    fcx_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+}
+
+static CUresult make_current(CUcontext context, struct fcx_cuda_visit *visit)
+{
+    CUcontext current;
+    CUresult result = fcx_cu.cuCtxGetCurrent(&current);
+    if (result || current == context)
+        return result;
+    result = fcx_cu.cuCtxPushCurrent_v2(context);
+    visit->pushed = result == CUDA_SUCCESS;
+    return result;
+}
+
+CUresult fcx_cuda_enter(CUcontext context, struct fcx_cuda_visit *visit)
+{
+    begin_visit(visit);
+    return make_current(context, visit);
+}
+
+CUresult fcx_cuda_enter_gpu(int gpu, struct fcx_cuda_visit *visit)
+{
+    begin_visit(visit);
+    if (gpu < 0 || gpu >= gpu_count)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    CUcontext context = atomic_load_explicit(&primary[gpu], memory_order_acquire);
+    if (!context) {
+        CUresult result = fcx_cu.cuDevicePrimaryCtxRetain(&context, gpu);
+        if (result)
+            return result;
+        atomic_store_explicit(&primary[gpu], context, memory_order_release);
+    }
+    return make_current(context, visit);
+}
+
+void fcx_cuda_leave(struct fcx_cuda_visit *visit)
+{
+    CUcontext popped;
+    if (visit->pushed)
+        fcx_cu.cuCtxPopCurrent_v2(&popped);
+    fcx_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+}
+
+int fcx_cuda_finish(struct fcx_cuda_visit *visit, CUresult result, const char *action)
+{
+    fcx_cuda_leave(visit);
+    return fcx_cuda_status(result, action);
+}
+
+static int default_gpu(void)
+{
+    int gpu;
+    if (fcx_cu.cuCtxGetDevice(&gpu) == CUDA_SUCCESS)
+        return gpu;
+    for (gpu = 0; gpu < gpu_count; gpu++) {
+        unsigned flags;
+        int active;
+        if (fcx_cu.cuDevicePrimaryCtxGetState(gpu, &flags, &active) == CUDA_SUCCESS && active)
+            return gpu;
+    }
+    return 0;
+}
+
+/* Returns the name of a call that the driver lacks, or NULL. */
+static const char *find_calls(void *library)
+{
+    const char *missing = NULL;
+#define FIND(name, ...)                                                                            \
+    fcx_cu.name = (CUresult(*)(__VA_ARGS__))dlsym(library, #name);                                 \
+    missing = fcx_cu.name ? missing : #name;
+    FCX_CU_NEWER_CALLS(FIND)
+    missing = NULL;
+    FCX_CU_CALLS(FIND)
+#undef FIND
+    return missing;
+}
+
+static int load(fcx_fail_fn *fail)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return fail(-EOPNOTSUPP,
+                    "FABCTX_DEVICE needs an NVIDIA GPU, and its driver is not here (%s); install "
+                    "the driver, or do not ask for the feature",
+                    dlerror());
+    const char *missing = find_calls(library);
+    if (missing)
+        return fail(-EOPNOTSUPP,
+                    "FABCTX_DEVICE needs a driver for CUDA 11.7 or later, and this one lacks %s; "
+                    "upgrade it",
+                    missing);
+    CUresult result = fcx_cu.cuInit(0);
+    if (!result)
+        result = fcx_cu.cuDeviceGetCount(&gpu_count);
+    if (result || gpu_count == 0)
+        return fail(-EOPNOTSUPP,
+                    "FABCTX_DEVICE needs an NVIDIA GPU, and CUDA offers none (%s); check "
+                    "nvidia-smi and CUDA_VISIBLE_DEVICES, or do not ask for the feature",
+                    explain(result));
+    if (gpu_count > GPU_MAX)
+        return fail(-EOPNOTSUPP,
+                    "CUDA offers %d GPUs, and the limit is %d; set CUDA_VISIBLE_DEVICES", gpu_count,
+                    GPU_MAX);
+
+    fcx_cu.fail = fail;
+    vtable.default_gpu = default_gpu;
+    fcx_cuda_pointer_slots(&vtable);
+    fcx_cuda_memory_slots(&vtable);
+    fcx_cuda_stream_slots(&vtable);
+    return 0;
+}
+
+int fcx_cuda_open(fcx_fail_fn *fail, const struct fcx_device **device)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    pthread_mutex_lock(&lock);
+    int status = fcx_cu.fail ? 0 : load(fail);
+    pthread_mutex_unlock(&lock);
+    *device = status ? NULL : &vtable;
+    return status;
+}

@@ -1,0 +1,160 @@
+/* Sharing memory: with a NIC, with the host, and with other processes. */
+#include "driver.h"
+
+#include <string.h>
+#include <unistd.h>
+
+_Static_assert(sizeof(struct fcx_ipc_handle) == sizeof(CUipcMemHandle), "handles are copied");
+
+/* 0 if the driver is too old to know the attribute. */
+static int gpu_attribute(int gpu, unsigned attribute)
+{
+    int value;
+    return fcx_cu.cuDeviceGetAttribute(&value, attribute, gpu) ? 0 : value;
+}
+
+/* Mapped segments refuse the attribute, so for them the whole context gets the flag. */
+static CUresult sync_context(void)
+{
+    unsigned flags;
+    CUresult result = fcx_cu.cuCtxGetFlags(&flags);
+    if (result || flags & CU_CTX_SYNC_MEMOPS)
+        return result;
+    return fcx_cu.cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS);
+}
+
+static int sync_memops(const struct fcx_memory *memory)
+{
+    const unsigned on = 1;
+    struct fcx_cuda_visit visit;
+    CUresult result = fcx_cuda_enter_gpu(memory->gpu, &visit);
+    if (!result) {
+        result = fcx_cu.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                                              (uintptr_t)memory->base);
+        if (result && fcx_cu.cuCtxSetFlags)
+            result = sync_context();
+    }
+    return fcx_cuda_finish(&visit, result, "set SYNC_MEMOPS");
+}
+
+static int dmabuf_export(const struct fcx_memory *memory, const void *addr, size_t len,
+                         size_t *offset)
+{
+    if (!gpu_attribute(memory->gpu, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
+        return -EOPNOTSUPP;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    *offset = (uintptr_t)addr % page;
+    size_t whole_pages = (*offset + len + page - 1) / page * page;
+
+    int fd = -1;
+    struct fcx_cuda_visit visit;
+    CUresult result = fcx_cuda_enter_gpu(memory->gpu, &visit);
+    if (!result)
+        result = fcx_cu.cuMemGetHandleForAddressRange(&fd, (uintptr_t)addr - *offset, whole_pages,
+                                                      CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    fcx_cuda_leave(&visit);
+    return result ? -EOPNOTSUPP : fd;
+}
+
+static int flush_writes(int gpu)
+{
+    if (gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+        CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
+        return 0;
+    if (!(gpu_attribute(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
+          CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST))
+        return fcx_cu.fail(-EOPNOTSUPP,
+                           "GPU %d can neither order nor flush a NIC's writes; read them from a "
+                           "kernel that is launched afterwards",
+                           gpu);
+    struct fcx_cuda_visit visit;
+    CUresult result = fcx_cuda_enter_gpu(gpu, &visit);
+    if (!result)
+        result =
+            fcx_cu.cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                              CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+    return fcx_cuda_finish(&visit, result, "flush remote writes");
+}
+
+static int pinned_alloc(int gpu, size_t len, void **addr)
+{
+    struct fcx_cuda_visit visit;
+    CUresult result = fcx_cuda_enter_gpu(gpu, &visit);
+    if (!result)
+        result =
+            fcx_cu.cuMemHostAlloc(addr, len, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    return fcx_cuda_finish(&visit, result, "allocate pinned memory");
+}
+
+static void pinned_free(int gpu, void *addr)
+{
+    struct fcx_cuda_visit visit;
+    if (fcx_cuda_enter_gpu(gpu, &visit) == CUDA_SUCCESS)
+        fcx_cu.cuMemFreeHost(addr);
+    fcx_cuda_leave(&visit);
+}
+
+static int pin(int gpu, void *addr, size_t len)
+{
+    struct fcx_cuda_visit visit;
+    CUresult result = fcx_cuda_enter_gpu(gpu, &visit);
+    if (!result)
+        result = fcx_cu.cuMemHostRegister_v2(
+            addr, len, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    return fcx_cuda_finish(&visit, result, "pin host memory");
+}
+
+static void unpin(int gpu, void *addr)
+{
+    struct fcx_cuda_visit visit;
+    if (fcx_cuda_enter_gpu(gpu, &visit) == CUDA_SUCCESS)
+        fcx_cu.cuMemHostUnregister(addr);
+    fcx_cuda_leave(&visit);
+}
+
+static int ipc_export(const struct fcx_memory *memory, struct fcx_ipc_handle *handle)
+{
+    CUipcMemHandle native = {{0}};
+    struct fcx_cuda_visit visit;
+    CUresult result = fcx_cuda_enter_gpu(memory->gpu, &visit);
+    if (!result)
+        result = fcx_cu.cuIpcGetMemHandle(&native, (uintptr_t)memory->base);
+    memcpy(handle, &native, sizeof(native));
+    return fcx_cuda_finish(&visit, result, "export memory to another process");
+}
+
+static int ipc_open(int gpu, const struct fcx_ipc_handle *handle, void **base)
+{
+    CUipcMemHandle native;
+    CUdeviceptr mapped = 0;
+    struct fcx_cuda_visit visit;
+
+    memcpy(&native, handle, sizeof(native));
+    CUresult result = fcx_cuda_enter_gpu(gpu, &visit);
+    if (!result)
+        result = fcx_cu.cuIpcOpenMemHandle_v2(&mapped, native, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    *base = (void *)(uintptr_t)mapped;
+    return fcx_cuda_finish(&visit, result, "map another process's memory");
+}
+
+static void ipc_close(int gpu, void *base)
+{
+    struct fcx_cuda_visit visit;
+    if (fcx_cuda_enter_gpu(gpu, &visit) == CUDA_SUCCESS)
+        fcx_cu.cuIpcCloseMemHandle((uintptr_t)base);
+    fcx_cuda_leave(&visit);
+}
+
+void fcx_cuda_memory_slots(struct fcx_device *device)
+{
+    device->sync_memops = sync_memops;
+    device->dmabuf_export = dmabuf_export;
+    device->flush_writes = flush_writes;
+    device->pinned_alloc = pinned_alloc;
+    device->pinned_free = pinned_free;
+    device->pin = pin;
+    device->unpin = unpin;
+    device->ipc_export = ipc_export;
+    device->ipc_open = ipc_open;
+    device->ipc_close = ipc_close;
+}
