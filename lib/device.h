@@ -63,7 +63,8 @@ struct fcx_device {
     /* The GPU of this thread's context, else one that the process uses already, else 0. */
     int (*default_gpu)(void);
 
-    /* Makes the caller's synchronous copies to this memory finish before they return. */
+    /* Makes the caller's synchronous copies to this memory finish before they return. It does
+     * nothing for mapped segments. */
     int (*sync_memops)(const struct fcx_memory *);
     /* A dma-buf, which the caller closes, with the range at `*offset` in it; or -EOPNOTSUPP,
      * undescribed, if the driver exports none for this memory. */

@@ -105,8 +105,6 @@ static const char *find_calls(void *library)
 #define FIND(name, ...)                                                                            \
     fcx_cu.name = (CUresult(*)(__VA_ARGS__))dlsym(library, #name);                                 \
     missing = fcx_cu.name ? missing : #name;
-    FCX_CU_NEWER_CALLS(FIND)
-    missing = NULL;
     FCX_CU_CALLS(FIND)
 #undef FIND
     return missing;

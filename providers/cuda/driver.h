@@ -9,7 +9,6 @@
 
 struct fcx_cuda_driver {
     FCX_CU_CALLS(FCX_CU_POINTER)
-    FCX_CU_NEWER_CALLS(FCX_CU_POINTER) /* may be NULL */
     fcx_fail_fn *fail;
 };
 

@@ -48,6 +48,7 @@ FCX_CU_CONSTANT(CUDA_ERROR_OUT_OF_MEMORY, 2);
 FCX_CU_CONSTANT(CUDA_ERROR_DEINITIALIZED, 4);
 FCX_CU_CONSTANT(CUDA_ERROR_INVALID_CONTEXT, 201);
 FCX_CU_CONSTANT(CUDA_ERROR_NOT_READY, 600);
+FCX_CU_CONSTANT(CUDA_ERROR_NOT_SUPPORTED, 801);
 FCX_CU_CONSTANT(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906);
 FCX_CU_CONSTANT(CU_MEMORYTYPE_HOST, 1);
 FCX_CU_CONSTANT(CU_MEMORYTYPE_DEVICE, 2);
@@ -74,7 +75,6 @@ FCX_CU_CONSTANT(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST, 1);
 FCX_CU_CONSTANT(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, 0);
 FCX_CU_CONSTANT(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100);
 FCX_CU_CONSTANT(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1);
-FCX_CU_CONSTANT(CU_CTX_SYNC_MEMOPS, 0x80);
 FCX_CU_CONSTANT(CU_MEMHOSTALLOC_PORTABLE, 1);
 FCX_CU_CONSTANT(CU_MEMHOSTALLOC_DEVICEMAP, 2);
 FCX_CU_CONSTANT(CU_MEMHOSTREGISTER_PORTABLE, 1);
@@ -96,7 +96,6 @@ FCX_CU_CONSTANT(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1);
     CALL(cuDevicePrimaryCtxGetState, int, unsigned *, int *)                                       \
     CALL(cuCtxGetCurrent, CUcontext *)                                                             \
     CALL(cuCtxGetDevice, int *)                                                                    \
-    CALL(cuCtxGetFlags, unsigned *)                                                                \
     CALL(cuCtxPushCurrent_v2, CUcontext)                                                           \
     CALL(cuCtxPopCurrent_v2, CUcontext *)                                                          \
     CALL(cuThreadExchangeStreamCaptureMode, unsigned *)                                            \
@@ -125,15 +124,11 @@ FCX_CU_CONSTANT(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1);
     CALL(cuIpcOpenMemHandle_v2, CUdeviceptr *, CUipcMemHandle, unsigned)                           \
     CALL(cuIpcCloseMemHandle, CUdeviceptr)
 
-/* From CUDA 12.1 on. */
-#define FCX_CU_NEWER_CALLS(CALL) CALL(cuCtxSetFlags, unsigned)
-
 #define FCX_CU_PROTOTYPE(name, ...) CUresult name(__VA_ARGS__);
 #define FCX_CU_POINTER(name, ...) CUresult (*(name))(__VA_ARGS__);
 
 #ifdef CUDA_VERSION
 FCX_CU_CALLS(FCX_CU_PROTOTYPE)
-FCX_CU_NEWER_CALLS(FCX_CU_PROTOTYPE)
 #endif
 
 #endif

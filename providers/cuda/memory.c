@@ -13,27 +13,18 @@ static int gpu_attribute(int gpu, unsigned attribute)
     return fcx_cu.cuDeviceGetAttribute(&value, attribute, gpu) ? 0 : value;
 }
 
-/* Mapped segments refuse the attribute, so for them the whole context gets the flag. */
-static CUresult sync_context(void)
-{
-    unsigned flags;
-    CUresult result = fcx_cu.cuCtxGetFlags(&flags);
-    if (result || flags & CU_CTX_SYNC_MEMOPS)
-        return result;
-    return fcx_cu.cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS);
-}
-
 static int sync_memops(const struct fcx_memory *memory)
 {
     const unsigned on = 1;
     struct fcx_cuda_visit visit;
     CUresult result = fcx_cuda_enter_gpu(memory->gpu, &visit);
-    if (!result) {
+    if (!result)
         result = fcx_cu.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
                                               (uintptr_t)memory->base);
-        if (result && fcx_cu.cuCtxSetFlags)
-            result = sync_context();
-    }
+    /* Mapped segments refuse it. Setting CU_CTX_SYNC_MEMOPS instead would wait for the whole GPU.
+     */
+    if (result == CUDA_ERROR_NOT_SUPPORTED)
+        result = CUDA_SUCCESS;
     return fcx_cuda_finish(&visit, result, "set SYNC_MEMOPS");
 }
 

@@ -100,19 +100,14 @@ DEVICE_TEST(a_buffer_that_is_pinned_in_part_is_host_memory)
     cr_expect_eq(classify(buffer, 4096).kind, FCX_MEMORY_HOST);
 }
 
-DEVICE_TEST(sync_memops_is_set_on_the_memory_or_its_context)
+DEVICE_TEST(sync_memops_is_set_where_the_memory_takes_it)
 {
     for (size_t i = 0; i < 3; i++) {
         struct gpu_buffer buffer = gpu_alloc(device_kinds[i], LEN);
         struct fcx_memory memory = classify(buffer.addr, LEN);
-        unsigned on_memory = 0, on_context;
         ASSERT_OK(open_device()->sync_memops(&memory));
-        const struct gpu_driver *cu = gpu_enter();
-        cu->cuPointerGetAttribute(&on_memory, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
-                                  (uintptr_t)buffer.addr);
-        GPU_CHECK(cu->cuCtxGetFlags(&on_context));
-        gpu_leave();
-        cr_expect(on_memory || on_context & CU_CTX_SYNC_MEMOPS, "%s", gpu_kind_name(buffer.kind));
+        cr_expect_eq(gpu_has_sync_memops(buffer.addr), buffer.kind != GPU_SEGMENTS, "%s",
+                     gpu_kind_name(buffer.kind));
     }
 }
 

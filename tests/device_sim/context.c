@@ -167,7 +167,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, int gpu)
 CUresult cuDevicePrimaryCtxGetState(int gpu, unsigned *flags, int *active)
 {
     CUresult result = sim_begin(__func__, 0);
-    *flags = contexts[gpu].flags;
+    *flags = 0;
     *active = contexts[gpu].active;
     return sim_end(result);
 }
@@ -183,22 +183,6 @@ CUresult cuCtxGetDevice(int *gpu)
     CUresult result = sim_begin(__func__, SIM_NEEDS_CONTEXT);
     if (!result)
         *gpu = sim_current()->gpu;
-    return sim_end(result);
-}
-
-CUresult cuCtxGetFlags(unsigned *flags)
-{
-    CUresult result = sim_begin(__func__, SIM_NEEDS_CONTEXT);
-    if (!result)
-        *flags = sim_current()->flags;
-    return sim_end(result);
-}
-
-CUresult cuCtxSetFlags(unsigned flags)
-{
-    CUresult result = sim_begin(__func__, SIM_NEEDS_CONTEXT);
-    if (!result)
-        sim_current()->flags = flags;
     return sim_end(result);
 }
 

@@ -9,7 +9,6 @@
 
 #pragma GCC visibility push(default)
 FCX_CU_CALLS(FCX_CU_PROTOTYPE)
-FCX_CU_NEWER_CALLS(FCX_CU_PROTOTYPE)
 TEST_CU_CALLS(FCX_CU_PROTOTYPE)
 #pragma GCC visibility pop
 
@@ -17,7 +16,6 @@ TEST_CU_CALLS(FCX_CU_PROTOTYPE)
 
 struct CUctx_st {
     int gpu;
-    unsigned flags;
     bool active;
 };
 

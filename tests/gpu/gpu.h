@@ -50,6 +50,7 @@ struct gpu_buffer gpu_alloc(enum gpu_kind kind, size_t len);
 void gpu_free(struct gpu_buffer buffer);
 /* Puts new memory behind one segment. */
 void gpu_remap_segment(struct gpu_buffer buffer, size_t index);
+bool gpu_has_sync_memops(const void *addr);
 
 /* These take memory of any kind, finish before they return, and work beside a resident kernel. */
 void gpu_copy(void *to, const void *from, size_t len);

@@ -132,6 +132,14 @@ void gpu_remap_segment(struct gpu_buffer buffer, size_t index)
     gpu_leave();
 }
 
+bool gpu_has_sync_memops(const void *addr)
+{
+    unsigned set = 0;
+    gpu_enter()->cuPointerGetAttribute(&set, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, (uintptr_t)addr);
+    gpu_leave();
+    return set;
+}
+
 void gpu_copy(void *to, const void *from, size_t len)
 {
     if (len == 0)
