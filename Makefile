@@ -100,6 +100,23 @@ $(MODULE_DIR)/psm2-shm: $(shell find providers/psm2/sysfs -type f)
 	rm -rf $@
 	cp -R providers/psm2/sysfs $@
 
+SCRIPTS += fabctx-strict
+MODULES += libfabctx-strict.so strict-supervisor
+
+$(BUILD)/obj/providers/strict/%.o $(MODULE_DIR)/libfabctx-strict.so $(MODULE_DIR)/strict-supervisor: \
+    OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
+# Its dlsym must end in a jump.
+$(BUILD)/obj/providers/strict/interpose.o: override CFLAGS := \
+    $(filter-out -fsanitize=% --coverage,$(CFLAGS)) -O2 -foptimize-sibling-calls
+
+$(MODULE_DIR)/libfabctx-strict.so: $(call objects,providers/strict/*.c) providers/strict/exports.map
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,-z,defs -Wl,--version-script=$(filter %.map,$^) -o $@ $(filter %.o,$^) -ldl
+
+$(MODULE_DIR)/strict-supervisor: $(call objects,providers/strict/command/*.c providers/strict/site.c)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -ldl
+
 # ---- Tests: each folder of tests/ is a Criterion binary, and each file of programs/ a program
 
 SUITES := $(filter-out support gpu device_sim programs fuzz,$(notdir $(patsubst %/,%,$(wildcard tests/*/))))

@@ -1,0 +1,152 @@
+#include "options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <rdma/fabric.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char usage[] =
+    "Usage: fabctx-strict [OPTION...] PROGRAM [ARGUMENT...]\n"
+    "\n"
+    "Runs a dynamically linked libfabric program, and its descendants, on a provider made as\n"
+    "demanding as the strictest hardware. FI_CONTEXT is required (FI_CONTEXT2 if offered) and its\n"
+    "bytes are overwritten. A context that is NULL, used twice or written in flight is reported.\n"
+    "\n"
+    "  --mr-mode LIST      demand and check these bits: local, virt_addr, allocated, prov_key,\n"
+    "                      endpoint, hmem, or all; hmem also claims FI_HMEM\n"
+    "  --abort             abort at the first report, for a debugger or a core file\n"
+    "  --summary           print counts of operations checked and faults injected\n"
+    "  -h, --help          print this\n"
+    "\n"
+    "Faults; RATE is a probability from 0 to 1:\n"
+    "  --eagain RATE       a post starts a burst of 1 to 8 refusals with -FI_EAGAIN\n"
+    "  --errors RATE       a send, RMA or atomic is dropped whole, and yields an FI_EIO entry\n"
+    "  --recv-errors RATE  a receive yields an FI_EIO entry, and consumes no message\n"
+    "  --late RATE         a completion, and those behind it, wait for up to 16 more reads\n"
+    "  --reorder RATE      a completion waits likewise, and later ones overtake it\n"
+    "  --mr-failures RATE  a registration fails with -FI_ENOMEM\n"
+    "  --seed NUMBER       chooses the faults (default 1)\n"
+    "\n"
+    "Exit status: 86 after any report; 87 if PROGRAM succeeded but no process opened a libfabric\n"
+    "domain; 2 for a bad option; otherwise that of PROGRAM.\n";
+
+enum {
+    OPTION_MR_MODE = FAULT_KINDS,
+    OPTION_SEED,
+    OPTION_ABORT,
+    OPTION_SUMMARY
+};
+
+static const struct option known[] = {
+    [FAULT_EAGAIN] = {"eagain", required_argument, NULL, FAULT_EAGAIN},
+    [FAULT_ERROR] = {"errors", required_argument, NULL, FAULT_ERROR},
+    [FAULT_RECV_ERROR] = {"recv-errors", required_argument, NULL, FAULT_RECV_ERROR},
+    [FAULT_LATE] = {"late", required_argument, NULL, FAULT_LATE},
+    [FAULT_REORDER] = {"reorder", required_argument, NULL, FAULT_REORDER},
+    [FAULT_REGISTRATION] = {"mr-failures", required_argument, NULL, FAULT_REGISTRATION},
+    {"mr-mode", required_argument, NULL, OPTION_MR_MODE},
+    {"seed", required_argument, NULL, OPTION_SEED},
+    {"abort", no_argument, NULL, OPTION_ABORT},
+    {"summary", no_argument, NULL, OPTION_SUMMARY},
+    {"help", no_argument, NULL, 'h'},
+    {0},
+};
+
+const char *fault_name(enum fault fault)
+{
+    return known[fault].name;
+}
+
+__attribute__((format(printf, 1, 2))) static _Noreturn void refuse(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    fputs("fabctx-strict: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputs("\nTry 'fabctx-strict --help'.\n", stderr);
+    va_end(arguments);
+    exit(2);
+}
+
+static int parse_mr_bit(const char *name)
+{
+    static const struct {
+        const char *name;
+        int bit;
+    } bits[] = {{"local", FI_MR_LOCAL},         {"virt_addr", FI_MR_VIRT_ADDR},
+                {"allocated", FI_MR_ALLOCATED}, {"prov_key", FI_MR_PROV_KEY},
+                {"endpoint", FI_MR_ENDPOINT},   {"hmem", FI_MR_HMEM}};
+    int chosen = 0;
+
+    for (size_t i = 0; i < sizeof bits / sizeof *bits; i++)
+        if (strcasecmp(name, bits[i].name) == 0 || strcasecmp(name, "all") == 0)
+            chosen |= bits[i].bit;
+    if (!chosen)
+        refuse("--mr-mode takes local, virt_addr, allocated, prov_key, endpoint, hmem or all, "
+               "not '%s'",
+               name);
+    return chosen;
+}
+
+static double parse_rate(enum fault fault, const char *text)
+{
+    char *end;
+    double rate = strtod(text, &end);
+
+    if (end == text || *end || !(rate >= 0 && rate <= 1))
+        refuse("--%s takes a probability from 0 to 1, not '%s'", fault_name(fault), text);
+    return rate;
+}
+
+static uint64_t parse_seed(const char *text)
+{
+    char *end;
+
+    errno = 0;
+    uint64_t seed = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || errno)
+        refuse("--seed takes a whole number below 2^64, not '%s'", text);
+    return seed;
+}
+
+char **options_parse(int argc, char **argv, struct options *options)
+{
+    *options = (struct options){.seed = 1};
+    for (;;) {
+        const char *word = argv[optind];
+        int option = getopt_long(argc, argv, "+:h", known, NULL);
+
+        switch (option) {
+        case -1:
+            if (optind == argc)
+                refuse("name a program to run");
+            return argv + optind;
+        case 'h':
+            fputs(usage, stdout);
+            exit(0);
+        case ':':
+            refuse("%s needs a value", word);
+        case '?':
+            refuse("unknown option '%s'", word);
+        case OPTION_MR_MODE:
+            for (char *rest = optarg; rest;)
+                options->mr_mode |= parse_mr_bit(strsep(&rest, ","));
+            break;
+        case OPTION_SEED:
+            options->seed = parse_seed(optarg);
+            break;
+        case OPTION_ABORT:
+            options->abort_on_report = true;
+            break;
+        case OPTION_SUMMARY:
+            options->summary = true;
+            break;
+        default:
+            options->rate[option] = parse_rate(option, optarg);
+        }
+    }
+}

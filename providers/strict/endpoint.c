@@ -1,0 +1,208 @@
+#include "info.h"
+#include "objects.h"
+#include "operation.h"
+#include "queue.h"
+
+/* Options of later libfabrics than the oldest headers that must compile this. */
+enum {
+    OPTION_HMEM_P2P = 8,
+    OPTION_CUDA_API_PERMITTED = 10
+};
+
+static struct endpoint *new_endpoint(struct fid_ep **ep, const struct endpoint *model);
+
+static ssize_t cancel(fid_t fid, void *context)
+{
+    void *shadow = operation_to_cancel(context);
+
+    /* The provider has finished with it, and only we hold the entry back. */
+    if (!shadow && context)
+        return 0;
+    return fi_cancel(unwrap(fid), shadow);
+}
+
+static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
+{
+    return fi_getopt(unwrap(fid), level, name, value, size);
+}
+
+static int set_option(fid_t fid, int level, int name, const void *value, size_t size)
+{
+    if (run->options.mr_mode & FI_MR_HMEM && ((struct endpoint *)fid)->domain->has_hmem &&
+        level == FI_OPT_ENDPOINT && (name == OPTION_HMEM_P2P || name == OPTION_CUDA_API_PERMITTED))
+        return 0;
+    return fi_setopt(unwrap(fid), level, name, value, size);
+}
+
+static int open_transmit_context(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
+                                 struct fid_ep **ep, void *context)
+{
+    struct endpoint model = *(struct endpoint *)scalable;
+    struct fi_tx_attr lowered;
+
+    if (attr) {
+        lowered = *attr;
+        lowered.caps = info_lower_caps(attr->caps);
+        model.transmit.default_flags = attr->op_flags;
+    }
+    int result = fi_tx_context(real_ep(scalable), index, attr ? &lowered : NULL, ep, context);
+    if (result)
+        return result;
+    return new_endpoint(ep, &model) ? 0 : -FI_ENOMEM;
+}
+
+static int open_receive_context(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
+                                struct fid_ep **ep, void *context)
+{
+    struct endpoint model = *(struct endpoint *)scalable;
+    struct fi_rx_attr lowered;
+
+    if (attr) {
+        lowered = *attr;
+        lowered.caps = info_lower_caps(attr->caps);
+        model.receive.default_flags = attr->op_flags;
+    }
+    int result = fi_rx_context(real_ep(scalable), index, attr ? &lowered : NULL, ep, context);
+    if (result)
+        return result;
+    return new_endpoint(ep, &model) ? 0 : -FI_ENOMEM;
+}
+
+static ssize_t receive_room(struct fid_ep *ep)
+{
+    return real_ep(ep)->ops->rx_size_left(real_ep(ep));
+}
+
+static ssize_t transmit_room(struct fid_ep *ep)
+{
+    return real_ep(ep)->ops->tx_size_left(real_ep(ep));
+}
+
+static void bind_queue(struct direction *direction, struct queue *queue, uint64_t flags)
+{
+    direction->queue = queue;
+    direction->selective = flags & FI_SELECTIVE_COMPLETION;
+}
+
+static void record_binding(struct endpoint *endpoint, struct fid *other, uint64_t flags)
+{
+    if (other->fclass == FI_CLASS_CNTR) {
+        endpoint->transmit.counted |= (flags & (FI_SEND | FI_READ | FI_WRITE)) != 0;
+        endpoint->receive.counted |= (flags & FI_RECV) != 0;
+    } else if (is_wrapped(other) && other->fclass == FI_CLASS_CQ) {
+        if (flags & FI_TRANSMIT)
+            bind_queue(&endpoint->transmit, (struct queue *)other, flags);
+        if (flags & FI_RECV)
+            bind_queue(&endpoint->receive, (struct queue *)other, flags);
+        if (flags & FI_RECV && endpoint->knows_sources)
+            queue_expect_sources((struct queue *)other);
+    } else if (is_wrapped(other) && other->fclass == FI_CLASS_SRX_CTX) {
+        endpoint->shared_receiver = (struct endpoint *)other;
+    }
+    /* Receives posted to a shared context complete on the queues of its endpoints. */
+    if (endpoint->shared_receiver && endpoint->receive.queue)
+        endpoint->shared_receiver->receive.selective = endpoint->receive.selective;
+}
+
+static int bind_endpoint(struct object *object, struct fid *other, uint64_t flags)
+{
+    int result = fi_ep_bind(object->real.ep, unwrap(other), flags);
+
+    if (result == 0)
+        record_binding((struct endpoint *)object, other, flags);
+    return result;
+}
+
+static void set_default_flags(struct endpoint *endpoint, uint64_t flags)
+{
+    struct direction *direction = flags & FI_TRANSMIT ? &endpoint->transmit : &endpoint->receive;
+
+    direction->default_flags = flags & ~(FI_TRANSMIT | FI_RECV);
+}
+
+static int wrap_alias(struct endpoint *original, const struct fi_alias *request)
+{
+    struct endpoint *alias = new_endpoint((struct fid_ep **)request->fid, original);
+
+    if (!alias)
+        return -FI_ENOMEM;
+    alias->original = original->original;
+    set_default_flags(alias, request->flags);
+    return 0;
+}
+
+static int control(struct object *object, int command, void *argument)
+{
+    int result = fi_control(object->real.fid, command, argument);
+
+    if (result == 0 && command == FI_SETOPSFLAG)
+        set_default_flags((struct endpoint *)object, *(uint64_t *)argument);
+    if (result == 0 && command == FI_ALIAS)
+        return wrap_alias((struct endpoint *)object, argument);
+    return result;
+}
+
+static void closed(struct object *object)
+{
+    operations_abandon((struct endpoint *)object);
+}
+
+static struct fi_ops_ep endpoint_ops = {
+    .size = sizeof endpoint_ops,
+    .cancel = cancel,
+    .getopt = get_option,
+    .setopt = set_option,
+    .tx_ctx = open_transmit_context,
+    .rx_ctx = open_receive_context,
+    .rx_size_left = receive_room,
+    .tx_size_left = transmit_room,
+};
+
+static struct endpoint *new_endpoint(struct fid_ep **ep, const struct endpoint *model)
+{
+    static const struct object_class class = {bind_endpoint, control, closed};
+    struct endpoint *endpoint = (struct endpoint *)object_new(sizeof *endpoint, &class, (fid_t)*ep);
+
+    if (!endpoint)
+        return NULL;
+    endpoint->object.ep =
+        (struct fid_ep){endpoint->object.fid, &endpoint_ops, &cm_ops,        &msg_ops, &rma_ops,
+                        &tagged_ops,          &atomic_ops,   &collective_ops};
+    endpoint->domain = model->domain;
+    endpoint->identity = model->identity;
+    endpoint->original = endpoint;
+    endpoint->context_size = model->context_size;
+    endpoint->knows_sources = model->knows_sources;
+    endpoint->transmit = model->transmit;
+    endpoint->receive = model->receive;
+    *ep = &endpoint->object.ep;
+    return endpoint;
+}
+
+int endpoint_wrap(struct fid_ep **ep, struct domain *domain, const struct fi_info *info,
+                  const struct site *site)
+{
+    static atomic_uint_fast64_t opened;
+    struct endpoint model = {
+        .domain = domain,
+        .identity = ++opened,
+        .context_size = info_context_size(info, site),
+        .knows_sources = info->caps & FI_SOURCE,
+        .transmit.default_flags = info->tx_attr ? info->tx_attr->op_flags : 0,
+        .receive.default_flags = info->rx_attr ? info->rx_attr->op_flags : 0,
+    };
+
+    return new_endpoint(ep, &model) ? 0 : -FI_ENOMEM;
+}
+
+int shared_receiver_wrap(struct fid_ep **ep, struct domain *domain, const struct fi_rx_attr *attr,
+                         size_t context_size)
+{
+    struct endpoint model = {
+        .domain = domain,
+        .context_size = context_size,
+        .receive.default_flags = attr ? attr->op_flags : 0,
+    };
+
+    return new_endpoint(ep, &model) ? 0 : -FI_ENOMEM;
+}

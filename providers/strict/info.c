@@ -1,0 +1,204 @@
+#include "info.h"
+
+#include "checker.h"
+#include "objects.h"
+
+#include <rdma/fi_errno.h>
+
+/* FI_MR_BASIC and FI_MR_SCALABLE, whose names draw a warning from libfabric 2. */
+enum {
+    LEGACY_MR_MODES = 3
+};
+
+/* Both as of the program's last fi_getinfo to which they apply. */
+static struct abi program_abi;
+static struct site hints_without_context;
+
+int info_hidden_mr_mode(void)
+{
+    int demanded = run->options.mr_mode;
+
+    /* With real virtual addresses a peer would aim at the device pointer, not at its alias. */
+    return demanded & FI_MR_HMEM ? demanded | FI_MR_VIRT_ADDR : demanded;
+}
+
+uint64_t info_lower_caps(uint64_t caps)
+{
+    return run->options.mr_mode & FI_MR_HMEM ? caps & ~FI_HMEM : caps;
+}
+
+static void lower(struct fi_info *info)
+{
+    info->caps = info_lower_caps(info->caps);
+    /* Vectors are rewritten on our stack, so they cannot outlive the call. */
+    info->mode &= ~FI_ASYNC_IOV;
+    info->handle = unwrap(info->handle);
+    if (info->tx_attr)
+        info->tx_attr->caps = info_lower_caps(info->tx_attr->caps);
+    if (info->rx_attr)
+        info->rx_attr->caps = info_lower_caps(info->rx_attr->caps);
+    if (info->fabric_attr)
+        info->fabric_attr->fabric = (struct fid_fabric *)unwrap((fid_t)info->fabric_attr->fabric);
+    if (info->domain_attr) {
+        info->domain_attr->domain = (struct fid_domain *)unwrap((fid_t)info->domain_attr->domain);
+        info->domain_attr->mr_mode &= ~info_hidden_mr_mode();
+    }
+}
+
+static struct abi current_abi(void)
+{
+    checker_lock();
+    struct abi abi = program_abi;
+    checker_unlock();
+    return abi.dupinfo ? abi : library_abi(NULL);
+}
+
+struct fi_info *info_lower(const struct fi_info *info)
+{
+    struct fi_info *copy = current_abi().dupinfo(info);
+
+    if (copy)
+        lower(copy);
+    return copy;
+}
+
+void info_free(struct fi_info *lowered)
+{
+    current_abi().freeinfo(lowered);
+}
+
+static uint64_t offered_contexts(const struct fi_info *hints)
+{
+    if (!hints)
+        return FI_CONTEXT;
+    uint64_t mode = hints->mode & (FI_CONTEXT | FI_CONTEXT2);
+    if (hints->tx_attr && hints->tx_attr->mode)
+        mode &= hints->tx_attr->mode;
+    if (hints->rx_attr && hints->rx_attr->mode)
+        mode &= hints->rx_attr->mode;
+    return mode;
+}
+
+static int offered_mr_mode(uint32_t version, const struct fi_info *hints)
+{
+    if (version < FI_VERSION(1, 5))
+        return 0;
+    return hints && hints->domain_attr ? hints->domain_attr->mr_mode : ~LEGACY_MR_MODES;
+}
+
+/* The demanded bits that have a meaning for these capabilities. */
+static int needed_mr_mode(uint64_t caps)
+{
+    int needed = run->options.mr_mode;
+
+    if (!(caps & FI_HMEM))
+        needed &= ~FI_MR_HMEM;
+    if (caps & (FI_RMA | FI_ATOMIC))
+        return needed;
+    return needed & (FI_MR_LOCAL | FI_MR_HMEM) ? needed & ~(FI_MR_VIRT_ADDR | FI_MR_PROV_KEY) : 0;
+}
+
+static void limit(size_t *value, size_t most)
+{
+    if (*value > most)
+        *value = most;
+}
+
+static void add_demands(struct fi_info *info, uint64_t contexts, uint64_t claimed_caps, int mr_mode)
+{
+    struct fi_domain_attr *domain = info->domain_attr;
+
+    info->mode |= contexts;
+    info->tx_attr->mode |= contexts;
+    info->rx_attr->mode |= contexts;
+    info->caps |= claimed_caps;
+    info->tx_attr->caps |= claimed_caps;
+    info->rx_attr->caps |= claimed_caps;
+    limit(&info->tx_attr->iov_limit, VECTOR_LIMIT);
+    limit(&info->rx_attr->iov_limit, VECTOR_LIMIT);
+    limit(&domain->mr_iov_limit, run->options.mr_mode ? 1 : VECTOR_LIMIT);
+    if (run->options.rate[FAULT_REORDER] > 0)
+        info->tx_attr->comp_order = info->rx_attr->comp_order = 0;
+    if (mr_mode)
+        domain->mr_mode = (domain->mr_mode & ~LEGACY_MR_MODES) | mr_mode;
+    domain->domain = (struct fid_domain *)rewrap((fid_t)domain->domain);
+    info->fabric_attr->fabric = (struct fid_fabric *)rewrap((fid_t)info->fabric_attr->fabric);
+}
+
+static void remember(struct abi abi, const struct fi_info *hints, const struct site *site)
+{
+    bool offers_context = offered_contexts(hints) & FI_CONTEXT;
+
+    checker_lock();
+    program_abi = abi;
+    if (!offers_context)
+        hints_without_context = *site;
+    checker_unlock();
+    if (!offers_context)
+        leave_clue(&run->bad_hints, site);
+}
+
+int info_get(const char *symbol_version, void *caller, uint32_t version, const char *node,
+             const char *service, uint64_t flags, const struct fi_info *hints,
+             struct fi_info **list)
+{
+    struct abi abi = library_abi(symbol_version);
+
+    if (!abi.getinfo)
+        return -FI_ENOSYS;
+    if (library_is_caller(caller) || flags == FI_PROV_ATTR_ONLY)
+        return abi.getinfo(version, node, service, flags, hints, list);
+    checker_start();
+    struct site site = site_take("fi_getinfo", caller);
+    remember(abi, hints, &site);
+
+    uint64_t caps = hints ? hints->caps : 0;
+    int offered = offered_mr_mode(version, hints);
+    int missing = needed_mr_mode(caps ? caps : FI_RMA) & ~offered;
+    if (missing) {
+        note(&site,
+             "no provider matches, since the hints lack the mr_mode bits %#x that --mr-mode "
+             "demands",
+             (unsigned)missing);
+        *list = NULL;
+        return -FI_ENODATA;
+    }
+
+    struct fi_info *lowered = hints ? abi.dupinfo(hints) : NULL;
+    if (hints && !lowered)
+        return -FI_ENOMEM;
+    if (lowered)
+        lower(lowered);
+    library_enter();
+    int result = abi.getinfo(version, node, service, flags, lowered, list);
+    library_leave();
+    abi.freeinfo(lowered);
+
+    int mr_mode = run->options.mr_mode & offered & ~(caps & FI_HMEM ? 0 : FI_MR_HMEM);
+    for (struct fi_info *info = result ? NULL : *list; info; info = info->next)
+        add_demands(info, offered_contexts(hints), caps & ~info_lower_caps(caps), mr_mode);
+    return result;
+}
+
+size_t info_context_size(const struct fi_info *info, const struct site *site)
+{
+    uint64_t mode = info->mode | (info->tx_attr ? info->tx_attr->mode : 0);
+
+    /* Judged here and not in fi_getinfo, since programs also probe with hints they never use. */
+    if (!(mode & FI_CONTEXT)) {
+        checker_lock();
+        report(site, hints_without_context.call ? &hints_without_context : NULL,
+               "the hints did not offer FI_CONTEXT, so this program would never get psm2%s. Offer "
+               "FI_CONTEXT | FI_CONTEXT2, and pass a struct fi_context2 with each operation",
+               info->caps & (FI_MSG | FI_TAGGED) ? "" : " for messages");
+        checker_unlock();
+    }
+    return context_size_of(mode);
+}
+
+size_t context_size_of(uint64_t mode)
+{
+    if (mode & FI_CONTEXT2)
+        return sizeof(struct fi_context2);
+    return mode & FI_CONTEXT ? sizeof(struct fi_context) : 0;
+}

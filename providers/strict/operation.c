@@ -1,0 +1,259 @@
+#include "operation.h"
+
+#include "region.h"
+
+#include <rdma/fi_tagged.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BUCKETS = 1 << 16,
+    FIRST_CHUNK = 1024,
+    CHUNKS = 24,
+    /* rxm 1.17 yields entries of a multi-receive after its release, so an operation that has ended
+     * keeps its context until this many others have. */
+    QUARANTINE = 4096
+};
+
+/* The high half of each word that we write. As a pointer it faults, and it stands out in a dump. */
+#define SCRIBBLE_MARK UINT64_C(0xfabc5c2b)
+
+static struct operation_list by_context[BUCKETS], abandoned;
+static STAILQ_HEAD(, operation) quarantine = STAILQ_HEAD_INITIALIZER(quarantine);
+static size_t quarantined;
+/* Each chunk is twice the one before, so that few are searched to recognise a shadow. */
+static struct operation *chunks[CHUNKS];
+static size_t chunk_count, unused_in_last;
+
+static size_t chunk_length(size_t chunk)
+{
+    return (size_t)FIRST_CHUNK << chunk;
+}
+
+static struct operation *allocate(void)
+{
+    if (quarantined > QUARANTINE) {
+        struct operation *oldest = STAILQ_FIRST(&quarantine);
+
+        STAILQ_REMOVE_HEAD(&quarantine, in_quarantine);
+        quarantined--;
+        return oldest;
+    }
+    if (unused_in_last == 0) {
+        if (chunk_count == CHUNKS)
+            return NULL;
+        chunks[chunk_count] = calloc(chunk_length(chunk_count), sizeof **chunks);
+        if (!chunks[chunk_count])
+            return NULL;
+        unused_in_last = chunk_length(chunk_count++);
+    }
+    return &chunks[chunk_count - 1][--unused_in_last];
+}
+
+static void recycle(struct operation *operation)
+{
+    LIST_REMOVE(operation, in_owner);
+    operation->state = OPERATION_FREE;
+    STAILQ_INSERT_TAIL(&quarantine, operation, in_quarantine);
+    quarantined++;
+}
+
+struct operation *operation_of_shadow(void *shadow)
+{
+    for (size_t i = 0; i < chunk_count; i++)
+        if ((uintptr_t)shadow - (uintptr_t)chunks[i] < chunk_length(i) * sizeof **chunks)
+            return shadow;
+    return NULL;
+}
+
+static struct operation_list *bucket_of(const void *context)
+{
+    return &by_context[mix((uintptr_t)context) % BUCKETS];
+}
+
+static struct operation *find(const void *context)
+{
+    struct operation *operation = LIST_FIRST(bucket_of(context));
+
+    while (operation && operation->context != context)
+        operation = LIST_NEXT(operation, in_bucket);
+    return operation;
+}
+
+enum {
+    CONTEXT_WORDS = sizeof(struct fi_context2) / sizeof(uint64_t)
+};
+
+/* No byte is zero, so that storing a zero always shows. */
+static void make_pattern(const struct operation *operation, uint64_t pattern[CONTEXT_WORDS])
+{
+    for (size_t i = 0; i < CONTEXT_WORDS; i++)
+        pattern[i] =
+            SCRIBBLE_MARK << 32 | 0x80808080 | (uint32_t)mix(operation->serial * CONTEXT_WORDS + i);
+}
+
+static void scribble(struct operation *operation)
+{
+    uint64_t words[CONTEXT_WORDS] = {0};
+    bool held_data = false;
+
+    memcpy(words, operation->context, operation->scribbled);
+    for (size_t i = 0; i < CONTEXT_WORDS; i++)
+        held_data |= words[i] != 0 && words[i] >> 32 != SCRIBBLE_MARK;
+    if (held_data)
+        leave_suspect(&operation->site);
+    make_pattern(operation, words);
+    memcpy(operation->context, words, operation->scribbled);
+}
+
+static void verify(struct operation *operation, const char *when)
+{
+    const unsigned char *now = operation->context;
+    uint64_t pattern[CONTEXT_WORDS];
+    size_t offset = 0;
+
+    make_pattern(operation, pattern);
+    if (operation->scribbled == 0 || memcmp(now, pattern, operation->scribbled) == 0)
+        return;
+    while (offset < operation->scribbled && now[offset] == ((unsigned char *)pattern)[offset])
+        offset++;
+    report(&operation->site, NULL,
+           "context %p was written in flight, at byte %zu, before %s. Its first %zu bytes belong "
+           "to the provider: begin the object with a struct %s, and leave that alone",
+           operation->context, offset, when, operation->scribbled,
+           operation->scribbled == sizeof(struct fi_context) ? "fi_context" : "fi_context2");
+    operation->scribbled = 0;
+}
+
+/* Returns how many bytes of the context may be overwritten. */
+static size_t check_context(void *context, size_t size, const struct site *site)
+{
+    if (size == 0)
+        return 0;
+    if ((uintptr_t)context < 4096) {
+        report(site, NULL,
+               "the context is %s, but the operation will yield a completion. Pass a struct "
+               "fi_context2",
+               context ? "a small number" : "NULL");
+        return 0;
+    }
+    struct operation *other = find(context);
+    if (!other)
+        return size;
+    report(site, &other->site, "context %p is used twice at once: %s", context,
+           other->state == OPERATION_CLAIMED ? "it holds a claimed message"
+                                             : "the completion of its last use has not been read");
+    return 0;
+}
+
+struct operation *operation_start(struct endpoint *endpoint, void *context, uint64_t flags,
+                                  const struct site *site)
+{
+    static uint64_t started;
+    struct operation *operation = allocate();
+
+    if (!operation)
+        return NULL;
+    *operation = (struct operation){
+        .context = context,
+        .scribbled = check_context(context, endpoint->context_size, site),
+        .serial = ++started,
+        .flags = flags,
+        .state = OPERATION_POSTED,
+        .site = *site,
+    };
+    if (operation->scribbled)
+        scribble(operation);
+    LIST_INSERT_HEAD(bucket_of(context), operation, in_bucket);
+    LIST_INSERT_HEAD(&endpoint->original->in_flight, operation, in_owner);
+    return operation;
+}
+
+struct operation *operation_resume(void *context, uint64_t flags, const struct site *site)
+{
+    struct operation *operation = find(context);
+
+    if (!operation || operation->state != OPERATION_CLAIMED) {
+        report(site, NULL,
+               "FI_CLAIM with context %p, which holds no claimed message. Pass the context of a "
+               "completed FI_PEEK | FI_CLAIM",
+               context);
+        return NULL;
+    }
+    verify(operation, "its message was taken with FI_CLAIM");
+    operation->state = OPERATION_POSTED;
+    operation->flags = flags;
+    operation->site = *site;
+    return operation;
+}
+
+void operation_end(struct operation *operation)
+{
+    LIST_REMOVE(operation, in_bucket);
+    recycle(operation);
+}
+
+bool operation_note_entry(struct operation *operation, uint64_t flags, int error)
+{
+    /* Not every provider flags the release on a cancelled or overflowed buffer. */
+    if (operation->flags & FI_MULTI_RECV && !(flags & FI_MULTI_RECV) && error != FI_ECANCELED &&
+        error != FI_ETRUNC)
+        return false;
+    if (operation->state != OPERATION_POSTED)
+        return false;
+    operation->state = OPERATION_FINISHED;
+    return true;
+}
+
+void operation_complete(struct operation *operation, int error)
+{
+    const uint64_t claiming = FI_PEEK | FI_CLAIM;
+
+    if (operation->state != OPERATION_FINISHED)
+        return;
+    verify(operation, "its completion was read");
+    for (size_t i = 0; i < WATCHED_REGIONS && !error; i++)
+        if (operation->descriptors[i] && !region_of(operation->descriptors[i]))
+            report(&operation->site, NULL,
+                   "the buffer's region was closed before the completion was read");
+    if (!error && (operation->flags & (claiming | FI_DISCARD)) == claiming)
+        operation->state = OPERATION_CLAIMED;
+    else
+        operation_end(operation);
+}
+
+void *operation_to_cancel(void *context)
+{
+    checker_lock();
+    struct operation *operation = find(context);
+    void *shadow = context;
+    if (operation) {
+        verify(operation, "it was cancelled");
+        shadow = operation->state == OPERATION_POSTED ? operation : NULL;
+    }
+    checker_unlock();
+    return shadow;
+}
+
+void operations_abandon(struct endpoint *endpoint)
+{
+    for (struct operation *operation; (operation = LIST_FIRST(&endpoint->in_flight));) {
+        if (is_readable(operation->context, operation->scribbled))
+            verify(operation, "its endpoint was closed");
+        else
+            report(&operation->site, NULL, "context %p was unmapped in flight", operation->context);
+        LIST_REMOVE(operation, in_bucket);
+        LIST_REMOVE(operation, in_owner);
+        LIST_INSERT_HEAD(&abandoned, operation, in_owner);
+        operation->state = OPERATION_ABANDONED;
+    }
+}
+
+void operations_forget(const struct queue *queue)
+{
+    for (struct operation *next = LIST_FIRST(&abandoned), *operation; (operation = next);) {
+        next = LIST_NEXT(operation, in_owner);
+        if (operation->queue == queue)
+            recycle(operation);
+    }
+}
