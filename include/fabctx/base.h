@@ -48,7 +48,7 @@ FABCTX_API const char *fabctx_version(void);
  * This thread's last failure in words: its cause and its remedy.
  *
  * A call that succeeds may leave the text as it was. Inside a callback whose status is an error
- * other than -ECANCELED, the text describes that error.
+ * other than -ECANCELED and -ENOMSG, the text describes that error.
  *
  * Ownership: the string is the library's, and lasts until this thread's next call into it.
  * Threads: any; each thread has its own text.

@@ -4,6 +4,7 @@
 
 #include <fabctx/base.h>
 #include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -22,12 +23,32 @@ enum {
 /**
  * Register memory on a libfabric domain that the caller opened.
  *
- * Ownership: `queue_domain` stays the caller's, and must stay open until fabctx_domain_release.
+ * Ownership: `provider_domain` stays the caller's, and must stay open until fabctx_domain_release.
  * Threads: any.
  * Errors: -EINVAL; -EOPNOTSUPP for an mr_mode that cannot be met; -ENOMEM.
  */
-FABCTX_API int fabctx_domain_adopt(struct fid_domain *queue_domain, const struct fi_info *info,
+FABCTX_API int fabctx_domain_adopt(struct fid_domain *provider_domain, const struct fi_info *info,
                                    struct fabctx_domain **domain);
+
+/**
+ * Name the endpoint to which an adopted domain's registrations are bound, where the provider has
+ * FI_MR_ENDPOINT. Elsewhere it does nothing. Call it before the first registration.
+ *
+ * Ownership: the endpoint stays the caller's. Release the registrations before closing it.
+ * Threads: before the domain is shared.
+ * Errors: -EINVAL, also for a domain that was not adopted.
+ */
+FABCTX_API int fabctx_domain_bind(struct fabctx_domain *domain, struct fid_ep *ep);
+
+/**
+ * Give an adopted domain up.
+ *
+ * Ownership: the handle must not be used again. Its registrations stay valid, and the provider's
+ * domain must stay open until they are released too.
+ * Threads: any.
+ * Errors: none. NULL, or an endpoint's domain, is ignored.
+ */
+FABCTX_API void fabctx_domain_release(struct fabctx_domain *domain);
 
 /**
  * Register `len` bytes at `addr`.
@@ -47,6 +68,15 @@ FABCTX_API int fabctx_mem_register(struct fabctx_domain *domain, void *addr, siz
  * Errors: none. NULL is ignored.
  */
 FABCTX_API void fabctx_mem_release(struct fabctx_mem *mem);
+
+/**
+ * The descriptor of a registration, for the caller's own fi_* calls.
+ *
+ * Ownership: it lasts as long as the registration.
+ * Threads: any.
+ * Errors: NULL for NULL.
+ */
+FABCTX_API void *fabctx_mem_desc(const struct fabctx_mem *mem);
 
 /**
  * Write the key with which a peer can reach the registration.

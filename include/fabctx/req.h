@@ -27,10 +27,11 @@ struct fabctx_event {
     uint32_t valid; /* FABCTX_EV_*: which fields below are set */
     size_t len;     /* bytes placed in the buffer, or sent from it */
     void *buf;      /* endpoints: the posted buffer; adopted queues: the entry's `buf` */
-    uint64_t tag;
     uint64_t data;
+    uint64_t tag;
     fabctx_peer source; /* adopted queues: an fi_addr_t */
     /* Adopted queues: the provider's entry if status is 0, else its struct fi_cq_err_entry.
+     * FI_EADDRNOTAVAIL is an error entry with status 0 and no source, since the data did land.
      * NULL when the provider gave none, as at release. */
     const void *native;
     uint64_t reserved;

@@ -6,6 +6,12 @@
 #define fcx_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define FCX_INLINE static inline __attribute__((always_inline))
 #define FCX_OUT_OF_LINE __attribute__((noinline))
+/* Out of line, and with no clone that takes other arguments. */
+#if defined(__clang__)
+#define FCX_SAME_ARGUMENTS __attribute__((noinline, used))
+#else
+#define FCX_SAME_ARGUMENTS __attribute__((noipa))
+#endif
 #define FCX_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #endif

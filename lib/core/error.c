@@ -7,6 +7,7 @@
 #include <string.h>
 
 static _Thread_local char last_error[FCX_ERROR_MAX];
+static _Thread_local const char *fixed_error;
 
 int fcx_describe(int status, const char *format, ...)
 {
@@ -18,11 +19,17 @@ int fcx_describe(int status, const char *format, ...)
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
     memcpy(last_error, text, strlen(text) + 1);
+    fixed_error = NULL;
     errno = saved_errno;
     return status;
 }
 
+void fcx_describe_fixed(const char *text)
+{
+    fixed_error = text;
+}
+
 const char *fabctx_last_error(void)
 {
-    return last_error;
+    return fixed_error ? fixed_error : last_error;
 }

@@ -9,7 +9,10 @@
 /* Sets this thread's text, and returns `status`. An argument may be the previous text. */
 int fcx_describe(int status, const char *format, ...) __attribute__((format(printf, 2, 3), cold));
 
-/* The same, in a form from which compilers and analysers can tell the result. */
+/* Sets it to a static text at no cost, for failures that callers meet in loops. */
+void fcx_describe_fixed(const char *text);
+
+/* fcx_describe, in a form from which compilers and analysers can tell the result. */
 #define fcx_fail(status, ...) (fcx_describe(0, __VA_ARGS__), (status))
 
 #define fcx_fail_memory(what) fcx_fail(-ENOMEM, "out of memory for %s", what)

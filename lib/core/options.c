@@ -1,5 +1,6 @@
 #include "core/options.h"
 
+#include "core/compiler.h"
 #include "core/error.h"
 #include "core/size.h"
 
@@ -97,6 +98,17 @@ int fcx_setting_size(const char *variable, size_t *value)
         return status;
     return fcx_fail(-EINVAL, "%s is \"%s\"; set it to a size such as 65536, 64k or 16MiB", variable,
                     text);
+}
+
+const char *fcx_feature_name(uint64_t features)
+{
+    static const char *const names[] = {"FABCTX_THREADS", "FABCTX_SLEEP",  "FABCTX_SOURCE",
+                                        "FABCTX_RMA",     "FABCTX_ATOMIC", "FABCTX_AM",
+                                        "FABCTX_DEVICE"};
+    for (size_t bit = 0; bit < FCX_COUNT(names); bit++)
+        if (features >> bit & 1)
+            return names[bit];
+    return "an unknown feature";
 }
 
 int fcx_copy_out(const char *what, void *out, size_t *room, const void *bytes, size_t len)

@@ -19,6 +19,9 @@ int fcx_setting_integer(const char *variable, int64_t *value);
 /* Takes 4096, 4k, 4K, 4KB and 4KiB alike, and M and G too. */
 int fcx_setting_size(const char *variable, size_t *value);
 
+/* The name of the lowest of the FABCTX_* `features`. */
+const char *fcx_feature_name(uint64_t features);
+
 /* Hands `len` bytes to a caller who has `*room` at `out`, and sets `*room` to `len`. */
 int fcx_copy_out(const char *what, void *out, size_t *room, const void *bytes, size_t len);
 

@@ -1,0 +1,85 @@
+#include "core/quirks.h"
+
+#include "core/compiler.h"
+
+#include <rdma/fi_errno.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define EVERY_VERSION UINT32_MAX
+
+static const struct {
+    const char *layer;
+    uint32_t before; /* the first libfabric without these */
+    unsigned quirks;
+} table[] = {
+    {"psm2", EVERY_VERSION,
+     FCX_QUIRK_CANCEL_READS_CONTEXT | FCX_QUIRK_ONE_SOURCE_PER_READ | FCX_QUIRK_NO_DESCRIPTOR |
+         FCX_QUIRK_INJECT_PAYS | FCX_QUIRK_PSM2 | FCX_QUIRK_KEEP_ADDRESSES},
+    {"psm3", EVERY_VERSION,
+     FCX_QUIRK_CANCEL_READS_CONTEXT | FCX_QUIRK_ONE_SOURCE_PER_READ | FCX_QUIRK_NO_DESCRIPTOR |
+         FCX_QUIRK_KEEP_ADDRESSES},
+    {"shm", EVERY_VERSION,
+     FCX_QUIRK_NO_DESCRIPTOR | FCX_QUIRK_UNSAFE_TRUNCATION | FCX_QUIRK_INJECT_PAYS |
+         FCX_QUIRK_TEXT_ADDRESS | FCX_QUIRK_VERSION_ON_WIRE},
+    {"shm", FI_VERSION(1, 19), FCX_QUIRK_NO_WILDCARDS | FCX_QUIRK_SHARED_RECEIVE_POOL},
+    {"tcp", EVERY_VERSION, FCX_QUIRK_UNSAFE_TRUNCATION | FCX_QUIRK_INJECT_LINGERS},
+    {"net", EVERY_VERSION, FCX_QUIRK_UNSAFE_TRUNCATION | FCX_QUIRK_INJECT_LINGERS},
+    {"sockets", EVERY_VERSION, FCX_QUIRK_INJECT_LINGERS},
+    {"ofi_rxm", EVERY_VERSION, FCX_QUIRK_TRUNCATED_LEN_WHOLE},
+    {"ofi_rxm", FI_VERSION(2, 0), FCX_QUIRK_EARLY_MULTI_RELEASE},
+    {"ofi_rxd", EVERY_VERSION, FCX_QUIRK_INJECT_LINGERS | FCX_QUIRK_NO_DESCRIPTOR},
+    {"efa", EVERY_VERSION, FCX_QUIRK_NO_DESCRIPTOR},
+    {"opx", EVERY_VERSION, FCX_QUIRK_NO_DESCRIPTOR},
+    {"ucx", EVERY_VERSION, FCX_QUIRK_NO_DESCRIPTOR},
+    {"lnx", EVERY_VERSION, FCX_QUIRK_NO_DESCRIPTOR},
+    {"lpp", EVERY_VERSION, FCX_QUIRK_NO_DESCRIPTOR},
+};
+
+bool fcx_stack_has(const char *stack, const char *name)
+{
+    for (const char *layer = stack; *layer; layer += *layer == ';') {
+        size_t len = strcspn(layer, ";");
+        if (len == strlen(name) && strncasecmp(layer, name, len) == 0)
+            return true;
+        layer += len;
+    }
+    return false;
+}
+
+unsigned fcx_quirks_of(const struct fi_info *info)
+{
+    unsigned quirks = 0;
+    for (size_t i = 0; i < FCX_COUNT(table); i++)
+        if (fi_version() < table[i].before &&
+            fcx_stack_has(info->fabric_attr->prov_name, table[i].layer))
+            quirks |= table[i].quirks;
+    return quirks;
+}
+
+int fcx_status_of_fi_error(int error)
+{
+    switch (abs(error)) {
+    case FI_ECANCELED:
+        return -ECANCELED;
+    case FI_ETRUNC:
+    case FI_EMSGSIZE:
+        return -EMSGSIZE;
+    case FI_ENOMSG:
+        return -ENOMSG;
+    case FI_ETIMEDOUT:
+    case FI_ECONNRESET:
+    case FI_ECONNABORTED:
+    case FI_ECONNREFUSED:
+    case FI_ENOTCONN:
+    case FI_ESHUTDOWN:
+    case FI_EHOSTDOWN:
+    case FI_EHOSTUNREACH:
+    case EPIPE:
+        return -ECONNRESET;
+    default:
+        return -EIO;
+    }
+}

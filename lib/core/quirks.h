@@ -1,0 +1,35 @@
+/* What libfabric's providers do that their manual does not say, by provider and version. Adopted
+ * queues need it as much as the ofi back end does. docs/providers.md explains each. */
+#ifndef FCX_QUIRKS_H
+#define FCX_QUIRKS_H
+
+#include <rdma/fabric.h>
+
+#include <stdbool.h>
+
+enum {
+    FCX_QUIRK_CANCEL_READS_CONTEXT = 1 << 0, /* cancelling a finished receive hits another */
+    FCX_QUIRK_ONE_SOURCE_PER_READ = 1 << 1,  /* fi_cq_readfrom may fill only the first slot */
+    FCX_QUIRK_EARLY_MULTI_RELEASE = 1 << 2,  /* a buffer is released while messages still land */
+    FCX_QUIRK_TRUNCATED_LEN_WHOLE = 1 << 3,  /* an error entry's `len` includes the excess */
+    FCX_QUIRK_NO_DESCRIPTOR = 1 << 4,        /* it has none, or one that misses arrivals */
+    FCX_QUIRK_UNSAFE_TRUNCATION = 1 << 5,    /* it hangs, or loses the next message */
+    FCX_QUIRK_NO_WILDCARDS = 1 << 6,         /* `ignore` fails against earlier arrivals */
+    FCX_QUIRK_SHARED_RECEIVE_POOL = 1 << 7,  /* unmatched messages can fill it, and block all */
+    FCX_QUIRK_INJECT_LINGERS = 1 << 8,       /* injected data may wait for later progress */
+    FCX_QUIRK_INJECT_PAYS = 1 << 9,          /* inject is final, and cheaper than a completion */
+    FCX_QUIRK_PSM2 = 1 << 10,                /* it stands on libpsm2 */
+    FCX_QUIRK_KEEP_ADDRESSES = 1 << 11,      /* fi_av_remove blocks, or harms other peers */
+    FCX_QUIRK_TEXT_ADDRESS = 1 << 12,        /* an address is a string */
+    FCX_QUIRK_VERSION_ON_WIRE = 1 << 13      /* different releases cannot talk */
+};
+
+unsigned fcx_quirks_of(const struct fi_info *info);
+
+/* Whether `name` is one of the layers of a stack such as "tcp;ofi_rxm". */
+bool fcx_stack_has(const char *stack, const char *name);
+
+/* The status for an error entry's `err`, whichever sign it has. */
+int fcx_status_of_fi_error(int error);
+
+#endif

@@ -1,0 +1,287 @@
+#include "core/wait.h"
+
+#include "core/error.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define SPIN (50 * FCX_US)
+/* A nap lasts a quarter of the time already waited, up to this. */
+#define LONGEST_NAP (2 * FCX_MS)
+/* A signal handler cannot signal a condition, so a thread that waits on one looks up this often. */
+#define LONGEST_BYSTANDING (10 * FCX_MS)
+
+static int fail_system(const char *what, int error)
+{
+    return fcx_fail(-error, "cannot create %s: %s; raise the process's limits", what,
+                    strerror(error));
+}
+
+int fcx_waiters_init(struct fcx_dispatcher *d, int provider_fd)
+{
+    struct fcx_waiters *waiters = &d->waiters;
+    waiters->provider_fd = provider_fd;
+    waiters->epoll_fd = -1;
+    waiters->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (waiters->wake_fd < 0)
+        return fail_system("a wake-up descriptor", errno);
+    if (!d->threads)
+        return 0;
+
+    int error = pthread_key_create(&waiters->seen_round, NULL);
+    if (error) {
+        close(waiters->wake_fd);
+        return fail_system("a thread-specific key", ENOMEM);
+    }
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&waiters->changed, &attributes);
+    pthread_condattr_destroy(&attributes);
+    return 0;
+}
+
+void fcx_waiters_destroy(struct fcx_dispatcher *d)
+{
+    close(d->waiters.wake_fd);
+    if (d->waiters.epoll_fd >= 0)
+        close(d->waiters.epoll_fd);
+    if (d->threads) {
+        pthread_key_delete(d->waiters.seen_round);
+        pthread_cond_destroy(&d->waiters.changed);
+    }
+}
+
+static struct timespec timespec_of(int64_t ns)
+{
+    return (struct timespec){.tv_sec = ns / FCX_SECOND, .tv_nsec = ns % FCX_SECOND};
+}
+
+void fcx_wake(struct fcx_dispatcher *d)
+{
+    if (!d)
+        return;
+    int saved_errno = errno;
+    atomic_store(&d->waiters.wake_pending, true);
+    eventfd_write(d->waiters.wake_fd, 1);
+    errno = saved_errno;
+}
+
+void fcx_rouse_sleeper(struct fcx_dispatcher *d)
+{
+    struct fcx_waiters *waiters = &d->waiters;
+    if (waiters->watched) {
+        waiters->watched = false;
+        eventfd_write(waiters->wake_fd, 1);
+    }
+}
+
+static void tell_bystanders(struct fcx_dispatcher *d)
+{
+    if (d->threads && (d->waiters.count || d->closing))
+        pthread_cond_broadcast(&d->waiters.changed);
+}
+
+static void note_round_seen(struct fcx_dispatcher *d)
+{
+    pthread_setspecific(d->waiters.seen_round, (void *)(uintptr_t)d->waiters.rounds);
+}
+
+void fcx_announce_round(struct fcx_dispatcher *d, bool ran_callbacks)
+{
+    if (!ran_callbacks)
+        return;
+    d->waiters.rounds++;
+    note_round_seen(d);
+    fcx_rouse_sleeper(d);
+    tell_bystanders(d);
+}
+
+static bool missed_a_round(struct fcx_dispatcher *d)
+{
+    if (!d->threads ||
+        pthread_getspecific(d->waiters.seen_round) == (void *)(uintptr_t)d->waiters.rounds)
+        return false;
+    note_round_seen(d);
+    return true;
+}
+
+static bool take_wake(struct fcx_dispatcher *d)
+{
+    if (!atomic_load(&d->waiters.wake_pending))
+        return false;
+    atomic_store(&d->waiters.wake_pending, false);
+    d->waiters.wakes++;
+    return true;
+}
+
+static void drain_wake_fd(struct fcx_dispatcher *d)
+{
+    eventfd_t ignored;
+    eventfd_read(d->waiters.wake_fd, &ignored);
+}
+
+static void stand_by(struct fcx_dispatcher *d, int64_t now, int64_t deadline)
+{
+    int64_t longest = d->waiters.sleeping ? FCX_TICK : LONGEST_BYSTANDING;
+    struct timespec until = timespec_of(fcx_earlier(deadline, now + longest));
+    pthread_cond_timedwait(&d->waiters.changed, &d->mutex, &until);
+}
+
+/* How long the owner may sleep from `now`, if a nap would last `nap_length`. */
+static int64_t sleep_allowed(struct fcx_dispatcher *d, int64_t now, int64_t nap_length)
+{
+    bool nap = d->waiters.provider_fd < 0;
+    if (d->deferred_error || !fcx_list_empty(&d->ready) || !d->driver->may_sleep(d, &nap))
+        return 0;
+    int64_t until = nap ? fcx_earlier(now + nap_length, d->next_tick) : d->next_tick;
+    const struct fcx_watchdog *dog = &d->watchdog;
+    if (dog->callback && !dog->barked && !fcx_list_empty(&d->flight))
+        until = fcx_earlier(until, fcx_earlier(dog->since, now) + dog->stall);
+    until = fcx_wheel_next(&d->wheel, until);
+    d->polls_until_chores = 0;
+    /* The tick goes by the coarse clock, which may not have reached it yet. */
+    return until > now ? until - now : FCX_US;
+}
+
+void fcx_idle(struct fcx_dispatcher *d, int64_t since, int64_t now, int64_t deadline)
+{
+    struct fcx_waiters *waiters = &d->waiters;
+    int64_t length = 0;
+    if (now - since >= SPIN)
+        length = fcx_earlier(sleep_allowed(d, now, fcx_earlier((now - since) / 4, LONGEST_NAP)),
+                             deadline - now);
+    if (length <= 0) {
+        if (d->threads) {
+            fcx_unlock(d);
+            sched_yield();
+            fcx_lock(d);
+        }
+        return;
+    }
+
+    struct pollfd watched[] = {{.fd = waiters->wake_fd, .events = POLLIN},
+                               {.fd = waiters->provider_fd, .events = POLLIN}};
+    struct timespec timeout = timespec_of(length);
+    waiters->sleeping = waiters->watched = true;
+    d->counters.sleeps++;
+    fcx_unlock(d);
+    ppoll(watched, FCX_COUNT(watched), &timeout, NULL);
+    fcx_lock(d);
+    waiters->sleeping = waiters->watched = false;
+    if (watched[0].revents)
+        drain_wake_fd(d);
+}
+
+static int wait_locked(struct fcx_dispatcher *d, int timeout_ms)
+{
+    struct fcx_waiters *waiters = &d->waiters;
+    uint64_t wakes = waiters->wakes;
+    int64_t since = FCX_NEVER, deadline = FCX_NEVER;
+    for (;;) {
+        int ran = d->driver->progress(d);
+        if (ran)
+            return ran;
+        if (take_wake(d))
+            fcx_rouse_sleeper(d);
+        if (missed_a_round(d) || waiters->wakes != wakes || d->closing)
+            return 0;
+
+        int64_t now = fcx_now();
+        if (since == FCX_NEVER) {
+            since = now;
+            deadline = fcx_deadline(now, timeout_ms);
+        }
+        if (now >= deadline)
+            return 0;
+        if (waiters->sleeping || d->dispatching)
+            stand_by(d, now, deadline);
+        else
+            fcx_idle(d, since, now, deadline);
+    }
+}
+
+int fcx_wait(struct fcx_dispatcher *d, const char *call, int timeout_ms)
+{
+    if (!d)
+        return fcx_fail_null(call, "the handle");
+    fcx_lock(d);
+    int result = fcx_refuse_in_callback(d, call);
+    if (!result) {
+        d->waiters.count++;
+        result = wait_locked(d, timeout_ms);
+        d->waiters.count--;
+        tell_bystanders(d);
+    }
+    fcx_unlock(d);
+    return result;
+}
+
+void fcx_dismiss_waiters(struct fcx_dispatcher *d)
+{
+    while (d->threads && (d->waiters.count || d->dispatching)) {
+        fcx_rouse_sleeper(d);
+        tell_bystanders(d);
+        stand_by(d, fcx_now(), FCX_NEVER);
+    }
+}
+
+static int open_epoll(struct fcx_waiters *waiters)
+{
+    struct epoll_event readable = {.events = EPOLLIN};
+    int fd = epoll_create1(EPOLL_CLOEXEC);
+    if (fd >= 0 && epoll_ctl(fd, EPOLL_CTL_ADD, waiters->wake_fd, &readable) == 0 &&
+        (waiters->provider_fd < 0 ||
+         epoll_ctl(fd, EPOLL_CTL_ADD, waiters->provider_fd, &readable) == 0))
+        return waiters->epoll_fd = fd;
+    int error = errno;
+    if (fd >= 0)
+        close(fd);
+    return fail_system("an epoll descriptor", error);
+}
+
+int fcx_wait_fd(struct fcx_dispatcher *d, const char *call)
+{
+    if (!d)
+        return fcx_fail_null(call, "the handle");
+    fcx_lock(d);
+    int fd = d->waiters.epoll_fd >= 0 ? d->waiters.epoll_fd : open_epoll(&d->waiters);
+    fcx_unlock(d);
+    return fd;
+}
+
+static int trywait_locked(struct fcx_dispatcher *d, int *sleep_at_most_ms)
+{
+    struct fcx_waiters *waiters = &d->waiters;
+    if (!waiters->sleeping)
+        drain_wake_fd(d);
+    bool quiet = waiters->callbacks_at_trywait == d->callbacks;
+    waiters->callbacks_at_trywait = d->callbacks;
+    if (take_wake(d)) {
+        fcx_rouse_sleeper(d);
+        return -EAGAIN;
+    }
+    int64_t length = sleep_allowed(d, fcx_now(), quiet ? LONGEST_NAP : FCX_MS);
+    if (!length)
+        return -EAGAIN;
+    *sleep_at_most_ms = (int)((length + FCX_MS - 1) / FCX_MS);
+    waiters->watched = true;
+    return 0;
+}
+
+int fcx_trywait(struct fcx_dispatcher *d, const char *call, int *sleep_at_most_ms)
+{
+    if (!d || !sleep_at_most_ms)
+        return fcx_fail_null(call, d ? "sleep_at_most_ms" : "the handle");
+    *sleep_at_most_ms = 0;
+    fcx_lock(d);
+    int status = fcx_refuse_in_callback(d, call);
+    if (!status)
+        status = trywait_locked(d, sleep_at_most_ms);
+    fcx_unlock(d);
+    return status;
+}
