@@ -1,5 +1,5 @@
 /* What a back end implements. Of the library it includes only this header, device.h, and the
- * stateless core/list.h, core/clock.h and core/compiler.h. It never calls a user's callback, and
+ * stateless core/{list,clock,compiler,quirks}.h. It never calls a user's callback, and
  * the library serialises all calls on one
  * transport. */
 #ifndef FCX_TRANSPORT_H
@@ -144,8 +144,9 @@ struct fcx_transport_ops {
     void (*close)(struct fcx_transport *);
 
     /* These two may be NULL. */
-    /* Before each try at the first send to a peer on this host: false if it is known to be gone. */
-    bool (*peer_exists)(struct fcx_transport *, uint64_t handle, uint32_t pid);
+    /* For providers that crash on a peer that is gone. Before the first send to a peer on this
+     * host, the library checks its process, and then asks this. */
+    bool (*peer_exists)(struct fcx_transport *, uint64_t handle);
     /* During a long silence: -ENOBUFS, described, if unmatched messages block the provider.
      * `refusing` says that it has receives in the backlog, beside the `posted` ones. */
     int (*check_stall)(struct fcx_transport *, size_t posted, bool refusing);
@@ -169,6 +170,15 @@ struct fcx_transport_config {
     uint64_t job;               /* a hash of the job's name, or 0 if it has none */
     int64_t connect_timeout_ms; /* negative for no limit */
 };
+
+#define FCX_JOB_KEY_SIZE 16
+
+/* PSM2's key for a job. */
+static inline void fcx_job_key(uint64_t job, uint8_t key[FCX_JOB_KEY_SIZE])
+{
+    for (size_t i = 0; i < FCX_JOB_KEY_SIZE; i++)
+        key[i] = (uint8_t)(job >> 8 * (i % sizeof(job)));
+}
 
 struct fcx_fabric;
 
@@ -205,8 +215,10 @@ struct fcx_host {
      * had. */
     struct iovec (*spill)(void);
     /* libpsm2 is shared by two back ends. This sets its defaults, and says what carries the bytes;
-     * or gives NULL, described, if the host has neither a card nor fabctx-psm2-shm. */
-    const char *(*psm2_prepare)(void);
+     * or gives NULL, described on request, if the host has neither a card nor fabctx-psm2-shm. */
+    const char *(*psm2_prepare)(bool describe);
+    /* Whether libpsm2 is confined to this host. */
+    bool (*psm2_is_local)(void);
     /* Brackets each PSM2 endpoint: -EBUSY, described, if it would get another one's address. */
     int (*psm2_claim)(void);
     void (*psm2_unclaim)(void);
@@ -223,7 +235,7 @@ struct fcx_fabric_config {
 struct fcx_backend {
     unsigned abi; /* FCX_PLUGIN_ABI */
     int (*open)(const struct fcx_host *, const struct fcx_fabric_config *, struct fcx_fabric **);
-    /* Visits each NIC of `provider`, or of all if NULL, and a missing one with the reason. The
+    /* Visits each NIC of `provider`, or of all if NULL; a missing one straight after `fail`. The
      * library adds the features that it provides itself, and its own `max_inject`. */
     int (*list)(const struct fcx_host *, const char *provider, fabctx_provider_visitor *,
                 void *arg);
@@ -231,5 +243,13 @@ struct fcx_backend {
 
 /* A plug-in exports `const struct fcx_backend fabctx_plugin`. This one is built in. */
 extern const struct fcx_backend fcx_ofi_backend;
+
+struct fid_domain;
+struct fid_ep;
+
+/* A fabric on the caller's libfabric domain, for registration only. */
+int fcx_ofi_adopt(const struct fcx_host *host, struct fid_domain *domain,
+                  const struct fi_info *info, struct fcx_fabric **fabric);
+void fcx_ofi_bind(struct fcx_fabric *fabric, struct fid_ep *ep);
 
 #endif

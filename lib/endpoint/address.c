@@ -1,0 +1,42 @@
+#include "endpoint/address.h"
+
+#include "core/sealed.h"
+
+#include <limits.h>
+#include <string.h>
+
+static const struct fcx_seal seal = {{'F', 'C', 'X', 'A'}, 1, "address", "fabctx_ep_address"};
+
+_Static_assert(64 + FCX_NAME_MAX + FCX_NATIVE_ADDRESS_MAX <= FABCTX_ADDRESS_MAX, "it must fit");
+
+size_t fcx_address_encode(const struct fcx_address *address, uint8_t out[FABCTX_ADDRESS_MAX])
+{
+    struct fcx_writer writer = fcx_seal_begin(&seal, out);
+    fcx_write_number(&writer, address->features, 4);
+    fcx_write_number(&writer, address->rank, 4);
+    fcx_write_number(&writer, address->job, 8);
+    fcx_write_number(&writer, address->host, 8);
+    fcx_write_number(&writer, address->pid, 4);
+    fcx_write_number(&writer, address->domain_id, 4);
+    fcx_write_bytes(&writer, address->wire, strlen(address->wire));
+    fcx_write_bytes(&writer, address->native, address->native_len);
+    return fcx_seal_end(&writer);
+}
+
+int fcx_address_decode(const void *bytes, size_t len, struct fcx_address *address)
+{
+    struct fcx_reader reader;
+    int status = fcx_unseal_begin(&seal, bytes, len, &reader);
+    if (status)
+        return status;
+    address->features = (uint32_t)fcx_read_number(&reader, 4);
+    address->rank = (uint32_t)fcx_read_number(&reader, 4);
+    address->job = fcx_read_number(&reader, 8);
+    address->host = fcx_read_number(&reader, 8);
+    address->pid = (uint32_t)fcx_read_number(&reader, 4);
+    address->domain_id = (uint32_t)fcx_read_number(&reader, 4);
+    fcx_read_text(&reader, address->wire, sizeof(address->wire));
+    address->native = fcx_read_bytes(&reader, &address->native_len);
+    reader.overrun |= address->pid > INT_MAX || address->native_len > FCX_NATIVE_ADDRESS_MAX;
+    return fcx_unseal_end(&seal, &reader);
+}

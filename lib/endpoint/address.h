@@ -1,0 +1,25 @@
+/* The form of an address, version 1: a sealed blob whose fields are those below, in order. */
+#ifndef FCX_ADDRESS_H
+#define FCX_ADDRESS_H
+
+#include "transport.h"
+
+#include <fabctx/peer.h>
+
+struct fcx_address {
+    uint32_t features;
+    uint32_t rank;
+    uint64_t job;
+    uint64_t host;
+    uint32_t pid;
+    uint32_t domain_id;
+    char wire[FCX_NAME_MAX];
+    const void *native;
+    size_t native_len;
+};
+
+size_t fcx_address_encode(const struct fcx_address *address, uint8_t out[FABCTX_ADDRESS_MAX]);
+/* `native` points into `bytes`. */
+int fcx_address_decode(const void *bytes, size_t len, struct fcx_address *address);
+
+#endif

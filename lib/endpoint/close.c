@@ -1,0 +1,112 @@
+/* Closing an endpoint, so that every record gets exactly one result. */
+#include "endpoint/endpoint.h"
+
+#include "core/wait.h"
+#include "memory/domain.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static bool is_receive(const struct fcx_record *record, uint32_t peer)
+{
+    (void)peer;
+    return fcx_kind(record) == FCX_RECV;
+}
+
+/* Nothing more will come of a record whose peer is lost, nor of our own standing receives. */
+static bool can_still_finish(struct fcx_link *list)
+{
+    FCX_FOR_EACH (link, list) {
+        const struct fcx_record *record = fcx_record_at(link);
+        bool standing = record->state & FCX_INTERNAL && fcx_kind(record) == FCX_RECV;
+        if (!standing && !(record->state & FCX_PEER_LOST))
+            return true;
+    }
+    return false;
+}
+
+static bool worth_draining(struct fabctx_ep *ep)
+{
+    for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
+        if (layer->ops->draining && layer->ops->draining(layer))
+            return true;
+    return !fcx_list_empty(&ep->core.ready) || can_still_finish(&ep->core.flight) ||
+           can_still_finish(&ep->core.internal);
+}
+
+static void drain(struct fabctx_ep *ep, int drain_ms)
+{
+    int64_t since = fcx_now(), deadline = fcx_deadline(since, drain_ms);
+    for (;;) {
+        int ran = fcx_ep_progress(&ep->core);
+        int64_t now = fcx_now();
+        if (now >= deadline || !worth_draining(ep))
+            return;
+        if (ran > 0)
+            since = now;
+        else
+            fcx_idle(&ep->core, since, now, deadline);
+    }
+}
+
+static void shut_transport(struct fabctx_ep *ep)
+{
+    fcx_ep_for_records(ep, &ep->core.internal, FCX_NO_PEER, is_receive, fcx_ep_stop);
+    fcx_ep_harvest(ep);
+    for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
+        if (layer->ops->shutting)
+            layer->ops->shutting(layer);
+    ep->transport->ops.close(ep->transport);
+    ep->transport = NULL;
+    for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
+        if (layer->ops->shut)
+            layer->ops->shut(layer);
+}
+
+static bool cancel_all(struct fabctx_ep *ep, struct fcx_link *list)
+{
+    while (!fcx_list_empty(list)) {
+        struct fcx_record *record = fcx_record_at(list->next);
+        if (fcx_phase(record) == FCX_IN_BACKLOG)
+            fcx_ep_leave_backlog(ep, record);
+        /* It is the close that ends it, whatever made it overdue. */
+        if (record->state & FCX_PEER_LOST)
+            fcx_ep_release_peer(ep, record->peer);
+        record->state &= ~(uint32_t)(FCX_TIMED_OUT | FCX_PEER_LOST);
+        fcx_ep_finish(ep, record, -ECANCELED);
+    }
+    return !fcx_list_empty(&ep->core.ready);
+}
+
+int fabctx_ep_close(struct fabctx_ep *ep, int drain_ms)
+{
+    if (!ep)
+        return 0;
+    struct fcx_dispatcher *d = &ep->core;
+    fcx_lock(d);
+    int status = fcx_begin_closing(d, __func__);
+    if (status)
+        return fcx_leave(d, status);
+    fcx_ep_review(ep);
+
+    fcx_ep_for_records(ep, &d->flight, FCX_NO_PEER, is_receive, fcx_ep_stop);
+    drain(ep, drain_ms);
+    shut_transport(ep);
+    fcx_begin_round(d);
+    /* Ours go first, since their callbacks may finish the caller's. */
+    while (cancel_all(ep, &d->internal) || cancel_all(ep, &d->flight))
+        fcx_ep_deliver_ready(ep);
+    fcx_unlock(d);
+
+    while (ep->layers) {
+        struct fcx_layer *layer = ep->layers;
+        ep->layers = layer->next;
+        layer->ops->destroy(layer);
+    }
+    fcx_peers_destroy(&ep->peers);
+    fcx_pool_destroy(&ep->injections);
+    fcx_domain_drop(ep->domain);
+    status = fcx_dispatcher_destroy(d);
+    free(ep);
+    return status;
+}

@@ -1,0 +1,95 @@
+/* Connecting a whole job through the caller's all-gather. Every rank makes the same exchanges,
+ * whatever fails on it, so that none is left waiting. */
+#include "endpoint/endpoint.h"
+
+#include "core/error.h"
+#include "core/sealed.h"
+
+#include <stdlib.h>
+
+struct job {
+    size_t ranks;
+    fabctx_allgather *allgather;
+    void *arg;
+    uint8_t *words; /* one from each rank */
+};
+
+enum {
+    WORD_SIZE = 4
+};
+
+static int gather(const struct job *job, const void *mine, void *all, size_t len)
+{
+    int result = job->allgather(job->arg, mine, all, len);
+    return result ? fcx_fail(-EIO, "the all-gather function failed with %d", result) : 0;
+}
+
+/* Tells every rank `*size`, or with 0 that `status` is an error, and learns the largest. */
+static int agree(const struct job *job, int status, size_t *size)
+{
+    uint8_t mine[WORD_SIZE];
+    fcx_write_number(&(struct fcx_writer){mine, mine}, status ? 0 : *size, WORD_SIZE);
+    int exchanged = gather(job, mine, job->words, WORD_SIZE);
+    if (exchanged || status)
+        return exchanged ? exchanged : status;
+
+    struct fcx_reader reader = {job->words, job->words + job->ranks * WORD_SIZE, false};
+    for (size_t rank = 0; rank < job->ranks; rank++) {
+        size_t theirs = fcx_read_number(&reader, WORD_SIZE);
+        if (!theirs || theirs > FABCTX_ADDRESS_MAX)
+            return fcx_fail(-EREMOTE, "rank %zu could not connect; its own error says why", rank);
+        if (theirs > *size)
+            *size = theirs;
+    }
+    return 0;
+}
+
+static int add_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t ranks, size_t size)
+{
+    for (size_t rank = 0; rank < ranks; rank++) {
+        fabctx_peer peer;
+        int status = fabctx_peer_add(ep, addresses + rank * size, size, &peer);
+        if (status)
+            return fcx_fail(status, "cannot add rank %zu: %s", rank, fabctx_last_error());
+    }
+    return 0;
+}
+
+static int exchange(struct fabctx_ep *ep, const struct job *job)
+{
+    uint8_t mine[FABCTX_ADDRESS_MAX] = {0};
+    size_t size = sizeof(mine);
+    int status;
+    if (!ep)
+        status = fcx_fail(-EINVAL, "this rank has no endpoint: %s", fabctx_last_error());
+    else if (ep->peers.count)
+        status = fcx_fail(-EINVAL, "fabctx_connect_all needs an endpoint that has no peers yet");
+    else
+        status = fabctx_ep_address(ep, mine, &size);
+    /* Reserved before the first exchange, so that a failure can still be told. It is mostly never
+     * touched. */
+    uint8_t *addresses = status ? NULL : malloc(job->ranks * FABCTX_ADDRESS_MAX);
+    if (!status && !addresses)
+        status = fcx_fail_memory("the ranks' addresses");
+
+    status = agree(job, status, &size);
+    if (!status && !(status = gather(job, mine, addresses, size)))
+        status = agree(job, add_all(ep, addresses, job->ranks, size), &size);
+    free(addresses);
+    return status;
+}
+
+int fabctx_connect_all(struct fabctx_ep *ep, size_t ranks, fabctx_allgather *allgather, void *arg)
+{
+    if (!allgather)
+        return fcx_fail_null(__func__, "the all-gather function");
+    if (!ranks || ranks > FABCTX_RANK_LIMIT)
+        return fcx_fail(-EINVAL, "%s: a job has 1 to %u ranks, not %zu", __func__,
+                        FABCTX_RANK_LIMIT, ranks);
+    struct job job = {ranks, allgather, arg, malloc(ranks * WORD_SIZE)};
+    if (!job.words)
+        return fcx_fail_memory("the ranks' addresses");
+    int status = exchange(ep, &job);
+    free(job.words);
+    return status;
+}

@@ -1,0 +1,127 @@
+/* Giving out the endpoint's address, and adding peers by theirs. */
+#include "endpoint/endpoint.h"
+
+#include "core/error.h"
+#include "core/options.h"
+#include "endpoint/address.h"
+#include "memory/domain.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+static int give_address(struct fabctx_ep *ep, bool native, void *buf, size_t *len)
+{
+    const struct fcx_transport *transport = ep->transport;
+    if (!transport)
+        return fcx_fail(-ESHUTDOWN, "a closed endpoint has no address");
+    if (native)
+        return fcx_copy_out("address", buf, len, transport->address, transport->address_len);
+
+    struct fcx_address address = {
+        .features = (uint32_t)ep->features,
+        .rank = ep->rank,
+        .job = ep->job,
+        .host = ep->host,
+        .pid = (uint32_t)getpid(),
+        .domain_id = ep->domain->id,
+        .native = transport->address,
+        .native_len = transport->address_len,
+    };
+    uint8_t bytes[FABCTX_ADDRESS_MAX];
+    memcpy(address.wire, ep->fabric->wire, sizeof(address.wire));
+    return fcx_copy_out("address", buf, len, bytes, fcx_address_encode(&address, bytes));
+}
+
+int fabctx_ep_address(struct fabctx_ep *ep, void *buf, size_t *len)
+{
+    return ep ? give_address(ep, false, buf, len) : fcx_fail_null(__func__, "the endpoint");
+}
+
+int fabctx_ep_native_address(struct fabctx_ep *ep, void *buf, size_t *len)
+{
+    return ep ? give_address(ep, true, buf, len) : fcx_fail_null(__func__, "the endpoint");
+}
+
+static int check_compatible(const struct fabctx_ep *ep, const struct fcx_address *address)
+{
+    if (strcmp(address->wire, ep->fabric->wire) != 0)
+        return fcx_fail(-EPROTO,
+                        "the address is for the provider %s, and this endpoint is on %s; "
+                        "open both with the same provider and features",
+                        address->wire, ep->fabric->wire);
+    if (address->job != ep->job)
+        return fcx_fail(-EPROTO, "the address belongs to another job; if the two should meet, "
+                                 "give both the same `job` option or FABCTX_JOB");
+    uint64_t differing = (address->features ^ ep->features) & FCX_RANKED_FEATURES;
+    if (differing)
+        return fcx_fail(-EPROTO,
+                        "only one of the two endpoints has %s; open both with it, or neither",
+                        fcx_feature_name(differing));
+    return 0;
+}
+
+static int add_locked(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
+{
+    if (ep->core.closing)
+        return fcx_fail(-ESHUTDOWN, "no peer can be added once closing has begun");
+    if (ep->peers.ranked) {
+        if (address->rank >= FABCTX_RANK_LIMIT)
+            return fcx_fail(-EINVAL, "the peer's rank is %" PRIu32 "; ranks must be below %u",
+                            address->rank, FABCTX_RANK_LIMIT);
+        fabctx_peer holder = fcx_peers_by_rank(&ep->peers, address->rank);
+        if (holder != FABCTX_PEER_ANY) {
+            *id = holder;
+            return fcx_fail(-EEXIST,
+                            "peer %" PRIu64 " has rank %" PRIu32 " already; "
+                            "give each endpoint its own `rank` at open, and add it once",
+                            holder, address->rank);
+        }
+    }
+
+    struct fcx_peer peer = {
+        .rank = address->rank,
+        .pid = ep->host && address->host == ep->host ? address->pid : 0,
+        .domain_id = address->domain_id,
+        .obstacles = FCX_PEER_UNCONNECTED,
+    };
+    int status = fcx_peers_reserve(&ep->peers);
+    if (status || (status = ep->transport->ops.peer_add(ep->transport, address->native,
+                                                        address->native_len, &peer.handle)))
+        return status;
+    *id = fcx_peers_insert(&ep->peers, &peer);
+    for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
+        if (layer->ops->peer_added)
+            layer->ops->peer_added(layer, (uint32_t)*id);
+    return 0;
+}
+
+static int add(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
+{
+    fcx_lock(&ep->core);
+    return fcx_leave(&ep->core, add_locked(ep, address, id));
+}
+
+int fabctx_peer_add(struct fabctx_ep *ep, const void *bytes, size_t len, fabctx_peer *peer)
+{
+    if (!ep || !peer)
+        return fcx_fail_null(__func__, ep ? "the result" : "the endpoint");
+    struct fcx_address address;
+    int status = fcx_address_decode(bytes, len, &address);
+    if (status || (status = check_compatible(ep, &address)))
+        return status;
+    return add(ep, &address, peer);
+}
+
+int fabctx_peer_add_native(struct fabctx_ep *ep, const void *bytes, size_t len, uint32_t rank,
+                           fabctx_peer *peer)
+{
+    if (!ep || !bytes || !peer)
+        return fcx_fail_null(__func__, !ep ? "the endpoint" : bytes ? "the result" : "the address");
+    if (ep->features & FABCTX_DEVICE)
+        return fcx_fail(-EOPNOTSUPP,
+                        "%s: with FABCTX_DEVICE every peer must use fabctx; open a second "
+                        "endpoint without it for this one",
+                        __func__);
+    return add(ep, &(struct fcx_address){.rank = rank, .native = bytes, .native_len = len}, peer);
+}

@@ -1,0 +1,274 @@
+/* From the transport's completions to callbacks. */
+#include "endpoint/endpoint.h"
+
+#include "core/error.h"
+#include "endpoint/spill.h"
+
+#include <fabctx/progress.h>
+
+void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status)
+{
+    if (status == -EIO)
+        snprintf(ep->io_error, sizeof(ep->io_error), "%s", fabctx_last_error());
+    if (status && status != -EMSGSIZE)
+        record->len = 0;
+    record->state = (record->state & ~(uint32_t)(FCX_PHASE_MASK | FCX_STATUS_MASK)) | FCX_READY |
+                    FCX_CAREFUL | (uint32_t)-status << FCX_STATUS_SHIFT;
+    fcx_list_remove(&record->link);
+    fcx_list_append(&ep->core.ready, &record->link);
+}
+
+/* Moves a completion's outcome into its record, and returns the status. */
+static int absorb(struct fabctx_ep *ep, struct fcx_record *record,
+                  const struct fcx_completion *completion, int status)
+{
+    if (fcx_kind(record) == FCX_RECV && (!status || status == -EMSGSIZE)) {
+        record->tag = completion->tag;
+        if (!status && completion->len <= record->len) {
+            record->len = completion->len;
+        } else if (!status) {
+            fcx_spill_discard(completion->len - record->len);
+            status = -EMSGSIZE;
+        }
+    }
+    /* Unasked, this is how rxm reports a lost connection. */
+    if (status == -ECANCELED && (fcx_kind(record) != FCX_RECV || !(record->state & FCX_CANCELLING)))
+        status = -ECONNRESET;
+    if (status == -ECONNRESET && record->peer != FCX_NO_PEER)
+        fcx_ep_peer_failed(ep, record->peer, "the provider lost its connection");
+    return status;
+}
+
+/* Takes an entry out of the batch. NULL if it has no record that is waiting for it. */
+static struct fcx_record *take(struct fabctx_ep *ep, struct fcx_completion *completion)
+{
+    struct fcx_record *record = fcx_record_of(completion->req);
+    completion->req = NULL;
+    if (!record || (fcx_initialised(record) && fcx_phase(record) == FCX_AT_PROVIDER))
+        return record;
+    ep->core.counters.stray++;
+    fcx_defer_error(&ep->core, fcx_fail(-EFAULT,
+                                        "the record at %p was written while it was in flight; "
+                                        "leave a record alone until its `complete`",
+                                        (void *)record));
+    return NULL;
+}
+
+static void settle(struct fabctx_ep *ep, struct fcx_completion *completion, int status)
+{
+    if (status && !completion->req)
+        fcx_defer_error(&ep->core, -EIO);
+    struct fcx_record *record = take(ep, completion);
+    if (record) {
+        fcx_ep_finish(ep, record, absorb(ep, record, completion, status));
+        ep->harvested = true;
+    }
+}
+
+/* `count` is the result of a poll. */
+static void settle_all(struct fabctx_ep *ep, struct fcx_completion *batch, int count)
+{
+    for (int i = 0; i < count; i++)
+        settle(ep, &batch[i], 0);
+    if (count < 0)
+        settle(ep, &batch[0], count);
+}
+
+void fcx_ep_harvest(struct fabctx_ep *ep)
+{
+    /* From a callback, the rest of the batch being delivered comes first. */
+    settle_all(ep, ep->batch, ep->batch_count);
+    ep->batch_count = 0;
+
+    struct fcx_completion batch[FCX_EP_BATCH];
+    for (int count;
+         ep->transport && (count = ep->transport->ops.poll(ep->transport, batch, FCX_EP_BATCH));) {
+        bool transport_failed = count < 0 && !batch[0].req;
+        settle_all(ep, batch, count);
+        if (transport_failed)
+            return;
+    }
+}
+
+FCX_INLINE void open_envelope(const struct fabctx_ep *ep, struct fabctx_event *event, uint64_t tag)
+{
+    uint32_t rank = (uint32_t)(tag >> ep->envelope_shift) & (FABCTX_RANK_LIMIT - 1);
+    event->tag = tag & ep->tag_mask;
+    event->source = fcx_peers_by_rank(&ep->peers, rank);
+    event->valid =
+        FABCTX_EV_LEN | FABCTX_EV_TAG | (event->source == FABCTX_PEER_ANY ? 0 : FABCTX_EV_SOURCE);
+}
+
+static struct fabctx_event event_of(const struct fabctx_ep *ep, const struct fcx_record *record,
+                                    int status)
+{
+    struct fabctx_event event = {.status = status, .buf = record->buf, .source = FABCTX_PEER_ANY};
+    if (status && status != -EMSGSIZE)
+        return event;
+    event.len = record->len;
+    event.valid = FABCTX_EV_LEN;
+    if (fcx_kind(record) == FCX_RECV) {
+        event.tag = record->tag;
+        event.valid |= FABCTX_EV_TAG;
+        if (ep->envelope_mask)
+            open_envelope(ep, &event, record->tag);
+    }
+    return event;
+}
+
+static void deliver(struct fabctx_ep *ep, struct fcx_record *record, int status)
+{
+    struct fabctx_event event = event_of(ep, record, status);
+    if (record->state & FCX_HAS_SIDE) {
+        struct fcx_ep_side *side = fcx_ep_side(record);
+        if (side->escort && side->escort->finishing && side->escort->finishing(ep, record, &event))
+            return;
+        if (side->packed)
+            event.buf = NULL;
+        fcx_ep_clear_side(side, fcx_kind(record) == FCX_RECV ? event.len : 0);
+    }
+    if (fcx_unlikely(record->state & FCX_PEER_LOST))
+        fcx_ep_release_peer(ep, record->peer);
+    if (fcx_unlikely(event.status == -EIO))
+        fcx_describe(0, "%s", ep->io_error);
+    fcx_complete(&ep->core, record, &event);
+}
+
+static FCX_OUT_OF_LINE void deliver_carefully(struct fabctx_ep *ep,
+                                              struct fcx_completion *completion)
+{
+    struct fcx_record *record = take(ep, completion);
+    if (record)
+        deliver(ep, record, absorb(ep, record, completion, 0));
+}
+
+FCX_INLINE void complete_plain(struct fabctx_ep *ep, struct fcx_record *record,
+                               struct fabctx_event *event)
+{
+    fcx_list_remove(&record->link);
+    record->state = FCX_PLAIN_IDLE;
+    ep->core.callbacks++;
+    record->ops->complete(fcx_req_of(record), event);
+}
+
+FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    ep->sent.len = record->len;
+    ep->sent.buf = record->buf;
+    complete_plain(ep, record, &ep->sent);
+}
+
+FCX_INLINE void deliver_ready(struct fabctx_ep *ep)
+{
+    /* Callbacks may make more records ready, and those wait for the next round. */
+    struct fcx_link *last = ep->core.ready.prev, *link;
+    ep->harvested = false;
+    do {
+        link = ep->core.ready.next;
+        struct fcx_record *record = fcx_record_at(link);
+        if (fcx_likely((record->state & ~(uint32_t)FCX_KIND_MASK) == FCX_PLAIN_READY))
+            complete_plain_send(ep, record);
+        else
+            deliver(ep, record, -(int)((record->state & FCX_STATUS_MASK) >> FCX_STATUS_SHIFT));
+    } while (link != last);
+}
+
+void fcx_ep_deliver_ready(struct fabctx_ep *ep)
+{
+    if (!fcx_list_empty(&ep->core.ready))
+        deliver_ready(ep);
+}
+
+FCX_INLINE void deliver_batch(struct fabctx_ep *ep, int count, bool enveloped)
+{
+    ep->batch_count = count;
+    for (struct fcx_completion *at = ep->batch, *end = at + count; at != end; at++) {
+        struct fcx_record *record = fcx_record_of(at->req);
+        if (fcx_unlikely(!record))
+            continue;
+        if (record->state == (FCX_PLAIN_POSTED | FCX_RECV) && fcx_likely(at->len <= record->len)) {
+            at->req = NULL;
+            ep->received.len = at->len;
+            ep->received.buf = record->buf;
+            if (enveloped)
+                open_envelope(ep, &ep->received, at->tag);
+            else
+                ep->received.tag = at->tag;
+            complete_plain(ep, record, &ep->received);
+        } else if (fcx_likely(record->state == (FCX_PLAIN_POSTED | FCX_SEND))) {
+            at->req = NULL;
+            complete_plain_send(ep, record);
+        } else {
+            deliver_carefully(ep, at);
+        }
+    }
+    ep->batch_count = 0;
+}
+
+static FCX_OUT_OF_LINE void run_layers(struct fabctx_ep *ep)
+{
+    for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
+        if (layer->ops->progress)
+            layer->ops->progress(layer);
+}
+
+/* After the poll, which is what makes room in the provider. */
+static FCX_OUT_OF_LINE void run_errands(struct fabctx_ep *ep)
+{
+    if (!fcx_list_empty(&ep->blocked_peers) || !fcx_list_empty(&ep->recv_backlog))
+        fcx_ep_retry_backlogs(ep);
+    if (!fcx_list_empty(&ep->failures))
+        fcx_ep_announce_failures(ep);
+    run_layers(ep);
+}
+
+static FCX_OUT_OF_LINE int drive_only(struct fabctx_ep *ep)
+{
+    fcx_ep_harvest(ep);
+    if (ep->transport)
+        fcx_ep_retry_backlogs(ep);
+    return 0;
+}
+
+int fcx_ep_progress(struct fcx_dispatcher *d)
+{
+    struct fabctx_ep *ep = fcx_ep_of(d);
+    if (fcx_unlikely(ep->core.dispatching))
+        return drive_only(ep);
+    if (fcx_unlikely(ep->core.deferred_error))
+        return fcx_take_deferred_error(&ep->core);
+
+    uint64_t mark = fcx_begin_round(&ep->core);
+    if (fcx_unlikely(ep->has_errands))
+        run_layers(ep);
+    if (!fcx_list_empty(&ep->core.ready))
+        deliver_ready(ep);
+
+    int count = ep->transport->ops.poll(ep->transport, ep->batch, FCX_EP_BATCH);
+    if (count) {
+        if (fcx_likely(count > 0 && !ep->harvested)) {
+            if (ep->envelope_mask)
+                deliver_batch(ep, count, true);
+            else
+                deliver_batch(ep, count, false);
+        } else {
+            settle_all(ep, ep->batch, count);
+            fcx_ep_deliver_ready(ep);
+        }
+    }
+    if (fcx_unlikely(ep->has_errands))
+        run_errands(ep);
+    return fcx_end_round(&ep->core, mark);
+}
+
+int fabctx_progress(struct fabctx_ep *ep)
+{
+    if (fcx_unlikely(!ep))
+        return fcx_fail_null(__func__, "the endpoint");
+    if (fcx_likely(!ep->core.threads))
+        return fcx_ep_progress(&ep->core);
+    fcx_lock(&ep->core);
+    int result = fcx_ep_progress(&ep->core);
+    fcx_unlock(&ep->core);
+    return result;
+}

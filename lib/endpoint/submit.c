@@ -1,0 +1,256 @@
+/* Getting an operation to the transport, now or through a backlog. */
+#include "endpoint/endpoint.h"
+
+#include "core/error.h"
+#include "endpoint/process.h"
+#include "memory/mem.h"
+
+/* A receive may overtake the backlog only if it is this short, to bound the search. */
+#define OVERTAKING_LIMIT 64
+
+static bool is_receive(const struct fcx_op *op)
+{
+    return op->code == FCX_OP_RECV || op->code == FCX_OP_RECV_UNTAGGED;
+}
+
+static struct fcx_ep_side *side_at(struct fcx_link *link)
+{
+    return fabctx_container_of(link, struct fcx_ep_side, backlog);
+}
+
+int fcx_ep_begin(struct fabctx_ep *ep, struct fcx_record *record, uint32_t what, uint32_t peer,
+                 const struct fcx_op *op)
+{
+    record->tag = op->tag;
+    record->peer = peer;
+    int status = fcx_begin(&ep->core, record, what);
+    if (!status) {
+        record->buf = op->buf;
+        record->len = op->len;
+    }
+    return status;
+}
+
+int fcx_ep_cover(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
+                 struct fabctx_mem *mem)
+{
+    if (!op->len || !(mem || ep->fabric->local_mr || ep->features & FABCTX_DEVICE))
+        return 0;
+    struct fcx_ep_side *side = fcx_ep_side_of(ep, record);
+    return side ? fcx_mem_cover(ep->domain, mem, op, &side->mem) : -ENOMEM;
+}
+
+void fcx_ep_clear_side(struct fcx_ep_side *side, size_t received)
+{
+    if (side->mem)
+        fcx_mem_drop(side->mem);
+    if (side->packed)
+        fcx_ep_unpack(side->packed, received);
+    side->mem = NULL;
+    side->packed = NULL;
+}
+
+int fcx_ep_end_post(struct fabctx_ep *ep, struct fcx_record *record, int status)
+{
+    if (!status)
+        return 0;
+    if (record->state & FCX_HAS_SIDE)
+        fcx_ep_clear_side(fcx_ep_side(record), 0);
+    fcx_abandon(&ep->core, record);
+    return status;
+}
+
+int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
+{
+    const struct fcx_peer *peer = &ep->peers.table[id];
+    struct fcx_transport *transport = ep->transport;
+    /* Only transports that would not survive the attempt have this slot. */
+    if (peer->obstacles & FCX_PEER_UNCONNECTED && peer->pid && transport->ops.peer_exists &&
+        (fcx_process_ended(peer->pid) || !transport->ops.peer_exists(transport, peer->handle)))
+        fcx_ep_peer_failed(ep, id, "it closed its endpoint or ended before the first message");
+    return peer->obstacles & FCX_PEER_GONE ? fcx_ep_check_peer(ep, "cannot send", id) : 0;
+}
+
+int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result)
+{
+    struct fcx_peer *peer = &ep->peers.table[id];
+    if (result >= 0) {
+        peer->obstacles &= (uint8_t)~FCX_PEER_UNCONNECTED;
+    } else if (result == -ECONNRESET) {
+        fcx_ep_peer_failed(ep, id, "the provider cannot reach it");
+    } else if (result == -EAGAIN && peer->obstacles & FCX_PEER_UNCONNECTED &&
+               ep->connect_timeout >= 0) {
+        struct fcx_peer_work *work = fcx_peers_work(&ep->peers, id);
+        int64_t now = fcx_now_coarse();
+        if (work && work->refused_since == FCX_NEVER)
+            work->refused_since = now;
+        else if (work && now - work->refused_since > ep->connect_timeout)
+            fcx_ep_peer_failed(ep, id, "it accepted no first message within connect_timeout_ms");
+    }
+    return result < 0 && peer->obstacles & FCX_PEER_FAILED
+               ? fcx_ep_check_peer(ep, "cannot send", id)
+               : result;
+}
+
+static int call_transport(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
+{
+    struct fcx_transport *transport = ep->transport;
+    struct fabctx_req *req = fcx_req_of(record);
+    if (!op->mr && !op->iov_count && !op->on_device) {
+        if (op->code == FCX_OP_SEND)
+            return transport->ops.send(transport, op->handle, op->tag, op->buf, op->len, req);
+        if (op->code == FCX_OP_RECV && (op->handle == FCX_ANY_HANDLE || !transport->no_wildcards))
+            return transport->ops.recv(transport, op->tag, op->ignore, op->buf, op->len, req);
+        if (op->code == FCX_OP_PUT)
+            return transport->ops.put(transport, op->rkey, op->offset, op->buf, op->len, req);
+    }
+    return transport->ops.post(transport, op, req);
+}
+
+static int attempt(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
+{
+    if (is_receive(op))
+        return call_transport(ep, record, op);
+    int status = fcx_ep_before_contact(ep, record->peer);
+    return status ? status : fcx_ep_after_contact(ep, record->peer, call_transport(ep, record, op));
+}
+
+static void taken(struct fabctx_ep *ep, struct fcx_record *record, int result)
+{
+    if (result == FCX_DONE)
+        fcx_ep_finish(ep, record, 0);
+    else
+        fcx_set_phase(record, FCX_AT_PROVIDER);
+}
+
+static int enter_backlog(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
+{
+    struct fcx_ep_side *side = fcx_ep_side_of(ep, record);
+    if (!side)
+        return -ENOMEM;
+    if (is_receive(op)) {
+        fcx_list_append(&ep->recv_backlog, &side->backlog);
+    } else {
+        struct fcx_peer_work *work = fcx_peers_work(&ep->peers, record->peer);
+        if (!work)
+            return -ENOMEM;
+        if (fcx_list_empty(&work->backlog))
+            fcx_list_append(&ep->blocked_peers, &work->blocked);
+        fcx_list_append(&work->backlog, &side->backlog);
+        ep->peers.table[record->peer].obstacles |= FCX_PEER_BACKLOGGED;
+    }
+    side->op = *op;
+    fcx_set_phase(record, FCX_IN_BACKLOG);
+    ep->core.counters.backlogged += !(record->state & FCX_INTERNAL);
+    fcx_trace_add(ep->core.trace, record, FCX_TRACE_BACKLOG, 0);
+    fcx_ep_review(ep);
+    return 0;
+}
+
+void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    struct fcx_ep_side *side = fcx_ep_side(record);
+    bool was_alone = side->backlog.next == side->backlog.prev;
+    fcx_list_remove(&side->backlog);
+    if (!was_alone)
+        return;
+    if (!is_receive(&side->op)) {
+        struct fcx_peer *peer = &ep->peers.table[record->peer];
+        fcx_list_detach(&peer->work->blocked);
+        peer->obstacles &= (uint8_t)~FCX_PEER_BACKLOGGED;
+        /* The connect time-out measures unbroken trying. */
+        peer->work->refused_since = FCX_NEVER;
+    }
+    fcx_ep_review(ep);
+}
+
+/* A receive that no backlogged one competes with may go ahead. On shm 1.17 it may be the very one
+ * that takes an unmatched message, and so makes room. */
+static bool must_queue(struct fabctx_ep *ep, const struct fcx_record *record,
+                       const struct fcx_op *op)
+{
+    if (!is_receive(op))
+        return (ep->peers.table[record->peer].obstacles & (FCX_PEER_BACKLOGGED | FCX_PEER_GONE)) ==
+               FCX_PEER_BACKLOGGED;
+    unsigned seen = 0;
+    FCX_FOR_EACH (link, &ep->recv_backlog) {
+        const struct fcx_op *earlier = &side_at(link)->op;
+        if (++seen > OVERTAKING_LIMIT ||
+            (earlier->code == op->code &&
+             !((earlier->tag ^ op->tag) & ~(earlier->ignore | op->ignore))))
+            return true;
+    }
+    return false;
+}
+
+static void set_handle(const struct fabctx_ep *ep, const struct fcx_record *record,
+                       struct fcx_op *op)
+{
+    op->handle =
+        record->peer == FCX_NO_PEER ? FCX_ANY_HANDLE : ep->peers.table[record->peer].handle;
+}
+
+int fcx_ep_submit(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op)
+{
+    if (fcx_unlikely(!ep->transport))
+        return fcx_fail(-ESHUTDOWN, "the endpoint is closed");
+    set_handle(ep, record, op);
+    int result = must_queue(ep, record, op) ? -EAGAIN : attempt(ep, record, op);
+    if (result < 0)
+        return result == -EAGAIN ? enter_backlog(ep, record, op) : result;
+    taken(ep, record, result);
+    return 0;
+}
+
+int fcx_ep_refused(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op, int result)
+{
+    set_handle(ep, record, op);
+    if (!is_receive(op))
+        result = fcx_ep_after_contact(ep, record->peer, result);
+    return result == -EAGAIN ? enter_backlog(ep, record, op) : result;
+}
+
+int fcx_ep_post_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer,
+                         struct fcx_op *op, struct fabctx_mem *mem)
+{
+    static const uint8_t kinds[] = {
+        [FCX_OP_SEND] = FCX_SEND,
+        [FCX_OP_RECV] = FCX_RECV,
+        [FCX_OP_SEND_UNTAGGED] = FCX_SEND,
+        [FCX_OP_RECV_UNTAGGED] = FCX_RECV,
+        [FCX_OP_PUT] = FCX_PUT,
+        [FCX_OP_GET] = FCX_GET,
+        [FCX_OP_ATOMIC] = FCX_ATOMIC,
+        [FCX_OP_FLUSH] = FCX_FLUSH,
+    };
+    struct fcx_record *record = fcx_record_of(req);
+    int status = fcx_ep_begin(ep, record, kinds[op->code] | FCX_INTERNAL, peer, op);
+    if (status)
+        return status;
+    if (mem || ep->fabric->local_mr)
+        status = fcx_ep_cover(ep, record, op, mem);
+    return fcx_ep_end_post(ep, record, status ? status : fcx_ep_submit(ep, record, op));
+}
+
+static void retry(struct fabctx_ep *ep, struct fcx_link *backlog)
+{
+    while (!fcx_list_empty(backlog)) {
+        struct fcx_ep_side *side = side_at(backlog->next);
+        struct fcx_record *record = side->core.record;
+        int result = attempt(ep, record, &side->op);
+        if (result == -EAGAIN)
+            return;
+        fcx_ep_leave_backlog(ep, record);
+        if (result >= 0)
+            taken(ep, record, result);
+        else
+            fcx_ep_finish(ep, record, result == -ECONNRESET ? result : -EIO);
+    }
+}
+
+void fcx_ep_retry_backlogs(struct fabctx_ep *ep)
+{
+    retry(ep, &ep->recv_backlog);
+    FCX_FOR_EACH (link, &ep->blocked_peers)
+        retry(ep, &fabctx_container_of(link, struct fcx_peer_work, blocked)->backlog);
+}

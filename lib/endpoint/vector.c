@@ -1,0 +1,122 @@
+/* Scatter-gather. A short list goes to the provider, and any other through a packed copy. */
+#include "endpoint/endpoint.h"
+
+#include "core/error.h"
+
+#include <fabctx/tagged.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+struct fcx_packed {
+    size_t count;
+    struct iovec iov[]; /* followed by the message */
+};
+
+static char *bytes_of(struct fcx_packed *packed)
+{
+    return (char *)&packed->iov[packed->count];
+}
+
+static void copy_pieces(struct fcx_packed *packed, size_t len, bool gather)
+{
+    char *bytes = bytes_of(packed);
+    for (const struct iovec *piece = packed->iov; len; piece++) {
+        size_t part = piece->iov_len < len ? piece->iov_len : len;
+        if (part)
+            memcpy(gather ? bytes : piece->iov_base, gather ? piece->iov_base : bytes, part);
+        bytes += part;
+        len -= part;
+    }
+}
+
+void fcx_ep_unpack(struct fcx_packed *packed, size_t received)
+{
+    copy_pieces(packed, received, false);
+    free(packed);
+}
+
+static int pack(struct fcx_ep_side *side, struct fcx_op *op)
+{
+    size_t list_size = op->iov_count * sizeof(struct iovec);
+    struct fcx_packed *packed = malloc(sizeof(*packed) + list_size + op->len);
+    if (!packed)
+        return fcx_fail_memory("a packed copy of the pieces");
+    packed->count = op->iov_count;
+    memcpy(packed->iov, op->iov, list_size);
+    if (op->code == FCX_OP_SEND)
+        copy_pieces(packed, op->len, true);
+    side->packed = packed;
+    op->buf = side->core.record->buf = bytes_of(packed);
+    op->iov_count = 0;
+    return 0;
+}
+
+static int keep_pieces(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op)
+{
+    struct fcx_ep_side *side = fcx_ep_side_of(ep, record);
+    if (!side)
+        return -ENOMEM;
+    size_t limit =
+        op->code == FCX_OP_SEND ? ep->transport->max_send_iov : ep->transport->max_recv_iov;
+    if (op->iov_count > limit || op->iov_count > FCX_IOV_MAX || ep->fabric->local_mr ||
+        ep->diverter)
+        return pack(side, op);
+    op->iov = memcpy(side->iov, op->iov, op->iov_count * sizeof(struct iovec));
+    return 0;
+}
+
+static int measure(const char *call, struct fcx_op *op)
+{
+    if (op->iov_count > FABCTX_IOV_MAX)
+        return fcx_fail(-EINVAL, "%s: %zu pieces are too many; the limit is %d", call,
+                        op->iov_count, FABCTX_IOV_MAX);
+    if (op->iov_count && !op->iov)
+        return fcx_fail_null(call, "the list of pieces");
+    for (size_t i = 0; i < op->iov_count; i++) {
+        const struct iovec *piece = &op->iov[i];
+        if (piece->iov_len && !piece->iov_base)
+            return fcx_fail(-EINVAL, "%s: piece %zu is NULL", call, i);
+        if (piece->iov_len > PTRDIFF_MAX - op->len)
+            return fcx_fail(-EMSGSIZE, "%s: the pieces' lengths overflow; check piece %zu", call,
+                            i);
+        op->len += piece->iov_len;
+    }
+    if (op->iov_count == 1)
+        op->buf = op->iov[0].iov_base;
+    if (op->iov_count == 1 || !op->len)
+        op->iov_count = 0;
+    return 0;
+}
+
+static int post_pieces(struct fabctx_ep *ep, const char *call, struct fabctx_req *req,
+                       fabctx_peer peer, struct fcx_op *op)
+{
+    if (!ep)
+        return fcx_fail_null(call, "the endpoint");
+    int status = measure(call, op);
+    if (status)
+        return status;
+    fcx_lock(&ep->core);
+    struct fcx_record *record = fcx_record_of(req);
+    if ((status = fcx_ep_begin_tagged(ep, call, req, peer, op)))
+        return fcx_leave(&ep->core, status);
+    if (!op->iov_count || !(status = keep_pieces(ep, record, op)))
+        status = fcx_ep_submit_tagged(ep, record, op, NULL);
+    return fcx_leave(&ep->core, fcx_ep_end_post(ep, record, status));
+}
+
+int fabctx_sendv(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const struct iovec *iov,
+                 size_t count, struct fabctx_req *req)
+{
+    struct fcx_op op = {.code = FCX_OP_SEND, .tag = tag, .iov = iov, .iov_count = count};
+    return post_pieces(ep, __func__, req, to, &op);
+}
+
+int fabctx_recvv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
+                 const struct iovec *iov, size_t count, struct fabctx_req *req)
+{
+    struct fcx_op op = {
+        .code = FCX_OP_RECV, .tag = tag, .ignore = ignore, .iov = iov, .iov_count = count};
+    return post_pieces(ep, __func__, req, from, &op);
+}

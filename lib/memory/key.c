@@ -1,0 +1,40 @@
+#include "memory/key.h"
+
+#include "core/sealed.h"
+
+#include <string.h>
+
+static const struct fcx_seal seal = {{'F', 'C', 'X', 'K'}, 1, "key", "fabctx_mem_export"};
+
+_Static_assert(64 + FCX_NAME_MAX + FCX_NATIVE_KEY_MAX <= FABCTX_KEY_MAX, "it must fit");
+
+size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX])
+{
+    struct fcx_writer writer = fcx_seal_begin(&seal, out);
+    fcx_write_number(&writer, key->domain_id, 4);
+    fcx_write_number(&writer, key->access, 4);
+    fcx_write_number(&writer, key->addr, 8);
+    fcx_write_number(&writer, key->len, 8);
+    fcx_write_number(&writer, key->offset, 8);
+    fcx_write_bytes(&writer, key->wire, strlen(key->wire));
+    fcx_write_bytes(&writer, key->native, key->native_len);
+    return fcx_seal_end(&writer);
+}
+
+int fcx_key_decode(const void *bytes, size_t len, struct fcx_key *key)
+{
+    struct fcx_reader reader;
+    int status = fcx_unseal_begin(&seal, bytes, len, &reader);
+    if (status)
+        return status;
+    key->domain_id = (uint32_t)fcx_read_number(&reader, 4);
+    key->access = (uint32_t)fcx_read_number(&reader, 4);
+    key->addr = fcx_read_number(&reader, 8);
+    key->len = fcx_read_number(&reader, 8);
+    key->offset = fcx_read_number(&reader, 8);
+    fcx_read_text(&reader, key->wire, sizeof(key->wire));
+    key->native = fcx_read_bytes(&reader, &key->native_len);
+    reader.overrun |= key->len > UINT64_MAX - key->addr || key->offset > key->addr ||
+                      key->native_len > FCX_NATIVE_KEY_MAX;
+    return fcx_unseal_end(&seal, &reader);
+}

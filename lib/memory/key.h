@@ -1,0 +1,24 @@
+/* The form of a key, version 1: a sealed blob whose fields are those below, in order. */
+#ifndef FCX_KEY_H
+#define FCX_KEY_H
+
+#include "transport.h"
+
+#include <fabctx/mem.h>
+
+struct fcx_key {
+    uint32_t domain_id;
+    uint32_t access;
+    uint64_t addr; /* in the owner's process; it tells which offsets are aligned */
+    uint64_t len;
+    uint64_t offset; /* of `addr` in the provider's registration */
+    char wire[FCX_NAME_MAX];
+    const void *native;
+    size_t native_len;
+};
+
+size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX]);
+/* `native` points into `bytes`. */
+int fcx_key_decode(const void *bytes, size_t len, struct fcx_key *key);
+
+#endif

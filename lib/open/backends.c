@@ -1,0 +1,169 @@
+#include "open/backends.h"
+
+#include "core/error.h"
+#include "core/options.h"
+#include "endpoint/endpoint.h"
+#include "open/host.h"
+
+#include <ctype.h>
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct plugin {
+    const char *name;
+    const char *packages; /* what it needs, to be built and to run */
+};
+
+static const struct plugin plugins[] = {
+    {"psm2-native", "libpsm2-dev (Debian) or libpsm2-devel (RHEL)"},
+    {"ucx", "libucx-dev (Debian) or ucx-devel (RHEL)"},
+};
+
+int fcx_provider_name(const char *given, const char *variable, char name[FCX_NAME_MAX])
+{
+    int status = fcx_setting_text(given, variable, name, FCX_NAME_MAX);
+    for (char *at = name; !status && *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return status;
+}
+
+static const struct plugin *plugin_named(const char *name)
+{
+    for (size_t i = 0; i < FCX_COUNT(plugins); i++)
+        if (strcmp(plugins[i].name, name) == 0)
+            return &plugins[i];
+    return NULL;
+}
+
+static char home[PATH_MAX]; /* the folder of the plug-ins, if nothing else names one */
+
+/* The library may have been found by a relative path, so this runs before anyone can change the
+ * working directory. A program that links it statically looks in the usual place beside itself. */
+static __attribute__((constructor)) void find_home(void)
+{
+    Dl_info info;
+    struct link_map *map = NULL;
+    char file[PATH_MAX];
+    bool shared = dladdr1(plugins, &info, (void **)&map, RTLD_DL_LINKMAP) && map && *map->l_name;
+    if (!realpath(shared ? map->l_name : "/proc/self/exe", file))
+        return;
+    snprintf(home, sizeof(home), "%.*s%s/fabctx", (int)(strrchr(file, '/') - file), file,
+             shared ? "" : "/../lib");
+}
+
+static int path_of(const struct plugin *plugin, char *path, size_t room)
+{
+    char folder[PATH_MAX];
+    int status = fcx_setting_text(NULL, "FABCTX_PLUGIN_DIR", folder, sizeof(folder));
+    if (!status)
+        snprintf(path, room, "%s/libfabctx-%s.so", *folder ? folder : home, plugin->name);
+    return status;
+}
+
+/* A plug-in stays loaded: neither UCX nor libpsm2 survives being unloaded. */
+static int load(const struct plugin *plugin, const struct fcx_backend **backend)
+{
+    char path[PATH_MAX + 64];
+    int status = path_of(plugin, path, sizeof(path));
+    if (status)
+        return status;
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!library)
+        return fcx_fail(-ENODEV,
+                        "the %s plug-in cannot be loaded (%s); install the package %s and build "
+                        "fabctx again, or name its folder in FABCTX_PLUGIN_DIR",
+                        plugin->name, dlerror(), plugin->packages);
+    *backend = dlsym(library, FCX_PLUGIN_ENTRY);
+    dlclose(library);
+    if (!*backend || (*backend)->abi != FCX_PLUGIN_ABI)
+        return fcx_fail(-ENODEV, "%s is from another release of fabctx; install both together",
+                        path);
+    return 0;
+}
+
+static int backend_for(const char *provider, const struct fcx_backend **backend)
+{
+    const struct plugin *plugin = plugin_named(provider);
+    *backend = &fcx_ofi_backend;
+    return plugin ? load(plugin, backend) : 0;
+}
+
+/* Continues libfabric's list of the providers that exist. */
+static void mention_plugins(void)
+{
+    char path[PATH_MAX + 64];
+    if (!strstr(fabctx_last_error(), " offers: "))
+        return;
+    for (size_t i = 0, found = 0; i < FCX_COUNT(plugins); i++)
+        if (path_of(&plugins[i], path, sizeof(path)) == 0 && access(path, R_OK) == 0)
+            fcx_describe(0, "%s%s%s", fabctx_last_error(),
+                         found++ ? ", " : "; plug-ins: ", plugins[i].name);
+}
+
+int fcx_open_fabric(const char *provider, const char *nic, uint64_t features,
+                    struct fcx_fabric **fabric)
+{
+    const struct fcx_backend *backend;
+    int status = backend_for(provider, &backend);
+    if (status)
+        return status;
+    struct fcx_fabric_config config = {*provider ? provider : NULL, *nic ? nic : NULL, features};
+    status = backend->open(&fcx_host, &config, fabric);
+    if (status == -ENODEV)
+        mention_plugins();
+    return status;
+}
+
+struct visitor {
+    fabctx_provider_visitor *visit;
+    void *arg;
+};
+
+/* Adds what the library provides on every back end. */
+static void complete_and_visit(void *arg, const struct fabctx_provider_info *partial)
+{
+    const struct visitor *visitor = arg;
+    struct fabctx_provider_info info = *partial;
+    char reason[FCX_ERROR_MAX];
+    info.size = sizeof(info);
+    if (info.missing) {
+        mention_plugins();
+        snprintf(reason, sizeof(reason), "%s", fabctx_last_error());
+        info.missing = reason;
+    } else {
+        info.features |= FABCTX_THREADS | FABCTX_SLEEP;
+        if (info.tag_mask >> FCX_ENVELOPE_BITS >= UINT32_MAX)
+            info.features |= FABCTX_SOURCE | (info.features & FABCTX_AM ? FABCTX_DEVICE : 0);
+        if (!info.max_inject)
+            info.max_inject = FCX_COPIED_INJECT_MAX;
+    }
+    visitor->visit(visitor->arg, &info);
+}
+
+static int list(const char *provider, struct visitor *visitor)
+{
+    const struct fcx_backend *backend;
+    if (backend_for(provider, &backend) == 0)
+        return backend->list(&fcx_host, *provider ? provider : NULL, complete_and_visit, visitor);
+    complete_and_visit(
+        visitor, &(struct fabctx_provider_info){.name = provider, .missing = fabctx_last_error()});
+    return 0;
+}
+
+int fabctx_providers(const char *given, fabctx_provider_visitor *visit, void *arg)
+{
+    char name[FCX_NAME_MAX];
+    struct visitor visitor = {visit, arg};
+    if (!visit)
+        return fcx_fail_null(__func__, "the visitor");
+    int status = fcx_provider_name(given, NULL, name);
+    if (status || (status = list(name, &visitor)) || *name)
+        return status;
+    for (size_t i = 0; i < FCX_COUNT(plugins) && !status; i++)
+        status = list(plugins[i].name, &visitor);
+    return status;
+}

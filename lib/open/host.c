@@ -1,0 +1,89 @@
+#include "open/host.h"
+
+#include "core/error.h"
+#include "endpoint/spill.h"
+
+#include <glob.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool psm2_present;
+static atomic_uint psm2_endpoints;
+
+/* docs/providers.md gives the reason for each. */
+static void set_psm2_defaults(void)
+{
+    glob_t found;
+    psm2_present = glob("/dev/hfi[0-9]_[0-9]*", 0, NULL, &found) == 0;
+    if (!psm2_present)
+        return;
+    globfree(&found);
+    setenv("HFI_NO_CPUAFFINITY", "1", 0);
+    setenv("PSM2_KASSIST_MODE", "none", 0);
+    setenv("FI_PSM2_NAME_SERVER", "0", 0);
+    setenv("FI_PSM2_CONN_TIMEOUT", "300", 0);
+}
+
+static bool psm2_is_local(void)
+{
+    const char *devices = getenv("PSM2_DEVICES");
+    return devices && !strcasestr(devices, "hfi") && !strcasestr(devices, "ips");
+}
+
+static const char *psm2_prepare(bool describe)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_psm2_defaults);
+    if (!psm2_present) {
+        if (describe)
+            fcx_describe(0, "PSM2 finds no Omni-Path card (no /dev/hfi1_*); to use it between the "
+                            "processes of this host, run the program under fabctx-psm2-shm");
+        return NULL;
+    }
+    if (getenv("FABCTX_PSM2_SHM"))
+        return "shared memory (no card)";
+    return psm2_is_local() ? "shared memory" : "Omni-Path card";
+}
+
+static void psm2_unclaim(void)
+{
+    atomic_fetch_sub(&psm2_endpoints, 1);
+}
+
+static int psm2_claim(void)
+{
+    if (atomic_fetch_add(&psm2_endpoints, 1) == 0 || !psm2_is_local())
+        return 0;
+    psm2_unclaim();
+    return fcx_fail(-EBUSY,
+                    "without a card, a second PSM2 endpoint in one process would get the "
+                    "first one's address; close that one, or use another process or provider");
+}
+
+static bool has_segment(uint64_t epid)
+{
+    char path[96];
+    snprintf(path, sizeof(path), "/dev/shm/psm2_shm.%ld%016" PRIx64 "0", (long)getuid(), epid);
+    return access(path, F_OK) == 0;
+}
+
+/* If our own segment is not where it is expected, a missing one proves nothing. */
+static bool psm2_exists(uint64_t own_epid, uint64_t peer_epid)
+{
+    return has_segment(peer_epid) || !has_segment(own_epid);
+}
+
+const struct fcx_host fcx_host = {
+    .fail = fcx_describe,
+    .spill = fcx_spill,
+    .psm2_prepare = psm2_prepare,
+    .psm2_is_local = psm2_is_local,
+    .psm2_claim = psm2_claim,
+    .psm2_unclaim = psm2_unclaim,
+    .psm2_exists = psm2_exists,
+};

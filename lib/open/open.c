@@ -1,0 +1,151 @@
+/* fabctx_ep_open: reads the settings, and puts back end, domain, endpoint and layers together. */
+#include "core/error.h"
+#include "core/options.h"
+#include "core/quirks.h"
+#include "core/sealed.h"
+#include "endpoint/endpoint.h"
+#include "memory/domain.h"
+#include "open/backends.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define ALL_FEATURES (((uint64_t)FABCTX_DEVICE << 1) - 1)
+#define DEFAULT_CONNECT_TIMEOUT_MS 60000
+/* The features that shape a provider's domain, which a later endpoint cannot add. */
+#define DOMAIN_FEATURES (ALL_FEATURES & ~(uint64_t)FABCTX_SLEEP)
+
+static int check_features(struct fabctx_ep_opts *opts)
+{
+    if (opts->features & ~ALL_FEATURES)
+        return fcx_fail(-EINVAL,
+                        "features 0x%" PRIx64 " are unknown to fabctx %s; use the FABCTX_* flags",
+                        opts->features & ~ALL_FEATURES, fabctx_version());
+    if (opts->features & FABCTX_ATOMIC)
+        opts->features |= FABCTX_RMA;
+    if (opts->features & FCX_RANKED_FEATURES && opts->rank >= FABCTX_RANK_LIMIT)
+        return fcx_fail(-EINVAL, "the rank is %" PRIu32 "; ranks must be below %u", opts->rank,
+                        FABCTX_RANK_LIMIT);
+    return 0;
+}
+
+static int read_job(const char *given, uint64_t *job)
+{
+    char name[1024];
+    const char *slurm_job = getenv("SLURM_JOB_ID");
+    int status = fcx_setting_text(given, "FABCTX_JOB", name, sizeof(name));
+    if (status ||
+        (!*name && (status = fcx_setting_text(NULL, "PMIX_NAMESPACE", name, sizeof(name)))))
+        return status;
+    /* Without the step, so that a batch script and the steps that it starts can meet. */
+    if (!*name && slurm_job)
+        snprintf(name, sizeof(name), "slurm.%s", slurm_job);
+    *job = *name ? fcx_hash(name, strlen(name)) | 1 : 0;
+    return 0;
+}
+
+static int read_config(const struct fabctx_ep_opts *opts, struct fcx_ep_config *config)
+{
+    *config = (struct fcx_ep_config){
+        .transport = {.features = opts->features, .connect_timeout_ms = opts->connect_timeout_ms},
+        .rank = opts->rank,
+        .trace_path = opts->trace_path,
+        .trace_events = opts->trace_events,
+    };
+    int64_t *timeout = &config->transport.connect_timeout_ms;
+    int status = *timeout ? 0 : fcx_setting_integer("FABCTX_CONNECT_TIMEOUT_MS", timeout);
+    if (!*timeout)
+        *timeout = DEFAULT_CONNECT_TIMEOUT_MS;
+    else if (*timeout < 0 || *timeout > INT32_MAX)
+        *timeout = -1;
+    return status ? status : read_job(opts->job, &config->transport.job);
+}
+
+static int share_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain *domain)
+{
+    const struct fcx_fabric *fabric = domain->fabric;
+    char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX];
+    int status = fcx_provider_name(opts->provider, NULL, provider);
+    if (status || (status = fcx_setting_text(opts->nic, NULL, nic, sizeof(nic))))
+        return status;
+    uint64_t lacking = opts->features & DOMAIN_FEATURES & ~domain->features;
+    if (!domain->id)
+        return fcx_fail(-EINVAL,
+                        "an adopted domain only registers memory; share one from fabctx_ep_domain");
+    if (*provider && strcmp(provider, fabric->provider) != 0 &&
+        !fcx_stack_has(fabric->provider, provider))
+        return fcx_fail(-EINVAL, "the domain to share is on %s, not %s; leave `provider` NULL",
+                        fabric->provider, provider);
+    if (*nic && strcasecmp(nic, fabric->nic) != 0 &&
+        !(strcasecmp(nic, "lo") == 0 && strstr(fabric->medium, "shared memory")))
+        return fcx_fail(-EINVAL, "the domain to share is on the NIC %s, not %s; leave `nic` NULL",
+                        fabric->nic, nic);
+    if (lacking)
+        return fcx_fail(
+            -EOPNOTSUPP,
+            "the domain to share was opened without %s; add it to its first endpoint too",
+            fcx_feature_name(lacking));
+    if (fabric->mr_on_endpoint)
+        return fcx_fail(-EOPNOTSUPP,
+                        "%s binds registrations to one endpoint, so a domain cannot be "
+                        "shared; leave `domain` NULL",
+                        fabric->provider);
+    fcx_domain_retain(domain);
+    return 0;
+}
+
+static int open_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain **domain)
+{
+    char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX];
+    struct fcx_fabric *fabric;
+    int status = fcx_provider_name(opts->provider, "FABCTX_PROVIDER", provider);
+    if (status || (status = fcx_setting_text(opts->nic, "FABCTX_NIC", nic, sizeof(nic))) ||
+        (status = fcx_open_fabric(provider, nic, opts->features, &fabric)))
+        return status;
+    return fcx_domain_create(fabric, opts->features, false, domain);
+}
+
+static int attach_layers(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
+{
+    (void)opts;
+    if (ep->features & (FABCTX_RMA | FABCTX_AM | FABCTX_DEVICE))
+        return fcx_fail(-EOPNOTSUPP, "this build lacks %s",
+                        fcx_feature_name(ep->features & (FABCTX_RMA | FABCTX_AM | FABCTX_DEVICE)));
+    return 0;
+}
+
+/* Keeps the text of the failure that led here. */
+static int discard(struct fabctx_ep *ep, int status)
+{
+    char cause[FCX_ERROR_MAX];
+    snprintf(cause, sizeof(cause), "%s", fabctx_last_error());
+    fabctx_ep_close(ep, 0);
+    return fcx_fail(status, "%s", cause);
+}
+
+int fabctx_ep_open(const struct fabctx_ep_opts *given, struct fabctx_ep **opened)
+{
+    struct fabctx_ep_opts opts;
+    struct fcx_ep_config config;
+    struct fabctx_ep *ep;
+    if (!opened)
+        return fcx_fail_null(__func__, "the result");
+    *opened = NULL;
+    int status = fcx_options_read("fabctx_ep_opts", &opts, sizeof(opts), given);
+    if (status || (status = check_features(&opts)) || (status = read_config(&opts, &config)))
+        return status;
+
+    struct fabctx_domain *domain = opts.domain;
+    if ((status = domain ? share_domain(&opts, domain) : open_domain(&opts, &domain)))
+        return status;
+    status = fcx_ep_create(domain, &config, &ep);
+    fcx_domain_drop(domain);
+    if (status)
+        return status;
+    if ((status = attach_layers(ep, &opts)))
+        return discard(ep, status);
+    *opened = ep;
+    return 0;
+}

@@ -1,0 +1,111 @@
+/* Reading completions, cancelling, and noticing a provider that is stuck. */
+#include "ofi.h"
+
+#include <stdlib.h>
+
+#define SAME_PLACE(ours, theirs)                                                                   \
+    (offsetof(struct fcx_completion, ours) == offsetof(struct fi_cq_tagged_entry, theirs))
+_Static_assert(sizeof(struct fcx_completion) == sizeof(struct fi_cq_tagged_entry) &&
+                   SAME_PLACE(req, op_context) && SAME_PLACE(len, len) &&
+                   SAME_PLACE(scratch_data, data) && SAME_PLACE(tag, tag),
+               "libfabric writes completions directly");
+
+static FCX_OUT_OF_LINE int read_failure(struct ofi_transport *transport, struct fcx_completion *out,
+                                        ssize_t result)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    /* Later API versions append to the entry. */
+    struct {
+        struct fi_cq_err_entry entry;
+        char room[64];
+    } error = {0};
+    out->req = NULL;
+    if (result == -FI_EAVAIL)
+        result = fi_cq_readerr(transport->cq, &error.entry, 0);
+    if (result == -FI_EAGAIN)
+        return 0;
+    if (result < 0) {
+        fcx_ofi_fail(fabric, "reading the completion queue", result);
+        return -EIO;
+    }
+    if (error.entry.op_context == &transport->probe) {
+        transport->probing = false;
+        return 1;
+    }
+
+    *out = (struct fcx_completion){.req = error.entry.op_context, .tag = error.entry.tag};
+    int status = fcx_status_of_fi_error(error.entry.err);
+    if (status != -EIO && status != -ENOMSG && out->req)
+        return status;
+    fcx_ofi_fail(fabric, "an operation", -abs(error.entry.err));
+    return -EIO;
+}
+
+static int poll_plain(struct fcx_transport *base, struct fcx_completion *out, int max)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    ssize_t count = fi_cq_read(transport->cq, out, (size_t)max);
+    if (count >= 0)
+        return (int)count;
+    return fcx_likely(count == -FI_EAGAIN) ? 0 : read_failure(transport, out, count);
+}
+
+static int poll_enveloped(struct fcx_transport *base, struct fcx_completion *out, int max)
+{
+    int count = poll_plain(base, out, max);
+    for (int i = 0; i < count; i++)
+        if (out[i].scratch_flags & FI_REMOTE_CQ_DATA)
+            out[i].tag |= out[i].scratch_data << ofi_transport_of(base)->envelope_shift;
+    return count;
+}
+
+static void cancel(struct fcx_transport *base, struct fabctx_req *req)
+{
+    /* Whatever it answers, only the receive's own entry tells the outcome. */
+    fi_cancel(&ofi_transport_of(base)->ep->fid, req);
+}
+
+static int trywait(struct fcx_transport *base)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    struct fid *queue = &transport->cq->fid;
+    return fi_trywait(transport->fabric->fabric, &queue, 1) == 0 ? 0 : -EAGAIN;
+}
+
+/* Tries an untagged receive, which can take no message of the caller's, and cancels it. */
+static bool pool_is_full(struct ofi_transport *transport)
+{
+    if (transport->probing)
+        return false;
+    if (fi_recv(transport->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &transport->probe) != 0)
+        return true;
+    transport->probing = true;
+    fi_cancel(&transport->ep->fid, &transport->probe);
+    return false;
+}
+
+static int check_stall(struct fcx_transport *base, size_t posted, bool refusing)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    const struct ofi_fabric *fabric = transport->fabric;
+    size_t size = fabric->info->rx_attr->size;
+    /* A pool that is full of receives alone is only idle. */
+    if (posted >= size || !(refusing || pool_is_full(transport)))
+        return 0;
+    return fabric->host->fail(
+        -ENOBUFS,
+        "%zu unmatched messages fill the pool of %zu entries that %s of %s shares "
+        "with receives, and nothing more can arrive; receive those first, or "
+        "raise FI_SHM_RX_SIZE",
+        size - posted, size, fabric->base.provider, fabric->base.version);
+}
+
+void fcx_ofi_choose_completion_ops(struct ofi_transport *transport)
+{
+    struct fcx_transport_ops *ops = &transport->base.ops;
+    ops->poll = transport->envelope_shift ? poll_enveloped : poll_plain;
+    ops->cancel = cancel;
+    ops->trywait = trywait;
+    if (transport->fabric->quirks & FCX_QUIRK_SHARED_RECEIVE_POOL)
+        ops->check_stall = check_stall;
+}

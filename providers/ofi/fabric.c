@@ -1,0 +1,153 @@
+/* A libfabric fabric and domain. */
+#include "ofi.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t result)
+{
+    return fabric->host->fail(result == -FI_ENOMEM ? -ENOMEM : -EIO,
+                              "%s failed on %s: %s; FI_LOG_LEVEL=warn may say more", call,
+                              fabric->base.provider, fi_strerror((int)-result));
+}
+
+static const char *medium_of(const struct ofi_fabric *fabric)
+{
+    const char *stack = fabric->base.provider;
+    if (fabric->quirks & FCX_QUIRK_PSM2 && fabric->host->psm2_prepare(false))
+        return fabric->host->psm2_prepare(false);
+    if (fcx_stack_has(stack, "shm") || fcx_stack_has(stack, "sm2"))
+        return "shared memory";
+    return strcmp(fabric->base.nic, "lo") == 0 ? "loopback" : "network";
+}
+
+void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_host *host, struct fi_info *info)
+{
+    struct fcx_fabric *base = &fabric->base;
+    uint64_t tag_format = info->ep_attr->mem_tag_format;
+    fabric->host = host;
+    fabric->info = info;
+    fabric->quirks = fcx_quirks_of(info);
+
+    snprintf(base->provider, sizeof(base->provider), "%s", info->fabric_attr->prov_name);
+    snprintf(base->nic, sizeof(base->nic), "%s",
+             info->domain_attr->name ? info->domain_attr->name : "");
+    snprintf(base->version, sizeof(base->version), "libfabric %u.%u", FI_MAJOR(fi_version()),
+             FI_MINOR(fi_version()));
+    base->tag_bits = tag_format ? 64 - (unsigned)__builtin_clzll(tag_format) : 64;
+    bool versioned = fabric->quirks & FCX_QUIRK_VERSION_ON_WIRE;
+    snprintf(base->wire, sizeof(base->wire), "%.32s%s%.16s%s (protocol %u.%u, %u-bit tags)",
+             base->provider, versioned ? " of " : "", versioned ? base->version : "",
+             info->addr_format == FI_SOCKADDR_IN6 ? " over IPv6" : "", info->ep_attr->protocol,
+             info->ep_attr->protocol_version, base->tag_bits);
+    base->medium = medium_of(fabric);
+    base->local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL;
+    base->mr_on_endpoint = info->domain_attr->mr_mode & FI_MR_ENDPOINT;
+    base->max_message = info->ep_attr->max_msg_size;
+
+    if (fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION && info->rx_attr->iov_limit > 1)
+        fabric->spill = host->spill();
+    if (fabric->spill.iov_len && fabric->spill.iov_len < base->max_message)
+        base->max_message = fabric->spill.iov_len;
+}
+
+size_t fcx_ofi_max_inject(const struct ofi_fabric *fabric)
+{
+    return fabric->quirks & FCX_QUIRK_INJECT_LINGERS ? 0 : fabric->info->tx_attr->inject_size;
+}
+
+static void close_fabric(struct fcx_fabric *base)
+{
+    struct ofi_fabric *fabric = ofi_fabric_of(base);
+    if (fabric->spill_mr)
+        fcx_ofi_deregister(base, &fabric->spill_mr->base);
+    if (fabric->flush_mr)
+        fcx_ofi_deregister(base, &fabric->flush_mr->base);
+    /* After a close with sends pending, rxm keeps its domain busy for good. It is then left. */
+    if (fabric->fabric && (!fabric->domain || fi_close(&fabric->domain->fid) == 0))
+        fi_close(&fabric->fabric->fid);
+    fi_freeinfo(fabric->info);
+    pthread_mutex_destroy(&fabric->mutex);
+    free(fabric);
+}
+
+static const struct fcx_fabric_ops fabric_ops = {
+    .open = fcx_ofi_open_transport,
+    .mem_register = fcx_ofi_register,
+    .mem_deregister = fcx_ofi_deregister,
+    .key_export = fcx_ofi_key_export,
+    .close = close_fabric,
+};
+
+/* Takes `info` over, also on failure. */
+static struct ofi_fabric *new_fabric(const struct fcx_host *host, struct fi_info *info)
+{
+    struct ofi_fabric *fabric = info ? calloc(1, sizeof(*fabric)) : NULL;
+    if (!fabric) {
+        fi_freeinfo(info);
+        host->fail(-ENOMEM, "out of memory for a domain");
+        return NULL;
+    }
+    fabric->base.ops = &fabric_ops;
+    fcx_ofi_describe(fabric, host, info);
+    fcx_list_init(&fabric->registrations);
+    pthread_mutex_init(&fabric->mutex, NULL);
+    return fabric;
+}
+
+static int open_domain(struct ofi_fabric *fabric)
+{
+    if (fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION && !fabric->spill.iov_len)
+        return fabric->host->fail(
+            -ENOMEM,
+            "%s cannot truncate safely without 16 MiB of spare address space; "
+            "raise `ulimit -v`",
+            fabric->base.provider);
+    int result = fi_fabric(fabric->info->fabric_attr, &fabric->fabric, NULL);
+    if (result)
+        return fcx_ofi_fail(fabric, "fi_fabric", result);
+    result = fi_domain(fabric->fabric, fabric->info, &fabric->domain, NULL);
+    return result ? fcx_ofi_fail(fabric, "fi_domain", result) : 0;
+}
+
+static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_config *config,
+                       struct fcx_fabric **opened)
+{
+    struct fi_info *info;
+    int status = fcx_ofi_select(host, config, &info);
+    if (status)
+        return status;
+    struct ofi_fabric *fabric = new_fabric(host, info);
+    if (!fabric)
+        return -ENOMEM;
+    status = open_domain(fabric);
+    if (status)
+        close_fabric(&fabric->base);
+    else
+        *opened = &fabric->base;
+    return status;
+}
+
+int fcx_ofi_adopt(const struct fcx_host *host, struct fid_domain *domain,
+                  const struct fi_info *info, struct fcx_fabric **adopted)
+{
+    if (info->domain_attr->mr_mode & (FI_MR_RAW | FI_MR_RMA_EVENT))
+        return host->fail(-EOPNOTSUPP,
+                          "the domain demands FI_MR_RAW or FI_MR_RMA_EVENT, which fabctx "
+                          "does not meet; leave them out of the hints");
+    struct ofi_fabric *fabric = new_fabric(host, fi_dupinfo(info));
+    if (!fabric)
+        return -ENOMEM;
+    fabric->domain = domain;
+    *adopted = &fabric->base;
+    return 0;
+}
+
+void fcx_ofi_bind(struct fcx_fabric *fabric, struct fid_ep *ep)
+{
+    ofi_fabric_of(fabric)->bound_ep = ep;
+}
+
+const struct fcx_backend fcx_ofi_backend = {
+    .abi = FCX_PLUGIN_ABI, .open = open_fabric, .list = fcx_ofi_list};

@@ -1,0 +1,199 @@
+/* Posting messages. Open picks the variant of each hot path, so that none of them decides. */
+#include "ofi.h"
+
+#include <rdma/fi_tagged.h>
+
+FCX_OUT_OF_LINE int fcx_ofi_refusal(const struct ofi_transport *transport, const char *call,
+                                    ssize_t result)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    if (result == -FI_EAGAIN ||
+        (result == -FI_ENOMEM && fabric->quirks & FCX_QUIRK_SHARED_RECEIVE_POOL))
+        return -EAGAIN;
+    if (fcx_status_of_fi_error((int)result) == -ECONNRESET)
+        return -ECONNRESET;
+    return fcx_ofi_fail(fabric, call, result);
+}
+
+static int inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                  size_t len)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    return ofi_outcome(transport, "fi_tinject", fi_tinject(transport->ep, buf, len, handle, tag),
+                       FCX_DONE);
+}
+
+static int send_plain(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                      size_t len, struct fabctx_req *req)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    if (len < transport->inject_limit)
+        return inject(base, handle, tag, buf, len);
+    return ofi_outcome(transport, "fi_tsend",
+                       fi_tsend(transport->ep, buf, len, NULL, handle, tag, req), FCX_POSTED);
+}
+
+static int recv_plain(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf,
+                      size_t len, struct fabctx_req *req)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    return ofi_outcome(transport, "fi_trecv",
+                       fi_trecv(transport->ep, buf, len, NULL, FI_ADDR_UNSPEC, tag, ignore, req),
+                       FCX_POSTED);
+}
+
+/* Without FI_ASYNC_IOV, which is never offered, the provider copies the list before it returns. */
+static int recv_spilling(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf,
+                         size_t len, struct fabctx_req *req)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    transport->pieces[0] = (struct iovec){buf, len};
+    return ofi_outcome(
+        transport, "fi_trecvv",
+        fi_trecvv(transport->ep, transport->pieces, NULL, 2, FI_ADDR_UNSPEC, tag, ignore, req),
+        FCX_POSTED);
+}
+
+static uint64_t without_envelope(const struct ofi_transport *transport, uint64_t tag)
+{
+    return tag & ((UINT64_C(1) << transport->envelope_shift) - 1);
+}
+
+static int inject_enveloped(struct fcx_transport *base, uint64_t handle, uint64_t tag,
+                            const void *buf, size_t len)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    return ofi_outcome(transport, "fi_tinjectdata",
+                       fi_tinjectdata(transport->ep, buf, len, tag >> transport->envelope_shift,
+                                      handle, without_envelope(transport, tag)),
+                       FCX_DONE);
+}
+
+static int send_enveloped(struct fcx_transport *base, uint64_t handle, uint64_t tag,
+                          const void *buf, size_t len, struct fabctx_req *req)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    if (len < transport->inject_limit)
+        return inject_enveloped(base, handle, tag, buf, len);
+    return ofi_outcome(transport, "fi_tsenddata",
+                       fi_tsenddata(transport->ep, buf, len, NULL, tag >> transport->envelope_shift,
+                                    handle, without_envelope(transport, tag), req),
+                       FCX_POSTED);
+}
+
+static int recv_enveloped(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf,
+                          size_t len, struct fabctx_req *req)
+{
+    (void)ignore;
+    return recv_spilling(base, without_envelope(ofi_transport_of(base), tag), 0, buf, len, req);
+}
+
+struct pieces {
+    struct iovec iov[FCX_IOV_MAX + 1];
+    void *desc[FCX_IOV_MAX + 1];
+    size_t count;
+};
+
+static void add_piece(struct pieces *pieces, struct iovec piece, const struct fcx_mr *mr)
+{
+    if (!piece.iov_len)
+        return;
+    pieces->iov[pieces->count] = piece;
+    pieces->desc[pieces->count++] = mr ? mr->desc : NULL;
+}
+
+static int post_message(struct ofi_transport *transport, const struct fcx_op *op,
+                        struct fabctx_req *req)
+{
+    const struct ofi_mr *spill_mr = transport->fabric->spill_mr;
+    bool receive = op->code == FCX_OP_RECV || op->code == FCX_OP_RECV_UNTAGGED;
+    struct pieces pieces = {.count = 0};
+    for (size_t i = 0; i < op->iov_count; i++)
+        add_piece(&pieces, op->iov[i], NULL);
+    if (!op->iov_count)
+        add_piece(&pieces, (struct iovec){op->buf, op->len}, op->mr);
+    /* A provider takes one kind of memory in a list, and device receives are sized exactly. */
+    if (receive && !op->on_device)
+        add_piece(&pieces, transport->pieces[1], spill_mr ? &spill_mr->base : NULL);
+
+    if (op->code == FCX_OP_RECV_UNTAGGED)
+        return ofi_outcome(
+            transport, "fi_recvv",
+            fi_recvv(transport->ep, pieces.iov, pieces.desc, pieces.count, FI_ADDR_UNSPEC, req),
+            FCX_POSTED);
+
+    struct fi_msg_tagged message = {.msg_iov = pieces.iov,
+                                    .desc = pieces.desc,
+                                    .iov_count = pieces.count,
+                                    .addr = receive ? FI_ADDR_UNSPEC : op->handle,
+                                    .tag = op->tag,
+                                    .ignore = op->ignore,
+                                    .context = req};
+    uint64_t flags = FI_COMPLETION;
+    if (transport->envelope_shift) {
+        message.addr = op->handle == FCX_ANY_HANDLE ? FI_ADDR_UNSPEC : op->handle;
+        message.tag = without_envelope(transport, op->tag);
+        message.ignore = 0;
+        message.data = op->tag >> transport->envelope_shift;
+        flags |= receive ? 0 : FI_REMOTE_CQ_DATA;
+    }
+    if (receive)
+        return ofi_outcome(transport, "fi_trecvmsg", fi_trecvmsg(transport->ep, &message, flags),
+                           FCX_POSTED);
+    return ofi_outcome(transport, "fi_tsendmsg", fi_tsendmsg(transport->ep, &message, flags),
+                       FCX_POSTED);
+}
+
+static int send_untagged(struct ofi_transport *transport, const struct fcx_op *op,
+                         struct fabctx_req *req)
+{
+    if (op->len < transport->inject_limit)
+        return ofi_outcome(transport, "fi_inject",
+                           fi_inject(transport->ep, op->buf, op->len, op->handle), FCX_DONE);
+    return ofi_outcome(
+        transport, "fi_send",
+        fi_send(transport->ep, op->buf, op->len, op->mr ? op->mr->desc : NULL, op->handle, req),
+        FCX_POSTED);
+}
+
+static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabctx_req *req)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    switch (op->code) {
+    case FCX_OP_SEND_UNTAGGED:
+        return send_untagged(transport, op, req);
+    case FCX_OP_SEND:
+    case FCX_OP_RECV:
+    case FCX_OP_RECV_UNTAGGED:
+        return post_message(transport, op, req);
+    default:
+        return fcx_ofi_post_one_sided(transport, op, req);
+    }
+}
+
+/* Where the spill area is registered, even an empty receive needs a descriptor. */
+static int recv_described(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf,
+                          size_t len, struct fabctx_req *req)
+{
+    struct fcx_op op = {.code = FCX_OP_RECV,
+                        .handle = FCX_ANY_HANDLE,
+                        .tag = tag,
+                        .ignore = ignore,
+                        .buf = buf,
+                        .len = len};
+    return post_message(ofi_transport_of(base), &op, req);
+}
+
+void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
+{
+    struct fcx_transport_ops *ops = &transport->base.ops;
+    ops->post = post;
+    ops->inject = transport->envelope_shift ? inject_enveloped : inject;
+    ops->send = transport->envelope_shift ? send_enveloped : send_plain;
+    if (transport->fabric->base.local_mr)
+        ops->recv = recv_described;
+    else if (transport->envelope_shift)
+        ops->recv = recv_enveloped;
+    else
+        ops->recv = transport->pieces[1].iov_len ? recv_spilling : recv_plain;
+}

@@ -1,0 +1,176 @@
+/* Registration under each of the mr_mode bits, and the provider's part of a key. */
+#include "ofi.h"
+
+#include <fabctx/mem.h>
+
+#include <endian.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define KEY_ATTEMPTS 1024
+
+/* Little-endian. */
+struct wire_key {
+    uint64_t key, base, flush_address, flush_key;
+};
+
+static int mr_mode(const struct ofi_fabric *fabric)
+{
+    return fabric->info->domain_attr->mr_mode;
+}
+
+/* Chosen keys start high, away from the small ones that an adopter may use itself. */
+static uint64_t choose_key(struct ofi_fabric *fabric)
+{
+    size_t size = fabric->info->domain_attr->mr_key_size;
+    uint64_t mask = size && size < sizeof(mask) ? (UINT64_C(1) << 8 * size) - 1 : UINT64_MAX;
+    pthread_mutex_lock(&fabric->mutex);
+    uint64_t key = (mask / 4 + fabric->next_key++) & mask;
+    pthread_mutex_unlock(&fabric->mutex);
+    return key;
+}
+
+static uint64_t access_of(const struct ofi_fabric *fabric, unsigned access)
+{
+    uint64_t local =
+        FI_SEND | FI_RECV | (fabric->info->caps & (FI_RMA | FI_ATOMIC) ? FI_READ | FI_WRITE : 0);
+    return local | (access & FABCTX_MEM_REMOTE_READ ? FI_REMOTE_READ : 0) |
+           (access & FABCTX_MEM_REMOTE_WRITE ? FI_REMOTE_WRITE : 0);
+}
+
+static int register_fid(struct ofi_fabric *fabric, const struct fcx_region *region,
+                        struct fid_mr **fid)
+{
+    struct iovec range = {region->addr, region->len};
+    struct fi_mr_attr attr = {
+        .mr_iov = &range, .iov_count = 1, .access = access_of(fabric, region->access)};
+    int result = -FI_ENOKEY;
+    for (int attempt = 0; result == -FI_ENOKEY && attempt < KEY_ATTEMPTS; attempt++) {
+        attr.requested_key = mr_mode(fabric) & FI_MR_PROV_KEY ? 0 : choose_key(fabric);
+        result = fi_mr_regattr(fabric->domain, &attr, 0, fid);
+    }
+    if (result)
+        return fcx_ofi_fail(fabric, "fi_mr_regattr", result);
+    if (!fabric->base.mr_on_endpoint)
+        return 0;
+    if ((result = fi_mr_bind(*fid, &fabric->bound_ep->fid, 0)) || (result = fi_mr_enable(*fid))) {
+        fi_close(&(*fid)->fid);
+        return fcx_ofi_fail(fabric, "binding a registration to its endpoint", result);
+    }
+    return 0;
+}
+
+int fcx_ofi_register(struct fcx_fabric *base, const struct fcx_region *region,
+                     struct fcx_mr **registered)
+{
+    struct ofi_fabric *fabric = ofi_fabric_of(base);
+    if (base->mr_on_endpoint && !fabric->bound_ep)
+        return fabric->host->fail(
+            -EINVAL,
+            "%s binds registrations to an endpoint, and this domain has none; "
+            "on an adopted domain, call fabctx_domain_bind first",
+            base->provider);
+    struct ofi_mr *mr = malloc(sizeof(*mr));
+    if (!mr)
+        return fabric->host->fail(-ENOMEM, "out of memory for a registration");
+    int status = register_fid(fabric, region, &mr->fid);
+    if (status) {
+        free(mr);
+        return status;
+    }
+    mr->base.desc = fi_mr_desc(mr->fid);
+    mr->addr = region->addr;
+    pthread_mutex_lock(&fabric->mutex);
+    fcx_list_append(&fabric->registrations, &mr->link);
+    pthread_mutex_unlock(&fabric->mutex);
+    *registered = &mr->base;
+    return 0;
+}
+
+void fcx_ofi_deregister(struct fcx_fabric *base, struct fcx_mr *registered)
+{
+    struct ofi_fabric *fabric = ofi_fabric_of(base);
+    struct ofi_mr *mr = (struct ofi_mr *)registered;
+    pthread_mutex_lock(&fabric->mutex);
+    fcx_list_remove(&mr->link);
+    pthread_mutex_unlock(&fabric->mutex);
+    if (mr->fid)
+        fi_close(&mr->fid->fid);
+    free(mr);
+}
+
+void fcx_ofi_revoke_all(struct ofi_fabric *fabric)
+{
+    pthread_mutex_lock(&fabric->mutex);
+    FCX_FOR_EACH (link, &fabric->registrations) {
+        struct ofi_mr *mr = fabctx_container_of(link, struct ofi_mr, link);
+        if (mr->fid)
+            fi_close(&mr->fid->fid);
+        mr->fid = NULL;
+    }
+    fabric->bound_ep = NULL;
+    pthread_mutex_unlock(&fabric->mutex);
+}
+
+static int register_once(struct ofi_fabric *fabric, struct ofi_mr **mr, void *addr, size_t len,
+                         unsigned access)
+{
+    struct fcx_mr *registered = NULL;
+    if (*mr)
+        return 0;
+    struct fcx_region region = {.addr = addr, .len = len, .access = access, .dmabuf_fd = -1};
+    int status = fcx_ofi_register(&fabric->base, &region, &registered);
+    *mr = (struct ofi_mr *)registered;
+    return status;
+}
+
+int fcx_ofi_register_own(struct ofi_fabric *fabric)
+{
+    int status = 0;
+    if (fabric->base.local_mr && fabric->spill.iov_len)
+        status = register_once(fabric, &fabric->spill_mr, fabric->spill.iov_base,
+                               fabric->spill.iov_len, 0);
+    if (!status && fabric->info->caps & FI_RMA)
+        status = register_once(fabric, &fabric->flush_mr, fabric->flush_words,
+                               sizeof(fabric->flush_words), FABCTX_MEM_REMOTE_READ);
+    return status;
+}
+
+static uint64_t base_of(const struct ofi_fabric *fabric, const struct ofi_mr *mr)
+{
+    return mr_mode(fabric) & FI_MR_VIRT_ADDR ? (uintptr_t)mr->addr : 0;
+}
+
+int fcx_ofi_key_export(struct fcx_fabric *base, const struct fcx_mr *registered, void *out)
+{
+    const struct ofi_fabric *fabric = ofi_fabric_of(base);
+    const struct ofi_mr *mr = (const struct ofi_mr *)registered, *flush = fabric->flush_mr;
+    if (!mr->fid)
+        return fabric->host->fail(-ESHUTDOWN, "the registration ended with its endpoint");
+    struct wire_key key = {
+        .key = htole64(fi_mr_key(mr->fid)),
+        .base = htole64(base_of(fabric, mr)),
+        .flush_address = htole64(flush ? base_of(fabric, flush) : OFI_NO_FLUSH_WORD),
+        .flush_key = htole64(flush ? fi_mr_key(flush->fid) : 0),
+    };
+    memcpy(out, &key, sizeof(key));
+    return sizeof(key);
+}
+
+int fcx_ofi_key_import(struct fcx_transport *transport, uint64_t handle, const void *bytes,
+                       size_t len, uint64_t offset, struct fcx_rkey *rkey)
+{
+    struct wire_key key;
+    if (len < sizeof(key))
+        return ofi_transport_of(transport)->fabric->host->fail(-EINVAL,
+                                                               "the key is not one of libfabric's");
+    memcpy(&key, bytes, sizeof(key));
+    *rkey = (struct fcx_rkey){
+        .handle = handle,
+        .base = le64toh(key.base) + offset,
+        .key = le64toh(key.key),
+        .extra = {[OFI_FLUSH_ADDRESS] = le64toh(key.flush_address),
+                  [OFI_FLUSH_KEY] = le64toh(key.flush_key)},
+    };
+    return 0;
+}

@@ -1,0 +1,134 @@
+/* The back end on libfabric. */
+#ifndef FCX_OFI_H
+#define FCX_OFI_H
+
+#include "core/compiler.h"
+#include "core/list.h"
+#include "core/quirks.h"
+#include "transport.h"
+
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+
+#include <pthread.h>
+
+/* The registration modes that this back end can meet. */
+#define OFI_MR_MODES                                                                               \
+    (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT)
+
+struct ofi_mr {
+    struct fcx_mr base;
+    struct fcx_link link;
+    struct fid_mr *fid; /* NULL once its endpoint has taken it along */
+    void *addr;
+};
+
+struct ofi_fabric {
+    struct fcx_fabric base;
+    const struct fcx_host *host;
+    struct fi_info *info;
+    struct fid_fabric *fabric; /* NULL if the domain is the caller's */
+    struct fid_domain *domain;
+    unsigned quirks;
+    struct iovec spill; /* empty where the provider truncates safely */
+
+    pthread_mutex_t mutex; /* for the fields below */
+    struct fcx_link registrations;
+    uint64_t next_key;
+    struct fid_ep *bound_ep; /* with FI_MR_ENDPOINT */
+    struct ofi_mr *spill_mr; /* with FI_MR_LOCAL */
+    /* Peers read the first word, to learn that their writes have landed. Ours land in the second.
+     */
+    struct ofi_mr *flush_mr;
+    uint64_t flush_words[2];
+};
+
+struct ofi_transport {
+    struct fcx_transport base;
+    struct fid_ep *ep;
+    struct fid_cq *cq;
+    size_t inject_limit;        /* sends shorter than this are injected */
+    struct iovec pieces[2];     /* a receive's buffer, and then the spill area */
+    size_t ordered_write_limit; /* writes shorter than this are never passed by a later read */
+    /* Where tags cannot be masked, their envelope travels as CQ data, from this bit up. Else 0. */
+    unsigned envelope_shift;
+    struct fid_av *av;
+    size_t addresses;
+    struct ofi_fabric *fabric;
+    struct fi_context2 probe;
+    bool probing;
+    bool claimed_psm2;
+};
+
+static inline struct ofi_fabric *ofi_fabric_of(struct fcx_fabric *fabric)
+{
+    return (struct ofi_fabric *)fabric;
+}
+
+static inline struct ofi_transport *ofi_transport_of(struct fcx_transport *transport)
+{
+    return (struct ofi_transport *)transport;
+}
+
+/* select.c */
+/* The best match for the configuration, in a list of its own; or a described error. */
+int fcx_ofi_select(const struct fcx_host *host, const struct fcx_fabric_config *config,
+                   struct fi_info **info);
+int fcx_ofi_list(const struct fcx_host *host, const char *provider, fabctx_provider_visitor *visit,
+                 void *arg);
+
+/* fabric.c */
+/* Fills in all that `info` tells, and opens nothing. */
+void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_host *host, struct fi_info *info);
+/* The transport's `max_inject`. */
+size_t fcx_ofi_max_inject(const struct ofi_fabric *fabric);
+/* Describes the failure of the libfabric call `call`, and returns our status for it. */
+int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t result);
+
+/* mr.c */
+int fcx_ofi_register(struct fcx_fabric *fabric, const struct fcx_region *region,
+                     struct fcx_mr **mr);
+void fcx_ofi_deregister(struct fcx_fabric *fabric, struct fcx_mr *mr);
+int fcx_ofi_key_export(struct fcx_fabric *fabric, const struct fcx_mr *mr, void *key);
+int fcx_ofi_key_import(struct fcx_transport *transport, uint64_t handle, const void *key,
+                       size_t len, uint64_t offset, struct fcx_rkey *rkey);
+/* Registers the back end's own memory, once there is an endpoint. */
+int fcx_ofi_register_own(struct ofi_fabric *fabric);
+/* Closes every provider registration, leaving the handles to be deregistered later. */
+void fcx_ofi_revoke_all(struct ofi_fabric *fabric);
+
+/* What `extra` of a key holds. A peer with no flush word has OFI_NO_FLUSH_WORD for its address. */
+enum {
+    OFI_FLUSH_ADDRESS,
+    OFI_FLUSH_KEY
+};
+#define OFI_NO_FLUSH_WORD UINT64_MAX
+
+/* transport.c */
+int fcx_ofi_open_transport(struct fcx_fabric *fabric, const struct fcx_transport_config *config,
+                           struct fcx_transport **transport);
+
+/* message.c */
+void fcx_ofi_choose_message_ops(struct ofi_transport *transport);
+/* Our result for a post that libfabric refused. */
+int fcx_ofi_refusal(const struct ofi_transport *transport, const char *call, ssize_t result);
+
+static inline int ofi_outcome(const struct ofi_transport *transport, const char *call,
+                              ssize_t result, int success)
+{
+    return fcx_likely(!result) ? success : fcx_ofi_refusal(transport, call, result);
+}
+
+/* completion.c */
+void fcx_ofi_choose_completion_ops(struct ofi_transport *transport);
+
+/* rma.c */
+int fcx_ofi_put(struct fcx_transport *transport, const struct fcx_rkey *rkey, uint64_t offset,
+                const void *buf, size_t len, struct fabctx_req *req);
+int fcx_ofi_post_one_sided(struct ofi_transport *transport, const struct fcx_op *op,
+                           struct fabctx_req *req);
+/* -EOPNOTSUPP, described, unless the provider has every atomic that fabctx offers. */
+int fcx_ofi_check_atomics(const struct ofi_transport *transport);
+
+#endif

@@ -1,0 +1,144 @@
+/* One-sided operations. A write is either one that a later read cannot pass, so that a flush is
+ * one small read, or it is acknowledged by itself. */
+#include "ofi.h"
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_rma.h>
+
+static bool flush_reads(const struct ofi_transport *transport, const struct fcx_rkey *rkey)
+{
+    return transport->ordered_write_limit && rkey->extra[OFI_FLUSH_ADDRESS] != OFI_NO_FLUSH_WORD;
+}
+
+static FCX_OUT_OF_LINE int write_acknowledged(struct ofi_transport *transport,
+                                              const struct fcx_rkey *rkey, uint64_t offset,
+                                              struct iovec from, void *desc, struct fabctx_req *req)
+{
+    struct fi_rma_iov to = {.addr = rkey->base + offset, .len = from.iov_len, .key = rkey->key};
+    struct fi_msg_rma message = {.msg_iov = &from,
+                                 .desc = &desc,
+                                 .iov_count = 1,
+                                 .addr = rkey->handle,
+                                 .rma_iov = &to,
+                                 .rma_iov_count = 1,
+                                 .context = req};
+    return ofi_outcome(transport, "fi_writemsg",
+                       fi_writemsg(transport->ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE),
+                       FCX_POSTED);
+}
+
+FCX_INLINE int write_from(struct ofi_transport *transport, const struct fcx_rkey *rkey,
+                          uint64_t offset, const void *buf, size_t len, void *desc,
+                          struct fabctx_req *req)
+{
+    uint64_t address = rkey->base + offset;
+    if (fcx_unlikely(len >= transport->ordered_write_limit || !flush_reads(transport, rkey)))
+        return write_acknowledged(transport, rkey, offset, (struct iovec){(void *)buf, len}, desc,
+                                  req);
+    if (len < transport->inject_limit && !desc)
+        return ofi_outcome(
+            transport, "fi_inject_write",
+            fi_inject_write(transport->ep, buf, len, rkey->handle, address, rkey->key), FCX_DONE);
+    return ofi_outcome(
+        transport, "fi_write",
+        fi_write(transport->ep, buf, len, desc, rkey->handle, address, rkey->key, req), FCX_POSTED);
+}
+
+int fcx_ofi_put(struct fcx_transport *base, const struct fcx_rkey *rkey, uint64_t offset,
+                const void *buf, size_t len, struct fabctx_req *req)
+{
+    return write_from(ofi_transport_of(base), rkey, offset, buf, len, NULL, req);
+}
+
+static int flush(struct ofi_transport *transport, const struct fcx_rkey *rkey,
+                 struct fabctx_req *req)
+{
+    struct ofi_fabric *fabric = transport->fabric;
+    if (!flush_reads(transport, rkey))
+        return FCX_DONE;
+    return ofi_outcome(transport, "fi_read",
+                       fi_read(transport->ep, &fabric->flush_words[1], sizeof(uint64_t),
+                               fabric->flush_mr->base.desc, rkey->handle,
+                               rkey->extra[OFI_FLUSH_ADDRESS], rkey->extra[OFI_FLUSH_KEY], req),
+                       FCX_POSTED);
+}
+
+static enum fi_datatype type_of(size_t width)
+{
+    return width == sizeof(uint32_t) ? FI_UINT32 : FI_UINT64;
+}
+
+static int add(struct ofi_transport *transport, const struct fcx_op *op, void *desc,
+               struct fabctx_req *req)
+{
+    struct fcx_atomic_words *words = op->buf;
+    struct fi_ioc from = {.addr = &words->operand, .count = 1};
+    struct fi_rma_ioc to = {.addr = op->rkey->base + op->offset, .count = 1, .key = op->rkey->key};
+    struct fi_msg_atomic message = {.msg_iov = &from,
+                                    .desc = &desc,
+                                    .iov_count = 1,
+                                    .addr = op->handle,
+                                    .rma_iov = &to,
+                                    .rma_iov_count = 1,
+                                    .datatype = type_of(op->len),
+                                    .op = FI_SUM,
+                                    .context = req};
+    return ofi_outcome(transport, "fi_atomicmsg",
+                       fi_atomicmsg(transport->ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE),
+                       FCX_POSTED);
+}
+
+static int atomic(struct ofi_transport *transport, const struct fcx_op *op, void *desc,
+                  struct fabctx_req *req)
+{
+    struct fcx_atomic_words *words = op->buf;
+    uint64_t address = op->rkey->base + op->offset;
+    if (op->atomic == FABCTX_ADD)
+        return add(transport, op, desc, req);
+    if (op->atomic == FABCTX_COMPARE_SWAP)
+        return ofi_outcome(transport, "fi_compare_atomic",
+                           fi_compare_atomic(transport->ep, &words->operand, 1, desc,
+                                             &words->compare, desc, &words->result, desc,
+                                             op->handle, address, op->rkey->key, type_of(op->len),
+                                             FI_CSWAP, req),
+                           FCX_POSTED);
+    return ofi_outcome(transport, "fi_fetch_atomic",
+                       fi_fetch_atomic(transport->ep, &words->operand, 1, desc, &words->result,
+                                       desc, op->handle, address, op->rkey->key, type_of(op->len),
+                                       op->atomic == FABCTX_SWAP ? FI_ATOMIC_WRITE : FI_SUM, req),
+                       FCX_POSTED);
+}
+
+int fcx_ofi_post_one_sided(struct ofi_transport *transport, const struct fcx_op *op,
+                           struct fabctx_req *req)
+{
+    const struct fcx_rkey *rkey = op->rkey;
+    void *desc = op->mr ? op->mr->desc : NULL;
+    switch (op->code) {
+    case FCX_OP_PUT:
+        return write_from(transport, rkey, op->offset, op->buf, op->len, desc, req);
+    case FCX_OP_GET:
+        return ofi_outcome(transport, "fi_read",
+                           fi_read(transport->ep, op->buf, op->len, desc, op->handle,
+                                   rkey->base + op->offset, rkey->key, req),
+                           FCX_POSTED);
+    case FCX_OP_ATOMIC:
+        return atomic(transport, op, desc, req);
+    default:
+        return flush(transport, rkey, req);
+    }
+}
+
+int fcx_ofi_check_atomics(const struct ofi_transport *transport)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    for (size_t width = sizeof(uint32_t), count; width <= sizeof(uint64_t); width *= 2)
+        if (fi_atomicvalid(transport->ep, type_of(width), FI_SUM, &count) ||
+            fi_fetch_atomicvalid(transport->ep, type_of(width), FI_SUM, &count) ||
+            fi_fetch_atomicvalid(transport->ep, type_of(width), FI_ATOMIC_WRITE, &count) ||
+            fi_compare_atomicvalid(transport->ep, type_of(width), FI_CSWAP, &count))
+            return fabric->host->fail(
+                -EOPNOTSUPP, "%s lacks some atomics on %zu-bit words; do without FABCTX_ATOMIC",
+                fabric->base.provider, 8 * width);
+    return 0;
+}

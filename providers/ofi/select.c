@@ -1,0 +1,306 @@
+/* Choosing a provider stack and a NIC, and saying what exists when there is none. */
+#include "ofi.h"
+
+#include <fabctx/cq.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define NAMES_MAX 512
+
+/* With no name given: fabric hardware, then tcp. */
+static const char *const preferred[] = {"psm2", "opx", "cxi", "efa", "verbs", "tcp"};
+/* Listed with a reason even when they are missing. */
+static const char *const expected[] = {"psm2", "shm", "tcp"};
+
+static void set_environment(void)
+{
+    /* tcp otherwise stops reading from a peer behind 64 unmatched messages. */
+    setenv("FI_TCP_MAX_SAVED", "1073741824", 0);
+}
+
+/* Providers read their variables once, at the first fi_getinfo of any of them. */
+static void prepare(const struct fcx_host *host)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_environment);
+    host->psm2_prepare(false);
+}
+
+static uint32_t api_version(void)
+{
+    uint32_t built = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), running = fi_version();
+    return built < running ? built : running;
+}
+
+struct wishes {
+    uint64_t caps, order;
+};
+
+static struct fi_info *query(const char *provider, uint64_t features, struct wishes wishes)
+{
+    struct fi_info *hints = fi_allocinfo(), *found = NULL;
+    if (!hints)
+        return NULL;
+    fabctx_hints(hints);
+    hints->caps =
+        FI_TAGGED | FI_SEND | FI_RECV | wishes.caps | (features & FABCTX_AM ? FI_MSG : 0) |
+        (features & FABCTX_ATOMIC ? FI_ATOMIC : 0) |
+        (features & FABCTX_RMA ? FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE
+                               : 0);
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS | wishes.order;
+    hints->domain_attr->threading = features & FABCTX_THREADS ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+    hints->domain_attr->control_progress = hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+    hints->domain_attr->av_type = FI_AV_TABLE;
+    hints->domain_attr->mr_mode = OFI_MR_MODES;
+    /* The name is borrowed, and taken back before the hints are freed. */
+    hints->fabric_attr->prov_name = (char *)provider;
+    if (fi_getinfo(api_version(), NULL, NULL, 0, hints, &found) != 0)
+        found = NULL;
+    hints->fabric_attr->prov_name = NULL;
+    fi_freeinfo(hints);
+    return found;
+}
+
+/* Lower is better; negative if the stack must not stand for this name. */
+static int cost_of(const struct fi_info *info, const char *provider)
+{
+    const char *stack = info->fabric_attr->prov_name;
+    if (strcasecmp(stack, provider) == 0)
+        return 0;
+    if (strchr(provider, ';') || fcx_stack_has(stack, "ofi_mrail"))
+        return -1;
+    /* rxd over datagrams is a last resort, which only udp has no better than. */
+    if (fcx_stack_has(stack, "ofi_rxd"))
+        return strcmp(provider, "udp") == 0 ? 2 : -1;
+    return 1;
+}
+
+static bool on_nic(const struct fcx_host *host, const struct fi_info *info, const char *nic)
+{
+    if (!nic || strcasecmp(info->domain_attr->name, nic) == 0)
+        return true;
+    /* "lo" asks that traffic stay on this host, and these have no other way. */
+    const char *stack = info->fabric_attr->prov_name;
+    return strcasecmp(nic, "lo") == 0 &&
+           (fcx_stack_has(stack, "shm") || (fcx_stack_has(stack, "psm2") && host->psm2_is_local()));
+}
+
+static struct fi_info *best_of(const struct fcx_host *host, struct fi_info *list,
+                               const char *provider, const char *nic)
+{
+    struct fi_info *best = NULL;
+    for (struct fi_info *info = list; info; info = info->next) {
+        int cost = cost_of(info, provider);
+        if (cost >= 0 && on_nic(host, info, nic) && (!best || cost < cost_of(best, provider)))
+            best = info;
+    }
+    return best;
+}
+
+static struct fi_info *find_with(const struct fcx_host *host,
+                                 const struct fcx_fabric_config *config, struct wishes wishes)
+{
+    struct fi_info *list = query(config->provider, config->features, wishes);
+    struct fi_info *best = best_of(host, list, config->provider, config->nic);
+    best = best ? fi_dupinfo(best) : NULL;
+    fi_freeinfo(list);
+    return best;
+}
+
+static struct fi_info *find(const struct fcx_host *host, const struct fcx_fabric_config *config)
+{
+    struct wishes wishes = {0};
+    struct fi_info *info = find_with(host, config, wishes);
+    if (!info)
+        return NULL;
+    if (fcx_quirks_of(info) & FCX_QUIRK_NO_WILDCARDS &&
+        config->features & (FABCTX_SOURCE | FABCTX_DEVICE)) {
+        fi_freeinfo(info);
+        wishes.caps = FI_DIRECTED_RECV;
+        info = find_with(host, config, wishes);
+    }
+    /* If reads follow writes, a put needs no acknowledgement of its own. */
+    wishes.order = FI_ORDER_RAW;
+    struct fi_info *ordered =
+        info && config->features & FABCTX_RMA ? find_with(host, config, wishes) : NULL;
+    if (ordered && strcmp(ordered->fabric_attr->prov_name, info->fabric_attr->prov_name) == 0) {
+        fi_freeinfo(info);
+        return ordered;
+    }
+    fi_freeinfo(ordered);
+    return info;
+}
+
+/* Appends to a list of the form "a, b", and tells whether the name was new. */
+static bool add_name(char names[NAMES_MAX], const char *name, size_t len)
+{
+    for (const char *at = names; *at; at += strspn(at, ", ")) {
+        size_t known = strcspn(at, ",");
+        if (known == len && strncmp(at, name, len) == 0)
+            return false;
+        at += known;
+    }
+    size_t used = strlen(names);
+    snprintf(names + used, NAMES_MAX - used, "%s%.*s", used ? ", " : "", (int)len, name);
+    return true;
+}
+
+static void name_providers(char names[NAMES_MAX])
+{
+    struct fi_info *list = query(NULL, 0, (struct wishes){0});
+    for (const struct fi_info *info = list; info; info = info->next) {
+        const char *stack = info->fabric_attr->prov_name;
+        /* The name "ucx" belongs to the plug-in. */
+        if (!fcx_stack_has(stack, "ucx"))
+            add_name(names, stack, strcspn(stack, ";"));
+    }
+    fi_freeinfo(list);
+}
+
+static void name_nics(const char *provider, char names[NAMES_MAX])
+{
+    struct fi_info *list = query(provider, 0, (struct wishes){0});
+    for (const struct fi_info *info = list; info; info = info->next)
+        if (cost_of(info, provider) >= 0)
+            add_name(names, info->domain_attr->name, strlen(info->domain_attr->name));
+    fi_freeinfo(list);
+}
+
+static int explain_missing(const struct fcx_host *host, const char *provider)
+{
+    char names[NAMES_MAX] = "";
+    const char *filter = getenv("FI_PROVIDER");
+    if (provider && fcx_stack_has(provider, "psm2") && !host->psm2_prepare(true))
+        return -ENODEV;
+    name_providers(names);
+    return host->fail(
+        -ENODEV, "no provider \"%.64s\" is usable here%s%.64s; libfabric %u.%u offers: %s",
+        provider ? provider : "tcp", filter ? " while FI_PROVIDER is " : "", filter ? filter : "",
+        FI_MAJOR(fi_version()), FI_MINOR(fi_version()), *names ? names : "none");
+}
+
+static int explain(const struct fcx_host *host, const struct fcx_fabric_config *config,
+                   const char *const *providers, size_t count)
+{
+    char nics[NAMES_MAX] = "";
+    for (size_t i = 0; i < count; i++) {
+        struct fi_info *plain =
+            find(host, &(struct fcx_fabric_config){providers[i], config->nic, 0});
+        fi_freeinfo(plain);
+        if (plain)
+            return host->fail(-EOPNOTSUPP,
+                              "%s cannot grant the features asked for; "
+                              "`fabctx-bench info` lists what each provider can",
+                              providers[i]);
+        name_nics(providers[i], nics);
+    }
+    if (!*nics)
+        return explain_missing(host, config->provider);
+    return host->fail(-ENODEV, "%s has no NIC \"%s\"; use one of: %s",
+                      config->provider ? config->provider : "this host", config->nic, nics);
+}
+
+int fcx_ofi_select(const struct fcx_host *host, const struct fcx_fabric_config *config,
+                   struct fi_info **info)
+{
+    const char *const *providers = config->provider ? &config->provider : preferred;
+    size_t count = config->provider ? 1 : FCX_COUNT(preferred);
+    prepare(host);
+    for (size_t i = 0; i < count; i++)
+        if ((*info = find(
+                 host, &(struct fcx_fabric_config){providers[i], config->nic, config->features})))
+            return 0;
+    return explain(host, config, providers, count);
+}
+
+static void name_modes(const struct fi_info *info, char modes[NAMES_MAX])
+{
+    static const struct {
+        uint64_t mode;
+        int mr_mode;
+        const char *name;
+    } known[] = {
+        {FI_CONTEXT, 0, "FI_CONTEXT"},           {FI_CONTEXT2, 0, "FI_CONTEXT2"},
+        {0, FI_MR_LOCAL, "FI_MR_LOCAL"},         {0, FI_MR_VIRT_ADDR, "FI_MR_VIRT_ADDR"},
+        {0, FI_MR_ALLOCATED, "FI_MR_ALLOCATED"}, {0, FI_MR_PROV_KEY, "FI_MR_PROV_KEY"},
+        {0, FI_MR_ENDPOINT, "FI_MR_ENDPOINT"},
+    };
+    uint64_t mode = info->mode | info->tx_attr->mode | info->rx_attr->mode;
+    for (size_t i = 0; i < FCX_COUNT(known); i++)
+        if (mode & known[i].mode || info->domain_attr->mr_mode & known[i].mr_mode)
+            add_name(modes, known[i].name, strlen(known[i].name));
+}
+
+static uint64_t features_of(const struct fcx_host *host, const char *provider, const char *nic)
+{
+    static const uint64_t sets[] = {FABCTX_AM, FABCTX_RMA, FABCTX_RMA | FABCTX_ATOMIC};
+    uint64_t features = 0;
+    for (size_t i = 0; i < FCX_COUNT(sets); i++) {
+        struct fi_info *info = find_with(host, &(struct fcx_fabric_config){provider, nic, sets[i]},
+                                         (struct wishes){0});
+        features |= info ? sets[i] : 0;
+        fi_freeinfo(info);
+    }
+    return features;
+}
+
+static void visit_nic(const struct fcx_host *host, const char *provider, struct fi_info *info,
+                      fabctx_provider_visitor *visit, void *arg)
+{
+    struct ofi_fabric fabric = {0};
+    char modes[NAMES_MAX] = "";
+    fcx_ofi_describe(&fabric, host, info);
+    name_modes(info, modes);
+    visit(arg, &(struct fabctx_provider_info){
+                   .name = provider,
+                   .stack = fabric.base.provider,
+                   .nic = fabric.base.nic,
+                   .version = fabric.base.version,
+                   .medium = fabric.base.medium,
+                   .modes = modes,
+                   .features = features_of(host, provider, fabric.base.nic),
+                   .tag_mask = UINT64_MAX >> (64 - fabric.base.tag_bits),
+                   .max_message = fabric.base.max_message,
+                   .max_inject = fcx_ofi_max_inject(&fabric),
+               });
+}
+
+static void visit_provider(const struct fcx_host *host, const char *provider,
+                           fabctx_provider_visitor *visit, void *arg)
+{
+    char nics[NAMES_MAX] = "";
+    struct fi_info *list = query(provider, 0, (struct wishes){0});
+    for (const struct fi_info *info = list; info; info = info->next) {
+        const char *nic = info->domain_attr->name;
+        if (cost_of(info, provider) >= 0 && add_name(nics, nic, strlen(nic)))
+            visit_nic(host, provider, best_of(host, list, provider, nic), visit, arg);
+    }
+    fi_freeinfo(list);
+    if (!*nics) {
+        explain_missing(host, provider);
+        visit(arg,
+              &(struct fabctx_provider_info){.name = provider, .missing = fabctx_last_error()});
+    }
+}
+
+int fcx_ofi_list(const struct fcx_host *host, const char *provider, fabctx_provider_visitor *visit,
+                 void *arg)
+{
+    char names[NAMES_MAX] = "", *rest = NULL;
+    prepare(host);
+    if (provider) {
+        visit_provider(host, provider, visit, arg);
+        return 0;
+    }
+    for (size_t i = 0; i < FCX_COUNT(expected); i++)
+        add_name(names, expected[i], strlen(expected[i]));
+    name_providers(names);
+    for (char *name = strtok_r(names, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest))
+        visit_provider(host, name, visit, arg);
+    return 0;
+}

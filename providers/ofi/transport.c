@@ -1,0 +1,212 @@
+/* A libfabric endpoint with its queue and its address vector. */
+#include "ofi.h"
+
+#include <rdma/fi_cm.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Some providers state no limit, and a queue of that size would be allocated. */
+#define QUEUE_SIZE_LIMIT 4096
+
+static int check_address(const struct ofi_transport *transport, const char *address, size_t len)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    bool text = fabric->quirks & FCX_QUIRK_TEXT_ADDRESS || fabric->info->addr_format == FI_ADDR_STR;
+    if (text ? len > 1 && *address && memchr(address, '\0', len)
+             : len == transport->base.address_len)
+        return 0;
+    return fabric->host->fail(
+        -EINVAL, "these %zu bytes are no address of %s; pass the whole of what fi_getname gave",
+        len, fabric->base.provider);
+}
+
+static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    const struct ofi_fabric *fabric = transport->fabric;
+    int status = check_address(transport, address, len);
+    if (status)
+        return status;
+    /* Providers read it as a struct, so it must be aligned. */
+    uint64_t aligned[FCX_NATIVE_ADDRESS_MAX / sizeof(uint64_t)];
+    memcpy(aligned, address, len < sizeof(aligned) ? len : sizeof(aligned));
+    ((char *)aligned)[sizeof(aligned) - 1] = '\0';
+    *handle = FI_ADDR_NOTAVAIL;
+    if (fi_av_insert(transport->av, aligned, 1, handle, 0, NULL) == 1 &&
+        *handle != FI_ADDR_NOTAVAIL) {
+        transport->addresses++;
+        return 0;
+    }
+    if (transport->addresses >= fabric->info->domain_attr->ep_cnt)
+        return fabric->host->fail(
+            -ENOSPC, "%s takes no more than %zu peers; remove some, or use another provider",
+            fabric->base.provider, transport->addresses);
+    return fabric->host->fail(-EINVAL, "%s refused the address; FI_LOG_LEVEL=warn may say why",
+                              fabric->base.provider);
+}
+
+static void peer_remove(struct fcx_transport *base, uint64_t handle)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    if (!(transport->fabric->quirks & FCX_QUIRK_KEEP_ADDRESSES) &&
+        fi_av_remove(transport->av, &handle, 1, 0) == 0)
+        transport->addresses--;
+}
+
+/* An address of psm2 begins with libpsm2's endpoint id. */
+static bool psm2_peer_exists(struct fcx_transport *base, uint64_t handle)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    uint64_t own, peer[8];
+    size_t len = sizeof(peer);
+    memcpy(&own, base->address, sizeof(own));
+    return fi_av_lookup(transport->av, handle, peer, &len) != 0 ||
+           transport->fabric->host->psm2_exists(own, peer[0]);
+}
+
+static void key_release(struct fcx_transport *base, struct fcx_rkey *rkey)
+{
+    (void)base;
+    (void)rkey;
+}
+
+static void close_transport(struct fcx_transport *base)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    struct ofi_fabric *fabric = transport->fabric;
+    /* Some providers close no endpoint that has registrations, but operations in flight may still
+     * use those, so they go first only if they must. */
+    bool busy = transport->ep && fi_close(&transport->ep->fid) == -FI_EBUSY;
+    if (fabric->base.mr_on_endpoint)
+        fcx_ofi_revoke_all(fabric);
+    if (busy)
+        fi_close(&transport->ep->fid);
+    if (transport->av)
+        fi_close(&transport->av->fid);
+    if (transport->cq)
+        fi_close(&transport->cq->fid);
+    if (transport->claimed_psm2)
+        fabric->host->psm2_unclaim();
+    free(transport);
+}
+
+static size_t limited(size_t size)
+{
+    return size < QUEUE_SIZE_LIMIT ? size : QUEUE_SIZE_LIMIT;
+}
+
+static int open_queue(struct ofi_transport *transport, uint64_t features)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    struct fi_cq_attr attr = {
+        .size = limited(fabric->info->tx_attr->size) + limited(fabric->info->rx_attr->size),
+        .format = FI_CQ_FORMAT_TAGGED,
+        .wait_obj = FI_WAIT_FD,
+    };
+    if (features & FABCTX_SLEEP && !(fabric->quirks & FCX_QUIRK_NO_DESCRIPTOR) &&
+        fi_cq_open(fabric->domain, &attr, &transport->cq, NULL) == 0) {
+        if (fi_control(&transport->cq->fid, FI_GETWAIT, &transport->base.fd) != 0)
+            transport->base.fd = -1;
+        return 0;
+    }
+    attr.wait_obj = FI_WAIT_NONE;
+    int result = fi_cq_open(fabric->domain, &attr, &transport->cq, NULL);
+    return result ? fcx_ofi_fail(fabric, "fi_cq_open", result) : 0;
+}
+
+static int open_endpoint(struct ofi_transport *transport, uint64_t job)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    struct fi_info info = *fabric->info;
+    struct fi_ep_attr ep_attr = *info.ep_attr;
+    uint8_t job_key[FCX_JOB_KEY_SIZE];
+    info.ep_attr = &ep_attr;
+    if (fabric->quirks & FCX_QUIRK_PSM2 && job && !getenv("FI_PSM2_UUID")) {
+        fcx_job_key(job, job_key);
+        ep_attr.auth_key = job_key;
+        ep_attr.auth_key_size = sizeof(job_key);
+    }
+    int result = fi_endpoint(fabric->domain, &info, &transport->ep, NULL);
+    if (result == -FI_EINVAL && fabric->quirks & FCX_QUIRK_PSM2)
+        return fabric->host->fail(
+            -EBUSY, "psm2 has no context for another endpoint, and takes none back until its "
+                    "last domain closes; close all its endpoints and registrations first");
+    return result ? fcx_ofi_fail(fabric, "fi_endpoint", result) : 0;
+}
+
+static int enable(struct ofi_transport *transport)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    struct fi_av_attr attr = {.type = FI_AV_TABLE};
+    int result = fi_av_open(fabric->domain, &attr, &transport->av, NULL);
+    if (result)
+        return fcx_ofi_fail(fabric, "fi_av_open", result);
+    if ((result = fi_ep_bind(transport->ep, &transport->av->fid, 0)) ||
+        (result = fi_ep_bind(transport->ep, &transport->cq->fid, FI_TRANSMIT | FI_RECV)))
+        return fcx_ofi_fail(fabric, "fi_ep_bind", result);
+    if ((result = fi_enable(transport->ep)))
+        return fcx_ofi_fail(fabric, "fi_enable", result);
+    transport->base.address_len = sizeof(transport->base.address);
+    result = fi_getname(&transport->ep->fid, transport->base.address, &transport->base.address_len);
+    return result ? fcx_ofi_fail(fabric, "fi_getname", result) : 0;
+}
+
+static int start(struct ofi_transport *transport, const struct fcx_transport_config *config)
+{
+    struct ofi_fabric *fabric = transport->fabric;
+    int status;
+    if (fabric->quirks & FCX_QUIRK_PSM2) {
+        if ((status = fabric->host->psm2_claim()))
+            return status;
+        transport->claimed_psm2 = true;
+    }
+    if ((status = open_queue(transport, config->features)) ||
+        (status = open_endpoint(transport, config->job)) || (status = enable(transport)) ||
+        (config->features & FABCTX_ATOMIC && (status = fcx_ofi_check_atomics(transport))))
+        return status;
+    if (fabric->base.mr_on_endpoint)
+        fabric->bound_ep = transport->ep;
+    return fcx_ofi_register_own(fabric);
+}
+
+int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
+                           struct fcx_transport **opened)
+{
+    struct ofi_fabric *fabric = ofi_fabric_of(base);
+    const struct fi_info *info = fabric->info;
+    struct ofi_transport *transport = calloc(1, sizeof(*transport));
+    if (!transport)
+        return fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
+    transport->fabric = fabric;
+    transport->pieces[1] = fabric->spill;
+    transport->base = (struct fcx_transport){
+        .ops = {.put = fcx_ofi_put,
+                .peer_add = peer_add,
+                .peer_remove = peer_remove,
+                .key_import = fcx_ofi_key_import,
+                .key_release = key_release,
+                .close = close_transport,
+                .peer_exists = fabric->quirks & FCX_QUIRK_PSM2 ? psm2_peer_exists : NULL},
+        .max_inject = fcx_ofi_max_inject(fabric),
+        .max_send_iov = info->tx_attr->iov_limit,
+        .max_recv_iov = info->rx_attr->iov_limit - (fabric->spill.iov_len != 0),
+        .no_wildcards = fabric->quirks & FCX_QUIRK_NO_WILDCARDS,
+        .fd = -1,
+    };
+    if (fabric->quirks & FCX_QUIRK_INJECT_PAYS && transport->base.max_inject)
+        transport->inject_limit = transport->base.max_inject + 1;
+    if (info->tx_attr->msg_order & FI_ORDER_RAW)
+        transport->ordered_write_limit = info->ep_attr->max_order_raw_size;
+    if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))
+        transport->envelope_shift = base->tag_bits - FCX_ENVELOPE_BITS;
+    fcx_ofi_choose_message_ops(transport);
+    fcx_ofi_choose_completion_ops(transport);
+
+    int status = start(transport, config);
+    if (status)
+        close_transport(&transport->base);
+    else
+        *opened = &transport->base;
+    return status;
+}
