@@ -1,0 +1,233 @@
+#include "support/job.h"
+
+#include "support/leftovers.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    SLOT_SIZE = 4096,
+    EXIT_SKIPPED = 77
+};
+
+struct board {
+    int count;
+    atomic_uint barriers[JOB_MAX_RANKS];
+    atomic_bool left[JOB_MAX_RANKS], ended[JOB_MAX_RANKS];
+    char slots[JOB_MAX_RANKS][SLOT_SIZE];
+    char messages[JOB_MAX_RANKS][2048];
+};
+
+static struct board *board;
+static int self;
+
+int __lsan_do_recoverable_leak_check(void) __attribute__((weak));
+
+void job_fail(const char *file, int line, const char *format, ...)
+{
+    char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    if (!board) {
+        cr_assert_fail("%s:%d: %s (last error: %s)", file, line, text, fabctx_last_error());
+        abort();
+    }
+    snprintf(board->messages[self], sizeof(board->messages[self]), "%s:%d: %s (last error: %s)",
+             file, line, text, fabctx_last_error());
+    _exit(EXIT_FAILURE);
+}
+
+void job_skip(const char *reason)
+{
+    snprintf(board->messages[self], sizeof(board->messages[self]), "%s", reason);
+    _exit(EXIT_SKIPPED);
+}
+
+void job_die(void)
+{
+    board->left[self] = true;
+    for (;;)
+        raise(SIGKILL);
+}
+
+void job_leave(void)
+{
+    board->left[self] = true;
+    _exit(EXIT_SUCCESS);
+}
+
+const char *job_provider(void)
+{
+    const char *name = getenv("FABCTX_TEST_PROVIDER");
+    return name && *name ? name : "shm";
+}
+
+bool job_provider_is(const char *name)
+{
+    return strcmp(job_provider(), name) == 0;
+}
+
+bool job_on_psm2(void)
+{
+    return job_provider_is("psm2") || job_provider_is("psm2-native");
+}
+
+void job_barrier_with(void (*idle)(void *), void *arg)
+{
+    unsigned reached = ++board->barriers[self];
+    for (int id = 0; id < board->count; id++) {
+        while (board->barriers[id] < reached && !board->left[id]) {
+            if (idle)
+                idle(arg);
+            sched_yield();
+        }
+    }
+}
+
+static void make_progress(void *ep)
+{
+    CHECK(fabctx_progress(ep) >= 0);
+}
+
+void job_barrier(struct rank *rank)
+{
+    job_barrier_with(rank->ep ? make_progress : NULL, rank->ep);
+}
+
+int job_allgather(void *arg, const void *mine, void *all, size_t len)
+{
+    (void)arg;
+    CHECK(len <= SLOT_SIZE);
+    memcpy(board->slots[self], mine, len);
+    job_barrier_with(NULL, NULL);
+    for (int id = 0; id < board->count; id++)
+        memcpy((char *)all + id * len, board->slots[id], len);
+    job_barrier_with(NULL, NULL);
+    return 0;
+}
+
+void job_exchange(struct rank *rank, const void *mine, int from, void *theirs, size_t len)
+{
+    CHECK(len <= SLOT_SIZE);
+    memcpy(board->slots[self], mine, len);
+    job_barrier(rank);
+    memcpy(theirs, board->slots[from], len);
+    job_barrier(rank);
+}
+
+void job_await_end(int id)
+{
+    while (!board->ended[id])
+        usleep(1000);
+}
+
+struct fabctx_ep_opts job_options(const struct rank *rank, uint64_t features)
+{
+    /* With a card, psm2 has no NIC of that name. */
+    bool card = job_on_psm2() && !getenv("FABCTX_PSM2_SHM");
+    return (struct fabctx_ep_opts){.size = sizeof(struct fabctx_ep_opts),
+                                   .provider = job_provider(),
+                                   .nic = card ? NULL : "lo",
+                                   .features = features,
+                                   .rank = (uint32_t)rank->id};
+}
+
+void job_open(struct rank *rank, const struct fabctx_ep_opts *opts)
+{
+    if (opts->features & (FABCTX_RMA | FABCTX_ATOMIC) && job_provider_is("psm2-native"))
+        job_skip("psm2-native has no RMA or atomics");
+    CHECK_OK(fabctx_ep_open(opts, &rank->ep));
+    rank->info.size = sizeof(rank->info);
+    CHECK_OK(fabctx_ep_query(rank->ep, &rank->info));
+    CHECK_OK(fabctx_connect_all(rank->ep, (size_t)rank->count, job_allgather, rank));
+}
+
+void job_close(struct rank *rank, int drain_ms)
+{
+    CHECK_OK(fabctx_ep_close(rank->ep, drain_ms));
+    rank->ep = NULL;
+}
+
+static _Noreturn void run_rank(const struct job *job, void (*body)(struct rank *), int id)
+{
+    struct rank rank = {.id = id, .count = board->count, .other = (id + 1) % board->count};
+    self = id;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (!job->no_endpoint) {
+        struct fabctx_ep_opts opts = job_options(&rank, job->features);
+        if (job->configure)
+            job->configure(&opts);
+        job_open(&rank, &opts);
+    }
+    body(&rank);
+    job_barrier(&rank);
+    job_close(&rank, 5000);
+    if (__lsan_do_recoverable_leak_check)
+        CHECK(!__lsan_do_recoverable_leak_check());
+    _exit(EXIT_SUCCESS);
+}
+
+static bool as_expected(int id, int status)
+{
+    return status == 0 || (board->left[id] && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+}
+
+/* Returns the first rank that ended badly, -1 if none did, or `count` if the time ran out. */
+static int supervise(const pid_t *pids, int seconds, int *status)
+{
+    time_t deadline = time(NULL) + seconds;
+    for (int running = board->count; running; usleep(2000)) {
+        if (time(NULL) > deadline)
+            return board->count;
+        for (int id = 0; id < board->count; id++) {
+            if (board->ended[id] || waitpid(pids[id], status, WNOHANG) != pids[id])
+                continue;
+            board->ended[id] = true;
+            running--;
+            if (!as_expected(id, *status))
+                return id;
+        }
+    }
+    return -1;
+}
+
+void job_run(const struct job *job, void (*body)(struct rank *))
+{
+    pid_t pids[JOB_MAX_RANKS] = {0};
+    int seconds = job->seconds ? job->seconds : JOB_SECONDS, status = 0;
+    board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(board, MAP_FAILED);
+    board->count = job->ranks ? job->ranks : 2;
+    for (int id = 0; id < board->count; id++) {
+        pids[id] = fork();
+        if (pids[id] == 0)
+            run_rank(job, body, id);
+        cr_assert_gt(pids[id], 0);
+    }
+
+    int bad = supervise(pids, seconds, &status);
+    for (int id = 0; id < board->count; id++) {
+        if (!board->ended[id]) {
+            kill(pids[id], SIGKILL);
+            waitpid(pids[id], NULL, 0);
+        }
+        leftovers_remove(pids[id]);
+    }
+    cr_assert_neq(bad, board->count, "the job did not end within %d s", seconds);
+    if (bad >= 0 && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED)
+        cr_skip_test("%s", board->messages[bad]);
+    if (bad >= 0 && WIFSIGNALED(status))
+        cr_assert_fail("rank %d: %s", bad, strsignal(WTERMSIG(status)));
+    cr_assert_lt(bad, 0, "rank %d exited with %d: %s", bad, WEXITSTATUS(status),
+                 board->messages[bad < 0 ? 0 : bad]);
+}

@@ -1,0 +1,26 @@
+#include "support/leftovers.h"
+
+#include <glob.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static void remove_matching(const char *pattern)
+{
+    glob_t found;
+    if (glob(pattern, 0, NULL, &found) != 0)
+        return;
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        unlink(found.gl_pathv[i]);
+    globfree(&found);
+}
+
+void leftovers_remove(pid_t pid)
+{
+    char pattern[96];
+    snprintf(pattern, sizeof(pattern), "/dev/shm/%d:%d:*", (int)pid, (int)getuid());
+    remove_matching(pattern);
+    /* Without a card, the upper half of PSM2's endpoint id is the process id. */
+    snprintf(pattern, sizeof(pattern), "/dev/shm/psm2_shm.%d%08x?????????", (int)getuid(),
+             (unsigned)pid);
+    remove_matching(pattern);
+}
