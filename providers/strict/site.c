@@ -77,7 +77,8 @@ static void print_frame(FILE *out, const char *module, uintptr_t offset)
         const char *text = line + (strstr(line, inlined) == line ? strlen(inlined) : 0);
 
         line[strcspn(line, "\n")] = '\0';
-        if (*text == '?')
+        /* For a stripped library, addr2line guesses the nearest exported name. */
+        if (*text == '?' || (strstr(text, " at ??:") && strstr(basename(module), ".so")))
             continue;
         fprintf(out, "    %s (%s+%s)\n", text, basename(module), address);
         named = true;

@@ -20,6 +20,8 @@ enum {
     ORPHAN_SECONDS = 5
 };
 
+static bool was_interrupted;
+
 static _Noreturn void give_up(const char *what)
 {
     fprintf(stderr, "fabctx-strict: cannot %s: %s\n", what, strerror(errno));
@@ -83,6 +85,7 @@ static int wait_for_program(pid_t program, const sigset_t *signals)
                 return status;
         if (sigwaitinfo(signals, &received) < 0 || received.si_signo == SIGCHLD)
             continue;
+        was_interrupted |= received.si_signo == SIGINT || received.si_signo == SIGTERM;
         /* A terminal signals the whole group, so the program has those already. */
         if (received.si_code != SI_KERNEL || received.si_signo == SIGHUP ||
             received.si_signo == SIGALRM)
@@ -162,7 +165,7 @@ static int judge(const struct run *run, int status)
         if (status == 0)
             return EXIT_WRAPPED_NOTHING;
     }
-    for (int i = 0; i < SUSPECTS && status != 0; i++)
+    for (int i = 0; i < SUSPECTS && status != 0 && !was_interrupted; i++)
         print_clue(&run->suspects[i], "overwrote a context that held data. If the program failed "
                                       "for that, begin the object with a struct fi_context2.");
     return end_as_program_did(status);
