@@ -150,6 +150,17 @@ $(TEST_PROGRAMS:%=$(BUILD)/tests/%): $(BUILD)/tests/%: $(BUILD)/obj/tests/progra
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $< $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS)
 
+# Open MPI is one of the programs on which fabctx-strict must raise no false alarm.
+OMPI_CFLAGS := $(call package_cflags,ompi-c)
+$(BUILD)/obj/tests/strict/mpi/%.o: OUR_CPPFLAGS += $(OMPI_CFLAGS)
+$(BUILD)/tests/strict: | $(if $(OMPI_CFLAGS),$(BUILD)/tests/strict_mpi)
+$(BUILD)/tests/strict_mpi: $(BUILD)/obj/tests/strict/mpi/exchange.o
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $< $(call package_libs,ompi-c)
+$(BUILD)/obj/tests/strict/mpi/%.o $(BUILD)/tests/strict_mpi: \
+    OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
+$(BUILD)/tidy/tests/strict/mpi/%.ok: OUR_CPPFLAGS += $(OMPI_CFLAGS)
+
 # The unit tests reach inside, so they link the static library.
 $(BUILD)/tests/unit $(BUILD)/tests/device: USE_FABCTX = $(STATIC)
 $(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \

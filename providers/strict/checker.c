@@ -112,9 +112,11 @@ void report(const struct site *site, const struct site *earlier, const char *for
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    if (atomic_fetch_add(&run->reports, 1) == 0)
+    bool news = is_news(site, format);
+    /* Notes too can fill the table of what has been said. */
+    if ((news || run->reports == 0) && atomic_fetch_add(&run->reports, 1) == 0)
         snprintf(run->first_report, sizeof run->first_report, "%s: %s", site->call, text);
-    if (is_news(site, format))
+    if (news)
         print_with_sites("violation", text, site, earlier);
     if (run->options.abort_on_report)
         abort();

@@ -1,0 +1,36 @@
+/* Runs shell commands with the build's commands and test programs on the PATH. */
+#ifndef STRICT_RUNNING_H
+#define STRICT_RUNNING_H
+
+#include <criterion/criterion.h>
+
+enum {
+    REPORTED = 86,
+    WRAPPED_NOTHING = 87
+};
+
+#define TIMING_FAULTS "--eagain 0.3 --late 0.4 --reorder 0.4"
+
+struct outcome {
+    char command[1024];
+    int status;         /* 128 and the signal's number if one ended it */
+    char output[32768]; /* both streams */
+};
+
+/* The result lasts until the next call. */
+__attribute__((format(printf, 1, 2))) const struct outcome *run_line(const char *format, ...);
+
+/* Runs "SCENARIO PROVIDER" of a strict_* test program under the checker. */
+const struct outcome *check(const char *options, const char *program_and_scenario,
+                            const char *provider);
+
+/* The providers of this libfabric that the tests use, ended by NULL. */
+const char *const *providers(void);
+/* What a command needs before it to run on this provider. */
+const char *launcher_for(const char *provider);
+
+void expect_status(const struct outcome *outcome, int status);
+void expect_text(const struct outcome *outcome, const char *text);
+void expect_clean(const struct outcome *outcome);
+
+#endif
