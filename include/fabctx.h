@@ -4,6 +4,7 @@
 
 #include <fabctx/am.h>
 #include <fabctx/base.h>
+#include <fabctx/cache.h>
 #include <fabctx/cq.h>
 #include <fabctx/ep.h>
 #include <fabctx/mem.h>

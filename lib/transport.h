@@ -226,6 +226,10 @@ struct fcx_host {
     bool (*psm2_exists)(uint64_t own_epid, uint64_t peer_epid);
 };
 
+/* Among a fabric's features, beside FABCTX_DEVICE: take GPU memory directly even where staging
+ * carries messages faster. FABCTX_RMA implies it. */
+#define FCX_FEATURE_DIRECT (UINT64_C(1) << 62)
+
 struct fcx_fabric_config {
     const char *provider; /* trimmed and in lower case; NULL for the best */
     const char *nic;      /* trimmed; NULL for the provider's choice */
@@ -246,10 +250,12 @@ extern const struct fcx_backend fcx_ofi_backend;
 
 struct fid_domain;
 struct fid_ep;
+struct fid_mr;
 
 /* A fabric on the caller's libfabric domain, for registration only. */
 int fcx_ofi_adopt(const struct fcx_host *host, struct fid_domain *domain,
                   const struct fi_info *info, struct fcx_fabric **fabric);
 void fcx_ofi_bind(struct fcx_fabric *fabric, struct fid_ep *ep);
+struct fid_mr *fcx_ofi_mr_fid(const struct fcx_mr *mr);
 
 #endif

@@ -139,7 +139,8 @@ void fcx_ep_review(struct fabctx_ep *ep)
     /* Other threads read the gates without the lock, but for them they are never open. */
     if (ep->core.threads)
         return;
-    ep->send_gate = ep->fabric->local_mr || ep->diverter ? FCX_GATE_SHUT : ep->core.gate;
+    bool inspects = ep->fabric->local_mr || ep->diverter || ep->features & FABCTX_DEVICE;
+    ep->send_gate = inspects ? FCX_GATE_SHUT : ep->core.gate;
     ep->recv_gate = recv_backlog ? FCX_GATE_SHUT : ep->send_gate;
 }
 

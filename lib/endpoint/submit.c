@@ -37,7 +37,10 @@ int fcx_ep_cover(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op 
     if (!op->len || !(mem || ep->fabric->local_mr || ep->features & FABCTX_DEVICE))
         return 0;
     struct fcx_ep_side *side = fcx_ep_side_of(ep, record);
-    return side ? fcx_mem_cover(ep->domain, mem, op, &side->mem) : -ENOMEM;
+    if (!side)
+        return -ENOMEM;
+    bool ours = record->state & FCX_INTERNAL || side->packed || op->code == FCX_OP_ATOMIC;
+    return fcx_mem_cover(ep->domain, mem, ours, op, &side->mem);
 }
 
 void fcx_ep_clear_side(struct fcx_ep_side *side, size_t received)

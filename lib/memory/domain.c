@@ -17,33 +17,43 @@ int fcx_domain_create(struct fcx_fabric *fabric, uint64_t features, bool adopted
                       struct fabctx_domain **created)
 {
     struct fabctx_domain *domain = calloc(1, sizeof(*domain));
-    if (!domain) {
+    int status = domain ? fcx_cache_init(&domain->cache, fabric, features & FABCTX_THREADS)
+                        : fcx_fail_memory("a domain");
+    if (status) {
         fabric->ops->close(fabric);
-        return fcx_fail_memory("a domain");
+        free(domain);
+        return status;
     }
+    domain->cache.can_stage = !adopted;
     domain->fabric = fabric;
     domain->features = features;
     domain->id = adopted ? 0 : fresh_id(domain);
-    atomic_init(&domain->references, 1);
     *created = domain;
     return 0;
 }
 
 void fcx_domain_retain(struct fabctx_domain *domain)
 {
-    atomic_fetch_add(&domain->references, 1);
+    fcx_cache_lock(&domain->cache);
+    domain->cache.holders++;
+    fcx_cache_unlock(&domain->cache);
 }
 
 void fcx_domain_drop(struct fabctx_domain *domain)
 {
-    if (atomic_fetch_sub(&domain->references, 1) > 1)
-        return;
+    fcx_cache_lock(&domain->cache);
+    if (fcx_cache_leave(&domain->cache))
+        fcx_domain_destroy(domain);
+}
+
+void fcx_domain_destroy(struct fabctx_domain *domain)
+{
+    fcx_cache_destroy(&domain->cache);
     domain->fabric->ops->close(domain->fabric);
     free(domain);
 }
 
 void fcx_domain_sweep(struct fabctx_domain *domain, int64_t now)
 {
-    (void)domain;
-    (void)now;
+    fcx_cache_sweep(&domain->cache, now);
 }

@@ -2,15 +2,13 @@
 #ifndef FCX_DOMAIN_H
 #define FCX_DOMAIN_H
 
-#include "transport.h"
-
-#include <stdatomic.h>
+#include "memory/cache.h"
 
 struct fabctx_domain {
     struct fcx_fabric *fabric;
     uint64_t features;
     uint32_t id; /* in its addresses and keys; 0 if the caller opened the provider's domain */
-    atomic_uint references; /* endpoints, registrations, and an adopter */
+    struct fcx_cache cache; /* it counts the references to the domain too */
 };
 
 /* Takes the fabric over, also on failure. The caller has the one reference. */
@@ -18,6 +16,8 @@ int fcx_domain_create(struct fcx_fabric *fabric, uint64_t features, bool adopted
                       struct fabctx_domain **domain);
 void fcx_domain_retain(struct fabctx_domain *domain);
 void fcx_domain_drop(struct fabctx_domain *domain);
+/* For the one who gave the last reference up. */
+void fcx_domain_destroy(struct fabctx_domain *domain);
 /* Called from progress, a few times a second. */
 void fcx_domain_sweep(struct fabctx_domain *domain, int64_t now);
 

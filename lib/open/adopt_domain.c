@@ -38,3 +38,9 @@ void fabctx_domain_release(struct fabctx_domain *domain)
     if (domain && !domain->id)
         fcx_domain_drop(domain);
 }
+
+struct fid_mr *fabctx_mem_fid(const struct fabctx_mem *mem)
+{
+    /* Only an adopted domain is sure to be libfabric's, and only there nothing is staged. */
+    return mem && !mem->cache->can_stage ? fcx_ofi_mr_fid(mem->mr) : NULL;
+}

@@ -99,20 +99,25 @@ static int share_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain 
 static int open_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain **domain)
 {
     char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX];
+    const struct fcx_device *device = NULL;
     struct fcx_fabric *fabric;
     int status = fcx_provider_name(opts->provider, "FABCTX_PROVIDER", provider);
     if (status || (status = fcx_setting_text(opts->nic, "FABCTX_NIC", nic, sizeof(nic))) ||
+        (opts->features & FABCTX_DEVICE && (status = fcx_cuda_open(fcx_describe, &device))) ||
         (status = fcx_open_fabric(provider, nic, opts->features, &fabric)))
         return status;
-    return fcx_domain_create(fabric, opts->features, false, domain);
+    if ((status = fcx_domain_create(fabric, opts->features, false, domain)))
+        return status;
+    (*domain)->cache.device = device;
+    return 0;
 }
 
 static int attach_layers(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 {
     (void)opts;
-    if (ep->features & (FABCTX_RMA | FABCTX_AM | FABCTX_DEVICE))
+    if (ep->features & (FABCTX_RMA | FABCTX_AM))
         return fcx_fail(-EOPNOTSUPP, "this build lacks %s",
-                        fcx_feature_name(ep->features & (FABCTX_RMA | FABCTX_AM | FABCTX_DEVICE)));
+                        fcx_feature_name(ep->features & (FABCTX_RMA | FABCTX_AM)));
     return 0;
 }
 

@@ -9,6 +9,20 @@
 
 #define KEY_ATTEMPTS 1024
 
+/* FI_MR_DMABUF and struct fi_mr_dmabuf, which headers before 1.20 lack. */
+#define BY_DMABUF (UINT64_C(1) << 40)
+struct dmabuf {
+    int fd;
+    uint64_t offset;
+    size_t len;
+    void *base_addr;
+};
+
+#ifdef FI_MR_DMABUF
+_Static_assert(BY_DMABUF == FI_MR_DMABUF && sizeof(struct dmabuf) == sizeof(struct fi_mr_dmabuf),
+               "libfabric's layout");
+#endif
+
 /* Little-endian. */
 struct wire_key {
     uint64_t key, base, flush_address, flush_key;
@@ -42,13 +56,37 @@ static int register_fid(struct ofi_fabric *fabric, const struct fcx_region *regi
                         struct fid_mr **fid)
 {
     struct iovec range = {region->addr, region->len};
-    struct fi_mr_attr attr = {
-        .mr_iov = &range, .iov_count = 1, .access = access_of(fabric, region->access)};
+    struct dmabuf dmabuf = {.fd = region->dmabuf_fd,
+                            .offset = region->dmabuf_offset,
+                            .len = region->len,
+                            .base_addr = (char *)region->addr - region->dmabuf_offset};
+    bool by_dmabuf = region->on_device && region->dmabuf_fd >= 0;
+    /* The domain's version of the interface may be later than our headers, and its struct longer.
+     */
+    struct {
+        struct fi_mr_attr attr;
+        char room[128];
+    } padded;
+    struct fi_mr_attr *attr = &padded.attr;
+    memset(&padded, 0, sizeof(padded));
+    attr->mr_iov = by_dmabuf ? (const struct iovec *)&dmabuf : &range;
+    attr->iov_count = 1;
+    attr->access = access_of(fabric, region->access);
+    if (region->on_device) {
+        attr->iface = FI_HMEM_CUDA;
+        attr->device.cuda = region->device;
+    }
+
     int result = -FI_ENOKEY;
     for (int attempt = 0; result == -FI_ENOKEY && attempt < KEY_ATTEMPTS; attempt++) {
-        attr.requested_key = mr_mode(fabric) & FI_MR_PROV_KEY ? 0 : choose_key(fabric);
-        result = fi_mr_regattr(fabric->domain, &attr, 0, fid);
+        attr->requested_key = mr_mode(fabric) & FI_MR_PROV_KEY ? 0 : choose_key(fabric);
+        result = fi_mr_regattr(fabric->domain, attr, by_dmabuf ? BY_DMABUF : 0, fid);
     }
+    if (result == -FI_ENOSYS && region->on_device)
+        return fabric->host->fail(-EOPNOTSUPP,
+                                  "%s of %s cannot register GPU memory; use a libfabric that was "
+                                  "built with CUDA, and let it find libcudart and libnvidia-ml",
+                                  fabric->base.provider, fabric->base.version);
     if (result)
         return fcx_ofi_fail(fabric, "fi_mr_regattr", result);
     if (!fabric->base.mr_on_endpoint)
@@ -97,6 +135,11 @@ void fcx_ofi_deregister(struct fcx_fabric *base, struct fcx_mr *registered)
     if (mr->fid)
         fi_close(&mr->fid->fid);
     free(mr);
+}
+
+struct fid_mr *fcx_ofi_mr_fid(const struct fcx_mr *mr)
+{
+    return ((const struct ofi_mr *)mr)->fid;
 }
 
 void fcx_ofi_revoke_all(struct ofi_fabric *fabric)

@@ -17,6 +17,9 @@
 #define OFI_MR_MODES                                                                               \
     (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT)
 
+/* The first version of the interface that registers by dma-buf. */
+#define OFI_DMABUF_VERSION FI_VERSION(1, 20)
+
 struct ofi_mr {
     struct fcx_mr base;
     struct fcx_link link;

@@ -29,9 +29,12 @@ static void prepare(const struct fcx_host *host)
     host->psm2_prepare(false);
 }
 
-static uint32_t api_version(void)
+static uint32_t api_version(uint64_t caps)
 {
     uint32_t built = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), running = fi_version();
+    /* Older headers will do: mr.c and completion.c leave room for what the structs gained. */
+    if (caps & FI_HMEM && built < OFI_DMABUF_VERSION)
+        built = OFI_DMABUF_VERSION;
     return built < running ? built : running;
 }
 
@@ -56,10 +59,10 @@ static struct fi_info *query(const char *provider, uint64_t features, struct wis
     hints->domain_attr->control_progress = hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
     hints->domain_attr->av_type = FI_AV_TABLE;
-    hints->domain_attr->mr_mode = OFI_MR_MODES;
+    hints->domain_attr->mr_mode = OFI_MR_MODES | (wishes.caps & FI_HMEM ? FI_MR_HMEM : 0);
     /* The name is borrowed, and taken back before the hints are freed. */
     hints->fabric_attr->prov_name = (char *)provider;
-    if (fi_getinfo(api_version(), NULL, NULL, 0, hints, &found) != 0)
+    if (fi_getinfo(api_version(wishes.caps), NULL, NULL, 0, hints, &found) != 0)
         found = NULL;
     hints->fabric_attr->prov_name = NULL;
     fi_freeinfo(hints);
@@ -112,6 +115,43 @@ static struct fi_info *find_with(const struct fcx_host *host,
     return best;
 }
 
+/* Replaces `*info` if the same stack can grant `more` as well. */
+static void wish_for(const struct fcx_host *host, const struct fcx_fabric_config *config,
+                     struct wishes more, struct wishes *granted, struct fi_info **info)
+{
+    more = (struct wishes){granted->caps | more.caps, granted->order | more.order};
+    struct fi_info *better = find_with(host, config, more);
+    if (!better || strcmp(better->fabric_attr->prov_name, (*info)->fabric_attr->prov_name) != 0) {
+        fi_freeinfo(better);
+        return;
+    }
+    fi_freeinfo(*info);
+    *info = better;
+    *granted = more;
+}
+
+/* No call says so, but only a build with CUDA defines this variable. */
+static bool built_with_cuda(void)
+{
+    struct fi_param *params;
+    int count;
+    bool found = false;
+    if (fi_getparams(&params, &count))
+        return false;
+    for (int i = 0; i < count; i++)
+        found |= strcmp(params[i].name, "FI_HMEM_CUDA_USE_GDRCOPY") == 0;
+    fi_freeparams(params);
+    return found;
+}
+
+static bool wants_hmem(const struct fi_info *info, uint64_t features)
+{
+    if (!(features & FABCTX_DEVICE))
+        return false;
+    return !(fcx_quirks_of(info) & FCX_QUIRK_HMEM_COSTS) ||
+           (features & (FABCTX_RMA | FCX_FEATURE_DIRECT) && built_with_cuda());
+}
+
 static struct fi_info *find(const struct fcx_host *host, const struct fcx_fabric_config *config)
 {
     struct wishes wishes = {0};
@@ -124,15 +164,11 @@ static struct fi_info *find(const struct fcx_host *host, const struct fcx_fabric
         wishes.caps = FI_DIRECTED_RECV;
         info = find_with(host, config, wishes);
     }
+    if (info && wants_hmem(info, config->features))
+        wish_for(host, config, (struct wishes){.caps = FI_HMEM}, &wishes, &info);
     /* If reads follow writes, a put needs no acknowledgement of its own. */
-    wishes.order = FI_ORDER_RAW;
-    struct fi_info *ordered =
-        info && config->features & FABCTX_RMA ? find_with(host, config, wishes) : NULL;
-    if (ordered && strcmp(ordered->fabric_attr->prov_name, info->fabric_attr->prov_name) == 0) {
-        fi_freeinfo(info);
-        return ordered;
-    }
-    fi_freeinfo(ordered);
+    if (info && config->features & FABCTX_RMA)
+        wish_for(host, config, (struct wishes){.order = FI_ORDER_RAW}, &wishes, &info);
     return info;
 }
 

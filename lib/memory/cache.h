@@ -1,0 +1,147 @@
+/* A domain's registrations, shared by its endpoints and threads.
+ *
+ * An entry is one registration with the provider. A handle, struct fabctx_mem, is one caller's use
+ * of a part of an entry. The lock is never held across a call to the provider. */
+#ifndef FCX_CACHE_H
+#define FCX_CACHE_H
+
+#include "core/list.h"
+#include "core/pool.h"
+#include "device.h"
+#include "memory/index.h"
+#include "transport.h"
+
+#include <fabctx/cache.h>
+#include <fabctx/mem.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#define FCX_MEM_REMOTE (FABCTX_MEM_REMOTE_READ | FABCTX_MEM_REMOTE_WRITE)
+
+struct fcx_entry {
+    struct fcx_range range; /* its traits are the remote access */
+    unsigned users;         /* handles */
+    unsigned vouchers;      /* unreleased handles that cover all of it */
+    bool indexed;           /* later calls can find it */
+    bool pending;           /* a thread is still registering it */
+    struct fcx_link idle;   /* in use while there are no users */
+    int64_t idle_since;
+    struct fcx_mr *mr;        /* NULL if the provider does not have it */
+    struct fcx_memory memory; /* pinned memory counts as FCX_MEMORY_HOST */
+    bool by_dmabuf;
+    char *refusal; /* without `mr`: why, if the provider was asked; or NULL */
+};
+
+struct fabctx_mem {
+    struct fcx_entry *entry;
+    struct fcx_cache *cache;
+    struct fcx_mr *mr; /* the entry's */
+    char *addr;
+    size_t len;
+    unsigned access;
+    atomic_uint refs; /* one until it is released, and one for each operation in flight */
+    bool released;
+    bool on_device; /* device or managed memory, which `entry->memory` describes */
+};
+
+struct fcx_cache_limits {
+    size_t entries, bytes; /* of idle entries */
+    int64_t grace;
+    bool keep_host;
+};
+
+struct fcx_cache {
+    struct fcx_pool handles;
+    struct fcx_link idle; /* the oldest first */
+    size_t idle_entries, idle_bytes;
+    size_t holders; /* handles and endpoints, or the adopter; the domain ends with the last */
+    struct fcx_cache_limits limits;
+    bool threads;
+    bool can_stage; /* GPU memory is of use even without the provider's registration */
+    struct fcx_fabric *fabric;
+    const struct fcx_device *device; /* NULL while all memory counts as the host's */
+    struct fabctx_cache_counters counters;
+    pthread_mutex_t mutex;
+    pthread_cond_t settled; /* an entry is no longer pending */
+    struct fcx_index index;
+};
+
+/* Starts with one holder. The environment gives the limits. */
+int fcx_cache_init(struct fcx_cache *cache, struct fcx_fabric *fabric, bool threads);
+void fcx_cache_destroy(struct fcx_cache *cache);
+
+static inline void fcx_cache_lock(struct fcx_cache *cache)
+{
+    if (cache->threads)
+        pthread_mutex_lock(&cache->mutex);
+}
+
+static inline void fcx_cache_unlock(struct fcx_cache *cache)
+{
+    if (cache->threads)
+        pthread_mutex_unlock(&cache->mutex);
+}
+
+/* Takes one holder away, unlocks, and returns whether it was the last. */
+static inline bool fcx_cache_leave(struct fcx_cache *cache)
+{
+    bool last = --cache->holders == 0;
+    fcx_cache_unlock(cache);
+    return last;
+}
+
+/* ---- cache.c ---- */
+
+/* A handle with one reference. For GPU memory that can be staged, its `mr` may be NULL. */
+int fcx_cache_acquire(struct fcx_cache *cache, char *addr, size_t len, unsigned access,
+                      struct fabctx_mem **mem);
+/* Each gives up one reference, the owner's or an operation's. True if no holder is left. */
+bool fcx_cache_release(struct fabctx_mem *mem);
+bool fcx_cache_drop(struct fabctx_mem *mem);
+
+/* ---- backing.c: these expect no lock ---- */
+
+/* Finds out what memory the entry covers, and registers it if the provider can take it. */
+int fcx_entry_back(struct fcx_cache *cache, struct fcx_entry *entry);
+/* Deregisters and frees a list of entries, linked through `idle`. */
+void fcx_entries_close(struct fcx_cache *cache, struct fcx_link *doomed);
+/* -EOPNOTSUPP, with the reason why the provider does not have this GPU memory. */
+int fcx_entry_refuse(const struct fcx_cache *cache, const struct fcx_entry *entry,
+                     const char *purpose);
+
+/* ---- evict.c ---- */
+
+/* These three expect the lock. What they add to `doomed` goes to fcx_cache_unlock_and_close. */
+/* Nothing finds the entry again, and it ends with its last user. */
+void fcx_entry_retire(struct fcx_cache *cache, struct fcx_entry *entry, struct fcx_link *doomed);
+/* Evicts what is past the caps, or has been idle for the grace period. */
+void fcx_cache_evict(struct fcx_cache *cache, int64_t now, struct fcx_link *doomed);
+/* Retires the entries whose GPU memory was freed to make room for that of `entry`. */
+void fcx_cache_purge_stale(struct fcx_cache *cache, const struct fcx_entry *entry,
+                           struct fcx_link *doomed);
+void fcx_cache_unlock_and_close(struct fcx_cache *cache, struct fcx_link *doomed);
+
+void fcx_cache_sweep(struct fcx_cache *cache, int64_t now);
+/* Evicts every idle entry, and returns how many. */
+size_t fcx_cache_empty(struct fcx_cache *cache);
+void fcx_cache_invalidate(struct fcx_cache *cache, uintptr_t start, uintptr_t end);
+
+static inline size_t fcx_entry_len(const struct fcx_entry *entry)
+{
+    return entry->range.end - entry->range.start;
+}
+
+static inline bool fcx_entry_on_device(const struct fcx_entry *entry)
+{
+    return entry->memory.kind != FCX_MEMORY_HOST;
+}
+
+static inline void fcx_entry_leave_idle(struct fcx_cache *cache, struct fcx_entry *entry)
+{
+    fcx_list_remove(&entry->idle);
+    cache->idle_entries--;
+    cache->idle_bytes -= fcx_entry_len(entry);
+}
+
+#endif
