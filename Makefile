@@ -49,7 +49,7 @@ SCRIPTS :=
 PROGRAMS :=
 
 .DEFAULT_GOAL := all
-.PHONY: all tests test test-gpu lint format install clean
+.PHONY: all tests test test-gpu run lint format install clean
 .SECONDARY:
 .SECONDEXPANSION:
 .DELETE_ON_ERROR:
@@ -117,6 +117,50 @@ $(MODULE_DIR)/strict-supervisor: $(call objects,providers/strict/command/*.c pro
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -ldl
 
+# ---- libfabctx-pmix, if PMIx is there
+
+PMIX_CFLAGS ?= $(call package_cflags,pmix)
+PMIX_LIBS ?= $(or $(call package_libs,pmix),-lpmix)
+PMIX_SHARED := $(if $(call has_header,pmix.h,$(PMIX_CFLAGS)),$(BUILD)/lib/libfabctx-pmix.so)
+
+$(BUILD)/obj/providers/pmix/%.o: OUR_CPPFLAGS += $(PMIX_CFLAGS)
+
+$(BUILD)/lib/libfabctx-pmix.so: $(call objects,providers/pmix/*.c) $(SHARED)
+	$(LINK) -shared -Wl,-soname,$(@F).$(MAJOR) -Wl,--version-script=lib/fabctx.map \
+	    -o $@.$(VERSION) $(filter %.o,$^) -L$(@D) -lfabctx -Wl,-rpath,'$$ORIGIN' $(PMIX_LIBS)
+	ln -sf $(@F).$(VERSION) $@.$(MAJOR)
+	ln -sf $(@F).$(MAJOR) $@
+
+# ---- The benchmark, and its baselines that need a library of their own
+
+PROGRAMS += fabctx-bench
+MODULES += $(if $(call has_header,ucp/api/ucp.h,$(call package_cflags,ucx)),bench-ucp.so)
+MODULES += $(if $(call has_header,psm2.h),bench-libpsm2.so)
+BENCH_OBJECTS := $(filter-out $(BUILD)/obj/bench/modules/%,$(call objects,bench/*.c bench/*/*.c)) \
+    $(BUILD)/obj/lib/core/size.o
+
+# $(1) is the program to make, and $(2) leads from its folder to the library.
+link_bench = $(LINK) -rdynamic -o $(1) $(BENCH_OBJECTS) -L$(BUILD)/lib -lfabctx \
+    -Wl,-rpath,'$$ORIGIN/$(2)' $(SYSTEM_LIBS) -lm
+
+$(BUILD)/obj/bench/%.o: OUR_CPPFLAGS += -Ibench $(call package_cflags,ucx)
+
+$(BUILD)/bin/fabctx-bench: $(BENCH_OBJECTS) $(SHARED)
+	@mkdir -p $(@D)
+	$(call link_bench,$@,../lib)
+
+$(MODULE_DIR)/bench-ucp.so: BASELINE_LIBS = $(or $(call package_libs,ucx),-lucp -lucs)
+$(MODULE_DIR)/bench-libpsm2.so: BASELINE_LIBS = -lpsm2
+$(MODULE_DIR)/bench-%.so: $(BUILD)/obj/bench/modules/%.o
+	@mkdir -p $(@D)
+	$(LINK) -shared -o $@ $< $(BASELINE_LIBS)
+
+RUN_PROVIDERS ?= $(if $(filter x86_64,$(shell uname -m)),psm2$(COMMA))shm,tcp
+COMMA := ,
+
+run: all
+	$(BUILD)/bin/fabctx-bench latency rate bandwidth --verify --provider $(RUN_PROVIDERS)
+
 # ---- Tests: each folder of tests/ is a Criterion binary, and each file of programs/ a program
 
 SUITES := $(filter-out support gpu device_sim programs fuzz,$(notdir $(patsubst %/,%,$(wildcard tests/*/))))
@@ -161,6 +205,9 @@ $(BUILD)/obj/tests/strict/mpi/%.o $(BUILD)/tests/strict_mpi: \
     OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
 $(BUILD)/tidy/tests/strict/mpi/%.ok: OUR_CPPFLAGS += $(OMPI_CFLAGS)
 
+$(BUILD)/tests/pmix_ring: $(BUILD)/lib/libfabctx-pmix.so
+$(BUILD)/tests/pmix_ring: private USE_FABCTX += -lfabctx-pmix
+
 # The unit tests reach inside, so they link the static library.
 $(BUILD)/tests/unit $(BUILD)/tests/device: USE_FABCTX = $(STATIC)
 $(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
@@ -180,7 +227,7 @@ test-gpu: tests
 
 SOURCES = $(shell find include lib providers bench tests docs -name '*.[ch]' -o -name '*.[ch]pp' \
     -o -name '*.cu' -o -name '*.cuh' 2>/dev/null)
-LINT_CPPFLAGS = $(OUR_CPPFLAGS) -Itests
+LINT_CPPFLAGS = $(OUR_CPPFLAGS) -Itests -Ibench $(PMIX_CFLAGS)
 
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(SOURCES))
 	@mkdir -p $(@D)
@@ -195,9 +242,14 @@ format:
 
 # ---- The whole
 
-all: $(SHARED) $(STATIC) $(MODULES:%=$(MODULE_DIR)/%) $(addprefix $(BUILD)/bin/,$(SCRIPTS) $(PROGRAMS))
+all: $(SHARED) $(STATIC) $(PMIX_SHARED) $(MODULES:%=$(MODULE_DIR)/%) \
+    $(addprefix $(BUILD)/bin/,$(SCRIPTS) $(PROGRAMS))
 
 BIN_TO_LIB = $(shell realpath -m -s --relative-to='$(BINDIR)' '$(LIBDIR)')
+
+install_pc = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' \
+    -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' -e 's|@VERSION@|$(VERSION)|' $(1) \
+    >'$(DESTDIR)$(LIBDIR)/pkgconfig/$(basename $(notdir $(1)))'
 
 install: all
 	install -d '$(DESTDIR)$(BINDIR)' '$(DESTDIR)$(LIBDIR)/fabctx' '$(DESTDIR)$(LIBDIR)/pkgconfig' \
@@ -209,8 +261,14 @@ install: all
 	for name in $(SCRIPTS); do \
 	    $(call fill_script,providers/*/$$name.in,$(BIN_TO_LIB)/fabctx) >'$(DESTDIR)$(BINDIR)'/$$name && \
 	    chmod 755 '$(DESTDIR)$(BINDIR)'/$$name || exit; done
-	sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' \
-	    -e 's|@VERSION@|$(VERSION)|' lib/fabctx.pc.in >'$(DESTDIR)$(LIBDIR)/pkgconfig/fabctx.pc'
+	$(call link_bench,'$(DESTDIR)$(BINDIR)/fabctx-bench',$(BIN_TO_LIB))
+	chmod 755 '$(DESTDIR)$(BINDIR)/fabctx-bench'
+	$(call install_pc,lib/fabctx.pc.in)
+ifneq ($(PMIX_SHARED),)
+	install -m 644 $(PMIX_SHARED).$(VERSION) '$(DESTDIR)$(LIBDIR)'
+	cp -Pf $(PMIX_SHARED) $(PMIX_SHARED).$(MAJOR) '$(DESTDIR)$(LIBDIR)'
+	$(call install_pc,providers/pmix/fabctx-pmix.pc.in)
+endif
 
 clean:
 	rm -rf $(BUILD)

@@ -1,0 +1,159 @@
+/* info: the providers and NICs of this host. */
+#include "frame/crew.h"
+#include "frame/site.h"
+#include "frame/tables.h"
+
+#include <fabctx/providers.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ENTRIES_MAX 256
+
+struct entry {
+    char name[NAME_ROOM], stack[NAME_ROOM], nic[NAME_ROOM], version[NAME_ROOM], medium[NAME_ROOM];
+    char modes[256], missing[TEXT_ROOM];
+    uint64_t features, tag_mask;
+    size_t max_message, max_inject;
+};
+
+/* ---- The worker */
+
+struct listing {
+    size_t count;
+    struct entry entries[ENTRIES_MAX];
+};
+
+static void note_entry(void *arg, const struct fabctx_provider_info *info)
+{
+    struct listing *listing = arg;
+    if (listing->count == ENTRIES_MAX)
+        fatal("there are more than %d providers and NICs; name one with --provider", ENTRIES_MAX);
+    struct entry *entry = &listing->entries[listing->count++];
+    SET_TEXT(entry->name, info->name);
+    if (info->missing) {
+        SET_TEXT(entry->missing, info->missing);
+        return;
+    }
+    SET_TEXT(entry->stack, info->stack);
+    SET_TEXT(entry->nic, info->nic);
+    SET_TEXT(entry->version, info->version);
+    SET_TEXT(entry->medium, info->medium);
+    SET_TEXT(entry->modes, info->modes);
+    entry->features = info->features;
+    entry->tag_mask = info->tag_mask;
+    entry->max_message = info->max_message;
+    entry->max_inject = info->max_inject;
+}
+
+static void list(const struct order *order, struct result *result)
+{
+    static struct listing listing;
+    (void)order, (void)result;
+    must(fabctx_providers(*self.site.provider ? self.site.provider : NULL, note_entry, &listing));
+    worker_answer(listing.entries, listing.count * sizeof(struct entry));
+}
+
+const struct driver info_driver = {.name = "info", .run = list};
+
+/* ---- The conductor */
+
+static const struct column columns[] = {{"provider", "provider", COLUMN_TEXT},
+                                        {"stack", "opens", COLUMN_TEXT},
+                                        {"nic", "NIC", COLUMN_TEXT},
+                                        {"library", "library", COLUMN_TEXT},
+                                        {"medium", "medium", COLUMN_TEXT},
+                                        {"tag_bits", "tag bits", COLUMN_NUMBER},
+                                        {"max_inject", "inject", COLUMN_BYTES},
+                                        {"max_message", "message", COLUMN_BYTES},
+                                        {"features", "features", COLUMN_TEXT},
+                                        {"modes", "modes", COLUMN_TEXT},
+                                        {"missing", "missing", COLUMN_REMARK}};
+
+static const struct layout layout = {columns, FCX_COUNT(columns), NULL};
+
+static void name_features(uint64_t features, char text[NAME_ROOM])
+{
+    static const char *const names[] = {"threads", "sleep", "source", "rma",
+                                        "atomic",  "am",    "device"};
+    char *end = text;
+    *end = '\0';
+    for (size_t bit = 0; bit < FCX_COUNT(names); bit++)
+        if (features >> bit & 1)
+            end = stpcpy(stpcpy(end, end == text ? "" : ","), names[bit]);
+}
+
+static void report_entry(const struct entry *entry)
+{
+    char features[NAME_ROOM];
+    name_features(entry->features, features);
+    struct cell cells[FCX_COUNT(columns)] = {{.text = entry->name},
+                                             {.text = entry->stack},
+                                             {.text = entry->nic},
+                                             {.text = entry->version},
+                                             {.text = entry->medium},
+                                             {.number = __builtin_popcountll(entry->tag_mask)},
+                                             {.number = (double)entry->max_inject},
+                                             {.number = (double)entry->max_message},
+                                             {.text = features},
+                                             {.text = entry->modes}};
+    if (*entry->missing) {
+        for (size_t i = 1; i < FCX_COUNT(cells); i++)
+            cells[i] = (struct cell){.number = NAN};
+        cells[FCX_COUNT(cells) - 1].text = entry->missing;
+    }
+    report_row(NULL, cells);
+}
+
+static struct entry *fetch(const char *provider, size_t *count)
+{
+    struct site site = {0};
+    SET_TEXT(site.provider, provider);
+    struct crew *crew =
+        crew_open(&(struct crew_plan){.driver = "info", .site = &site, .solo = true});
+    struct entry *entries = crew_ask(crew, &(struct order){0}, count);
+    *count /= sizeof(*entries);
+    crew_close(crew);
+    return entries;
+}
+
+/* Reports the entries on the chosen NIC, and returns how many can be opened. */
+static size_t report_entries(const struct entry *entries, size_t count)
+{
+    size_t usable = 0;
+    for (const struct entry *entry = entries; entry < entries + count; entry++) {
+        if (!*entry->missing && *settings.nic && strcmp(entry->nic, settings.nic) != 0)
+            continue;
+        report_entry(entry);
+        usable += !*entry->missing;
+    }
+    return usable;
+}
+
+static void run(const char *provider)
+{
+    size_t count, usable = 0;
+    struct entry *entries = fetch(provider, &count);
+    for (const struct entry *entry = entries; entry < entries + count; entry++) {
+        usable += report_entries(entry, 1);
+        /* Beside why a card is missing, what the other commands run on in its place. */
+        if (*entry->missing && !*provider && site_wrapper(entry->name)) {
+            size_t wrapped_count;
+            struct entry *wrapped = fetch(entry->name, &wrapped_count);
+            if (strcmp(wrapped->missing, entry->missing) != 0)
+                usable += report_entries(wrapped, wrapped_count);
+            free(wrapped);
+        }
+    }
+    free(entries);
+    if (!usable) { /* an open says why, and lists what exists */
+        struct site site;
+        site_find(&site, provider, 0);
+    }
+}
+
+const struct command info_command = {
+    "info", "providers and NICs, their modes and limits, and why one is missing", run, &layout,
+    true};

@@ -1,0 +1,10 @@
+#ifndef BENCH_COMMANDS_PEERS_H
+#define BENCH_COMMANDS_PEERS_H
+
+#include "frame/bench.h"
+
+/* Reports the heap bytes that an idle peer takes, against a raw address vector's. Returns how many
+ * peers the provider took. */
+double report_idle_peer(const struct site *site);
+
+#endif

@@ -1,0 +1,78 @@
+#include "frame/launcher.h"
+
+#include "frame/process.h"
+
+#include <fabctx/pmix.h>
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#define QUOTE(text) #text
+#define PMIX_LIBRARY(major) "libfabctx-pmix.so." QUOTE(major)
+
+/* The library is loaded on request, so that this program needs no PMIx to build or to run alone. */
+#define PMIX(call) ((__typeof__(fabctx_pmix_##call) *)dlsym(library, "fabctx_pmix_" #call))
+
+struct launcher launcher = {.ranks = 1};
+static void *library;
+static struct fabctx_pmix *job;
+
+/* Without this, each rank would quietly run a benchmark of its own. */
+static void refuse_other_launchers(void)
+{
+    static const char *const variables[] = {"PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < FCX_COUNT(variables); i++) {
+        const char *ranks = getenv(variables[i]);
+        if (ranks && strtol(ranks, NULL, 10) > 1)
+            fatal("%s is %s, but the launcher offers no PMIx; use Open MPI's mpirun or "
+                  "srun --mpi=pmix",
+                  variables[i], ranks);
+    }
+}
+
+static void join_pmix(void)
+{
+    library = load_beside_library(PMIX_LIBRARY(FABCTX_VERSION_MAJOR));
+    if (!library)
+        fatal("running under a launcher needs libfabctx-pmix: %s; install PMIx's development "
+              "package (libpmix-dev or pmix-devel) and build fabctx again",
+              dlerror());
+    /* Longer than a step may take, so that the rank that is stuck is the one that reports. */
+    if (PMIX(join)((int)settings.timeout_s * 1000 + 10000, &job))
+        fatal("%s", PMIX(last_error)());
+    launcher.present = true;
+    launcher.rank = PMIX(rank)(job);
+    launcher.ranks = PMIX(ranks)(job);
+}
+
+void launcher_join(void)
+{
+    if (getenv("PMIX_NAMESPACE"))
+        join_pmix();
+    else
+        refuse_other_launchers();
+
+    uint8_t key[sizeof(launcher.run_key)], *keys = allocate(launcher.ranks, sizeof(key));
+    if (getrandom(key, sizeof(key), 0) != sizeof(key))
+        fatal("cannot get random bytes for the job key");
+    launcher_allgather(key, keys, sizeof(key));
+    memcpy(launcher.run_key, keys, sizeof(key));
+    free(keys);
+}
+
+void launcher_allgather(const void *mine, void *all, size_t len)
+{
+    if (!job)
+        memmove(all, mine, len);
+    else if (PMIX(allgather)(job, mine, all, len))
+        fatal("%s", PMIX(last_error)());
+}
+
+void launcher_leave(void)
+{
+    if (job)
+        PMIX(leave)(job);
+    job = NULL;
+}

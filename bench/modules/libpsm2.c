@@ -1,0 +1,118 @@
+/* The loops on libpsm2's own matched queues. A module, so that the benchmark runs without it. */
+#include "drivers/tagged_loops.h"
+
+#include <psm2.h>
+#include <psm2_mq.h>
+#include <stdlib.h>
+#include <string.h>
+
+static psm2_ep_t ep;
+static psm2_mq_t queue;
+static psm2_epaddr_t *peers;
+
+static void check(const char *call, psm2_error_t status)
+{
+    if (fcx_unlikely(status != PSM2_OK))
+        fatal("%s failed: %s", call, psm2_error_get_string(status));
+}
+
+static int check_request(struct psm2_mq_req_user *request, void *unused, int index)
+{
+    (void)unused, (void)index;
+    check("a PSM2 operation", request->error_code);
+    return 1;
+}
+
+FCX_INLINE void reap(enum style style)
+{
+    (void)style;
+    int count = (int)pending;
+    psm2_mq_ipeek_dequeue_multi(queue, NULL, check_request, &count);
+    pending -= (size_t)count;
+}
+
+FCX_INLINE void post_send(enum style style, size_t slot, uint32_t to, uint64_t tag, const void *buf,
+                          size_t len)
+{
+    (void)slot;
+    psm2_mq_tag_t wide = {.tag = {(uint32_t)tag}};
+    psm2_mq_req_t request;
+    if (style == STYLE_INJECT) {
+        check("psm2_mq_send2", psm2_mq_send2(queue, peers[to], 0, &wide, buf, (uint32_t)len));
+        return;
+    }
+    check("psm2_mq_isend2",
+          psm2_mq_isend2(queue, peers[to], 0, &wide, buf, (uint32_t)len, NULL, &request));
+    pending++;
+}
+
+FCX_INLINE void post_recv(enum style style, size_t slot, uint64_t tag, void *buf, size_t len)
+{
+    (void)style, (void)slot;
+    psm2_mq_tag_t wide = {.tag = {(uint32_t)tag}}, all = {.tag = {~0u, ~0u, ~0u}};
+    psm2_mq_req_t request;
+    check("psm2_mq_irecv2", psm2_mq_irecv2(queue, PSM2_MQ_ANY_ADDR, &wide, &all, 0, buf,
+                                           (uint32_t)len, NULL, &request));
+    pending++;
+}
+
+static uint64_t loop(const struct order *order)
+{
+    return order->style == STYLE_INJECT ? tagged_loop(STYLE_INJECT, order)
+                                        : tagged_loop(STYLE_SEND, order);
+}
+
+static void run(const struct order *order, struct result *result)
+{
+    stopwatch_run(loop, order, result);
+}
+
+static void progress(void)
+{
+    psm2_poll(ep);
+}
+
+static void connect_all(psm2_epid_t own)
+{
+    psm2_epid_t *ids = worker_gather(&own, sizeof(own));
+    psm2_error_t *errors = allocate(self.ranks, sizeof(*errors));
+    peers = allocate(self.ranks, sizeof(psm2_epaddr_t));
+    check("psm2_ep_connect", psm2_ep_connect(ep, (int)self.ranks, ids, NULL, errors, peers,
+                                             (int64_t)settings.timeout_s * FCX_SECOND));
+    free(errors);
+    free(ids);
+}
+
+static void open_link(void)
+{
+    int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
+    struct psm2_ep_open_opts opts;
+    psm2_epid_t own;
+    buffers_open();
+    check("psm2_init", psm2_init(&major, &minor));
+    check("psm2_error_register_handler",
+          psm2_error_register_handler(NULL, PSM2_ERRHANDLER_NO_HANDLER));
+    check("psm2_ep_open_opts_get_defaults", psm2_ep_open_opts_get_defaults(&opts));
+    opts.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
+    if (*settings.nic && strncmp(self.site.nic, "hfi1_", strlen("hfi1_")) == 0)
+        opts.unit = (int)strtol(self.site.nic + strlen("hfi1_"), NULL, 10);
+    check("psm2_ep_open", psm2_ep_open(self.job_key, &opts, &ep, &own));
+    check("psm2_mq_init", psm2_mq_init(ep, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &queue));
+    connect_all(own);
+}
+
+static void close_link(void)
+{
+    psm2_mq_finalize(queue);
+    psm2_ep_close(ep, PSM2_EP_CLOSE_GRACEFUL, FCX_SECOND);
+    psm2_finalize();
+    free(peers);
+    buffers_close();
+}
+
+BENCH_API const struct driver bench_driver = {.name = "libpsm2",
+                                              .raw = true,
+                                              .open = open_link,
+                                              .run = run,
+                                              .progress = progress,
+                                              .close = close_link};

@@ -1,0 +1,251 @@
+/* The loops on UCP's own calls. A module, because loading UCX installs hooks and handlers. */
+#include "drivers/am_loops.h"
+#include "drivers/rma_loops.h"
+
+#include <fabctx/ep.h>
+#include <fabctx/mem.h>
+#include <fabctx/peer.h>
+
+#include <ucp/api/ucp.h>
+
+#define AM_ID 1
+
+struct card {
+    char address[FABCTX_ADDRESS_MAX], key[FABCTX_KEY_MAX];
+    uint64_t base;
+};
+
+static ucp_context_h context;
+static ucp_worker_h worker;
+static ucp_ep_h *peers, target;
+static ucp_mem_h exposed;
+static ucp_rkey_h target_key;
+static uint64_t target_base;
+
+static void check(const char *call, ucs_status_t status)
+{
+    if (fcx_unlikely(status != UCS_OK))
+        fatal("%s failed: %s", call, ucs_status_string(status));
+}
+
+static void sent(void *request, ucs_status_t status, void *unused)
+{
+    (void)unused;
+    check("a UCP operation", status);
+    ucp_request_free(request);
+    pending--;
+}
+
+static void received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                     void *unused)
+{
+    (void)info;
+    sent(request, status, unused);
+}
+
+static const ucp_request_param_t on_sent = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
+                                            .cb.send = sent};
+static const ucp_request_param_t on_received = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
+                                                .cb.recv = received};
+
+FCX_INLINE void posted(const char *call, ucs_status_ptr_t request)
+{
+    if (!request)
+        return;
+    if (fcx_unlikely(UCS_PTR_IS_ERR(request)))
+        check(call, UCS_PTR_STATUS(request));
+    pending++;
+}
+
+FCX_INLINE void reap(enum style style)
+{
+    (void)style;
+    ucp_worker_progress(worker);
+}
+
+FCX_INLINE void post_send(enum style style, size_t slot, uint32_t to, uint64_t tag, const void *buf,
+                          size_t len)
+{
+    (void)style, (void)slot;
+    posted("ucp_tag_send_nbx", ucp_tag_send_nbx(peers[to], buf, len, tag, &on_sent));
+}
+
+FCX_INLINE void post_recv(enum style style, size_t slot, uint64_t tag, void *buf, size_t len)
+{
+    (void)style, (void)slot;
+    posted("ucp_tag_recv_nbx", ucp_tag_recv_nbx(worker, buf, len, tag, UINT64_MAX, &on_received));
+}
+
+FCX_INLINE void post_put(enum style style, size_t slot, size_t offset, const void *buf, size_t len)
+{
+    (void)style, (void)slot;
+    posted("ucp_put_nbx",
+           ucp_put_nbx(target, buf, len, target_base + offset, target_key, &on_sent));
+}
+
+FCX_INLINE void post_get(size_t slot, size_t offset, void *buf, size_t len)
+{
+    (void)slot;
+    posted("ucp_get_nbx",
+           ucp_get_nbx(target, buf, len, target_base + offset, target_key, &on_sent));
+}
+
+FCX_INLINE void post_fetch_add(size_t offset, const uint64_t *operand, uint64_t *old)
+{
+    ucp_request_param_t param = on_sent;
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+    param.datatype = ucp_dt_make_contig(sizeof(*old));
+    param.reply_buffer = old;
+    posted("ucp_atomic_op_nbx", ucp_atomic_op_nbx(target, UCP_ATOMIC_OP_ADD, operand, 1,
+                                                  target_base + offset, target_key, &param));
+}
+
+FCX_INLINE void post_flush(void)
+{
+    posted("ucp_ep_flush_nbx", ucp_ep_flush_nbx(target, &on_sent));
+}
+
+FCX_INLINE void am_poll(void)
+{
+    ucp_worker_progress(worker);
+}
+
+/* The sender's rank travels only for verifying, so UCX is timed with no header at all. */
+FCX_INLINE void am_post(uint32_t to, const void *buf, size_t len)
+{
+    static const ucp_request_param_t eager = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                              UCP_OP_ATTR_FIELD_FLAGS,
+                                              .flags = UCP_AM_SEND_FLAG_EAGER,
+                                              .cb.send = sent};
+    posted("ucp_am_send_nbx",
+           ucp_am_send_nbx(peers[to], AM_ID, &self.rank, am_numbers ? sizeof(self.rank) : 0, buf,
+                           len, &eager));
+    await_all(STYLE_AM);
+}
+
+static ucs_status_t on_message(void *unused, const void *header, size_t header_len, void *payload,
+                               size_t len, const ucp_am_recv_param_t *param)
+{
+    (void)unused, (void)param;
+    uint32_t from = 0;
+    if (header_len)
+        memcpy(&from, header, sizeof(from));
+    am_arrived(from, payload, len);
+    return UCS_OK;
+}
+
+static uint64_t loop(const struct order *order)
+{
+    return is_one_sided(order) ? rma_loop(STYLE_SEND, order) : tagged_loop(STYLE_SEND, order);
+}
+
+static void run(const struct order *order, struct result *result)
+{
+    if (order->style == STYLE_AM)
+        am_run(order, result);
+    else
+        stopwatch_run(loop, order, result);
+}
+
+static void open_worker(void)
+{
+    uint64_t wanted = self.site.features;
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                           .features =
+                               UCP_FEATURE_TAG | (wanted & FABCTX_AM ? UCP_FEATURE_AM : 0) |
+                               (wanted & (FABCTX_RMA | FABCTX_ATOMIC) ? UCP_FEATURE_RMA : 0) |
+                               (wanted & FABCTX_ATOMIC ? UCP_FEATURE_AMO64 : 0)};
+    ucp_config_t *config;
+    check("ucp_config_read", ucp_config_read(NULL, NULL, &config));
+    if (*settings.nic)
+        check("ucp_config_modify", ucp_config_modify(config, "NET_DEVICES", self.site.nic));
+    check("ucp_init", ucp_init(&params, config, &context));
+    ucp_config_release(config);
+
+    ucp_worker_params_t single = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                  .thread_mode = UCS_THREAD_MODE_SINGLE};
+    check("ucp_worker_create", ucp_worker_create(context, &single, &worker));
+    ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                                    UCP_AM_HANDLER_PARAM_FIELD_CB,
+                                      .id = AM_ID,
+                                      .cb = on_message};
+    if (wanted & FABCTX_AM)
+        check("ucp_worker_set_am_recv_handler", ucp_worker_set_am_recv_handler(worker, &handler));
+}
+
+static void copy_onto_card(char *field, size_t room, const void *bytes, size_t len)
+{
+    if (len > room)
+        fatal("UCX made an address or key of %zu bytes; name one device with --nic", len);
+    memcpy(field, bytes, len);
+}
+
+static void expose_buffer(struct card *card)
+{
+    ucp_mem_map_params_t range = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                  .address = buffers.in,
+                                  .length = buffers.len};
+    void *key;
+    size_t len;
+    check("ucp_mem_map", ucp_mem_map(context, &range, &exposed));
+    check("ucp_rkey_pack", ucp_rkey_pack(context, exposed, &key, &len));
+    copy_onto_card(card->key, sizeof(card->key), key, len);
+    ucp_rkey_buffer_release(key);
+    card->base = (uintptr_t)buffers.in;
+}
+
+static void open_link(void)
+{
+    struct card own = {0};
+    ucp_address_t *address;
+    size_t len;
+    buffers_open();
+    open_worker();
+    check("ucp_worker_get_address", ucp_worker_get_address(worker, &address, &len));
+    copy_onto_card(own.address, sizeof(own.address), address, len);
+    ucp_worker_release_address(worker, address);
+    if (self.site.features & (FABCTX_RMA | FABCTX_ATOMIC))
+        expose_buffer(&own);
+
+    struct card *cards = worker_gather(&own, sizeof(own));
+    peers = allocate(self.ranks, sizeof(ucp_ep_h));
+    for (uint32_t rank = 0; rank < self.ranks; rank++) {
+        ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                                  .address = (const ucp_address_t *)cards[rank].address};
+        check("ucp_ep_create", ucp_ep_create(worker, &params, &peers[rank]));
+    }
+    target = peers[partner()];
+    target_base = cards[partner()].base;
+    if (exposed)
+        check("ucp_ep_rkey_unpack", ucp_ep_rkey_unpack(target, cards[partner()].key, &target_key));
+    free(cards);
+}
+
+static void progress(void)
+{
+    ucp_worker_progress(worker);
+}
+
+static void close_link(void)
+{
+    if (target_key)
+        ucp_rkey_destroy(target_key);
+    for (uint32_t rank = 0; rank < self.ranks; rank++)
+        posted("ucp_ep_close_nbx", ucp_ep_close_nbx(peers[rank], &on_sent));
+    await_all(STYLE_SEND);
+    worker_barrier();
+    if (exposed)
+        ucp_mem_unmap(context, exposed);
+    ucp_worker_destroy(worker);
+    ucp_cleanup(context);
+    free(peers);
+    buffers_close();
+}
+
+BENCH_API const struct driver bench_driver = {.name = "ucp",
+                                              .raw = true,
+                                              .open = open_link,
+                                              .run = run,
+                                              .progress = progress,
+                                              .close = close_link};
