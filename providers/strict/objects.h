@@ -64,6 +64,7 @@ struct direction {
     struct queue *queue;
     uint64_t default_flags;
     bool selective, counted;
+    bool provider_refused;  /* the last post */
     unsigned refusals_left; /* of this burst, plus one for the post that ends it */
 };
 

@@ -98,27 +98,8 @@ static ssize_t track(struct post *post)
     return 0;
 }
 
-bool post_begin(struct post *post)
-{
-    if (post->result)
-        return false;
-    checker_lock();
-    ssize_t refusal = track(post);
-    if (!refusal && is_in_burst(post->direction))
-        refusal = -FI_EAGAIN;
-    bool fails = !refusal && is_to_fail(post);
-    checker_unlock();
-    if (fails)
-        refusal = queue_fail(post->direction->queue, post->operation,
-                             post->kind | (post->flags & FI_MULTI_RECV));
-    if (!refusal && !fails)
-        return true;
-    post->result = post_end(post, refusal);
-    return false;
-}
-
 /* Once accepted, a tracked operation may end on another thread at any moment. */
-ssize_t post_end(struct post *post, ssize_t result)
+static ssize_t settle(struct post *post, ssize_t result)
 {
     if (result == 0)
         run->operations++;
@@ -131,4 +112,36 @@ ssize_t post_end(struct post *post, ssize_t result)
         operation_end(post->operation);
     checker_unlock();
     return result;
+}
+
+bool post_begin(struct post *post)
+{
+    if (post->result)
+        return false;
+    checker_lock();
+    ssize_t refusal = track(post);
+    /* The provider's own refusals vary from run to run, so a retry after one throws no dice. */
+    bool is_spared = post->direction->provider_refused;
+    post->direction->provider_refused = false;
+    if (!refusal && !is_spared && is_in_burst(post->direction))
+        refusal = -FI_EAGAIN;
+    bool fails = !refusal && !is_spared && is_to_fail(post);
+    checker_unlock();
+    if (fails)
+        refusal = queue_fail(post->direction->queue, post->operation,
+                             post->kind | (post->flags & FI_MULTI_RECV));
+    if (!refusal && !fails)
+        return true;
+    post->result = settle(post, refusal);
+    return false;
+}
+
+ssize_t post_end(struct post *post, ssize_t result)
+{
+    if (result == -FI_EAGAIN) {
+        checker_lock();
+        post->direction->provider_refused = true;
+        checker_unlock();
+    }
+    return settle(post, result);
 }

@@ -138,7 +138,7 @@ static void multi_receive(void)
 {
     enum {
         LARGE = 1 << 20,
-        SMALL = 64,
+        SMALL = 8192, /* above the default minimum, which shm 2.6 keeps once it is enabled */
         MESSAGES = 4
     };
     static char out[LARGE], in[LARGE + (MESSAGES - 1) * SMALL];
