@@ -183,6 +183,8 @@ int fcx_ep_post_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t 
 int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t peer);
 int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t peer, int result);
 void fcx_ep_retry_backlogs(struct fabctx_ep *ep);
+/* Tries the backlogged receives that compete with none ahead of them; too slow for every poll. */
+void fcx_ep_overtake_receives(struct fabctx_ep *ep);
 void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record);
 
 /* ---- progress.c ---- */

@@ -202,6 +202,8 @@ void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now)
     /* Probing makes system calls, so it is rare while messages flow. */
     if (++ep->ticks % LONG_TICKS == 0 || silent || !fcx_list_empty(&ep->blocked_peers))
         probe_local_peers(ep);
+    if (silent)
+        fcx_ep_overtake_receives(ep);
     if (ep->silent_ticks >= LONG_TICKS && ep->transport->ops.check_stall) {
         ep->silent_ticks = 0;
         check_stall(ep);

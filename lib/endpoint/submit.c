@@ -167,6 +167,22 @@ void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record)
     fcx_ep_review(ep);
 }
 
+/* Whether a backlogged receive ahead of this one could take the same message. */
+static bool competes(struct fabctx_ep *ep, const struct fcx_op *op)
+{
+    unsigned seen = 0;
+    FCX_FOR_EACH (link, &ep->recv_backlog) {
+        const struct fcx_op *earlier = &side_at(link)->op;
+        if (earlier == op)
+            break;
+        if (++seen > OVERTAKING_LIMIT ||
+            (earlier->code == op->code &&
+             !((earlier->tag ^ op->tag) & ~(earlier->ignore | op->ignore))))
+            return true;
+    }
+    return false;
+}
+
 /* A receive that no backlogged one competes with may go ahead. On shm 1.17 it may be the very one
  * that takes an unmatched message, and so makes room. */
 static bool must_queue(struct fabctx_ep *ep, const struct fcx_record *record,
@@ -175,15 +191,7 @@ static bool must_queue(struct fabctx_ep *ep, const struct fcx_record *record,
     if (!is_receive(op))
         return (ep->peers.table[record->peer].obstacles & (FCX_PEER_BACKLOGGED | FCX_PEER_GONE)) ==
                FCX_PEER_BACKLOGGED;
-    unsigned seen = 0;
-    FCX_FOR_EACH (link, &ep->recv_backlog) {
-        const struct fcx_op *earlier = &side_at(link)->op;
-        if (++seen > OVERTAKING_LIMIT ||
-            (earlier->code == op->code &&
-             !((earlier->tag ^ op->tag) & ~(earlier->ignore | op->ignore))))
-            return true;
-    }
-    return false;
+    return competes(ep, op);
 }
 
 static void set_handle(const struct fabctx_ep *ep, const struct fcx_record *record,
@@ -235,19 +243,34 @@ int fcx_ep_post_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t 
     return fcx_ep_end_post(ep, record, status ? status : fcx_ep_submit(ep, record, op));
 }
 
+/* Returns whether the operation has left its backlog. */
+static bool retry_one(struct fabctx_ep *ep, struct fcx_ep_side *side)
+{
+    struct fcx_record *record = side->core.record;
+    int result = attempt(ep, record, &side->op);
+    if (result == -EAGAIN)
+        return false;
+    fcx_ep_leave_backlog(ep, record);
+    if (result >= 0)
+        taken(ep, record, result);
+    else
+        fcx_ep_finish(ep, record, result == -ECONNRESET ? result : -EIO);
+    return true;
+}
+
 static void retry(struct fabctx_ep *ep, struct fcx_link *backlog)
 {
-    while (!fcx_list_empty(backlog)) {
-        struct fcx_ep_side *side = side_at(backlog->next);
-        struct fcx_record *record = side->core.record;
-        int result = attempt(ep, record, &side->op);
-        if (result == -EAGAIN)
+    while (!fcx_list_empty(backlog) && retry_one(ep, side_at(backlog->next)))
+        continue;
+}
+
+void fcx_ep_overtake_receives(struct fabctx_ep *ep)
+{
+    unsigned passed = 0;
+    FCX_FOR_EACH (link, &ep->recv_backlog) {
+        struct fcx_ep_side *side = side_at(link);
+        if ((competes(ep, &side->op) || !retry_one(ep, side)) && ++passed > OVERTAKING_LIMIT)
             return;
-        fcx_ep_leave_backlog(ep, record);
-        if (result >= 0)
-            taken(ep, record, result);
-        else
-            fcx_ep_finish(ep, record, result == -ECONNRESET ? result : -EIO);
     }
 }
 

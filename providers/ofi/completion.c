@@ -77,8 +77,9 @@ static bool pool_is_full(struct ofi_transport *transport)
 {
     if (transport->probing)
         return false;
-    if (fi_recv(transport->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &transport->probe) != 0)
-        return true;
+    ssize_t result = fi_recv(transport->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &transport->probe);
+    if (result != 0)
+        return result == -FI_ENOMEM;
     transport->probing = true;
     fi_cancel(&transport->ep->fid, &transport->probe);
     return false;
