@@ -287,6 +287,32 @@ static void threads(void)
     }
 }
 
+static void scalable(void)
+{
+    struct fid_ep *transmitter, *receiver;
+    char name[256], in[8] = "";
+    size_t length = sizeof name;
+
+    open_domain();
+    MUST(fi_av_open(rig.domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &rig.av, NULL));
+    MUST(fi_cq_open(rig.domain, &rig.cq_attr, &rig.cq, NULL));
+    MUST(fi_scalable_ep(rig.domain, rig.info, &rig.ep, NULL));
+    MUST(fi_scalable_ep_bind(rig.ep, &rig.av->fid, 0));
+    MUST(fi_tx_context(rig.ep, 0, NULL, &transmitter, NULL));
+    MUST(fi_rx_context(rig.ep, 0, NULL, &receiver, NULL));
+    MUST(fi_ep_bind(transmitter, &rig.cq->fid, FI_TRANSMIT));
+    MUST(fi_ep_bind(receiver, &rig.cq->fid, FI_RECV));
+    MUST(fi_enable(transmitter) || fi_enable(receiver) || fi_enable(rig.ep));
+    MUST(fi_getname(&rig.ep->fid, name, &length));
+    EXPECT(fi_av_insert(rig.av, name, 1, &rig.peer, 0, NULL) == 1);
+    POST(fi_recv(receiver, in, 8, NULL, FI_ADDR_UNSPEC, &contexts[0]));
+    POST(fi_send(transmitter, "scaled", 7, NULL, rig.peer, &contexts[1]));
+    EXPECT(contexts[0].internal[0] && contexts[1].internal[0]);
+    await(contexts, 2);
+    MUST(strcmp(in, "scaled"));
+    MUST(fi_close(&transmitter->fid) || fi_close(&receiver->fid));
+}
+
 static size_t bytes_overwritten(void)
 {
     unsigned char *bytes = memset(contexts, 0, 2 * sizeof *contexts);
@@ -313,6 +339,7 @@ int main(int argc, char **argv)
         {"claim", peek_and_claim},  {"cancel", cancel},           {"multi-receive", multi_receive},
         {"close", close_in_flight}, {"killed", killed_in_flight}, {"sleep", sleep_on_queue},
         {"wake", wake_for_error},   {"threads", threads},         {"sizes", context_sizes},
+        {"scalable", scalable},
     };
 
     return run_scenario(argc, argv, scenarios, COUNT(scenarios));

@@ -172,7 +172,7 @@ static inline int run_scenario(int argc, char **argv, const struct scenario *sce
     rig.hints->mode = FI_CONTEXT | FI_CONTEXT2;
     rig.hints->ep_attr->type = FI_EP_RDM;
     rig.hints->fabric_attr->prov_name = strdup(rig.provider);
-    if (strcmp(rig.provider, "tcp") == 0)
+    if (strcmp(rig.provider, "tcp") == 0 || strcmp(rig.provider, "sockets") == 0)
         rig.hints->domain_attr->name = strdup("lo");
     scenarios[i].run();
     close_all();

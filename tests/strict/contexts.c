@@ -72,6 +72,13 @@ Test(contexts, exactly_the_offered_size_is_overwritten)
     expect_clean_everywhere("correct sizes");
 }
 
+Test(contexts, a_scalable_endpoint_is_checked_too)
+{
+    if (run_line("fi_info -p sockets")->status)
+        cr_skip_test("this libfabric has no sockets provider");
+    expect_clean_on("sockets", "correct scalable");
+}
+
 Test(contexts, being_killed_in_flight_is_no_violation)
 {
     expect_clean(check("", "correct killed", "tcp"));

@@ -12,8 +12,8 @@ static void expect_marks(const char *options, const char *scenario, const char *
     const struct outcome *outcome = check(options, scenario, provider);
 
     expect_clean(outcome);
-    cr_expect_eq(strspn(outcome->output, marks), strlen(outcome->output), "%s: %s", options,
-                 outcome->output);
+    cr_expect_eq(strspn(outcome->out, marks), strlen(outcome->out), "%s: %s", options,
+                 outcome->out);
     for (; *marks; marks++)
         expect_text(outcome, (char[]){*marks, '\0'});
 }
@@ -48,12 +48,11 @@ Test(faults, only_reordering_changes_the_order)
 
 Test(faults, the_seed_decides)
 {
-    char *first = strdup(check("--errors 0.5 --seed 7", "faults errors", "shm")->output);
+    char *first = strdup(check("--errors 0.5 --seed 7", "faults errors", "shm")->out);
 
-    cr_expect_str_eq(check("--errors 0.5 --seed 7", "faults errors", "tcp")->output, first);
-    cr_expect_str_eq(check("--errors 0.5 --seed 7 --late 0.5", "faults errors", "shm")->output,
-                     first);
-    cr_expect_str_neq(check("--errors 0.5 --seed 8", "faults errors", "shm")->output, first);
+    cr_expect_str_eq(check("--errors 0.5 --seed 7", "faults errors", "tcp")->out, first);
+    cr_expect_str_eq(check("--errors 0.5 --seed 7 --late 0.5", "faults errors", "shm")->out, first);
+    cr_expect_str_neq(check("--errors 0.5 --seed 8", "faults errors", "shm")->out, first);
     free(first);
 }
 

@@ -10,7 +10,7 @@ static void expect_data_to_move(const char *options, const char *scenario, int b
 {
     for (const char *const *provider = providers(); *provider; provider++) {
         const struct outcome *outcome = check(options, scenario, *provider);
-        const char *mode = strstr(outcome->output, "mr_mode ");
+        const char *mode = strstr(outcome->out, "mr_mode ");
 
         expect_clean(outcome);
         cr_assert_not_null(mode);

@@ -4,26 +4,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+static char line[1024];
 
 const struct outcome *run_line(const char *format, ...)
 {
-    static struct outcome outcome;
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(outcome.command, sizeof outcome.command, format, arguments);
+    vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    setenv("STRICT_TEST_COMMAND", outcome.command, 1);
-    FILE *output = popen("PATH=$FABCTX_TEST_BUILD/bin:$FABCTX_TEST_BUILD/tests:$PATH "
-                         "timeout -k 2 60 sh -c \"$STRICT_TEST_COMMAND\" </dev/null 2>&1",
-                         "r");
-    cr_assert_not_null(output);
-    outcome.output[fread(outcome.output, 1, sizeof outcome.output - 1, output)] = '\0';
-    int status = pclose(output);
-    outcome.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    return &outcome;
+    return shell("PATH=$FABCTX_TEST_BUILD/tests:$PATH; exec 2>&1; %s", line);
 }
 
 const char *launcher_for(const char *provider)
@@ -52,18 +44,18 @@ const char *const *providers(void)
 
 void expect_status(const struct outcome *outcome, int status)
 {
-    cr_expect_eq(outcome->status, status, "`%s` ended with %d, not %d:\n%s", outcome->command,
-                 outcome->status, status, outcome->output);
+    cr_expect_eq(outcome->status, status, "`%s` ended with %d, not %d:\n%s", line, outcome->status,
+                 status, outcome->out);
 }
 
 void expect_text(const struct outcome *outcome, const char *text)
 {
-    cr_expect_not_null(strstr(outcome->output, text), "`%s` did not print \"%s\":\n%s",
-                       outcome->command, text, outcome->output);
+    cr_expect_not_null(strstr(outcome->out, text), "`%s` did not print \"%s\":\n%s", line, text,
+                       outcome->out);
 }
 
 void expect_clean(const struct outcome *outcome)
 {
-    cr_expect(outcome->status == 0 && !strstr(outcome->output, "fabctx-strict: "),
-              "`%s` ended with %d:\n%s", outcome->command, outcome->status, outcome->output);
+    cr_expect(outcome->status == 0 && !strstr(outcome->out, "fabctx-strict: "),
+              "`%s` ended with %d:\n%s", line, outcome->status, outcome->out);
 }

@@ -1,6 +1,8 @@
-/* Runs shell commands with the build's commands and test programs on the PATH. */
+/* Running programs under fabctx-strict, and judging what came of it. */
 #ifndef STRICT_RUNNING_H
 #define STRICT_RUNNING_H
+
+#include "support/shell.h"
 
 #include <criterion/criterion.h>
 
@@ -11,13 +13,7 @@ enum {
 
 #define TIMING_FAULTS "--eagain 0.3 --late 0.4 --reorder 0.4"
 
-struct outcome {
-    char command[1024];
-    int status;         /* 128 and the signal's number if one ended it */
-    char output[32768]; /* both streams */
-};
-
-/* The result lasts until the next call. */
+/* shell(), with the test programs on the PATH too and both streams in `out`. */
 __attribute__((format(printf, 1, 2))) const struct outcome *run_line(const char *format, ...);
 
 /* Runs "SCENARIO PROVIDER" of a strict_* test program under the checker. */

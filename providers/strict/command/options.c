@@ -119,6 +119,7 @@ char **options_parse(int argc, char **argv, struct options *options)
     for (;;) {
         const char *word = argv[optind];
         int option = getopt_long(argc, argv, "+:h", known, NULL);
+        char *value = optarg ? optarg : "";
 
         switch (option) {
         case -1:
@@ -133,11 +134,11 @@ char **options_parse(int argc, char **argv, struct options *options)
         case '?':
             refuse("unknown option '%s'", word);
         case OPTION_MR_MODE:
-            for (char *rest = optarg; rest;)
+            for (char *rest = value; rest;)
                 options->mr_mode |= parse_mr_bit(strsep(&rest, ","));
             break;
         case OPTION_SEED:
-            options->seed = parse_seed(optarg);
+            options->seed = parse_seed(value);
             break;
         case OPTION_ABORT:
             options->abort_on_report = true;
@@ -146,7 +147,7 @@ char **options_parse(int argc, char **argv, struct options *options)
             options->summary = true;
             break;
         default:
-            options->rate[option] = parse_rate(option, optarg);
+            options->rate[option] = parse_rate(option, value);
         }
     }
 }
