@@ -117,6 +117,26 @@ $(MODULE_DIR)/strict-supervisor: $(call objects,providers/strict/command/*.c pro
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -ldl
 
+# ---- The plug-ins, each if its library's headers are there
+
+UCX_CFLAGS ?= $(call package_cflags,ucx)
+UCX_LIBS ?= $(or $(call package_libs,ucx),-lucp) -luct -lucs
+PSM2_LIBS ?= -lpsm2
+HAS_UCX := $(call has_header,ucp/api/ucp.h,$(UCX_CFLAGS))
+HAS_PSM2 := $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),$(call has_header,psm2.h))
+MODULES += $(if $(HAS_UCX),libfabctx-ucx.so) $(if $(HAS_PSM2),libfabctx-psm2-native.so)
+
+$(BUILD)/obj/providers/ucx/%.o $(BUILD)/tidy/providers/ucx/%.ok: OUR_CPPFLAGS += $(UCX_CFLAGS)
+$(BUILD)/obj/providers/ucx/%.o $(BUILD)/obj/providers/psm2/%.o: OUR_CFLAGS += -fno-plt
+
+$(MODULE_DIR)/libfabctx-ucx.so: $(call objects,providers/ucx/*.c)
+	@mkdir -p $(@D)
+	$(LINK) -shared -o $@ $^ $(UCX_LIBS)
+
+$(MODULE_DIR)/libfabctx-psm2-native.so: $(call objects,providers/psm2/native/*.c)
+	@mkdir -p $(@D)
+	$(LINK) -shared -o $@ $^ $(PSM2_LIBS)
+
 # ---- libfabctx-pmix, if PMIx is there
 
 PMIX_CFLAGS ?= $(call package_cflags,pmix)
@@ -134,8 +154,7 @@ $(BUILD)/lib/libfabctx-pmix.so: $(call objects,providers/pmix/*.c) $(SHARED)
 # ---- The benchmark, and its baselines that need a library of their own
 
 PROGRAMS += fabctx-bench
-MODULES += $(if $(call has_header,ucp/api/ucp.h,$(call package_cflags,ucx)),bench-ucp.so)
-MODULES += $(if $(call has_header,psm2.h),bench-libpsm2.so)
+MODULES += $(if $(HAS_UCX),bench-ucp.so) $(if $(HAS_PSM2),bench-libpsm2.so)
 BENCH_OBJECTS := $(filter-out $(BUILD)/obj/bench/modules/%,$(call objects,bench/*.c bench/*/*.c)) \
     $(BUILD)/obj/lib/core/size.o
 
@@ -143,14 +162,14 @@ BENCH_OBJECTS := $(filter-out $(BUILD)/obj/bench/modules/%,$(call objects,bench/
 link_bench = $(LINK) -rdynamic -o $(1) $(BENCH_OBJECTS) -L$(BUILD)/lib -lfabctx \
     -Wl,-rpath,'$$ORIGIN/$(2)' $(SYSTEM_LIBS) -lm
 
-$(BUILD)/obj/bench/%.o: OUR_CPPFLAGS += -Ibench $(call package_cflags,ucx)
+$(BUILD)/obj/bench/%.o: OUR_CPPFLAGS += -Ibench $(UCX_CFLAGS)
 
 $(BUILD)/bin/fabctx-bench: $(BENCH_OBJECTS) $(SHARED)
 	@mkdir -p $(@D)
 	$(call link_bench,$@,../lib)
 
-$(MODULE_DIR)/bench-ucp.so: BASELINE_LIBS = $(or $(call package_libs,ucx),-lucp -lucs)
-$(MODULE_DIR)/bench-libpsm2.so: BASELINE_LIBS = -lpsm2
+$(MODULE_DIR)/bench-ucp.so: BASELINE_LIBS = $(UCX_LIBS)
+$(MODULE_DIR)/bench-libpsm2.so: BASELINE_LIBS = $(PSM2_LIBS)
 $(MODULE_DIR)/bench-%.so: $(BUILD)/obj/bench/modules/%.o
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $< $(BASELINE_LIBS)

@@ -1,0 +1,164 @@
+/* The plug-in's entry: libpsm2 itself, and the choice of a card. */
+#include "native.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define ANY_UNIT (-1)
+
+static int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
+static psm2_error_t init_error;
+static uint32_t units;
+
+int fcx_native_fail(const struct fcx_host *host, const char *call, psm2_error_t error)
+{
+    return host->fail(error == PSM2_NO_MEMORY ? -ENOMEM : -EIO,
+                      "%s failed on psm2-native: %s; PSM2_TRACEMASK=0x3 may say more", call,
+                      psm2_error_get_string(error));
+}
+
+/* libpsm2 cannot start again once it is finalised, so it never is. It counts its users, and
+ * libfabric may be another. */
+static void init_library(void)
+{
+    /* It reads this once, and would otherwise allow one endpoint in a process. */
+    setenv("PSM2_MULTI_EP", "1", 0);
+    /* Its own handler prints the error and exits. */
+    psm2_error_register_handler(NULL, PSM2_ERRHANDLER_NO_HANDLER);
+    init_error = psm2_init(&major, &minor);
+    if (init_error == PSM2_OK)
+        init_error = psm2_ep_num_devunits(&units);
+}
+
+static int start_library(const struct fcx_host *host)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!host->psm2_prepare(true))
+        return -ENODEV;
+    pthread_once(&once, init_library);
+    if (init_error != PSM2_OK)
+        return host->fail(-ENODEV, "libpsm2 does not start: %s; PSM2_TRACEMASK=0x3 may say more",
+                          psm2_error_get_string(init_error));
+    if (!units)
+        return host->fail(-ENODEV, "libpsm2 finds no usable Omni-Path card; check `opainfo`");
+    return 0;
+}
+
+static void name_unit(int unit, char name[FCX_NAME_MAX])
+{
+    if (unit == ANY_UNIT)
+        snprintf(name, FCX_NAME_MAX, "any");
+    else
+        snprintf(name, FCX_NAME_MAX, "hfi1_%d", unit);
+}
+
+static int choose_unit(const struct fcx_host *host, const char *nic, int *unit)
+{
+    char name[FCX_NAME_MAX];
+    *unit = units == 1 ? 0 : ANY_UNIT;
+    if (!nic || strcasecmp(nic, "any") == 0 ||
+        (strcasecmp(nic, "lo") == 0 && host->psm2_is_local()))
+        return 0;
+    for (*unit = 0; *unit < (int)units; ++*unit) {
+        name_unit(*unit, name);
+        if (strcasecmp(nic, name) == 0)
+            return 0;
+    }
+    return host->fail(-ENODEV, "psm2-native has no NIC \"%s\"; use one of: %s%s", nic,
+                      units > 1 ? "hfi1_0 to " : "", name);
+}
+
+static void describe(struct fcx_fabric *base, const struct fcx_host *host, int unit)
+{
+    snprintf(base->provider, sizeof(base->provider), "psm2-native");
+    snprintf(base->version, sizeof(base->version), "libpsm2 %d.%d", major, minor);
+    snprintf(base->wire, sizeof(base->wire), "psm2-native (protocol 1)");
+    name_unit(unit, base->nic);
+    base->medium = host->psm2_prepare(false);
+    base->tag_bits = 64;
+    base->max_message = UINT32_MAX;
+}
+
+/* libpsm2 pins what it needs by itself. */
+static int mem_register(struct fcx_fabric *base, const struct fcx_region *region,
+                        struct fcx_mr **mr)
+{
+    static struct fcx_mr nothing;
+    (void)base, (void)region;
+    *mr = &nothing;
+    return 0;
+}
+
+static void mem_deregister(struct fcx_fabric *base, struct fcx_mr *mr)
+{
+    (void)base, (void)mr;
+}
+
+static int refuse_one_sided(const struct fcx_host *host)
+{
+    return host->fail(-EOPNOTSUPP, "psm2-native has no RMA or atomics; use the provider \"psm2\"");
+}
+
+static int key_export(struct fcx_fabric *base, const struct fcx_mr *mr, void *key)
+{
+    (void)mr, (void)key;
+    return refuse_one_sided(((struct native_fabric *)base)->host);
+}
+
+static void close_fabric(struct fcx_fabric *base)
+{
+    free(base);
+}
+
+static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_config *config,
+                       struct fcx_fabric **opened)
+{
+    static const struct fcx_fabric_ops ops = {.open = fcx_native_open_transport,
+                                              .mem_register = mem_register,
+                                              .mem_deregister = mem_deregister,
+                                              .key_export = key_export,
+                                              .close = close_fabric};
+    if (config->features & (FABCTX_RMA | FABCTX_ATOMIC))
+        return refuse_one_sided(host);
+    int unit, status = start_library(host);
+    if (status || (status = choose_unit(host, config->nic, &unit)))
+        return status;
+    struct native_fabric *fabric = malloc(sizeof(*fabric));
+    if (!fabric)
+        return host->fail(-ENOMEM, "out of memory for a domain");
+    *fabric = (struct native_fabric){.base.ops = &ops, .host = host, .unit = unit};
+    describe(&fabric->base, host, unit);
+    *opened = &fabric->base;
+    return 0;
+}
+
+static int list(const struct fcx_host *host, const char *provider, fabctx_provider_visitor *visit,
+                void *arg)
+{
+    /* The library fills in the reason. */
+    if (start_library(host) != 0) {
+        visit(arg, &(struct fabctx_provider_info){.name = provider, .missing = ""});
+        return 0;
+    }
+    for (int unit = 0; unit < (int)units; unit++) {
+        struct fcx_fabric fabric;
+        describe(&fabric, host, unit);
+        visit(arg, &(struct fabctx_provider_info){.name = provider,
+                                                  .stack = fabric.provider,
+                                                  .nic = fabric.nic,
+                                                  .version = fabric.version,
+                                                  .medium = fabric.medium,
+                                                  .modes = "",
+                                                  .features = FABCTX_AM,
+                                                  .tag_mask = UINT64_MAX,
+                                                  .max_message = fabric.max_message,
+                                                  .max_inject = NATIVE_MAX_INJECT});
+    }
+    return 0;
+}
+
+FABCTX_API const struct fcx_backend fabctx_plugin = {
+    .abi = FCX_PLUGIN_ABI, .open = open_fabric, .list = list};

@@ -1,0 +1,182 @@
+/* Messages and their completions. Of PSM2's 96 tag bits, 64 are the tag and the rest its kind. */
+#include "native.h"
+
+#include <string.h>
+
+enum kind {
+    TAGGED,
+    UNTAGGED
+};
+
+/* What libpsm2 passes to `report`. */
+struct harvest {
+    struct fcx_completion *out;
+    struct native_transport *transport;
+};
+
+_Static_assert(sizeof(struct native_context) <= sizeof(struct fi_context2), "it must fit");
+
+static struct native_context *context_of(struct fabctx_req *req)
+{
+    return (struct native_context *)&req->context;
+}
+
+FCX_INLINE void set_tag(psm2_mq_tag_t *wide, uint64_t tag, uint32_t kind)
+{
+    memcpy(wide->tag, &tag, sizeof(tag));
+    wide->tag[2] = kind;
+}
+
+FCX_INLINE int outcome(const struct native_transport *transport, const char *call,
+                       psm2_error_t error, int success)
+{
+    return fcx_likely(error == PSM2_OK) ? success : fcx_native_fail(transport->host, call, error);
+}
+
+/* A short message needs no request, and so no `req`. */
+FCX_INLINE int send_to(struct native_transport *transport, psm2_epaddr_t to, uint64_t tag,
+                       enum kind kind, const void *buf, size_t len, struct fabctx_req *req)
+{
+    psm2_mq_tag_t wide;
+    set_tag(&wide, tag, kind);
+    if (fcx_likely(len <= NATIVE_MAX_INJECT))
+        return outcome(transport, "psm2_mq_send2",
+                       psm2_mq_send2(transport->mq, to, 0, &wide, buf, (uint32_t)len), FCX_DONE);
+    return outcome(transport, "psm2_mq_isend2",
+                   psm2_mq_isend2(transport->mq, to, 0, &wide, buf, (uint32_t)len, req,
+                                  &context_of(req)->request),
+                   FCX_POSTED);
+}
+
+FCX_INLINE int connect_and_send(struct fcx_transport *base, uint64_t handle, uint64_t tag,
+                                enum kind kind, const void *buf, size_t len, struct fabctx_req *req)
+{
+    struct native_transport *transport = native_transport_of(base);
+    struct native_peer *peer = native_peer_of(handle);
+    int status = peer->epaddr ? 0 : fcx_native_connect(transport, peer);
+    return status ? status : send_to(transport, peer->epaddr, tag, kind, buf, len, req);
+}
+
+static FCX_SAME_ARGUMENTS int send_first(struct fcx_transport *base, uint64_t handle, uint64_t tag,
+                                         const void *buf, size_t len, struct fabctx_req *req)
+{
+    return connect_and_send(base, handle, tag, TAGGED, buf, len, req);
+}
+
+static int send_tagged(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                       size_t len, struct fabctx_req *req)
+{
+    psm2_epaddr_t to = native_peer_of(handle)->epaddr;
+    if (fcx_unlikely(!to))
+        return send_first(base, handle, tag, buf, len, req);
+    return send_to(native_transport_of(base), to, tag, TAGGED, buf, len, req);
+}
+
+static int inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                  size_t len)
+{
+    return send_tagged(base, handle, tag, buf, len, NULL);
+}
+
+FCX_INLINE int receive(struct fcx_transport *base, uint64_t tag, uint64_t ignore, enum kind kind,
+                       void *buf, size_t len, struct fabctx_req *req)
+{
+    struct native_transport *transport = native_transport_of(base);
+    psm2_mq_tag_t wide, selector;
+    set_tag(&wide, tag, kind);
+    set_tag(&selector, ~ignore, UINT32_MAX);
+    return outcome(transport, "psm2_mq_irecv2",
+                   psm2_mq_irecv2(transport->mq, PSM2_MQ_ANY_ADDR, &wide, &selector, 0, buf,
+                                  (uint32_t)len, req, &context_of(req)->request),
+                   FCX_POSTED);
+}
+
+static int receive_tagged(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf,
+                          size_t len, struct fabctx_req *req)
+{
+    return receive(base, tag, ignore, TAGGED, buf, len, req);
+}
+
+static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabctx_req *req)
+{
+    switch (op->code) {
+    case FCX_OP_SEND:
+        return send_tagged(base, op->handle, op->tag, op->buf, op->len, req);
+    case FCX_OP_RECV:
+        return receive_tagged(base, op->tag, op->ignore, op->buf, op->len, req);
+    case FCX_OP_SEND_UNTAGGED:
+        return connect_and_send(base, op->handle, 0, UNTAGGED, op->buf, op->len, req);
+    case FCX_OP_RECV_UNTAGGED:
+        return receive(base, 0, 0, UNTAGGED, op->buf, op->len, req);
+    default:
+        return native_transport_of(base)->host->fail(-EOPNOTSUPP, "psm2-native has only messages");
+    }
+}
+
+static void set_aside(struct native_transport *transport, struct fabctx_req *req,
+                      psm2_error_t error)
+{
+    *context_of(req) = (struct native_context){.next_failed = transport->failed, .error = error};
+    transport->failed = req;
+}
+
+/* Returns how many entries it stored. A truncated receive has its bytes, and the whole length. */
+static int report(struct psm2_mq_req_user *request, void *arg, int index)
+{
+    const struct harvest *harvest = arg;
+    if (fcx_unlikely(request->error_code) && request->error_code != PSM2_MQ_TRUNCATION) {
+        set_aside(harvest->transport, request->context, request->error_code);
+        return 0;
+    }
+    struct fcx_completion *out = &harvest->out[index];
+    out->req = request->context;
+    out->len = request->send_msglen;
+    memcpy(&out->tag, request->tag.tag, sizeof(out->tag));
+    return 1;
+}
+
+static FCX_OUT_OF_LINE int report_failure(struct native_transport *transport,
+                                          struct fcx_completion *out)
+{
+    const struct native_context *context = context_of(transport->failed);
+    out->req = transport->failed;
+    transport->failed = context->next_failed;
+    if (context->error == PSM2_OK)
+        return -ECANCELED;
+    fcx_native_fail(transport->host, "an operation", context->error);
+    return -EIO;
+}
+
+static int poll_queue(struct fcx_transport *base, struct fcx_completion *out, int max)
+{
+    struct harvest harvest = {out, native_transport_of(base)};
+    int count = 0;
+    if (fcx_likely(!harvest.transport->failed)) {
+        count = max;
+        psm2_mq_ipeek_dequeue_multi(harvest.transport->mq, &harvest, report, &count);
+    }
+    if (count || fcx_likely(!harvest.transport->failed))
+        return count;
+    return report_failure(harvest.transport, harvest.out);
+}
+
+/* The request is ours until poll reports it, so it cannot belong to another receive by now. */
+static void cancel(struct fcx_transport *base, struct fabctx_req *req)
+{
+    psm2_mq_req_t *request = &context_of(req)->request;
+    if (psm2_mq_cancel(request) != PSM2_OK)
+        return;
+    /* In libpsm2's queue it would look like a success. */
+    psm2_mq_test2(request, NULL);
+    set_aside(native_transport_of(base), req, PSM2_OK);
+}
+
+void fcx_native_choose_message_ops(struct fcx_transport_ops *ops)
+{
+    ops->send = send_tagged;
+    ops->recv = receive_tagged;
+    ops->inject = inject;
+    ops->post = post;
+    ops->poll = poll_queue;
+    ops->cancel = cancel;
+}

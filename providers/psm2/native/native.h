@@ -1,0 +1,66 @@
+/* The "psm2-native" plug-in, on libpsm2's matched queues. */
+#ifndef FCX_PSM2_NATIVE_H
+#define FCX_PSM2_NATIVE_H
+
+#include "core/compiler.h"
+#include "core/list.h"
+#include "transport.h"
+
+#include <psm2.h>
+#include <psm2_mq.h>
+
+#include <errno.h>
+
+/* libpsm2 sends so much inside the call, on a card too. */
+#define NATIVE_MAX_INJECT 64
+
+struct native_fabric {
+    struct fcx_fabric base;
+    const struct fcx_host *host;
+    int unit; /* negative for libpsm2's choice */
+};
+
+/* A handle is the address of one of these. */
+struct native_peer {
+    psm2_epaddr_t epaddr; /* NULL until it is connected */
+    psm2_epid_t epid;
+    int64_t next_attempt;
+    struct fcx_link link;
+};
+
+/* What a record's `context` holds. */
+struct __attribute__((may_alias)) native_context {
+    psm2_mq_req_t request;
+    struct fabctx_req *next_failed;
+    psm2_error_t error; /* PSM2_OK stands for a cancel */
+};
+
+struct native_transport {
+    struct fcx_transport base;
+    psm2_mq_t mq;
+    struct fabctx_req *failed; /* libpsm2 is done with these, and poll reports them singly */
+    psm2_ep_t ep;
+    psm2_epid_t epid;
+    const struct fcx_host *host;
+    struct fcx_link peers;
+};
+
+static inline struct native_transport *native_transport_of(struct fcx_transport *base)
+{
+    return (struct native_transport *)base;
+}
+
+static inline struct native_peer *native_peer_of(uint64_t handle)
+{
+    return (struct native_peer *)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Describes a failed call, and gives -ENOMEM or -EIO. */
+int fcx_native_fail(const struct fcx_host *host, const char *call, psm2_error_t error);
+int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
+                              struct fcx_transport **opened);
+/* Gives -EAGAIN while the peer does not answer. */
+int fcx_native_connect(struct native_transport *transport, struct native_peer *peer);
+void fcx_native_choose_message_ops(struct fcx_transport_ops *ops);
+
+#endif

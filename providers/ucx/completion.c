@@ -1,0 +1,113 @@
+/* Slots, from the free list to poll. Requests in our own memory cost no call to allocate or to
+ * free, and none is left over when a worker is destroyed with operations pending. */
+#include "ucx.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CACHE_LINE 64
+#define SLOTS_PER_CHUNK 64
+
+struct ucx_chunk {
+    struct ucx_chunk *next;
+    _Alignas(CACHE_LINE) char slots[];
+};
+
+int fcx_ucx_reserve(struct ucx_transport *transport)
+{
+    if (transport->free_slots)
+        return 0;
+    size_t request_size = transport->fabric->request_size;
+    size_t stride =
+        (request_size + sizeof(struct ucx_slot) + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    size_t size = sizeof(struct ucx_chunk) + SLOTS_PER_CHUNK * stride;
+    struct ucx_chunk *chunk = aligned_alloc(CACHE_LINE, size);
+    if (!chunk)
+        return transport->fabric->host->fail(-ENOMEM, "out of memory for UCX's requests");
+    memset(chunk, 0, size);
+    chunk->next = transport->chunks;
+    transport->chunks = chunk;
+    for (size_t i = SLOTS_PER_CHUNK; i-- > 0;) {
+        struct ucx_slot *slot = (struct ucx_slot *)&chunk->slots[i * stride + request_size];
+        slot->transport = transport;
+        ucx_recycle(transport, slot);
+    }
+    return 0;
+}
+
+void fcx_ucx_free_slots(struct ucx_transport *transport)
+{
+    while (transport->chunks) {
+        struct ucx_chunk *chunk = transport->chunks;
+        transport->chunks = chunk->next;
+        free(chunk);
+    }
+}
+
+void fcx_ucx_on_sent(void *request, ucs_status_t status, void *unused)
+{
+    (void)unused;
+    ucx_finish(request, status);
+}
+
+static FCX_OUT_OF_LINE int status_of(const struct ucx_transport *transport, ucs_status_t status)
+{
+    if (status == UCS_ERR_CANCELED)
+        return -ECANCELED;
+    int result = fcx_ucx_fail(transport->fabric->host, "an operation", status);
+    return result == -ECONNRESET ? result : -EIO;
+}
+
+FCX_INLINE struct ucx_slot *report(struct ucx_transport *transport, struct ucx_slot *slot,
+                                   struct fcx_completion *out)
+{
+    out->req = slot->req;
+    out->len = slot->len;
+    out->tag = slot->tag;
+    ucx_recycle(transport, slot);
+    return slot->next_done;
+}
+
+static int take_done(struct ucx_transport *transport, struct fcx_completion *out, int max)
+{
+    struct ucx_slot *slot = transport->done;
+    int count = 0;
+    if (fcx_unlikely(slot->status != UCS_OK)) {
+        count = status_of(transport, slot->status);
+        slot = report(transport, slot, out);
+    } else {
+        do
+            slot = report(transport, slot, &out[count++]);
+        while (slot && count < max && fcx_likely(slot->status == UCS_OK));
+    }
+    transport->done = slot;
+    if (!slot)
+        transport->done_end = &transport->done;
+    return count;
+}
+
+/* Whether UCX did anything. */
+FCX_INLINE bool advance(struct ucx_transport *transport)
+{
+    bool busy = ucp_worker_progress(transport->worker);
+    if (fcx_unlikely(!fcx_list_empty(&transport->waiting)) && (busy || transport->may_match))
+        fcx_ucx_match_waiting(transport);
+    return busy;
+}
+
+int fcx_ucx_poll(struct fcx_transport *base, struct fcx_completion *out, int max)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    advance(transport);
+    return transport->done ? take_done(transport, out, max) : 0;
+}
+
+int fcx_ucx_trywait(struct fcx_transport *base)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    /* A receive that was matched just now may have left UCX work that it does not signal. */
+    bool matching = !fcx_list_empty(&transport->waiting) && transport->may_match;
+    if (advance(transport) || matching || transport->done)
+        return -EAGAIN;
+    return ucp_worker_arm(transport->worker) == UCS_OK ? 0 : -EAGAIN;
+}

@@ -1,0 +1,145 @@
+/* The plug-in's entry: a UCP context and its settings. */
+#include "ucx.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_MESSAGE ((size_t)PTRDIFF_MAX)
+
+/* Sets UCX's `name`, unless the environment has it or its more specific form. */
+static void set_default(ucp_config_t *config, const char *name, const char *specific,
+                        const char *value)
+{
+    char variable[64];
+    snprintf(variable, sizeof(variable), "UCX_%s", name);
+    if (!getenv(variable) && !(specific && getenv(specific)))
+        ucp_config_modify(config, name, value);
+}
+
+/* docs/ucx.md gives the reason for each. */
+static void configure(ucp_config_t *config, const char *nic)
+{
+    set_default(config, "MM_ERROR_HANDLING", "UCX_POSIX_ERROR_HANDLING", "y");
+    set_default(config, "KEEPALIVE_INTERVAL", NULL, "500ms");
+    if (nic)
+        ucp_config_modify(config, "NET_DEVICES", nic);
+}
+
+static uint64_t ucp_features_of(uint64_t features)
+{
+    return UCP_FEATURE_TAG | (features & FABCTX_RMA ? UCP_FEATURE_RMA : 0) |
+           (features & FABCTX_ATOMIC ? UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 : 0) |
+           (features & FABCTX_SLEEP ? UCP_FEATURE_WAKEUP : 0);
+}
+
+static int open_context(struct ucx_fabric *fabric, const char *nic, uint64_t features)
+{
+    ucp_config_t *config;
+    ucp_params_t params = {
+        .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+        .features = ucp_features_of(features),
+        .mt_workers_shared = !!(features & FABCTX_THREADS),
+    };
+    ucs_status_t status = ucp_config_read(NULL, NULL, &config);
+    if (status != UCS_OK)
+        return fabric->host->fail(-EINVAL, "UCX refuses one of the UCX_* settings: %s; correct it",
+                                  ucs_status_string(status));
+    configure(config, nic);
+    status = ucp_init(&params, config, &fabric->context);
+    ucp_config_release(config);
+    if (status == UCS_ERR_NO_DEVICE)
+        return fabric->host->fail(-ENODEV, "UCX has no transport left; check UCX_TLS and the NIC");
+    if (status != UCS_OK)
+        return fcx_ucx_fail(fabric->host, "ucp_init", status);
+
+    ucp_context_attr_t attr = {.field_mask =
+                                   UCP_ATTR_FIELD_REQUEST_SIZE | UCP_ATTR_FIELD_MEMORY_TYPES};
+    ucp_context_query(fabric->context, &attr);
+    fabric->request_size = attr.request_size;
+    fabric->can_sleep = features & FABCTX_SLEEP;
+    fabric->base.device_memory =
+        features & FABCTX_DEVICE && attr.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA);
+    return 0;
+}
+
+static void describe(struct fcx_fabric *base, const char *nic, uint64_t features)
+{
+    unsigned major, minor, release;
+    ucp_get_version(&major, &minor, &release);
+    base->tag_bits = features & (FABCTX_AM | FABCTX_DEVICE) ? 63 : 64;
+    base->max_message = MAX_MESSAGE;
+    base->medium =
+        strcmp(nic, "lo") == 0 ? "shared memory and loopback" : "network, or memory within a host";
+    snprintf(base->provider, sizeof(base->provider), "ucx");
+    snprintf(base->nic, sizeof(base->nic), "%s", nic);
+    snprintf(base->version, sizeof(base->version), "UCX %u.%u", major, minor);
+    snprintf(base->wire, sizeof(base->wire), "ucx (protocol 1, %u-bit tags)", base->tag_bits);
+}
+
+static void close_fabric(struct fcx_fabric *base)
+{
+    fcx_ucx_mute();
+    ucp_cleanup(ucx_fabric_of(base)->context);
+    fcx_ucx_unmute();
+    free(base);
+}
+
+static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_config *config,
+                       struct fcx_fabric **opened)
+{
+    static const struct fcx_fabric_ops ops = {.open = fcx_ucx_open_transport,
+                                              .mem_register = fcx_ucx_register,
+                                              .mem_deregister = fcx_ucx_deregister,
+                                              .key_export = fcx_ucx_key_export,
+                                              .close = close_fabric};
+    const char *users_nics = getenv("UCX_NET_DEVICES");
+    fcx_ucx_filter_log();
+    int status = config->nic ? fcx_ucx_check_nic(host, config->nic) : 0;
+    if (status)
+        return status;
+    struct ucx_fabric *fabric = calloc(1, sizeof(*fabric));
+    if (!fabric)
+        return host->fail(-ENOMEM, "out of memory for a domain");
+    fabric->base.ops = &ops;
+    fabric->host = host;
+    describe(&fabric->base,
+             config->nic  ? config->nic
+             : users_nics ? users_nics
+                          : "all",
+             config->features);
+    if ((status = open_context(fabric, config->nic, config->features)))
+        free(fabric);
+    else
+        *opened = &fabric->base;
+    return status;
+}
+
+static int list(const struct fcx_host *host, const char *provider, fabctx_provider_visitor *visit,
+                void *arg)
+{
+    char names[UCX_NICS_MAX], *rest = NULL;
+    (void)host, (void)provider;
+    fcx_ucx_name_nics(names);
+    if (!*names)
+        snprintf(names, sizeof(names), "lo");
+    for (char *nic = strtok_r(names, ", ", &rest); nic; nic = strtok_r(NULL, ", ", &rest)) {
+        struct fcx_fabric fabric;
+        describe(&fabric, nic, 0);
+        visit(arg, &(struct fabctx_provider_info){
+                       .name = fabric.provider,
+                       .stack = fabric.provider,
+                       .nic = fabric.nic,
+                       .version = fabric.version,
+                       .medium = fabric.medium,
+                       .modes = "",
+                       .features = FABCTX_AM | FABCTX_RMA | FABCTX_ATOMIC,
+                       .tag_mask = UINT64_MAX,
+                       .max_message = fabric.max_message,
+                   });
+    }
+    return 0;
+}
+
+FABCTX_API const struct fcx_backend fabctx_plugin = {
+    .abi = FCX_PLUGIN_ABI, .open = open_fabric, .list = list};

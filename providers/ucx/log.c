@@ -1,0 +1,67 @@
+/* UCX reports through its log, which goes to the program's output. What fabctx reports itself, or
+ * has caused on purpose, is kept out of it. */
+#include "ucx.h"
+
+#include <ucs/debug/log_def.h>
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static _Thread_local bool muted;
+static _Thread_local char first_kept[200];
+
+static ucs_log_func_rc_t filter(const char *file, unsigned line, const char *function,
+                                ucs_log_level_t level, const ucs_log_component_config_t *component,
+                                const char *format, va_list arguments)
+{
+    (void)file, (void)line, (void)function, (void)component;
+    if (level == UCS_LOG_LEVEL_FATAL || level > UCS_LOG_LEVEL_WARN)
+        return UCS_LOG_FUNC_RC_CONTINUE;
+    if (!muted)
+        return strstr(format, "invalid configuration") ? UCS_LOG_FUNC_RC_STOP
+                                                       : UCS_LOG_FUNC_RC_CONTINUE;
+    if (!*first_kept)
+        vsnprintf(first_kept, sizeof(first_kept), format, arguments);
+    return UCS_LOG_FUNC_RC_STOP;
+}
+
+static void install_filter(void)
+{
+    if (!getenv("UCX_LOG_LEVEL"))
+        ucs_log_push_handler(filter);
+}
+
+void fcx_ucx_filter_log(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, install_filter);
+}
+
+void fcx_ucx_mute(void)
+{
+    muted = true;
+    *first_kept = '\0';
+}
+
+void fcx_ucx_unmute(void)
+{
+    muted = false;
+    *first_kept = '\0';
+}
+
+static int errno_of(ucs_status_t status)
+{
+    if (status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_NOT_CONNECTED ||
+        status == UCS_ERR_UNREACHABLE || status == UCS_ERR_ENDPOINT_TIMEOUT ||
+        UCS_IS_LINK_ERROR(status) || UCS_IS_ENDPOINT_ERROR(status))
+        return -ECONNRESET;
+    return status == UCS_ERR_NO_MEMORY ? -ENOMEM : -EIO;
+}
+
+int fcx_ucx_fail(const struct fcx_host *host, const char *call, ucs_status_t status)
+{
+    return host->fail(errno_of(status), "%s failed on ucx: %s; %s", call, ucs_status_string(status),
+                      *first_kept ? first_kept : "UCX_LOG_LEVEL=diag may say more");
+}

@@ -1,0 +1,127 @@
+/* Peers. Each is only its address until the first operation needs a UCP endpoint. */
+#include "ucx.h"
+
+#include "core/clock.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* How long close lets the transports send what they have buffered, and then tear down. */
+#define LINGER (200 * FCX_MS)
+
+static struct ucx_peer *peer_at(struct fcx_link *link)
+{
+    return fabctx_container_of(link, struct ucx_peer, link);
+}
+
+int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    struct ucx_peer *peer = malloc(sizeof(*peer) + len);
+    if (!peer)
+        return transport->fabric->host->fail(-ENOMEM, "out of memory for a peer");
+    *peer = (struct ucx_peer){.is_self = len == base->address_len &&
+                                         memcmp(address, base->address, len) == 0};
+    memcpy(peer->address, address, len);
+    fcx_list_append(&transport->idle_peers, &peer->link);
+    *handle = (uintptr_t)peer;
+    return 0;
+}
+
+static void on_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
+{
+    struct ucx_peer *peer = arg;
+    (void)status;
+    peer->failed_ep = ep;
+    peer->ep = NULL;
+}
+
+static ucs_status_t create_endpoint(struct ucx_transport *transport, struct ucx_peer *peer)
+{
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                              .address = (const ucp_address_t *)peer->address,
+                              .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                              .err_handler = {on_failure, peer}};
+    /* Error handling would rule out the "self" transport. */
+    if (!peer->is_self)
+        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    ucp_ep_h ep;
+    ucs_status_t status = ucp_ep_create(transport->worker, &params, &ep);
+    if (status == UCS_OK && !peer->failed_ep)
+        peer->ep = ep;
+    return status;
+}
+
+static int connect_to(struct ucx_transport *transport, struct ucx_peer *peer)
+{
+    fcx_ucx_mute();
+    ucs_status_t status = create_endpoint(transport, peer);
+    int result = status == UCS_OK ? 0 : fcx_ucx_fail(transport->fabric->host, "connecting", status);
+    fcx_ucx_unmute();
+    if (result)
+        return result == -ENOMEM ? result : -ECONNRESET;
+    fcx_list_remove(&peer->link);
+    fcx_list_append(&transport->connected_peers, &peer->link);
+    return 0;
+}
+
+int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer)
+{
+    int status = peer->ep || peer->failed_ep ? 0 : connect_to(transport, peer);
+    if (status)
+        return status;
+    return peer->ep ? fcx_ucx_reserve(transport) : -ECONNRESET;
+}
+
+/* UCX finishes the close during later progress, and no longer calls `on_failure`. */
+static void disconnect(struct ucx_peer *peer, bool force)
+{
+    ucp_ep_h ep = peer->ep ? peer->ep : peer->failed_ep;
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                 .flags = force && !peer->is_self ? UCP_EP_CLOSE_FLAG_FORCE : 0};
+    ucs_status_ptr_t request = ep ? ucp_ep_close_nbx(ep, &param) : NULL;
+    if (UCS_PTR_IS_PTR(request))
+        ucp_request_free(request);
+    peer->ep = peer->failed_ep = NULL;
+}
+
+void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle)
+{
+    struct ucx_peer *peer = ucx_peer_of(handle);
+    (void)base;
+    disconnect(peer, peer->failed_ep);
+    fcx_list_remove(&peer->link);
+    free(peer);
+}
+
+static void flush_worker(struct ucx_transport *transport)
+{
+    int64_t deadline = fcx_now() + LINGER;
+    ucs_status_ptr_t request = ucp_worker_flush_nbx(transport->worker, &(ucp_request_param_t){0});
+    if (!UCS_PTR_IS_PTR(request))
+        return;
+    while (ucp_request_check_status(request) == UCS_INPROGRESS && fcx_now() < deadline)
+        if (!ucp_worker_progress(transport->worker))
+            sched_yield();
+    ucp_request_free(request);
+}
+
+void fcx_ucx_disconnect_all(struct ucx_transport *transport)
+{
+    flush_worker(transport);
+    fcx_ucx_release_keys(transport);
+    FCX_FOR_EACH (link, &transport->connected_peers)
+        disconnect(peer_at(link), true);
+    int64_t deadline = fcx_now() + LINGER;
+    while (ucp_worker_progress(transport->worker) && fcx_now() < deadline)
+        continue;
+}
+
+void fcx_ucx_free_peers(struct ucx_transport *transport)
+{
+    FCX_FOR_EACH (link, &transport->idle_peers)
+        free(peer_at(link));
+    FCX_FOR_EACH (link, &transport->connected_peers)
+        free(peer_at(link));
+}

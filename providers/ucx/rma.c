@@ -1,0 +1,150 @@
+/* Peers' keys, and one-sided operations. */
+#include "ucx.h"
+
+#include <endian.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* UCX's shortest: a map of domains and a memory type. */
+#define PACKED_KEY_MIN 9
+
+/* Unpacking needs a connection, so it waits for the first use. */
+struct ucx_key {
+    ucp_rkey_h unpacked;
+    struct fcx_link link;
+    char packed[];
+};
+
+static struct ucx_key *key_of(const struct fcx_rkey *rkey)
+{
+    return (struct ucx_key *)(uintptr_t)rkey->key; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+int fcx_ucx_key_import(struct fcx_transport *base, uint64_t handle, const void *bytes, size_t len,
+                       uint64_t offset, struct fcx_rkey *rkey)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    const struct fcx_host *host = transport->fabric->host;
+    uint64_t address;
+    if (len < sizeof(address) + PACKED_KEY_MIN)
+        return host->fail(-EINVAL, "this is no key of ucx; pass what fabctx_mem_export gave");
+    struct ucx_key *key = malloc(sizeof(*key) + len - sizeof(address));
+    if (!key)
+        return host->fail(-ENOMEM, "out of memory for a key");
+    key->unpacked = NULL;
+    memcpy(&address, bytes, sizeof(address));
+    memcpy(key->packed, (const char *)bytes + sizeof(address), len - sizeof(address));
+    fcx_list_append(&transport->keys, &key->link);
+    *rkey = (struct fcx_rkey){
+        .handle = handle, .base = le64toh(address) + offset, .key = (uintptr_t)key};
+    return 0;
+}
+
+static void release(struct ucx_key *key)
+{
+    if (key->unpacked)
+        ucp_rkey_destroy(key->unpacked);
+    fcx_list_remove(&key->link);
+    free(key);
+}
+
+void fcx_ucx_key_release(struct fcx_transport *base, struct fcx_rkey *rkey)
+{
+    (void)base;
+    release(key_of(rkey));
+}
+
+void fcx_ucx_release_keys(struct ucx_transport *transport)
+{
+    FCX_FOR_EACH (link, &transport->keys)
+        release(fabctx_container_of(link, struct ucx_key, link));
+}
+
+static int unpack(const struct ucx_transport *transport, ucp_ep_h ep, struct ucx_key *key)
+{
+    ucp_rkey_h unpacked;
+    ucs_status_t status = ucp_ep_rkey_unpack(ep, key->packed, &unpacked);
+    if (status != UCS_OK)
+        return fcx_ucx_fail(transport->fabric->host, "ucp_ep_rkey_unpack", status);
+    key->unpacked = unpacked;
+    return 0;
+}
+
+static ucs_status_ptr_t atomic(ucp_ep_h ep, const struct fcx_op *op, uint64_t address,
+                               ucp_rkey_h key, ucp_request_param_t *param)
+{
+    static const ucp_atomic_op_t codes[] = {[FABCTX_ADD] = UCP_ATOMIC_OP_ADD,
+                                            [FABCTX_FETCH_ADD] = UCP_ATOMIC_OP_ADD,
+                                            [FABCTX_SWAP] = UCP_ATOMIC_OP_SWAP,
+                                            [FABCTX_COMPARE_SWAP] = UCP_ATOMIC_OP_CSWAP};
+    struct fcx_atomic_words *words = op->buf;
+    const union fcx_word *argument = &words->operand;
+    param->op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE |
+                           (op->atomic == FABCTX_ADD ? 0 : UCP_OP_ATTR_FIELD_REPLY_BUFFER);
+    param->datatype = ucp_dt_make_contig(op->len);
+    param->reply_buffer = &words->result;
+    /* UCX takes the new value from where it will put the old one. */
+    if (op->atomic == FABCTX_COMPARE_SWAP) {
+        words->result = words->operand;
+        argument = &words->compare;
+    }
+    return ucp_atomic_op_nbx(ep, codes[op->atomic], argument, 1, address, key, param);
+}
+
+int fcx_ucx_post_one_sided(struct ucx_transport *transport, const struct fcx_op *op,
+                           struct fabctx_req *req)
+{
+    struct ucx_peer *peer = ucx_peer_of(op->handle);
+    if (op->code == FCX_OP_FLUSH && !peer->ep && !peer->failed_ep)
+        return FCX_DONE;
+    int status = fcx_ucx_prepare(transport, peer);
+    if (status)
+        return status;
+    ucp_request_param_t param = transport->send_param;
+    param.request = transport->free_slots;
+    if (op->code == FCX_OP_FLUSH)
+        return ucx_outcome(transport, "ucp_ep_flush_nbx", ucp_ep_flush_nbx(peer->ep, &param), req);
+
+    struct ucx_key *key = key_of(op->rkey);
+    uint64_t address = op->rkey->base + op->offset;
+    if (!key->unpacked && (status = unpack(transport, peer->ep, key)))
+        return status;
+    if (op->code == FCX_OP_ATOMIC)
+        return ucx_outcome(transport, "ucp_atomic_op_nbx",
+                           atomic(peer->ep, op, address, key->unpacked, &param), req);
+    ucx_describe_buffer(&param, op->mr, op->on_device);
+    if (op->code == FCX_OP_GET)
+        return ucx_outcome(transport, "ucp_get_nbx",
+                           ucp_get_nbx(peer->ep, op->buf, op->len, address, key->unpacked, &param),
+                           req);
+    return ucx_outcome(transport, "ucp_put_nbx",
+                       ucp_put_nbx(peer->ep, op->buf, op->len, address, key->unpacked, &param),
+                       req);
+}
+
+static FCX_SAME_ARGUMENTS int put_carefully(struct fcx_transport *base, const struct fcx_rkey *rkey,
+                                            uint64_t offset, const void *buf, size_t len,
+                                            struct fabctx_req *req)
+{
+    struct fcx_op op = {.code = FCX_OP_PUT,
+                        .handle = rkey->handle,
+                        .buf = (void *)buf,
+                        .len = len,
+                        .rkey = rkey,
+                        .offset = offset};
+    return fcx_ucx_post_one_sided(ucx_transport_of(base), &op, req);
+}
+
+int fcx_ucx_put(struct fcx_transport *base, const struct fcx_rkey *rkey, uint64_t offset,
+                const void *buf, size_t len, struct fabctx_req *req)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    ucp_ep_h ep = ucx_peer_of(rkey->handle)->ep;
+    ucp_rkey_h key = key_of(rkey)->unpacked;
+    if (fcx_unlikely(!ep) || fcx_unlikely(!key) || fcx_unlikely(!transport->free_slots))
+        return put_carefully(base, rkey, offset, buf, len, req);
+    transport->send_param.request = transport->free_slots;
+    return ucx_outcome(transport, "ucp_put_nbx",
+                       ucp_put_nbx(ep, buf, len, rkey->base + offset, key, &transport->send_param),
+                       req);
+}

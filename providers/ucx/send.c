@@ -1,0 +1,53 @@
+/* Tagged and untagged sends. */
+#include "ucx.h"
+
+_Static_assert(sizeof(ucp_dt_iov_t) == sizeof(struct iovec) &&
+                   offsetof(ucp_dt_iov_t, length) == offsetof(struct iovec, iov_len),
+               "UCX reads a list of pieces directly");
+
+FCX_INLINE int send_with(struct ucx_transport *transport, ucp_ep_h ep, uint64_t tag,
+                         const void *buf, size_t count, ucp_request_param_t *param,
+                         struct fabctx_req *req)
+{
+    param->request = transport->free_slots;
+    /* A message to this endpoint itself arrives inside the call. */
+    transport->may_match = true;
+    return ucx_outcome(transport, "ucp_tag_send_nbx", ucp_tag_send_nbx(ep, buf, count, tag, param),
+                       req);
+}
+
+int fcx_ucx_post_send(struct ucx_transport *transport, const struct fcx_op *op,
+                      struct fabctx_req *req)
+{
+    struct ucx_peer *peer = ucx_peer_of(op->handle);
+    int status = fcx_ucx_prepare(transport, peer);
+    if (status)
+        return status;
+    uint64_t tag = op->code == FCX_OP_SEND ? op->tag : UCX_UNTAGGED;
+    ucp_request_param_t param = transport->send_param;
+    ucx_describe_buffer(&param, op->mr, op->on_device);
+    if (!op->iov_count)
+        return send_with(transport, peer->ep, tag, op->buf, op->len, &param, req);
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    param.datatype = ucp_dt_make_iov();
+    return send_with(transport, peer->ep, tag, op->iov, op->iov_count, &param, req);
+}
+
+static FCX_SAME_ARGUMENTS int send_carefully(struct fcx_transport *base, uint64_t handle,
+                                             uint64_t tag, const void *buf, size_t len,
+                                             struct fabctx_req *req)
+{
+    struct fcx_op op = {
+        .code = FCX_OP_SEND, .handle = handle, .tag = tag, .buf = (void *)buf, .len = len};
+    return fcx_ucx_post_send(ucx_transport_of(base), &op, req);
+}
+
+int fcx_ucx_send(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                 size_t len, struct fabctx_req *req)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    ucp_ep_h ep = ucx_peer_of(handle)->ep;
+    if (fcx_unlikely(!ep) || fcx_unlikely(!transport->free_slots))
+        return send_carefully(base, handle, tag, buf, len, req);
+    return send_with(transport, ep, tag, buf, len, &transport->send_param, req);
+}

@@ -1,0 +1,126 @@
+/* A UCP worker. */
+#include "ucx.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabctx_req *req)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    switch (op->code) {
+    case FCX_OP_SEND:
+    case FCX_OP_SEND_UNTAGGED:
+        return fcx_ucx_post_send(transport, op, req);
+    case FCX_OP_RECV:
+    case FCX_OP_RECV_UNTAGGED:
+        return fcx_ucx_post_receive(transport, op, req);
+    default:
+        return fcx_ucx_post_one_sided(transport, op, req);
+    }
+}
+
+/* The library's own check of the process is all that is wanted. It keeps UCX from attaching to
+ * whichever process has inherited a dead peer's descriptors. */
+static bool peer_exists(struct fcx_transport *base, uint64_t handle)
+{
+    (void)base, (void)handle;
+    return true;
+}
+
+static void close_transport(struct fcx_transport *base)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    /* UCX would warn of each message that nobody received. */
+    fcx_ucx_mute();
+    if (transport->worker) {
+        fcx_ucx_disconnect_all(transport);
+        ucp_worker_destroy(transport->worker);
+    }
+    fcx_ucx_unmute();
+    fcx_ucx_stop_receiving(transport);
+    fcx_ucx_free_peers(transport);
+    fcx_ucx_free_slots(transport);
+    free(transport);
+}
+
+static int read_address(struct ucx_transport *transport)
+{
+    const struct fcx_host *host = transport->fabric->host;
+    ucp_address_t *address;
+    size_t len;
+    ucs_status_t status = ucp_worker_get_address(transport->worker, &address, &len);
+    if (status != UCS_OK)
+        return fcx_ucx_fail(host, "ucp_worker_get_address", status);
+    bool fits = len <= sizeof(transport->base.address);
+    if (fits)
+        memcpy(transport->base.address, address, len);
+    transport->base.address_len = len;
+    ucp_worker_release_address(transport->worker, address);
+    return fits ? 0
+                : host->fail(-EOVERFLOW,
+                             "UCX's address has %zu bytes, and the limit is %d; name fewer NICs",
+                             len, FCX_NATIVE_ADDRESS_MAX);
+}
+
+static int start(struct ucx_transport *transport, uint64_t features)
+{
+    const struct ucx_fabric *fabric = transport->fabric;
+    ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                  .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    ucp_worker_h worker;
+    ucs_status_t status = ucp_worker_create(fabric->context, &params, &worker);
+    if (status != UCS_OK)
+        return fcx_ucx_fail(fabric->host, "ucp_worker_create", status);
+    transport->worker = worker;
+    if (features & FABCTX_SLEEP && fabric->can_sleep &&
+        ucp_worker_get_efd(worker, &transport->base.fd) != UCS_OK)
+        transport->base.fd = -1;
+    int result = read_address(transport);
+    return result ? result : fcx_ucx_start_receiving(transport);
+}
+
+int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
+                           struct fcx_transport **opened)
+{
+    struct ucx_fabric *fabric = ucx_fabric_of(base);
+    struct ucx_transport *transport = calloc(1, sizeof(*transport));
+    if (!transport)
+        return fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
+    /* There is no inject: UCX cannot say which sends it would ever finish at once. */
+    transport->base = (struct fcx_transport){
+        .ops = {.send = fcx_ucx_send,
+                .recv = fcx_ucx_recv,
+                .put = fcx_ucx_put,
+                .post = post,
+                .poll = fcx_ucx_poll,
+                .cancel = fcx_ucx_cancel,
+                .trywait = fcx_ucx_trywait,
+                .peer_add = fcx_ucx_peer_add,
+                .peer_remove = fcx_ucx_peer_remove,
+                .key_import = fcx_ucx_key_import,
+                .key_release = fcx_ucx_key_release,
+                .close = close_transport,
+                .peer_exists = peer_exists},
+        .max_send_iov = FCX_IOV_MAX,
+        .max_recv_iov = FCX_IOV_MAX,
+        .fd = -1,
+    };
+    transport->fabric = fabric;
+    transport->done_end = &transport->done;
+    transport->reserved_bit = base->tag_bits < 64 ? UCX_UNTAGGED : 0;
+    transport->send_param = (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST |
+                                                                  UCP_OP_ATTR_FIELD_CALLBACK,
+                                                  .cb.send = fcx_ucx_on_sent};
+    ucx_describe_buffer(&transport->send_param, NULL, false);
+    fcx_list_init(&transport->waiting);
+    fcx_list_init(&transport->idle_peers);
+    fcx_list_init(&transport->connected_peers);
+    fcx_list_init(&transport->keys);
+
+    int status = start(transport, config->features);
+    if (status)
+        close_transport(&transport->base);
+    else
+        *opened = &transport->base;
+    return status;
+}

@@ -1,0 +1,211 @@
+/* The "ucx" plug-in, on UCP. It uses only what UCX 1.13 has, and runs on later releases. */
+#ifndef FCX_UCX_H
+#define FCX_UCX_H
+
+#include "core/compiler.h"
+#include "core/list.h"
+#include "transport.h"
+
+#include <ucp/api/ucp.h>
+
+#include <errno.h>
+
+/* With FABCTX_AM or FABCTX_DEVICE, the tags that have this bit are ours. */
+#define UCX_UNTAGGED (UINT64_C(1) << 63)
+
+struct ucx_fabric {
+    struct fcx_fabric base;
+    const struct fcx_host *host;
+    ucp_context_h context;
+    size_t request_size;
+    bool can_sleep;
+};
+
+struct ucx_mr {
+    struct fcx_mr base; /* `desc` is the ucp_mem_h */
+    uint64_t address;
+};
+
+/* A handle is the address of one of these. */
+struct ucx_peer {
+    ucp_ep_h ep;        /* NULL before the first use, and after a failure */
+    ucp_ep_h failed_ep; /* it must still be closed */
+    struct fcx_link link;
+    bool is_self;
+    uint64_t address[];
+};
+
+/* A receive, as it was posted. */
+struct ucx_receive {
+    void *buf;
+    size_t len;
+    const struct iovec *iov; /* in place of `buf`, unless NULL */
+    uint64_t tag, mask;
+    const struct fcx_mr *mr;
+    bool on_device;
+};
+
+/* One operation. UCX's request lies just before it, and UCX knows it by this address. */
+struct ucx_slot {
+    struct ucx_slot *next_free, *next_done;
+    struct ucx_transport *transport;
+    struct fabctx_req *req;
+    size_t len; /* these three are the outcome */
+    uint64_t tag;
+    ucs_status_t status;
+    struct ucx_receive receive;
+    struct fcx_link waiting; /* `next` is NULL unless the receive waits for its message's length */
+};
+
+struct ucx_transport {
+    struct fcx_transport base;
+    ucp_worker_h worker;
+    struct ucx_slot *free_slots;
+    struct ucx_slot *done, **done_end;
+    /* Filled in once, but for `request`. */
+    ucp_request_param_t send_param, receive_param;
+    uint64_t reserved_bit;   /* UCX_UNTAGGED or 0 */
+    struct fcx_link waiting; /* receives that UCX has not been given, oldest first */
+    bool may_match;          /* something has happened since those last looked for a message */
+
+    struct ucx_fabric *fabric;
+    ucp_datatype_t scattering;
+    struct fcx_link idle_peers, connected_peers, keys;
+    struct ucx_chunk *chunks;
+};
+
+static inline struct ucx_fabric *ucx_fabric_of(struct fcx_fabric *base)
+{
+    return (struct ucx_fabric *)base;
+}
+
+static inline struct ucx_transport *ucx_transport_of(struct fcx_transport *base)
+{
+    return (struct ucx_transport *)base;
+}
+
+static inline struct ucx_peer *ucx_peer_of(uint64_t handle)
+{
+    return (struct ucx_peer *)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static inline void ucx_recycle(struct ucx_transport *transport, struct ucx_slot *slot)
+{
+    slot->next_free = transport->free_slots;
+    transport->free_slots = slot;
+}
+
+/* UCX calls back inside posts and cancels too, so outcomes wait in a queue for poll. */
+static inline void ucx_finish(struct ucx_slot *slot, ucs_status_t status)
+{
+    struct ucx_transport *transport = slot->transport;
+    slot->status = status;
+    slot->next_done = NULL;
+    *transport->done_end = slot;
+    transport->done_end = &slot->next_done;
+}
+
+/* Tells UCX what it would otherwise look up, or guess. */
+static inline void ucx_describe_buffer(ucp_request_param_t *param, const struct fcx_mr *mr,
+                                       bool on_device)
+{
+    param->op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE | (mr ? UCP_OP_ATTR_FIELD_MEMH : 0);
+    param->memory_type = on_device ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+    param->memh = mr ? mr->desc : NULL;
+}
+
+/* ---- log.c ---- */
+
+/* Between these two, this thread's warnings and errors from UCX are kept instead of printed. */
+void fcx_ucx_mute(void);
+void fcx_ucx_unmute(void);
+/* Keeps back UCX's complaint about settings of ours for transports that are not in use. */
+void fcx_ucx_filter_log(void);
+/* Describes a failed call, and gives -ECONNRESET, -ENOMEM or -EIO. */
+int fcx_ucx_fail(const struct fcx_host *host, const char *call, ucs_status_t status);
+
+/* ---- nics.c ---- */
+
+#define UCX_NICS_MAX 1024
+
+/* Writes the network devices that UCX can use, as "a, b". */
+void fcx_ucx_name_nics(char names[UCX_NICS_MAX]);
+/* `nic` may be a list with commas. */
+int fcx_ucx_check_nic(const struct fcx_host *host, const char *nic);
+
+/* ---- transport.c ---- */
+
+int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
+                           struct fcx_transport **opened);
+
+/* ---- peers.c ---- */
+
+int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle);
+void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle);
+/* Makes sure that the peer has its `ep`, and the transport a free slot. */
+int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer);
+void fcx_ucx_disconnect_all(struct ucx_transport *transport);
+/* After the worker is destroyed. */
+void fcx_ucx_free_peers(struct ucx_transport *transport);
+
+/* ---- completion.c ---- */
+
+/* Makes sure of a free slot. */
+int fcx_ucx_reserve(struct ucx_transport *transport);
+void fcx_ucx_free_slots(struct ucx_transport *transport);
+void fcx_ucx_on_sent(void *request, ucs_status_t status, void *unused);
+int fcx_ucx_poll(struct fcx_transport *base, struct fcx_completion *out, int max);
+int fcx_ucx_trywait(struct fcx_transport *base);
+
+/* The outcome of any post but a receive, which was offered the first free slot. */
+FCX_INLINE int ucx_outcome(struct ucx_transport *transport, const char *call,
+                           ucs_status_ptr_t result, struct fabctx_req *req)
+{
+    if (fcx_likely(!result))
+        return FCX_DONE;
+    if (fcx_unlikely(UCS_PTR_IS_ERR(result)))
+        return fcx_ucx_fail(transport->fabric->host, call, UCS_PTR_STATUS(result));
+    struct ucx_slot *slot = transport->free_slots;
+    transport->free_slots = slot->next_free;
+    slot->req = req;
+    return FCX_POSTED;
+}
+
+/* ---- send.c ---- */
+
+int fcx_ucx_send(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                 size_t len, struct fabctx_req *req);
+int fcx_ucx_post_send(struct ucx_transport *transport, const struct fcx_op *op,
+                      struct fabctx_req *req);
+
+/* ---- receive.c ---- */
+
+int fcx_ucx_start_receiving(struct ucx_transport *transport);
+void fcx_ucx_stop_receiving(struct ucx_transport *transport);
+int fcx_ucx_recv(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf, size_t len,
+                 struct fabctx_req *req);
+int fcx_ucx_post_receive(struct ucx_transport *transport, const struct fcx_op *op,
+                         struct fabctx_req *req);
+/* Gives the waiting receives the messages that have arrived for them. */
+void fcx_ucx_match_waiting(struct ucx_transport *transport);
+void fcx_ucx_cancel(struct fcx_transport *base, struct fabctx_req *req);
+
+/* ---- memory.c ---- */
+
+int fcx_ucx_register(struct fcx_fabric *base, const struct fcx_region *region,
+                     struct fcx_mr **made);
+void fcx_ucx_deregister(struct fcx_fabric *base, struct fcx_mr *mr);
+int fcx_ucx_key_export(struct fcx_fabric *base, const struct fcx_mr *mr, void *key);
+
+/* ---- rma.c ---- */
+
+int fcx_ucx_key_import(struct fcx_transport *base, uint64_t handle, const void *bytes, size_t len,
+                       uint64_t offset, struct fcx_rkey *rkey);
+void fcx_ucx_key_release(struct fcx_transport *base, struct fcx_rkey *rkey);
+void fcx_ucx_release_keys(struct ucx_transport *transport);
+int fcx_ucx_put(struct fcx_transport *base, const struct fcx_rkey *rkey, uint64_t offset,
+                const void *buf, size_t len, struct fabctx_req *req);
+int fcx_ucx_post_one_sided(struct ucx_transport *transport, const struct fcx_op *op,
+                           struct fabctx_req *req);
+
+#endif
