@@ -40,6 +40,14 @@ static inline void fcx_list_remove(struct fcx_link *item)
     next->prev = prev;
 }
 
+/* Makes `to` a list of all that `from` held, and `from` empty. */
+static inline void fcx_list_move(struct fcx_link *to, struct fcx_link *from)
+{
+    fcx_list_append(from, to);
+    fcx_list_remove(from);
+    fcx_list_init(from);
+}
+
 /* For an item whose link, when it points to itself, means "on no list". */
 static inline void fcx_list_detach(struct fcx_link *item)
 {

@@ -34,7 +34,9 @@ enum {
     FCX_PEER_LOST = 1 << 12,
     FCX_FINISHED = 1 << 13, /* adopted queues: the provider's last entry has been read */
     FCX_OVERDUE = 1 << 14,
-    FCX_BEGUN = 1 << 15, /* a `partial` has run */
+    FCX_BEGUN = 1 << 15, /* adopted queues: a `partial` has run */
+    FCX_DISPENSABLE =
+        FCX_BEGUN, /* endpoints, and only our own records: close does not wait for it */
 
     FCX_STATUS_SHIFT = 16, /* the errno of a ready record */
     FCX_STATUS_MASK = 0xff << FCX_STATUS_SHIFT,

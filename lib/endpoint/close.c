@@ -19,7 +19,7 @@ static bool can_still_finish(struct fcx_link *list)
     FCX_FOR_EACH (link, list) {
         const struct fcx_record *record = fcx_record_at(link);
         bool standing = record->state & FCX_INTERNAL && fcx_kind(record) == FCX_RECV;
-        if (!standing && !(record->state & FCX_PEER_LOST))
+        if (!standing && !(record->state & (FCX_PEER_LOST | FCX_DISPENSABLE)))
             return true;
     }
     return false;

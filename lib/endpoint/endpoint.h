@@ -28,6 +28,17 @@ struct fcx_escort {
     void (*stop)(struct fabctx_ep *, struct fcx_record *);
 };
 
+/* What the layer of one-sided operations keeps with each. */
+struct fcx_one_sided {
+    uint64_t serial;
+    enum fcx_op_code step; /* at the provider now */
+    bool notifies;
+    uint64_t notice_tag;
+    struct fcx_atomic_words words;
+    size_t parts_left; /* of a flush */
+    int status;
+};
+
 struct fcx_ep_side {
     struct fcx_side core;
     struct fcx_link backlog;
@@ -38,10 +49,7 @@ struct fcx_ep_side {
     void *escort_state;
     union { /* arguments that must stay in place */
         struct iovec iov[FCX_IOV_MAX];
-        struct {
-            struct fcx_atomic_words words;
-            void *result;
-        } atomic;
+        struct fcx_one_sided one_sided;
     };
 };
 
@@ -178,6 +186,9 @@ int fcx_ep_end_post(struct fabctx_ep *ep, struct fcx_record *record, int status)
 /* Begin, cover, submit and end, for an idle record of ours. Its callback runs under the lock. */
 int fcx_ep_post_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer,
                          struct fcx_op *op, struct fabctx_mem *mem);
+/* The same for a send, but one that finishes at once gives FCX_DONE and gets no callback. */
+int fcx_ep_send_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer,
+                         struct fcx_op *op, struct fabctx_mem *mem);
 /* The checks around a transport call for `peer`. The first gives -ECONNRESET if the peer is
  * found to be gone; the second passes the transport's result on. */
 int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t peer);
@@ -192,6 +203,8 @@ void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record);
 /* Makes a record ready. A held receive's `len` and `tag` must be the message's by then, and the
  * tag must have its envelope. */
 void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status);
+/* The same, for an error from fcx_ep_submit that no caller is there to get. */
+void fcx_ep_finish_refused(struct fabctx_ep *ep, struct fcx_record *record, int error);
 /* Makes all that the transport has finished ready. */
 void fcx_ep_harvest(struct fabctx_ep *ep);
 /* These two run callbacks. */
@@ -238,6 +251,17 @@ int fcx_ep_submit_tagged(struct fabctx_ep *ep, struct fcx_record *record, struct
 
 /* Scatters the first `received` bytes, and frees the copy. */
 void fcx_ep_unpack(struct fcx_packed *packed, size_t received);
+
+/* The start of each hot post. The record keeps the arguments, so that no register has to. */
+FCX_INLINE void fcx_ep_note_arguments(struct fabctx_ep *ep, struct fcx_record *record,
+                                      fabctx_peer peer, uint64_t tag, const void *buf, size_t len)
+{
+    record->owner = &ep->core;
+    record->len = len;
+    record->buf = (void *)buf;
+    record->tag = tag;
+    record->peer = (uint32_t)peer;
+}
 
 /* The end of each hot post, once the transport has taken it. */
 FCX_INLINE void fcx_ep_accept(struct fabctx_ep *ep, struct fcx_record *record, uint32_t kind,

@@ -18,6 +18,12 @@ void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status)
     fcx_list_append(&ep->core.ready, &record->link);
 }
 
+void fcx_ep_finish_refused(struct fabctx_ep *ep, struct fcx_record *record, int error)
+{
+    bool peer_gone = error == -ECONNRESET || error == -ENOENT;
+    fcx_ep_finish(ep, record, peer_gone ? -ECONNRESET : error == -ESHUTDOWN ? -ECANCELED : -EIO);
+}
+
 /* Moves a completion's outcome into its record, and returns the status. */
 static int absorb(struct fabctx_ep *ep, struct fcx_record *record,
                   const struct fcx_completion *completion, int status)

@@ -254,8 +254,24 @@ static bool retry_one(struct fabctx_ep *ep, struct fcx_ep_side *side)
     if (result >= 0)
         taken(ep, record, result);
     else
-        fcx_ep_finish(ep, record, result == -ECONNRESET ? result : -EIO);
+        fcx_ep_finish_refused(ep, record, result);
     return true;
+}
+
+int fcx_ep_send_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer,
+                         struct fcx_op *op, struct fabctx_mem *mem)
+{
+    if (mem || ep->fabric->local_mr || ep->peers.table[peer].obstacles)
+        return fcx_ep_post_internal(ep, req, peer, op, mem);
+    struct fcx_record *record = fcx_record_of(req);
+    op->handle = ep->peers.table[peer].handle;
+    int result = call_transport(ep, record, op);
+    if (result == FCX_DONE)
+        return result;
+    /* Our own records have no time-out, so this cannot fail. */
+    fcx_ep_begin(ep, record, FCX_SEND | FCX_INTERNAL, peer, op);
+    return result < 0 ? fcx_ep_end_post(ep, record, fcx_ep_refused(ep, record, op, result))
+                      : result;
 }
 
 static void retry(struct fabctx_ep *ep, struct fcx_link *backlog)

@@ -154,16 +154,6 @@ FCX_INLINE bool is_plain(const struct fabctx_ep *ep, uint64_t tag, const void *b
            fcx_likely(len <= ep->max_message) && (fcx_likely(buf) || !len);
 }
 
-FCX_INLINE void note_arguments(struct fabctx_ep *ep, struct fcx_record *record, fabctx_peer peer,
-                               uint64_t tag, const void *buf, size_t len)
-{
-    record->owner = &ep->core;
-    record->len = len;
-    record->buf = (void *)buf;
-    record->tag = tag;
-    record->peer = (uint32_t)peer;
-}
-
 int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf, size_t len,
                 struct fabctx_mem *mem, struct fabctx_req *req)
 {
@@ -175,7 +165,7 @@ int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *
 
     struct fcx_transport *transport = ep->transport;
     uint64_t handle = ep->peers.table[to].handle;
-    note_arguments(ep, record, to, tag, buf, len);
+    fcx_ep_note_arguments(ep, record, to, tag, buf, len);
     int result = transport->ops.send(transport, handle, tag | ep->envelope, buf, len, req);
     if (fcx_unlikely(result < 0))
         return send_refused(record, result);
@@ -196,7 +186,7 @@ int fabctx_recv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t i
                                                  ep->peers.table[from].obstacles & FCX_PEER_GONE)))
         return recv_carefully(ep, from, tag, ignore, buf, len, mem, req);
 
-    note_arguments(ep, record, from, tag, buf, len);
+    fcx_ep_note_arguments(ep, record, from, tag, buf, len);
     ignore &= ep->tag_mask;
     if (from == FABCTX_PEER_ANY)
         ignore |= ep->envelope_mask;

@@ -1,4 +1,5 @@
 /* fabctx_ep_open: reads the settings, and puts back end, domain, endpoint and layers together. */
+#include "am/am.h"
 #include "core/error.h"
 #include "core/options.h"
 #include "core/quirks.h"
@@ -6,6 +7,7 @@
 #include "endpoint/endpoint.h"
 #include "memory/domain.h"
 #include "open/backends.h"
+#include "rma/rma.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -114,11 +116,10 @@ static int open_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain *
 
 static int attach_layers(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 {
-    (void)opts;
-    if (ep->features & (FABCTX_RMA | FABCTX_AM))
-        return fcx_fail(-EOPNOTSUPP, "this build lacks %s",
-                        fcx_feature_name(ep->features & (FABCTX_RMA | FABCTX_AM)));
-    return 0;
+    int status = ep->features & FABCTX_RMA ? fcx_rma_attach(ep) : 0;
+    if (!status && ep->features & (FABCTX_AM | FABCTX_DEVICE))
+        status = fcx_am_attach(ep, opts->am_memory);
+    return status;
 }
 
 /* Keeps the text of the failure that led here. */

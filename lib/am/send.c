@@ -1,0 +1,321 @@
+/* Packing messages, and sending packs as credit allows. */
+#include "am/channel.h"
+
+#include "core/error.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define PACK_FOOTPRINT (sizeof(struct fcx_pack) + FCX_AM_MAX_PACK)
+
+static void recycle(struct fcx_am *am, struct fcx_pack *pack)
+{
+    const struct fcx_peer_work *work = am->ep->peers.table[pack->peer].work;
+    if (work && work->am)
+        work->am->packs--;
+    am->outgoing -= PACK_FOOTPRINT;
+    if (am->counters.memory > am->cap / 8 * (FCX_AM_FULL + 1) + 2 * PACK_FOOTPRINT)
+        fcx_pack_free(pack);
+    else
+        /* At the front, where it is taken again while it is still in the cache. */
+        fcx_list_append(am->spare.next, &pack->link);
+}
+
+static void drop(struct fcx_am *am, struct fcx_pack *pack)
+{
+    struct fcx_am_run run;
+    for (size_t offset = sizeof(struct fcx_am_header);
+         fcx_am_read_run(pack->bytes, pack->len, offset, &run); offset += fcx_am_run_size(&run))
+        am->counters.dropped += run.id < FABCTX_AM_IDS ? run.count : 0;
+    recycle(am, pack);
+}
+
+/* `status` is an error. A lost peer is announced anyway, but nothing else would be. */
+static void lose(struct fcx_am *am, struct fcx_pack *pack, int status)
+{
+    if (status != -ECONNRESET && status != -ECANCELED && status != -ENOENT)
+        fcx_defer_error(&am->ep->core, fcx_fail(-EIO, "a pack of active messages was lost: %s",
+                                                fabctx_last_error()));
+    drop(am, pack);
+}
+
+static void sent(struct fabctx_req *req, const struct fabctx_event *event)
+{
+    struct fcx_pack *pack = fabctx_container_of(req, struct fcx_pack, req);
+    if (event->status)
+        lose(pack->am, pack, event->status);
+    else
+        recycle(pack->am, pack);
+}
+
+static struct fcx_pack *take_pack(struct fcx_am *am, struct fcx_am_channel *channel)
+{
+    static const struct fabctx_req_ops ops = {.name = "pack", .complete = sent};
+    struct fcx_pack *pack;
+    if (fcx_list_empty(&am->spare)) {
+        if (!(pack = fcx_pack_new(am, FCX_AM_MAX_PACK, &ops)))
+            return NULL;
+    } else {
+        pack = fcx_pack_at(am->spare.next);
+        fcx_list_remove(&pack->link);
+    }
+    pack->len = sizeof(struct fcx_am_header);
+    pack->peer = channel->peer;
+    channel->packs++;
+    am->outgoing += PACK_FOOTPRINT;
+    am->interrupt |= fcx_am_past(am, FCX_AM_FULL);
+    return pack;
+}
+
+static bool has_credit(const struct fcx_am_channel *channel)
+{
+    return channel->position - channel->acknowledged < channel->window;
+}
+
+static void transmit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_pack *pack)
+{
+    bool has_messages = pack->len > sizeof(struct fcx_am_header);
+    channel->our_flags =
+        (fcx_am_past(am, FCX_AM_CROWDED) ? FCX_AM_BUSY : 0) | (channel->paused ? FCX_AM_PAUSED : 0);
+    if (channel->our_flags & FCX_AM_BUSY)
+        fcx_am_enlist(&am->told_busy, &channel->told_busy);
+    channel->owes_header = false;
+    channel->position += fcx_am_cost(pack->len);
+    bool running_out =
+        has_messages && channel->position - channel->acknowledged >= channel->window / 2;
+    *(struct fcx_am_header *)pack->bytes = (struct fcx_am_header){
+        .version = FCX_AM_VERSION,
+        .flags = channel->our_flags | (running_out ? FCX_AM_ACK_NOW : 0),
+        .window_kib = htole16((uint16_t)(fcx_am_window(am) / 1024)),
+        .rank = htole32(am->ep->rank),
+        .position = htole32(channel->position),
+        .ack = htole32(channel->handled),
+    };
+    am->counters.packs += has_messages;
+
+    struct fcx_op op = {.code = FCX_OP_SEND_UNTAGGED, .buf = pack->bytes, .len = pack->len};
+    int result = fcx_ep_send_internal(am->ep, &pack->req, channel->peer, &op, pack->mem);
+    if (result == FCX_DONE)
+        recycle(am, pack);
+    else if (result < 0)
+        lose(am, pack, result);
+    else if (!has_messages)
+        fcx_record_of(&pack->req)->state |= FCX_DISPENSABLE;
+}
+
+static void end_run(struct fcx_am_channel *channel)
+{
+    if (channel->run)
+        channel->run->count = htole16((uint16_t)channel->run_count);
+}
+
+static struct fcx_pack *close_pack(struct fcx_am_channel *channel)
+{
+    struct fcx_pack *pack = channel->open;
+    end_run(channel);
+    pack->len = (size_t)(channel->cursor - pack->bytes);
+    channel->open = NULL;
+    channel->cursor = channel->end = NULL;
+    channel->run = NULL;
+    return pack;
+}
+
+static void send_sealed(struct fcx_am *am, struct fcx_am_channel *channel)
+{
+    while (!fcx_list_empty(&channel->sealed) && has_credit(channel)) {
+        struct fcx_pack *pack = fcx_pack_at(channel->sealed.next);
+        fcx_list_remove(&pack->link);
+        transmit(am, channel, pack);
+    }
+}
+
+/* A channel that is left without credit comes back when credit does. Its pack stays open meanwhile.
+ */
+static void send_channel(struct fcx_am *am, struct fcx_am_channel *channel)
+{
+    fcx_list_detach(&channel->sending);
+    send_sealed(am, channel);
+    if (channel->open && has_credit(channel))
+        transmit(am, channel, close_pack(channel));
+    if (!channel->owes_header || am->ep->peers.table[channel->peer].obstacles & FCX_PEER_GONE)
+        return;
+    struct fcx_pack *pack = take_pack(am, channel);
+    if (pack)
+        transmit(am, channel, pack);
+    else
+        fcx_am_enlist(&am->sending, &channel->sending);
+}
+
+void fcx_am_send_due(struct fcx_am *am)
+{
+    if (fcx_unlikely(!fcx_list_empty(&am->told_busy)) && !fcx_am_past(am, FCX_AM_CROWDED)) {
+        FCX_FOR_EACH (link, &am->told_busy) {
+            struct fcx_am_channel *channel =
+                fabctx_container_of(link, struct fcx_am_channel, told_busy);
+            fcx_list_detach(link);
+            channel->owes_header |= (channel->our_flags & FCX_AM_BUSY) != 0;
+            fcx_am_enlist(&am->sending, &channel->sending);
+        }
+    }
+    /* Without memory a channel puts itself back, for the next round. */
+    for (struct fcx_link *last = am->sending.prev, *link = &am->sending; link != last;) {
+        link = am->sending.next;
+        send_channel(am, fabctx_container_of(link, struct fcx_am_channel, sending));
+    }
+}
+
+void fcx_am_drop_outgoing(struct fcx_am *am, struct fcx_am_channel *channel)
+{
+    if (channel->open)
+        drop(am, close_pack(channel));
+    FCX_FOR_EACH (link, &channel->sealed)
+        drop(am, fcx_pack_at(link));
+    fcx_list_init(&channel->sealed);
+}
+
+static int open_pack(struct fcx_am *am, struct fcx_am_channel *channel, bool may_refuse)
+{
+    if (channel->open)
+        fcx_list_append(&channel->sealed, &close_pack(channel)->link);
+    send_sealed(am, channel);
+    /* Packs that are nearly empty must not be what fills the memory. */
+    if (fcx_am_past(am, FCX_AM_ADMITTING))
+        fcx_am_send_due(am);
+    if (may_refuse && (!fcx_list_empty(&channel->sealed) || channel->their_flags & FCX_AM_BUSY ||
+                       fcx_am_past(am, FCX_AM_ADMITTING))) {
+        fcx_describe_fixed("fabctx_am_send: the buffers are full; make progress, then try again");
+        return -EAGAIN;
+    }
+    if (!(channel->open = take_pack(am, channel)))
+        return -ENOMEM;
+    channel->cursor = channel->open->bytes + channel->open->len;
+    channel->end = channel->open->bytes + FCX_AM_MAX_PACK;
+    fcx_am_enlist(&am->sending, &channel->sending);
+    return 0;
+}
+
+FCX_INLINE bool continues_run(const struct fcx_am_channel *channel, unsigned id, size_t len)
+{
+    return id == channel->run_id && len == channel->run_len &&
+           (uintptr_t)channel->cursor + channel->run_stride <= (uintptr_t)channel->end;
+}
+
+FCX_INLINE void append(struct fcx_am_channel *channel, const void *payload, size_t len)
+{
+    char *to = channel->cursor;
+    size_t stride = channel->run_stride;
+    channel->cursor = to + stride;
+    channel->run_count++;
+    if (len == sizeof(uint64_t)) {
+        memcpy(to, payload, sizeof(uint64_t));
+        return;
+    }
+    /* The padding would otherwise carry what the buffer held before. */
+    memset(to + stride - sizeof(uint64_t), 0, sizeof(uint64_t));
+    if (len)
+        memcpy(to, payload, len);
+}
+
+static int enqueue(struct fcx_am *am, uint32_t peer, unsigned id, const void *payload, size_t len,
+                   bool may_refuse)
+{
+    struct fcx_am_channel *channel = fcx_am_channel_of(am, peer);
+    if (!channel)
+        return -ENOMEM;
+    if (!continues_run(channel, id, len)) {
+        size_t stride = fcx_am_stride(len);
+        if (!channel->open ||
+            sizeof(struct fcx_am_run) + stride > (size_t)(channel->end - channel->cursor)) {
+            int status = open_pack(am, channel, may_refuse);
+            if (status)
+                return status;
+        }
+        end_run(channel);
+        channel->run = (struct fcx_am_run *)channel->cursor;
+        *channel->run =
+            (struct fcx_am_run){.id = htole16((uint16_t)id), .len = htole16((uint16_t)len)};
+        channel->cursor += sizeof(struct fcx_am_run);
+        channel->run_id = id;
+        channel->run_len = len;
+        channel->run_stride = stride;
+        channel->run_count = 0;
+    }
+    append(channel, payload, len);
+    return 0;
+}
+
+int fcx_am_send_control(struct fabctx_ep *ep, uint32_t peer, unsigned id, const void *payload,
+                        size_t len)
+{
+    if (!ep->transport)
+        return fcx_fail(-ESHUTDOWN, "the endpoint is closed");
+    int status = fcx_ep_check_peer(ep, "cannot send", peer);
+    return status ? status : enqueue(ep->am, peer, FABCTX_AM_IDS + id, payload, len, false);
+}
+
+static int send_locked(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const void *payload,
+                       size_t len)
+{
+    static const char call[] = "fabctx_am_send";
+    if (id >= FABCTX_AM_IDS)
+        return fcx_fail(-EINVAL, "%s: the id is %u; ids must be below %d", call, id, FABCTX_AM_IDS);
+    if (len > FCX_AM_MAX_PAYLOAD)
+        return fcx_fail(-EMSGSIZE,
+                        "%s: %zu bytes are more than the %d of `max_am`; use fabctx_send", call,
+                        len, FCX_AM_MAX_PAYLOAD);
+    if (len && !payload)
+        return fcx_fail_null(call, "the payload");
+    if (ep->core.closing)
+        return fcx_fail(-ESHUTDOWN, "%s: closing has begun; post nothing more", call);
+    int status = fcx_ep_check_peer(ep, call, to);
+    if (status)
+        return status;
+    if (!ep->peers.table[to].domain_id)
+        return fcx_fail(-EOPNOTSUPP,
+                        "%s: peer %" PRIu64 " does not use fabctx; send it tagged messages", call,
+                        to);
+    status = enqueue(ep->am, (uint32_t)to, id, payload, len, !fcx_in_callback(&ep->core));
+    ep->am->counters.sent += !status;
+    return status;
+}
+
+static FCX_SAME_ARGUMENTS int send_carefully(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
+                                             const void *payload, size_t len)
+{
+    int status = fcx_ep_require(ep, "fabctx_am_send", FABCTX_AM);
+    if (status)
+        return status;
+    fcx_lock(&ep->core);
+    return fcx_leave(&ep->core, send_locked(ep, to, id, payload, len));
+}
+
+int fabctx_am_send(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const void *payload,
+                   size_t len)
+{
+    struct fcx_peer_work *work;
+    struct fcx_am_channel *channel;
+    if (fcx_unlikely(!ep) || fcx_unlikely(ep->core.threads) || fcx_unlikely(ep->core.closing) ||
+        fcx_unlikely(to >= ep->peers.count) || fcx_unlikely(!(work = ep->peers.table[to].work)) ||
+        fcx_unlikely(!(channel = work->am)) || fcx_unlikely(!continues_run(channel, id, len)) ||
+        fcx_unlikely(id >= FABCTX_AM_IDS) || fcx_unlikely(!payload && len))
+        return send_carefully(ep, to, id, payload, len);
+    ep->am->counters.sent++;
+    append(channel, payload, len);
+    return 0;
+}
+
+void fcx_am_push(struct fabctx_ep *ep)
+{
+    if (ep->transport)
+        fcx_am_send_due(ep->am);
+}
+
+int fabctx_am_flush(struct fabctx_ep *ep)
+{
+    int status = fcx_ep_require(ep, __func__, FABCTX_AM);
+    if (status)
+        return status;
+    fcx_lock(&ep->core);
+    fcx_am_push(ep);
+    return fcx_leave(&ep->core, 0);
+}

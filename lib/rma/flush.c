@@ -1,0 +1,185 @@
+/* A flush has one part for each peer. A part waits for the operations before it, and then has the
+ * transport flush the peer. It counts as an operation itself, so that a later flush waits for it.
+ */
+#include "rma/rma.h"
+
+#include "core/error.h"
+
+struct part {
+    struct fabctx_req req;
+    struct fcx_link link;
+    struct fcx_rma *rma;
+    struct fcx_rma_peer *peer;
+    struct fcx_record *flush; /* NULL if it no longer waits for this part */
+    uint64_t serial;
+    size_t awaited;
+    bool dirty;
+};
+
+size_t fcx_flush_part_size(void)
+{
+    return sizeof(struct part);
+}
+
+static struct part *part_at(struct fcx_link *link)
+{
+    return fabctx_container_of(link, struct part, link);
+}
+
+static void blame(struct fcx_record *flush, int status)
+{
+    if (flush && !fcx_ep_side(flush)->one_sided.status)
+        fcx_ep_side(flush)->one_sided.status = status;
+}
+
+static void count_down(struct fabctx_ep *ep, struct fcx_record *flush)
+{
+    struct fcx_one_sided *state = &fcx_ep_side(flush)->one_sided;
+    if (--state->parts_left == 0 && fcx_phase(flush) == FCX_HELD)
+        fcx_ep_finish(ep, flush, state->status);
+}
+
+static void report(struct part *part, int status)
+{
+    blame(part->flush, status);
+    if (part->flush)
+        count_down(part->rma->ep, part->flush);
+    part->flush = NULL;
+}
+
+static void part_done(struct fabctx_req *req, const struct fabctx_event *event)
+{
+    struct part *part = fabctx_container_of(req, struct part, req);
+    struct fcx_rma *rma = part->rma;
+    report(part, event->status);
+    fcx_list_remove(&part->link);
+    fcx_flush_note(part->peer, part->serial, event->status);
+    fcx_rma_peer_drop(rma, part->peer);
+    fcx_pool_give(&rma->parts, part);
+}
+
+/* Whatever happens, the part completes through progress. */
+static void start(struct part *part)
+{
+    struct fabctx_ep *ep = part->rma->ep;
+    struct fcx_record *record = fcx_record_of(&part->req);
+    struct fcx_op op = {.code = FCX_OP_FLUSH, .rkey = &part->peer->flush_key};
+    fcx_ep_begin(ep, record, FCX_FLUSH | FCX_INTERNAL, part->peer->id, &op);
+    int status = part->dirty ? fcx_ep_submit(ep, record, &op) : 0;
+    if (status)
+        fcx_ep_finish_refused(ep, record, status);
+    else if (!part->dirty)
+        fcx_ep_finish(ep, record, 0);
+}
+
+void fcx_flush_note(struct fcx_rma_peer *peer, uint64_t serial, int status)
+{
+    if (--peer->outstanding == 0 && !peer->dirty)
+        fcx_list_detach(&peer->active);
+    FCX_FOR_EACH (link, &peer->parts) {
+        struct part *part = part_at(link);
+        if (part->serial < serial)
+            continue;
+        blame(part->flush, status);
+        if (--part->awaited == 0)
+            start(part);
+    }
+}
+
+void fcx_flush_abandon(struct fcx_rma_peer *peer)
+{
+    FCX_FOR_EACH (link, &peer->parts)
+        report(part_at(link), -ECONNRESET);
+}
+
+static int add_part(struct fcx_rma *rma, struct fcx_record *flush, struct fcx_rma_peer *peer)
+{
+    static const struct fabctx_req_ops ops = {.name = "flush", .complete = part_done};
+    if (rma->ep->peers.table[peer->id].obstacles & FCX_PEER_GONE) {
+        blame(flush, -ECONNRESET);
+        fcx_list_detach(&peer->active);
+        return 0;
+    }
+    struct part *part = fcx_pool_take(&rma->parts);
+    if (!part)
+        return fcx_fail_memory("a flush");
+    *part = (struct part){.rma = rma,
+                          .peer = peer,
+                          .flush = flush,
+                          .serial = rma->next_serial++,
+                          .awaited = peer->outstanding++,
+                          .dirty = peer->dirty};
+    fabctx_req_init(&part->req, &ops);
+    fcx_list_append(&peer->parts, &part->link);
+    peer->dirty = false;
+    peer->references++;
+    fcx_ep_side(flush)->one_sided.parts_left++;
+    if (!part->awaited)
+        start(part);
+    return 0;
+}
+
+static void disown_parts(struct fcx_rma *rma, const struct fcx_record *flush)
+{
+    FCX_FOR_EACH (peer_link, &rma->peers) {
+        FCX_FOR_EACH (link, &fabctx_container_of(peer_link, struct fcx_rma_peer, link)->parts)
+            if (part_at(link)->flush == flush)
+                part_at(link)->flush = NULL;
+    }
+}
+
+static bool finishing(struct fabctx_ep *ep, struct fcx_record *flush, struct fabctx_event *event)
+{
+    (void)event;
+    if (fcx_ep_side(flush)->one_sided.parts_left)
+        disown_parts(ep->rma, flush);
+    return false;
+}
+
+static void stop(struct fabctx_ep *ep, struct fcx_record *flush)
+{
+    fcx_ep_finish(ep, flush, -ECANCELED);
+}
+
+static int hold(struct fabctx_ep *ep, struct fcx_record *flush, fabctx_peer id)
+{
+    static const struct fcx_escort escort = {.finishing = finishing, .stop = stop};
+    struct fcx_ep_side *side = fcx_ep_side_of(ep, flush);
+    if (!side)
+        return -ENOMEM;
+    side->escort = &escort;
+    side->one_sided = (struct fcx_one_sided){.parts_left = 1};
+    fcx_set_phase(flush, FCX_HELD);
+
+    int status = 0;
+    if (id == FABCTX_PEER_ANY) {
+        FCX_FOR_EACH (link, &ep->rma->active)
+            if (!status)
+                status = add_part(ep->rma, flush,
+                                  fabctx_container_of(link, struct fcx_rma_peer, active));
+    } else {
+        const struct fcx_peer_work *work = ep->peers.table[id].work;
+        if (work && work->rma && !fcx_list_empty(&work->rma->active))
+            status = add_part(ep->rma, flush, work->rma);
+    }
+    if (status)
+        disown_parts(ep->rma, flush);
+    else
+        count_down(ep, flush);
+    return status;
+}
+
+int fabctx_flush(struct fabctx_ep *ep, fabctx_peer peer, struct fabctx_req *req)
+{
+    struct fcx_record *record = fcx_record_of(req);
+    int status = fcx_ep_require(ep, __func__, FABCTX_RMA);
+    if (status)
+        return status;
+    fcx_lock(&ep->core);
+    if (!(status = fcx_admit(&ep->core, __func__, req)) &&
+        (peer == FABCTX_PEER_ANY || !(status = fcx_ep_check_peer(ep, __func__, peer))) &&
+        !(status = fcx_ep_begin(ep, record, FCX_FLUSH, (uint32_t)peer,
+                                &(struct fcx_op){.code = FCX_OP_FLUSH})))
+        status = fcx_ep_end_post(ep, record, hold(ep, record, peer));
+    return fcx_leave(&ep->core, status);
+}

@@ -1,0 +1,184 @@
+/* Imported keys, and the peers that they belong to. */
+#include "rma/rma.h"
+
+#include "core/error.h"
+#include "memory/key.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct fcx_rma *rma_of(struct fcx_layer *layer)
+{
+    return (struct fcx_rma *)layer;
+}
+
+static struct fcx_rma_peer *hold_peer(struct fcx_rma *rma, uint32_t id)
+{
+    struct fcx_peer_work *work = fcx_peers_work(&rma->ep->peers, id);
+    if (work && !work->rma && (work->rma = malloc(sizeof(*work->rma)))) {
+        *work->rma = (struct fcx_rma_peer){.id = id, .references = 1};
+        fcx_list_init(&work->rma->active);
+        fcx_list_init(&work->rma->parts);
+        fcx_list_append(&rma->peers, &work->rma->link);
+        work->holds++;
+    }
+    if (!work || !work->rma)
+        return NULL;
+    work->rma->references++;
+    return work->rma;
+}
+
+void fcx_rma_peer_drop(struct fcx_rma *rma, struct fcx_rma_peer *peer)
+{
+    if (--peer->references)
+        return;
+    fcx_list_remove(&peer->link);
+    fcx_list_remove(&peer->active);
+    rma->ep->peers.table[peer->id].work->rma = NULL;
+    fcx_ep_release_peer(rma->ep, peer->id);
+    free(peer);
+}
+
+static int check_key(const struct fabctx_ep *ep, fabctx_peer id, const struct fcx_key *key)
+{
+    uint32_t owner = ep->peers.table[id].domain_id;
+    if (strcmp(key->wire, ep->fabric->wire) != 0)
+        return fcx_fail(-EPROTO,
+                        "the key is for the provider %s, and this endpoint is on %s; "
+                        "export it from the peer's own domain",
+                        key->wire, ep->fabric->wire);
+    /* A peer that was added by its native address has an adopted domain, whose id is 0. */
+    if (owner && key->domain_id != owner)
+        return fcx_fail(-EINVAL,
+                        "the key was not exported by peer %" PRIu64
+                        "; import it for the peer that made it",
+                        id);
+    return 0;
+}
+
+static int import_locked(struct fabctx_ep *ep, fabctx_peer id, const struct fcx_key *key,
+                         struct fabctx_remote **imported)
+{
+    if (ep->core.closing)
+        return fcx_fail(-ESHUTDOWN, "no key can be imported once closing has begun");
+    int status = fcx_ep_check_peer(ep, "fabctx_remote_import", id);
+    if (status || (status = check_key(ep, id, key)))
+        return status;
+    struct fabctx_remote *remote = malloc(sizeof(*remote));
+    struct fcx_rma_peer *peer = remote ? hold_peer(ep->rma, (uint32_t)id) : NULL;
+    if (!peer) {
+        free(remote);
+        return fcx_fail_memory("an imported key");
+    }
+    *remote = (struct fabctx_remote){.ep = ep,
+                                     .len = key->len,
+                                     .addr = key->addr,
+                                     .access = key->access,
+                                     .references = 1,
+                                     .peer = peer};
+    status = ep->transport->ops.key_import(ep->transport, ep->peers.table[id].handle, key->native,
+                                           key->native_len, key->offset, &remote->rkey);
+    if (status) {
+        fcx_rma_peer_drop(ep->rma, peer);
+        free(remote);
+        return status;
+    }
+    peer->flush_key = remote->rkey;
+    fcx_list_append(&ep->rma->remotes, &remote->link);
+    *imported = remote;
+    return 0;
+}
+
+int fabctx_remote_import(struct fabctx_ep *ep, fabctx_peer peer, const void *bytes, size_t len,
+                         struct fabctx_remote **remote)
+{
+    struct fcx_key key;
+    if (!remote)
+        return fcx_fail_null(__func__, "the result");
+    *remote = NULL;
+    int status = fcx_ep_require(ep, __func__, FABCTX_RMA);
+    if (status || (status = fcx_key_decode(bytes, len, &key)))
+        return status;
+    fcx_lock(&ep->core);
+    return fcx_leave(&ep->core, import_locked(ep, peer, &key, remote));
+}
+
+void fcx_remote_drop(struct fabctx_remote *remote)
+{
+    struct fabctx_ep *ep = remote->ep;
+    if (--remote->references)
+        return;
+    if (ep->transport)
+        ep->transport->ops.key_release(ep->transport, &remote->rkey);
+    fcx_list_remove(&remote->link);
+    fcx_rma_peer_drop(ep->rma, remote->peer);
+    free(remote);
+}
+
+void fabctx_remote_release(struct fabctx_remote *remote)
+{
+    struct fabctx_ep *ep = remote ? remote->ep : NULL;
+    if (!ep) {
+        free(remote);
+        return;
+    }
+    fcx_lock(&ep->core);
+    fcx_remote_drop(remote);
+    fcx_unlock(&ep->core);
+}
+
+size_t fabctx_remote_size(const struct fabctx_remote *remote)
+{
+    return remote ? remote->len : 0;
+}
+
+static void peer_gone(struct fcx_layer *layer, uint32_t id)
+{
+    struct fcx_rma *rma = rma_of(layer);
+    const struct fcx_peer *peer = &rma->ep->peers.table[id];
+    struct fcx_rma_peer *state = peer->work->rma;
+    if (!state)
+        return;
+    fcx_flush_abandon(state);
+    if (peer->obstacles & FCX_PEER_REMOVED) {
+        fcx_list_detach(&state->active);
+        fcx_rma_peer_drop(rma, state);
+    }
+}
+
+static void shutting(struct fcx_layer *layer)
+{
+    struct fcx_transport *transport = rma_of(layer)->ep->transport;
+    FCX_FOR_EACH (link, &rma_of(layer)->remotes)
+        transport->ops.key_release(transport,
+                                   &fabctx_container_of(link, struct fabctx_remote, link)->rkey);
+}
+
+static void destroy(struct fcx_layer *layer)
+{
+    struct fcx_rma *rma = rma_of(layer);
+    FCX_FOR_EACH (link, &rma->remotes)
+        fabctx_container_of(link, struct fabctx_remote, link)->ep = NULL;
+    FCX_FOR_EACH (link, &rma->peers)
+        free(fabctx_container_of(link, struct fcx_rma_peer, link));
+    fcx_pool_destroy(&rma->parts);
+    free(rma);
+}
+
+int fcx_rma_attach(struct fabctx_ep *ep)
+{
+    static const struct fcx_layer_ops ops = {
+        .peer_gone = peer_gone, .shutting = shutting, .destroy = destroy};
+    struct fcx_rma *rma = malloc(sizeof(*rma));
+    if (!rma)
+        return fcx_fail_memory("one-sided operations");
+    *rma = (struct fcx_rma){.layer.ops = &ops, .ep = ep};
+    fcx_list_init(&rma->remotes);
+    fcx_list_init(&rma->peers);
+    fcx_list_init(&rma->active);
+    fcx_pool_init(&rma->parts, fcx_flush_part_size());
+    ep->rma = rma;
+    fcx_ep_add_layer(ep, &rma->layer);
+    return 0;
+}
