@@ -28,8 +28,8 @@ static int try_register(struct fcx_cache *cache, struct fcx_entry *entry)
                                       .on_device = fcx_entry_on_device(entry),
                                       .device = entry->memory.gpu,
                                       .dmabuf_fd = -1};
-    entry->by_dmabuf =
-        cache->fabric->dmabuf && entry->memory.rdma && try_dmabuf(cache, entry, region) == 0;
+    entry->by_dmabuf = cache->device && cache->fabric->dmabuf && entry->memory.rdma &&
+                       try_dmabuf(cache, entry, region) == 0;
     if (entry->by_dmabuf)
         return 0;
     int status = cache->fabric->ops->mem_register(cache->fabric, &region, &entry->mr);

@@ -95,7 +95,7 @@ static inline bool fcx_cache_leave(struct fcx_cache *cache)
 
 /* A handle with one reference. For GPU memory that can be staged, its `mr` may be NULL. */
 int fcx_cache_acquire(struct fcx_cache *cache, char *addr, size_t len, unsigned access,
-                      struct fabctx_mem **mem);
+                      struct fabctx_mem **out);
 /* Each gives up one reference, the owner's or an operation's. True if no holder is left. */
 bool fcx_cache_release(struct fabctx_mem *mem);
 bool fcx_cache_drop(struct fabctx_mem *mem);

@@ -49,7 +49,8 @@ static struct fi_info *query(const char *provider, uint64_t features, struct wis
         return NULL;
     fabctx_hints(hints);
     hints->caps =
-        FI_TAGGED | FI_SEND | FI_RECV | wishes.caps | (features & FABCTX_AM ? FI_MSG : 0) |
+        FI_TAGGED | FI_SEND | FI_RECV | wishes.caps |
+        (features & (FABCTX_AM | FABCTX_DEVICE) ? FI_MSG : 0) |
         (features & FABCTX_ATOMIC ? FI_ATOMIC : 0) |
         (features & FABCTX_RMA ? FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE
                                : 0);
