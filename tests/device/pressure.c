@@ -239,12 +239,12 @@ struct churn {
 static void *churn(void *arg)
 {
     struct churn *shared = arg;
-    unsigned seed = ++shared->seeds;
+    unsigned short seed[3] = {(unsigned short)++shared->seeds};
     for (int i = 0; i < 10000; i++) {
-        char *addr = shared->buffers[rand_r(&seed) % 2] + rand_r(&seed) % 32 * PAGE;
-        struct fcx_op op = {.buf = addr, .len = (1 + rand_r(&seed) % 4) * PAGE};
+        char *addr = shared->buffers[nrand48(seed) % 2] + nrand48(seed) % 32 * PAGE;
+        struct fcx_op op = {.buf = addr, .len = (1 + nrand48(seed) % 4) * PAGE};
         struct fabctx_mem *mem, *held;
-        if (fabctx_mem_register(shared->domain, addr, op.len, rand_r(&seed) % 8, &mem) ||
+        if (fabctx_mem_register(shared->domain, addr, op.len, nrand48(seed) % 8, &mem) ||
             fcx_mem_cover(shared->domain, mem, false, &op, &held)) {
             shared->wrong++;
             break;
