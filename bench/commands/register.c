@@ -1,0 +1,49 @@
+/* register: what the registration cache takes for a hit, beside a registration that bypasses it. */
+#include "drivers/register.h"
+#include "frame/figures.h"
+#include "frame/site.h"
+#include "frame/tables.h"
+
+#include <stdio.h>
+
+static struct order order_for(enum register_test test)
+{
+    return (struct order){.test = test, .size = REGISTER_BYTES, .window = REGISTER_ENTRIES};
+}
+
+static void measure(const struct site *site, const char *title)
+{
+    struct crew *crew =
+        crew_open(&(struct crew_plan){.driver = "fabctx-register", .site = site, .solo = true});
+    struct race race = {.site = site, .measure = title, .unit = &unit_ns_per_operation};
+    struct contender *hit = race_enter(&race, "hit", crew, order_for(REGISTER_HIT));
+    struct contender *both = race_enter(&race, "hit, release", crew, order_for(REGISTER_BOTH));
+    struct contender *bypass =
+        race_enter(&race, "uncached, release", crew, order_for(REGISTER_UNCACHED));
+    race_run(&race);
+    race_report(&race, hit, bypass);
+    race_report(&race, both, bypass);
+    crew_close(crew);
+}
+
+static void run(const char *provider)
+{
+    char reason[TEXT_ROOM];
+    struct site site;
+    site_find(&site, provider, 0);
+    measure(&site, "host memory");
+    site_find(&site, provider, FABCTX_THREADS);
+    measure(&site, "host memory, threads");
+    if (!site_try(&site, provider, FABCTX_DEVICE, reason)) {
+        fprintf(stderr, PROGRAM ": GPU memory is left out: %s\n", reason);
+        return;
+    }
+    /* With it, shm takes GPU memory itself, so that a registration reaches the provider. */
+    if (!site_try(&site, provider, FABCTX_DEVICE | FABCTX_RMA, reason))
+        site_find(&site, provider, FABCTX_DEVICE);
+    measure(&site, "GPU memory");
+}
+
+const struct command register_command = {"register",
+                                         "time of a hit in a registration cache of 10,000 entries",
+                                         run, &figure_layout, true};

@@ -1,0 +1,114 @@
+#include "drivers/register.h"
+
+#include "frame/worker.h"
+
+#include <fabctx.h>
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+static struct fabctx_ep *ep;
+static struct fabctx_domain *domain;
+static void *addresses[REGISTER_ENTRIES];
+
+/* An allocation each, so that the driver has as many to search as the cache. */
+static void allocate_on_gpu(void)
+{
+    void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *context;
+    if (!cuda)
+        fatal("%s", dlerror());
+    int (*retain)(void **, int) = (int (*)(void **, int))dlsym(cuda, "cuDevicePrimaryCtxRetain");
+    int (*push)(void *) = (int (*)(void *))dlsym(cuda, "cuCtxPushCurrent_v2");
+    int (*alloc)(void **, size_t) = (int (*)(void **, size_t))dlsym(cuda, "cuMemAlloc_v2");
+    int error = retain(&context, 0);
+    if (!error)
+        error = push(context);
+    for (size_t i = 0; i < REGISTER_ENTRIES && !error; i++)
+        error = alloc(&addresses[i], REGISTER_BYTES);
+    if (error)
+        fatal("allocating GPU memory failed with CUDA error %d", error);
+}
+
+static struct fabctx_cache_counters counters(void)
+{
+    struct fabctx_cache_counters now = {.size = sizeof(now)};
+    must(fabctx_domain_counters(domain, &now));
+    return now;
+}
+
+static void register_and_release(unsigned access)
+{
+    for (size_t i = 0; i < REGISTER_ENTRIES; i++) {
+        struct fabctx_mem *mem;
+        must(fabctx_mem_register(domain, addresses[i], REGISTER_BYTES, access, &mem));
+        fabctx_mem_release(mem);
+    }
+}
+
+static void shuffle(void)
+{
+    for (size_t i = REGISTER_ENTRIES - 1; i > 0; i--) {
+        size_t other = (size_t)random() % (i + 1);
+        void *swapped = addresses[other];
+        addresses[other] = addresses[i];
+        addresses[i] = swapped;
+    }
+}
+
+static void open_cache(void)
+{
+    static char host[REGISTER_ENTRIES][REGISTER_BYTES];
+    const struct fabctx_cache_opts keep = {.size = sizeof(keep),
+                                           .flags = FABCTX_CACHE_KEEP_HOST,
+                                           .max_entries = REGISTER_ENTRIES,
+                                           .max_bytes = sizeof(host),
+                                           .grace_ms = -1};
+    ep = worker_open_endpoint();
+    domain = fabctx_ep_domain(ep);
+    must(fabctx_domain_configure(domain, &keep));
+    for (size_t i = 0; i < REGISTER_ENTRIES; i++)
+        addresses[i] = host[i];
+    if (self.site.features & FABCTX_DEVICE)
+        allocate_on_gpu();
+    register_and_release(0);
+}
+
+/* Returns the seconds that count. */
+static double pass(enum register_test test)
+{
+    static struct fabctx_mem *held[REGISTER_ENTRIES];
+    shuffle();
+    int64_t start = fcx_now();
+    if (test != REGISTER_HIT) {
+        register_and_release(test == REGISTER_UNCACHED ? FABCTX_MEM_UNCACHED : 0);
+        return seconds_since(start);
+    }
+    for (size_t i = 0; i < REGISTER_ENTRIES; i++)
+        must(fabctx_mem_register(domain, addresses[i], REGISTER_BYTES, 0, &held[i]));
+    double seconds = seconds_since(start);
+    for (size_t i = 0; i < REGISTER_ENTRIES; i++)
+        fabctx_mem_release(held[i]);
+    return seconds;
+}
+
+static void run(const struct order *order, struct result *result)
+{
+    struct fabctx_cache_counters before = counters();
+    for (uint64_t i = 0; i < order->count; i++)
+        result->seconds += pass(order->test);
+    struct fabctx_cache_counters after = counters();
+    uint64_t counted = order->test == REGISTER_UNCACHED ? after.uncached - before.uncached
+                                                        : after.hits - before.hits;
+    if (counted != order->count * REGISTER_ENTRIES || after.idle_entries != REGISTER_ENTRIES)
+        fatal("the cache did not keep its %d entries", REGISTER_ENTRIES);
+    result->operations = (double)counted;
+    result->verified = order->verify ? (double)counted : 0;
+}
+
+static void close_cache(void)
+{
+    must(fabctx_ep_close(ep, 0));
+}
+
+const struct driver register_driver = {
+    .name = "fabctx-register", .open = open_cache, .run = run, .close = close_cache};
