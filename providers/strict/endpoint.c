@@ -94,8 +94,6 @@ static void record_binding(struct endpoint *endpoint, struct fid *other, uint64_
             bind_queue(&endpoint->transmit, (struct queue *)other, flags);
         if (flags & FI_RECV)
             bind_queue(&endpoint->receive, (struct queue *)other, flags);
-        if (flags & FI_RECV && endpoint->knows_sources)
-            queue_expect_sources((struct queue *)other);
     } else if (is_wrapped(other) && other->fclass == FI_CLASS_SRX_CTX) {
         endpoint->shared_receiver = (struct endpoint *)other;
     }
@@ -172,7 +170,6 @@ static struct endpoint *new_endpoint(struct fid_ep **ep, const struct endpoint *
     endpoint->identity = model->identity;
     endpoint->original = endpoint;
     endpoint->context_size = model->context_size;
-    endpoint->knows_sources = model->knows_sources;
     endpoint->transmit = model->transmit;
     endpoint->receive = model->receive;
     *ep = &endpoint->object.ep;
@@ -187,7 +184,6 @@ int endpoint_wrap(struct fid_ep **ep, struct domain *domain, const struct fi_inf
         .domain = domain,
         .identity = ++opened,
         .context_size = info_context_size(info, site),
-        .knows_sources = info->caps & FI_SOURCE,
         .transmit.default_flags = info->tx_attr ? info->tx_attr->op_flags : 0,
         .receive.default_flags = info->rx_attr ? info->rx_attr->op_flags : 0,
     };

@@ -75,7 +75,6 @@ struct endpoint {
     struct endpoint *original; /* itself, unless this is an alias */
     struct endpoint *shared_receiver;
     size_t context_size;
-    bool knows_sources;
     struct direction transmit, receive;
     struct operation_list in_flight;
 };

@@ -13,7 +13,7 @@ enum {
 struct queue {
     struct object object;
     size_t entry_size, error_size;
-    bool expects_sources;
+    atomic_bool was_asked_for_sources;
     pthread_mutex_t pulling; /* keeps the provider's order among threads that read at once */
     struct entries entries;
     bool can_signal, has_sleeper;
@@ -75,8 +75,11 @@ static ssize_t pull_batch(struct queue *queue, size_t count, bool with_sources, 
     memset(batch, 0, count * sizeof *batch);
     for (size_t i = 0; i < count; i++)
         sources[i] = FI_ADDR_NOTAVAIL;
-    /* An entry that waits here may be asked for its source later. */
-    with_sources |= queue->expects_sources && holds_back(queue);
+    /* An entry that waits here may be asked for its source later. Ask only for a program that does
+     * so itself, because psm2 then turns an unknown sender into an error. */
+    if (with_sources)
+        queue->was_asked_for_sources = true;
+    with_sources |= queue->was_asked_for_sources && holds_back(queue);
     if (timeout)
         result = with_sources ? fi_cq_sreadfrom(real, batch, count, sources, until, *timeout)
                               : fi_cq_sread(real, batch, count, until, *timeout);
@@ -283,11 +286,6 @@ int queue_fail(struct queue *queue, struct operation *operation, uint64_t flags)
     bool added = entries_add(&queue->entries, &full, true);
     unlock_and_wake(queue);
     return added ? 0 : -FI_ENOMEM;
-}
-
-void queue_expect_sources(struct queue *queue)
-{
-    queue->expects_sources = true;
 }
 
 void queue_never_hold(struct queue *queue)

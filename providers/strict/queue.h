@@ -12,7 +12,6 @@ enum {
 
 int queue_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
                void *context);
-void queue_expect_sources(struct queue *queue);
 
 /* Wait sets and poll sets see only the provider's queue, so their members get no faults. */
 void queue_never_hold(struct queue *queue);
