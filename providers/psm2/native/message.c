@@ -120,7 +120,7 @@ static void set_aside(struct native_transport *transport, struct fabctx_req *req
     transport->failed = req;
 }
 
-/* Returns how many entries it stored. A truncated receive has its bytes, and the whole length. */
+/* Returns how many entries it stored. A truncated receive has its bytes, and a greater length. */
 static int report(struct psm2_mq_req_user *request, void *arg, int index)
 {
     const struct harvest *harvest = arg;
@@ -131,6 +131,9 @@ static int report(struct psm2_mq_req_user *request, void *arg, int index)
     struct fcx_completion *out = &harvest->out[index];
     out->req = request->context;
     out->len = request->send_msglen;
+    /* Where a long message finds its receive posted, libpsm2 forgets the length that was sent. */
+    if (fcx_unlikely(request->error_code) && out->len <= request->buf_len)
+        out->len = (size_t)request->buf_len + 1;
     memcpy(&out->tag, request->tag.tag, sizeof(out->tag));
     return 1;
 }
