@@ -43,7 +43,7 @@ double report_idle_peer(const struct site *site)
         bytes.excess = bytes.value - bytes.baseline_value;
     }
     figure_report(site, &bytes);
-    return ours.operations;
+    return ours.operations + 1; /* the process itself is one */
 }
 
 static void run(const char *provider)

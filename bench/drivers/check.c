@@ -140,19 +140,30 @@ static void scatter_gather(const struct step *step)
     pattern_check(in, LEN, step->from, step->tag);
 }
 
-static void truncation(const struct step *step)
+static void truncate_one(const struct step *step, uint64_t tag, size_t len, bool posted_first)
 {
     struct operation send, recv;
-    for (size_t i = 0; i < FCX_COUNT(sizes); i++) {
-        size_t room = sizes[i] / 2;
-        buffers.in[room] = 0;
-        post_recv(FABCTX_PEER_ANY, step->tag + i, 0, 0, room, &recv);
-        post_send(step, step->tag + i, 0, sizes[i], &send);
-        finish_with(&recv, -EMSGSIZE);
-        finish(&send);
-        pattern_check(buffers.in, room, step->from, step->tag + i);
-        expect("the byte after a short buffer", (uint8_t)buffers.in[room], 0);
-    }
+    size_t room = len / 2;
+    buffers.in[room] = 0;
+    if (posted_first)
+        post_recv(FABCTX_PEER_ANY, tag, 0, 0, room, &recv);
+    else
+        post_send(step, tag, 0, len, &send);
+    worker_barrier();
+    if (posted_first)
+        post_send(step, tag, 0, len, &send);
+    else
+        post_recv(FABCTX_PEER_ANY, tag, 0, 0, room, &recv);
+    finish_with(&recv, -EMSGSIZE);
+    finish(&send);
+    pattern_check(buffers.in, room, step->from, tag);
+    expect("the byte after a short buffer", (uint8_t)buffers.in[room], 0);
+}
+
+static void truncation(const struct step *step)
+{
+    for (size_t i = 0; i < 2 * FCX_COUNT(sizes); i++)
+        truncate_one(step, step->tag + i, sizes[i / 2], i % 2);
     exchange(step, step->tag + 0xff, 0, 0);
 }
 

@@ -32,7 +32,7 @@ static bool one_sided(void)
 }
 
 /* It asks for no more than the loops need, since each capability can cost the provider time. */
-static void choose_provider(void)
+static struct fi_info *find_offer(uint64_t order)
 {
     struct fi_info *hints = fi_allocinfo();
     if (!hints)
@@ -41,7 +41,7 @@ static void choose_provider(void)
     hints->caps = FI_TAGGED | (one_sided() ? FI_RMA : 0) |
                   (self.site.features & FABCTX_ATOMIC ? FI_ATOMIC : 0);
     hints->ep_attr->type = FI_EP_RDM;
-    hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+    hints->tx_attr->msg_order = hints->rx_attr->msg_order = order;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->control_progress = hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     hints->domain_attr->av_type = FI_AV_TABLE;
@@ -50,15 +50,25 @@ static void choose_provider(void)
     hints->fabric_attr->prov_name = strdup(self.site.stack);
 
     uint32_t built = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), running = fi_version();
-    struct fi_info *offers;
-    check("fi_getinfo",
-          fi_getinfo(built < running ? built : running, NULL, NULL, 0, hints, &offers));
-    for (const struct fi_info *offer = offers; offer && !ofi.info; offer = offer->next)
+    struct fi_info *offers = NULL, *found = NULL;
+    fi_getinfo(built < running ? built : running, NULL, NULL, 0, hints, &offers);
+    for (const struct fi_info *offer = offers; offer && !found; offer = offer->next)
         if (strcmp(offer->fabric_attr->prov_name, self.site.stack) == 0 &&
             strcmp(offer->domain_attr->name, self.site.nic) == 0)
-            ofi.info = fi_dupinfo(offer);
+            found = fi_dupinfo(offer);
     fi_freeinfo(offers);
     fi_freeinfo(hints);
+    return found;
+}
+
+/* With reads ordered after writes, as fabctx asks too, shm copies small writes without a system
+ * call. */
+static void choose_provider(void)
+{
+    if (one_sided())
+        ofi.info = find_offer(FI_ORDER_SAS | FI_ORDER_RAW);
+    if (!ofi.info)
+        ofi.info = find_offer(FI_ORDER_SAS);
     if (!ofi.info)
         fatal("libfabric does not offer the baseline %s on %s", self.site.stack, self.site.nic);
 }

@@ -83,6 +83,7 @@ static void run(const struct order *order, struct result *result)
     size_t len = sizeof(own);
     ep = worker_open_endpoint();
     must(fabctx_ep_native_address(ep, own, &len));
+    add_peer(own, len); /* as the raw link has, so that neither is charged for a first table */
     add_invented_peers(order, own, len, add_peer, result);
     must(fabctx_ep_close(ep, 0));
 }

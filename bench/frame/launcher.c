@@ -5,9 +5,11 @@
 #include <fabctx/pmix.h>
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #define QUOTE(text) #text
 #define PMIX_LIBRARY(major) "libfabctx-pmix.so." QUOTE(major)
@@ -54,12 +56,18 @@ void launcher_join(void)
     else
         refuse_other_launchers();
 
-    uint8_t key[sizeof(launcher.run_key)], *keys = allocate(launcher.ranks, sizeof(key));
-    if (getrandom(key, sizeof(key), 0) != sizeof(key))
+    struct introduction {
+        uint8_t key[sizeof(launcher.run_key)];
+        char host[HOST_NAME_MAX + 1];
+    } mine = {0}, *all = allocate(launcher.ranks, sizeof(mine));
+    if (getrandom(mine.key, sizeof(mine.key), 0) != sizeof(mine.key))
         fatal("cannot get random bytes for the job key");
-    launcher_allgather(key, keys, sizeof(key));
-    memcpy(launcher.run_key, keys, sizeof(key));
-    free(keys);
+    gethostname(mine.host, sizeof(mine.host) - 1);
+    launcher_allgather(&mine, all, sizeof(mine));
+    memcpy(launcher.run_key, all[0].key, sizeof(mine.key));
+    for (uint32_t rank = 0; rank < launcher.ranks; rank++)
+        launcher.spans_hosts |= strcmp(all[rank].host, mine.host) != 0;
+    free(all);
 }
 
 void launcher_allgather(const void *mine, void *all, size_t len)

@@ -5,7 +5,7 @@
 #include "frame/bench.h"
 
 struct launcher {
-    bool present;
+    bool present, spans_hosts;
     uint32_t rank, ranks; /* 0 and 1 without a launcher */
     uint8_t run_key[16];  /* random, and the same for all conductors */
 };

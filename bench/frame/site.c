@@ -1,6 +1,7 @@
 #include "frame/site.h"
 
 #include "frame/crew.h"
+#include "frame/launcher.h"
 #include "frame/process.h"
 #include "frame/worker.h"
 
@@ -75,11 +76,25 @@ bool site_try(struct site *site, const char *provider, uint64_t features, char r
     return !*reason;
 }
 
+static bool stays_on_host(const char *medium)
+{
+    return (strstr(medium, "shared memory") || strstr(medium, "loopback")) &&
+           !strstr(medium, "network");
+}
+
 void site_find(struct site *site, const char *provider, uint64_t features)
 {
+    /* Commands that are named together ask for the same, and a probe takes half a second. */
+    static struct site last;
     char reason[TEXT_ROOM];
-    if (!site_try(site, provider, features, reason))
+    bool known = *last.stack && last.features == features && strcmp(last.provider, provider) == 0;
+    if (!known && !site_try(&last, provider, features, reason))
         fatal("%s", reason);
+    *site = last;
+    if (launcher.spans_hosts && stays_on_host(site->medium))
+        fatal("the ranks are on several hosts, but here %s has only %s; choose another --provider "
+              "or --nic",
+              site->provider, site->medium);
 }
 
 /* ---- The probe's worker */

@@ -21,6 +21,8 @@ static ucp_ep_h *peers, target;
 static ucp_mem_h exposed;
 static ucp_rkey_h target_key;
 static uint64_t target_base;
+static char *requests;
+static ucp_request_param_t sends[SLOTS], recvs[SLOTS], am_send;
 
 static void check(const char *call, ucs_status_t status)
 {
@@ -30,9 +32,8 @@ static void check(const char *call, ucs_status_t status)
 
 static void sent(void *request, ucs_status_t status, void *unused)
 {
-    (void)unused;
+    (void)request, (void)unused;
     check("a UCP operation", status);
-    ucp_request_free(request);
     pending--;
 }
 
@@ -43,10 +44,24 @@ static void received(void *request, ucs_status_t status, const ucp_tag_recv_info
     sent(request, status, unused);
 }
 
-static const ucp_request_param_t on_sent = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
-                                            .cb.send = sent};
-static const ucp_request_param_t on_received = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
-                                                .cb.recv = received};
+/* Each slot has its own request, which spares UCX an allocation. It lies before the pointer. */
+static void prepare_requests(void)
+{
+    ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE};
+    check("ucp_context_query", ucp_context_query(context, &attr));
+    size_t stride = slot_bytes(attr.request_size);
+    char *end = requests = allocate(2 * SLOTS + 1, stride);
+    uint32_t fields = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_REQUEST;
+    for (size_t slot = 0; slot < SLOTS; slot++, end += 2 * stride) {
+        sends[slot] =
+            (ucp_request_param_t){.op_attr_mask = fields, .request = end + stride, .cb.send = sent};
+        recvs[slot] = (ucp_request_param_t){
+            .op_attr_mask = fields, .request = end + 2 * stride, .cb.recv = received};
+    }
+    am_send = sends[0];
+    am_send.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    am_send.flags = UCP_AM_SEND_FLAG_EAGER;
+}
 
 FCX_INLINE void posted(const char *call, ucs_status_ptr_t request)
 {
@@ -66,33 +81,32 @@ FCX_INLINE void reap(enum style style)
 FCX_INLINE void post_send(enum style style, size_t slot, uint32_t to, uint64_t tag, const void *buf,
                           size_t len)
 {
-    (void)style, (void)slot;
-    posted("ucp_tag_send_nbx", ucp_tag_send_nbx(peers[to], buf, len, tag, &on_sent));
+    (void)style;
+    posted("ucp_tag_send_nbx", ucp_tag_send_nbx(peers[to], buf, len, tag, &sends[slot]));
 }
 
 FCX_INLINE void post_recv(enum style style, size_t slot, uint64_t tag, void *buf, size_t len)
 {
-    (void)style, (void)slot;
-    posted("ucp_tag_recv_nbx", ucp_tag_recv_nbx(worker, buf, len, tag, UINT64_MAX, &on_received));
+    (void)style;
+    posted("ucp_tag_recv_nbx", ucp_tag_recv_nbx(worker, buf, len, tag, UINT64_MAX, &recvs[slot]));
 }
 
 FCX_INLINE void post_put(enum style style, size_t slot, size_t offset, const void *buf, size_t len)
 {
-    (void)style, (void)slot;
+    (void)style;
     posted("ucp_put_nbx",
-           ucp_put_nbx(target, buf, len, target_base + offset, target_key, &on_sent));
+           ucp_put_nbx(target, buf, len, target_base + offset, target_key, &sends[slot]));
 }
 
 FCX_INLINE void post_get(size_t slot, size_t offset, void *buf, size_t len)
 {
-    (void)slot;
     posted("ucp_get_nbx",
-           ucp_get_nbx(target, buf, len, target_base + offset, target_key, &on_sent));
+           ucp_get_nbx(target, buf, len, target_base + offset, target_key, &sends[slot]));
 }
 
 FCX_INLINE void post_fetch_add(size_t offset, const uint64_t *operand, uint64_t *old)
 {
-    ucp_request_param_t param = on_sent;
+    ucp_request_param_t param = sends[0];
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
     param.datatype = ucp_dt_make_contig(sizeof(*old));
     param.reply_buffer = old;
@@ -102,7 +116,7 @@ FCX_INLINE void post_fetch_add(size_t offset, const uint64_t *operand, uint64_t 
 
 FCX_INLINE void post_flush(void)
 {
-    posted("ucp_ep_flush_nbx", ucp_ep_flush_nbx(target, &on_sent));
+    posted("ucp_ep_flush_nbx", ucp_ep_flush_nbx(target, sends));
 }
 
 FCX_INLINE void am_poll(void)
@@ -113,13 +127,9 @@ FCX_INLINE void am_poll(void)
 /* The sender's rank travels only for verifying, so UCX is timed with no header at all. */
 FCX_INLINE void am_post(uint32_t to, const void *buf, size_t len)
 {
-    static const ucp_request_param_t eager = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
-                                                              UCP_OP_ATTR_FIELD_FLAGS,
-                                              .flags = UCP_AM_SEND_FLAG_EAGER,
-                                              .cb.send = sent};
     posted("ucp_am_send_nbx",
            ucp_am_send_nbx(peers[to], AM_ID, &self.rank, am_numbers ? sizeof(self.rank) : 0, buf,
-                           len, &eager));
+                           len, &am_send));
     await_all(STYLE_AM);
 }
 
@@ -202,6 +212,7 @@ static void open_link(void)
     size_t len;
     buffers_open();
     open_worker();
+    prepare_requests();
     check("ucp_worker_get_address", ucp_worker_get_address(worker, &address, &len));
     copy_onto_card(own.address, sizeof(own.address), address, len);
     ucp_worker_release_address(worker, address);
@@ -227,19 +238,29 @@ static void progress(void)
     ucp_worker_progress(worker);
 }
 
+static void disconnect(ucp_ep_h ep)
+{
+    ucs_status_ptr_t request = ucp_ep_close_nbx(ep, &(ucp_request_param_t){0});
+    if (!UCS_PTR_IS_PTR(request))
+        return;
+    for (unsigned turns = 0; ucp_request_check_status(request) == UCS_INPROGRESS; spin(&turns))
+        progress();
+    ucp_request_free(request);
+}
+
 static void close_link(void)
 {
     if (target_key)
         ucp_rkey_destroy(target_key);
     for (uint32_t rank = 0; rank < self.ranks; rank++)
-        posted("ucp_ep_close_nbx", ucp_ep_close_nbx(peers[rank], &on_sent));
-    await_all(STYLE_SEND);
+        disconnect(peers[rank]);
     worker_barrier();
     if (exposed)
         ucp_mem_unmap(context, exposed);
     ucp_worker_destroy(worker);
     ucp_cleanup(context);
     free(peers);
+    free(requests);
     buffers_close();
 }
 
