@@ -129,7 +129,7 @@ Test(contexts, hints_that_rule_out_psm2_are_reported)
 Test(contexts, a_program_that_fails_on_its_overwritten_object_learns_the_call)
 {
     expect_clean(run_line("strict_wrong object shm"));
-    const struct outcome *outcome = check("", "wrong object", "shm");
+    const struct outcome *outcome = check("", "wrong object", "tcp");
     expect_status(outcome, 1);
     expect_text(outcome, "fi_recv overwrote a context that held data");
     expect_text(outcome, "post_receive at strict_wrong.c:");

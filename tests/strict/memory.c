@@ -20,7 +20,7 @@ static void expect_data_to_move(const char *options, const char *scenario, int b
 
 static void expect_reports(const char *scenario, const char *const *texts)
 {
-    const struct outcome *outcome = check("--mr-mode all", scenario, "shm");
+    const struct outcome *outcome = check("--mr-mode all", scenario, "tcp");
 
     expect_status(outcome, REPORTED);
     while (*texts)
