@@ -124,7 +124,8 @@ struct fcx_transport_ops {
     /* Drives the provider, and returns how many successful completions it stored; 0 means that
      * none is waiting. A negative result is the status of the one failed operation in `out[0]`:
      * -ECANCELED, -EMSGSIZE (the buffer is full, and `tag` is set), -ECONNRESET or -EIO. If its
-     * `req` is NULL, the transport itself failed. -EIO is described through `fail`. */
+     * `req` is NULL, -ECONNRESET means that the peer whose handle is in `tag` has failed, and
+     * -EIO that the transport has. -EIO is described through `fail`. */
     int (*poll)(struct fcx_transport *, struct fcx_completion *out, int max);
     /* Called once at most, on a receive, straight after poll gave 0. Poll reports the outcome. */
     void (*cancel)(struct fcx_transport *, struct fabctx_req *);

@@ -227,6 +227,7 @@ void fcx_ep_expire(struct fcx_dispatcher *d, struct fcx_record *record);
 int fcx_ep_check_peer(struct fabctx_ep *ep, const char *call, fabctx_peer peer);
 /* `cause` completes "peer N has failed: ", and must be static. */
 void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t peer, const char *cause);
+void fcx_ep_handle_failed(struct fabctx_ep *ep, uint64_t handle);
 /* For a record whose peer is gone: stops it, a receive only after late messages had their time. */
 void fcx_ep_orphan(struct fabctx_ep *ep, struct fcx_record *record);
 /* Drops one of the `holds` of a peer's work. */

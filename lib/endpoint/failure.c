@@ -40,6 +40,13 @@ void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause)
     fcx_ep_review(ep);
 }
 
+void fcx_ep_handle_failed(struct fabctx_ep *ep, uint64_t handle)
+{
+    for (uint32_t id = 0; id < ep->peers.count; id++)
+        if (ep->peers.table[id].handle == handle)
+            fcx_ep_peer_failed(ep, id, "the provider lost its connection");
+}
+
 void fcx_ep_orphan(struct fabctx_ep *ep, struct fcx_record *record)
 {
     const struct fcx_peer *peer = &ep->peers.table[record->peer];

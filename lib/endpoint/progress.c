@@ -62,7 +62,9 @@ static struct fcx_record *take(struct fabctx_ep *ep, struct fcx_completion *comp
 
 static void settle(struct fabctx_ep *ep, struct fcx_completion *completion, int status)
 {
-    if (status && !completion->req)
+    if (status == -ECONNRESET && !completion->req)
+        fcx_ep_handle_failed(ep, completion->tag);
+    else if (status && !completion->req)
         fcx_defer_error(&ep->core, -EIO);
     struct fcx_record *record = take(ep, completion);
     if (record) {
@@ -89,7 +91,7 @@ void fcx_ep_harvest(struct fabctx_ep *ep)
     struct fcx_completion batch[FCX_EP_BATCH];
     for (int count;
          ep->transport && (count = ep->transport->ops.poll(ep->transport, batch, FCX_EP_BATCH));) {
-        bool transport_failed = count < 0 && !batch[0].req;
+        bool transport_failed = count < 0 && count != -ECONNRESET && !batch[0].req;
         settle_all(ep, batch, count);
         if (transport_failed)
             return;

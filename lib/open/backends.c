@@ -9,6 +9,8 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -64,6 +66,29 @@ static int path_of(const struct plugin *plugin, char *path, size_t room)
     return status;
 }
 
+/* UCX takes these signals as it loads. They are given back, unless the user has a wish about it. */
+static void *open_keeping_signals(const char *path)
+{
+    static const int signals[] = {SIGHUP, SIGILL, SIGBUS, SIGFPE, SIGSEGV};
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    const int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
+    void *library = dlopen(path, flags | RTLD_NOLOAD);
+    if (library)
+        return library;
+    bool keep_hangup = !getenv("UCX_DEBUG_SIGNO");
+    bool keep_faults = !getenv("UCX_ERROR_SIGNALS") && !getenv("UCX_HANDLE_ERRORS");
+    struct sigaction before[FCX_COUNT(signals)];
+    pthread_mutex_lock(&mutex);
+    for (size_t i = 0; i < FCX_COUNT(signals); i++)
+        sigaction(signals[i], NULL, &before[i]);
+    library = dlopen(path, flags);
+    for (size_t i = 0; i < FCX_COUNT(signals); i++)
+        if (signals[i] == SIGHUP ? keep_hangup : keep_faults)
+            sigaction(signals[i], &before[i], NULL);
+    pthread_mutex_unlock(&mutex);
+    return library;
+}
+
 /* A plug-in stays loaded: neither UCX nor libpsm2 survives being unloaded. */
 static int load(const struct plugin *plugin, const struct fcx_backend **backend)
 {
@@ -71,7 +96,7 @@ static int load(const struct plugin *plugin, const struct fcx_backend **backend)
     int status = path_of(plugin, path, sizeof(path));
     if (status)
         return status;
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    void *library = open_keeping_signals(path);
     if (!library)
         return fcx_fail(-ENODEV,
                         "the %s plug-in cannot be loaded (%s); install the package %s and build "

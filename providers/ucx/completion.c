@@ -99,7 +99,12 @@ int fcx_ucx_poll(struct fcx_transport *base, struct fcx_completion *out, int max
 {
     struct ucx_transport *transport = ucx_transport_of(base);
     advance(transport);
-    return transport->done ? take_done(transport, out, max) : 0;
+    if (transport->done)
+        return take_done(transport, out, max);
+    if (fcx_likely(fcx_list_empty(&transport->lost_peers)))
+        return 0;
+    *out = (struct fcx_completion){.tag = fcx_ucx_take_lost_peer(transport)};
+    return -ECONNRESET;
 }
 
 int fcx_ucx_trywait(struct fcx_transport *base)
@@ -107,7 +112,8 @@ int fcx_ucx_trywait(struct fcx_transport *base)
     struct ucx_transport *transport = ucx_transport_of(base);
     /* A receive that was matched just now may have left UCX work that it does not signal. */
     bool matching = !fcx_list_empty(&transport->waiting) && transport->may_match;
-    if (advance(transport) || matching || transport->done)
+    if (advance(transport) || matching || transport->done ||
+        !fcx_list_empty(&transport->lost_peers))
         return -EAGAIN;
     return ucp_worker_arm(transport->worker) == UCS_OK ? 0 : -EAGAIN;
 }

@@ -4,26 +4,42 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #define MAX_MESSAGE ((size_t)PTRDIFF_MAX)
 
-/* Sets UCX's `name`, unless the environment has it or its more specific form. */
-static void set_default(ucp_config_t *config, const char *name, const char *specific,
-                        const char *value)
+/* UCX takes the setting under any of these names. NULL if the user has made none. */
+static const char *users_error_handling(void)
 {
-    char variable[64];
-    snprintf(variable, sizeof(variable), "UCX_%s", name);
-    if (!getenv(variable) && !(specific && getenv(specific)))
-        ucp_config_modify(config, name, value);
+    static const char *const names[] = {"UCX_POSIX_ERROR_HANDLING", "UCX_SYSV_ERROR_HANDLING",
+                                        "UCX_MM_ERROR_HANDLING"};
+    const char *value = NULL;
+    for (size_t i = 0; i < FCX_COUNT(names) && !value; i++)
+        value = getenv(names[i]);
+    return value;
+}
+
+/* If shared memory may not handle errors, asking for that would quietly replace it with TCP. */
+static bool may_detect_failures(void)
+{
+    const char *value = users_error_handling();
+    return !value || !strcasecmp(value, "y") || !strcasecmp(value, "yes") ||
+           !strcasecmp(value, "on") || !strcmp(value, "1");
 }
 
 /* docs/ucx.md gives the reason for each. */
-static void configure(ucp_config_t *config, const char *nic)
+static void configure(ucp_config_t *config, const char *nic, uint64_t features)
 {
-    set_default(config, "MM_ERROR_HANDLING", "UCX_POSIX_ERROR_HANDLING", "y");
-    set_default(config, "KEEPALIVE_INTERVAL", NULL, "500ms");
     if (nic)
         ucp_config_modify(config, "NET_DEVICES", nic);
+    if (!may_detect_failures())
+        return;
+    if (!users_error_handling())
+        ucp_config_modify(config, "MM_ERROR_HANDLING", "y");
+    if (!getenv("UCX_KEEPALIVE_INTERVAL"))
+        ucp_config_modify(config, "KEEPALIVE_INTERVAL", "500ms");
+    if (features & FABCTX_ATOMIC && !getenv("UCX_PROTO_ENABLE"))
+        ucp_config_modify(config, "PROTO_ENABLE", "n");
 }
 
 static uint64_t ucp_features_of(uint64_t features)
@@ -45,7 +61,7 @@ static int open_context(struct ucx_fabric *fabric, const char *nic, uint64_t fea
     if (status != UCS_OK)
         return fabric->host->fail(-EINVAL, "UCX refuses one of the UCX_* settings: %s; correct it",
                                   ucs_status_string(status));
-    configure(config, nic);
+    configure(config, nic, features);
     status = ucp_init(&params, config, &fabric->context);
     ucp_config_release(config);
     if (status == UCS_ERR_NO_DEVICE)
@@ -57,6 +73,7 @@ static int open_context(struct ucx_fabric *fabric, const char *nic, uint64_t fea
                                    UCP_ATTR_FIELD_REQUEST_SIZE | UCP_ATTR_FIELD_MEMORY_TYPES};
     ucp_context_query(fabric->context, &attr);
     fabric->request_size = attr.request_size;
+    fabric->detects_failures = may_detect_failures();
     fabric->can_sleep = features & FABCTX_SLEEP;
     fabric->base.device_memory =
         features & FABCTX_DEVICE && attr.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA);
@@ -74,7 +91,8 @@ static void describe(struct fcx_fabric *base, const char *nic, uint64_t features
     snprintf(base->provider, sizeof(base->provider), "ucx");
     snprintf(base->nic, sizeof(base->nic), "%s", nic);
     snprintf(base->version, sizeof(base->version), "UCX %u.%u", major, minor);
-    snprintf(base->wire, sizeof(base->wire), "ucx (protocol 1, %u-bit tags)", base->tag_bits);
+    snprintf(base->wire, sizeof(base->wire), "ucx (protocol 1, %u-bit tags%s)", base->tag_bits,
+             may_detect_failures() ? "" : ", no error handling");
 }
 
 static void close_fabric(struct fcx_fabric *base)

@@ -12,6 +12,19 @@
 static _Thread_local bool muted;
 static _Thread_local char first_kept[200];
 
+static bool is_routine(const char *format)
+{
+    static const char *const routine[] = {
+        /* A setting of ours, for a transport that is not in use. */
+        "invalid configuration",
+        /* UCX answers the first message of a sender that has closed since. */
+        "shmat(shmid=", "open(file_name=", "mm ep failed to connect"};
+    for (size_t i = 0; i < FCX_COUNT(routine); i++)
+        if (strstr(format, routine[i]))
+            return true;
+    return false;
+}
+
 static ucs_log_func_rc_t filter(const char *file, unsigned line, const char *function,
                                 ucs_log_level_t level, const ucs_log_component_config_t *component,
                                 const char *format, va_list arguments)
@@ -20,8 +33,7 @@ static ucs_log_func_rc_t filter(const char *file, unsigned line, const char *fun
     if (level == UCS_LOG_LEVEL_FATAL || level > UCS_LOG_LEVEL_WARN)
         return UCS_LOG_FUNC_RC_CONTINUE;
     if (!muted)
-        return strstr(format, "invalid configuration") ? UCS_LOG_FUNC_RC_STOP
-                                                       : UCS_LOG_FUNC_RC_CONTINUE;
+        return is_routine(format) ? UCS_LOG_FUNC_RC_STOP : UCS_LOG_FUNC_RC_CONTINUE;
     if (!*first_kept)
         vsnprintf(first_kept, sizeof(first_kept), format, arguments);
     return UCS_LOG_FUNC_RC_STOP;
@@ -54,8 +66,9 @@ void fcx_ucx_unmute(void)
 static int errno_of(ucs_status_t status)
 {
     if (status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_NOT_CONNECTED ||
-        status == UCS_ERR_UNREACHABLE || status == UCS_ERR_ENDPOINT_TIMEOUT ||
-        UCS_IS_LINK_ERROR(status) || UCS_IS_ENDPOINT_ERROR(status))
+        status == UCS_ERR_UNREACHABLE || status == UCS_ERR_SHMEM_SEGMENT ||
+        status == UCS_ERR_ENDPOINT_TIMEOUT || UCS_IS_LINK_ERROR(status) ||
+        UCS_IS_ENDPOINT_ERROR(status))
         return -ECONNRESET;
     return status == UCS_ERR_NO_MEMORY ? -ENOMEM : -EIO;
 }

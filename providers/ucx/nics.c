@@ -40,7 +40,7 @@ static void add_component(uct_component_h component, char names[UCX_NICS_MAX])
                                                UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
     /* A GPU's domains have no NIC, and are slow to open. */
     if (uct_component_query(component, &attr) != UCS_OK || strstr(attr.name, "cuda") ||
-        attr.md_resource_count > FCX_COUNT(domains))
+        !attr.md_resource_count || attr.md_resource_count > FCX_COUNT(domains))
         return;
     attr.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;
     attr.md_resources = domains;

@@ -9,6 +9,8 @@
 
 /* How long close lets the transports send what they have buffered, and then tear down. */
 #define LINGER (200 * FCX_MS)
+/* A header, a worker's id, and a device. */
+#define SHORTEST_ADDRESS 12
 
 static struct ucx_peer *peer_at(struct fcx_link *link)
 {
@@ -18,15 +20,27 @@ static struct ucx_peer *peer_at(struct fcx_link *link)
 int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
 {
     struct ucx_transport *transport = ucx_transport_of(base);
+    /* UCX can check no address. The low bits of its first byte are the format's version. */
+    if (len < SHORTEST_ADDRESS || (*(const uint8_t *)address & 0xf) > 1)
+        return transport->fabric->host->fail(
+            -EINVAL, "these %zu bytes are no address of ucx; pass what ucp_worker_get_address gave",
+            len);
     struct ucx_peer *peer = malloc(sizeof(*peer) + len);
     if (!peer)
         return transport->fabric->host->fail(-ENOMEM, "out of memory for a peer");
-    *peer = (struct ucx_peer){.is_self = len == base->address_len &&
+    *peer = (struct ucx_peer){.transport = transport,
+                              .is_self = len == base->address_len &&
                                          memcmp(address, base->address, len) == 0};
     memcpy(peer->address, address, len);
     fcx_list_append(&transport->idle_peers, &peer->link);
     *handle = (uintptr_t)peer;
     return 0;
+}
+
+static void move_to(struct fcx_link *list, struct ucx_peer *peer)
+{
+    fcx_list_remove(&peer->link);
+    fcx_list_append(list, &peer->link);
 }
 
 static void on_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
@@ -35,21 +49,32 @@ static void on_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
     (void)status;
     peer->failed_ep = ep;
     peer->ep = NULL;
+    move_to(&peer->transport->lost_peers, peer);
+}
+
+uint64_t fcx_ucx_take_lost_peer(struct ucx_transport *transport)
+{
+    struct ucx_peer *peer = peer_at(transport->lost_peers.next);
+    move_to(&transport->connected_peers, peer);
+    return (uintptr_t)peer;
 }
 
 static ucs_status_t create_endpoint(struct ucx_transport *transport, struct ucx_peer *peer)
 {
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                            UCP_EP_PARAM_FIELD_ERR_HANDLER,
                               .address = (const ucp_address_t *)peer->address,
                               .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                               .err_handler = {on_failure, peer}};
     /* Error handling would rule out the "self" transport. */
-    if (!peer->is_self)
-        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    if (!peer->is_self && transport->fabric->detects_failures)
+        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
     ucp_ep_h ep;
     ucs_status_t status = ucp_ep_create(transport->worker, &params, &ep);
-    if (status == UCS_OK && !peer->failed_ep)
+    if (status == UCS_OK && !peer->failed_ep) {
         peer->ep = ep;
+        move_to(&transport->connected_peers, peer);
+    }
     return status;
 }
 
@@ -59,11 +84,7 @@ static int connect_to(struct ucx_transport *transport, struct ucx_peer *peer)
     ucs_status_t status = create_endpoint(transport, peer);
     int result = status == UCS_OK ? 0 : fcx_ucx_fail(transport->fabric->host, "connecting", status);
     fcx_ucx_unmute();
-    if (result)
-        return result == -ENOMEM ? result : -ECONNRESET;
-    fcx_list_remove(&peer->link);
-    fcx_list_append(&transport->connected_peers, &peer->link);
-    return 0;
+    return result == -EIO ? -ECONNRESET : result;
 }
 
 int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer)
@@ -78,8 +99,10 @@ int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer)
 static void disconnect(struct ucx_peer *peer, bool force)
 {
     ucp_ep_h ep = peer->ep ? peer->ep : peer->failed_ep;
+    /* UCX refuses force without error handling. */
+    force &= !peer->is_self && peer->transport->fabric->detects_failures;
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                 .flags = force && !peer->is_self ? UCP_EP_CLOSE_FLAG_FORCE : 0};
+                                 .flags = force ? UCP_EP_CLOSE_FLAG_FORCE : 0};
     ucs_status_ptr_t request = ep ? ucp_ep_close_nbx(ep, &param) : NULL;
     if (UCS_PTR_IS_PTR(request))
         ucp_request_free(request);
@@ -111,6 +134,8 @@ void fcx_ucx_disconnect_all(struct ucx_transport *transport)
 {
     flush_worker(transport);
     fcx_ucx_release_keys(transport);
+    while (!fcx_list_empty(&transport->lost_peers))
+        fcx_ucx_take_lost_peer(transport);
     FCX_FOR_EACH (link, &transport->connected_peers)
         disconnect(peer_at(link), true);
     int64_t deadline = fcx_now() + LINGER;

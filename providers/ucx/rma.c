@@ -79,8 +79,8 @@ static ucs_status_ptr_t atomic(ucp_ep_h ep, const struct fcx_op *op, uint64_t ad
                                             [FABCTX_COMPARE_SWAP] = UCP_ATOMIC_OP_CSWAP};
     struct fcx_atomic_words *words = op->buf;
     const union fcx_word *argument = &words->operand;
-    param->op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE |
-                           (op->atomic == FABCTX_ADD ? 0 : UCP_OP_ATTR_FIELD_REPLY_BUFFER);
+    /* An add fetches too: otherwise UCX never reports it, and frees our request as its own. */
+    param->op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
     param->datatype = ucp_dt_make_contig(op->len);
     param->reply_buffer = &words->result;
     /* UCX takes the new value from where it will put the old one. */

@@ -115,6 +115,7 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     fcx_list_init(&transport->waiting);
     fcx_list_init(&transport->idle_peers);
     fcx_list_init(&transport->connected_peers);
+    fcx_list_init(&transport->lost_peers);
     fcx_list_init(&transport->keys);
 
     int status = start(transport, config->features);

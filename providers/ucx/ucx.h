@@ -18,7 +18,7 @@ struct ucx_fabric {
     const struct fcx_host *host;
     ucp_context_h context;
     size_t request_size;
-    bool can_sleep;
+    bool can_sleep, detects_failures;
 };
 
 struct ucx_mr {
@@ -30,6 +30,7 @@ struct ucx_mr {
 struct ucx_peer {
     ucp_ep_h ep;        /* NULL before the first use, and after a failure */
     ucp_ep_h failed_ep; /* it must still be closed */
+    struct ucx_transport *transport;
     struct fcx_link link;
     bool is_self;
     uint64_t address[];
@@ -71,6 +72,7 @@ struct ucx_transport {
     struct ucx_fabric *fabric;
     ucp_datatype_t scattering;
     struct fcx_link idle_peers, connected_peers, keys;
+    struct fcx_link lost_peers; /* those whose failure poll has yet to report */
     struct ucx_chunk *chunks;
 };
 
@@ -119,7 +121,7 @@ static inline void ucx_describe_buffer(ucp_request_param_t *param, const struct 
 /* Between these two, this thread's warnings and errors from UCX are kept instead of printed. */
 void fcx_ucx_mute(void);
 void fcx_ucx_unmute(void);
-/* Keeps back UCX's complaint about settings of ours for transports that are not in use. */
+/* From now on, keeps back what UCX logs in the course of normal use. */
 void fcx_ucx_filter_log(void);
 /* Describes a failed call, and gives -ECONNRESET, -ENOMEM or -EIO. */
 int fcx_ucx_fail(const struct fcx_host *host, const char *call, ucs_status_t status);
@@ -145,6 +147,8 @@ void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle);
 /* Makes sure that the peer has its `ep`, and the transport a free slot. */
 int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer);
 void fcx_ucx_disconnect_all(struct ucx_transport *transport);
+/* Takes the first of `lost_peers`, and gives its handle. */
+uint64_t fcx_ucx_take_lost_peer(struct ucx_transport *transport);
 /* After the worker is destroyed. */
 void fcx_ucx_free_peers(struct ucx_transport *transport);
 

@@ -8,6 +8,7 @@
 
 /* The key of a job that has no name. Those with one have an odd hash. */
 #define NAMELESS_JOB UINT64_C(0x6661626374780000)
+#define EPID_FORMAT 7
 /* libpsm2 raises this to its shortest time-outs: 2 s to connect, and 1 s to close. */
 #define SHORTEST 1
 /* After an unanswered connect, the other peers have the endpoint to themselves for this long. */
@@ -16,13 +17,17 @@
 static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
 {
     struct native_transport *transport = native_transport_of(base);
-    if (len != sizeof(psm2_epid_t))
+    psm2_epid_t epid = 0;
+    if (len == sizeof(epid))
+        memcpy(&epid, address, len);
+    /* libpsm2 aborts on an id of a later format than its own. */
+    if (!epid || (epid & EPID_FORMAT) > (transport->epid & EPID_FORMAT))
         return transport->host->fail(
             -EINVAL, "these %zu bytes are no address of psm2-native; pass a psm2_epid_t", len);
     struct native_peer *peer = calloc(1, sizeof(*peer));
     if (!peer)
         return transport->host->fail(-ENOMEM, "out of memory for a peer");
-    memcpy(&peer->epid, address, len);
+    peer->epid = epid;
     fcx_list_append(&transport->peers, &peer->link);
     *handle = (uintptr_t)peer;
     return 0;
