@@ -131,8 +131,17 @@ static void admit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_
         channel->acknowledged = header->ack;
     if (channel->open || !fcx_list_empty(&channel->sealed))
         fcx_am_enlist(&am->sending, &channel->sending);
-    fcx_list_append(&channel->inbox, &pack->link);
-    fcx_am_enlist(&am->receiving, &channel->receiving);
+    if (pack->len > sizeof(*header)) {
+        fcx_list_append(&channel->inbox, &pack->link);
+        fcx_am_enlist(&am->receiving, &channel->receiving);
+        return;
+    }
+    /* A bare header needs no handling, and must not pile up behind a pause. */
+    if (fcx_list_empty(&channel->inbox))
+        channel->handled = header->position;
+    else
+        fcx_pack_at(channel->inbox.prev)->header.position = header->position;
+    fcx_am_retire(am, pack);
 }
 
 static void sort_arrivals(struct fcx_am *am)
