@@ -68,33 +68,13 @@ static enum fi_datatype type_of(size_t width)
     return width == sizeof(uint32_t) ? FI_UINT32 : FI_UINT64;
 }
 
-static int add(struct ofi_transport *transport, const struct fcx_op *op, void *desc,
-               struct fabctx_req *req)
-{
-    struct fcx_atomic_words *words = op->buf;
-    struct fi_ioc from = {.addr = &words->operand, .count = 1};
-    struct fi_rma_ioc to = {.addr = op->rkey->base + op->offset, .count = 1, .key = op->rkey->key};
-    struct fi_msg_atomic message = {.msg_iov = &from,
-                                    .desc = &desc,
-                                    .iov_count = 1,
-                                    .addr = op->handle,
-                                    .rma_iov = &to,
-                                    .rma_iov_count = 1,
-                                    .datatype = type_of(op->len),
-                                    .op = FI_SUM,
-                                    .context = req};
-    return ofi_outcome(transport, "fi_atomicmsg",
-                       fi_atomicmsg(transport->ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE),
-                       FCX_POSTED);
-}
-
+/* An add is fetched too. It needs an answer anyway, and shm 1.17 frees a buffer twice if asked to
+ * acknowledge one that does not fetch. */
 static int atomic(struct ofi_transport *transport, const struct fcx_op *op, void *desc,
                   struct fabctx_req *req)
 {
     struct fcx_atomic_words *words = op->buf;
     uint64_t address = op->rkey->base + op->offset;
-    if (op->atomic == FABCTX_ADD)
-        return add(transport, op, desc, req);
     if (op->atomic == FABCTX_COMPARE_SWAP)
         return ofi_outcome(transport, "fi_compare_atomic",
                            fi_compare_atomic(transport->ep, &words->operand, 1, desc,
@@ -133,8 +113,7 @@ int fcx_ofi_check_atomics(const struct ofi_transport *transport)
 {
     const struct ofi_fabric *fabric = transport->fabric;
     for (size_t width = sizeof(uint32_t), count; width <= sizeof(uint64_t); width *= 2)
-        if (fi_atomicvalid(transport->ep, type_of(width), FI_SUM, &count) ||
-            fi_fetch_atomicvalid(transport->ep, type_of(width), FI_SUM, &count) ||
+        if (fi_fetch_atomicvalid(transport->ep, type_of(width), FI_SUM, &count) ||
             fi_fetch_atomicvalid(transport->ep, type_of(width), FI_ATOMIC_WRITE, &count) ||
             fi_compare_atomicvalid(transport->ep, type_of(width), FI_CSWAP, &count))
             return fabric->host->fail(
