@@ -56,7 +56,7 @@ static void flood(const struct order *order, struct result *result)
 
     struct fabctx_am_counters counters = {.size = sizeof(counters)};
     struct rusage usage;
-    must(fabctx_am_counters(fabric.ep, &counters));
+    must(fabctx_ep_am_counters(fabric.ep, &counters));
     getrusage(RUSAGE_SELF, &usage);
     result->operations = (double)counters.handled;
     result->values[0] = (double)counters.memory;

@@ -75,7 +75,7 @@ struct fabctx_am_counters {
  * Threads: as fabctx_am_handle.
  * Errors: -EINVAL if `counters->size` is not set; -EOPNOTSUPP without FABCTX_AM.
  */
-FABCTX_API int fabctx_am_counters(struct fabctx_ep *ep, struct fabctx_am_counters *counters);
+FABCTX_API int fabctx_ep_am_counters(struct fabctx_ep *ep, struct fabctx_am_counters *counters);
 
 #ifdef __cplusplus
 }

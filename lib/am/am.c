@@ -182,7 +182,7 @@ int fabctx_am_handle(struct fabctx_ep *ep, unsigned id, fabctx_am_handler *handl
     return fcx_leave(&ep->core, 0);
 }
 
-int fabctx_am_counters(struct fabctx_ep *ep, struct fabctx_am_counters *counters)
+int fabctx_ep_am_counters(struct fabctx_ep *ep, struct fabctx_am_counters *counters)
 {
     int status = fcx_ep_require(ep, __func__, FABCTX_AM);
     if (status)

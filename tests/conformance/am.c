@@ -19,7 +19,7 @@ struct tally {
 static struct fabctx_am_counters counters_of(struct rank *rank)
 {
     struct fabctx_am_counters counters = {.size = sizeof(counters)};
-    CHECK_OK(fabctx_am_counters(rank->ep, &counters));
+    CHECK_OK(fabctx_ep_am_counters(rank->ep, &counters));
     return counters;
 }
 
