@@ -44,14 +44,14 @@ void job_run(const struct job *job, void (*body)(struct rank *));
     }                                                                                              \
     static void suite##_##name##_body(struct rank *rank)
 
-_Noreturn void job_fail(const char *file, int line, const char *format, ...)
+__attribute__((noreturn)) void job_fail(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* Ends the job as skipped. The reason must stand in docs/providers.md. */
-_Noreturn void job_skip(const char *reason);
+__attribute__((noreturn)) void job_skip(const char *reason);
 /* Ends this rank by SIGKILL, as the job expects. Barriers go on without it. */
-_Noreturn void job_die(void);
+__attribute__((noreturn)) void job_die(void);
 /* Ends this rank at once, with success. Barriers go on without it. */
-_Noreturn void job_leave(void);
+__attribute__((noreturn)) void job_leave(void);
 
 static inline void job_check_equal(const char *file, int line, const char *text, long long actual,
                                    long long expected)
