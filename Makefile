@@ -1,4 +1,4 @@
-# make [deps] [all | test | run | lint | install | clean]; see the README.
+# make [deps] [all | test | run | compare | lint | abi-check | install | dist | deb | clean]; see the README.
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -12,8 +12,9 @@ ifneq ($(filter deps,$(MAKECMDGOALS)),)
 # Libraries are looked for while this file is read, so the other goals need a second reading.
 LATER := $(filter-out deps,$(MAKECMDGOALS))
 .PHONY: deps $(LATER)
+LEVEL := $(if $(filter-out all run install dist clean,$(or $(LATER),test)),test,build)
 deps:
-	@sh .ci/install-deps $(if $(filter-out all run install,$(LATER)),test,$(if $(LATER),build,test))
+	@sh .ci/install-deps $(if $(filter compare lint format abi-% deb,$(LATER)),ci,$(LEVEL))
 	$(if $(LATER),@$(MAKE) --no-print-directory $(LATER))
 $(LATER): deps
 	@:
@@ -26,7 +27,10 @@ VERSION := $(MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
 # Others' headers count as system headers, so that -Werror judges only our code.
 package_cflags = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(1) 2>/dev/null))
 package_libs = $(shell $(PKG_CONFIG) --libs $(1) 2>/dev/null)
-has_header = $(shell $(CC) $(CPPFLAGS) $(2) -include $(1) -E -xc /dev/null >/dev/null 2>&1 && echo 1)
+# $(1) is a header, $(2) and $(3) the flags to compile and link. A cross compiler may see the host's
+# headers, so the library must link too.
+has_library = $(shell $(CC) $(CPPFLAGS) $(2) -include $(1) -E -xc /dev/null >/dev/null 2>&1 && \
+    $(CC) $(LDFLAGS) -shared -o /dev/null $(3) >/dev/null 2>&1 && echo 1)
 
 FABRIC_CFLAGS ?= $(call package_cflags,libfabric)
 FABRIC_LIBS ?= $(or $(call package_libs,libfabric),-lfabric)
@@ -49,7 +53,7 @@ SCRIPTS :=
 PROGRAMS :=
 
 .DEFAULT_GOAL := all
-.PHONY: all tests test test-gpu run lint format install clean
+.PHONY: all tests test test-gpu run lint format install dist deb abi-check abi-baseline clean
 .SECONDARY:
 .SECONDEXPANSION:
 .DELETE_ON_ERROR:
@@ -117,13 +121,13 @@ $(MODULE_DIR)/strict-supervisor: $(call objects,providers/strict/command/*.c pro
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -ldl
 
-# ---- The plug-ins, each if its library's headers are there
+# ---- The plug-ins, each if its library is there
 
 UCX_CFLAGS ?= $(call package_cflags,ucx)
 UCX_LIBS ?= $(or $(call package_libs,ucx),-lucp) -luct -lucs
 PSM2_LIBS ?= -lpsm2
-HAS_UCX := $(call has_header,ucp/api/ucp.h,$(UCX_CFLAGS))
-HAS_PSM2 := $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),$(call has_header,psm2.h))
+HAS_UCX := $(call has_library,ucp/api/ucp.h,$(UCX_CFLAGS),$(UCX_LIBS))
+HAS_PSM2 := $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),$(call has_library,psm2.h,,$(PSM2_LIBS)))
 MODULES += $(if $(HAS_UCX),libfabctx-ucx.so) $(if $(HAS_PSM2),libfabctx-psm2-native.so)
 
 $(BUILD)/obj/providers/ucx/%.o $(BUILD)/tidy/providers/ucx/%.ok: OUR_CPPFLAGS += $(UCX_CFLAGS)
@@ -141,12 +145,14 @@ $(MODULE_DIR)/libfabctx-psm2-native.so: $(call objects,providers/psm2/native/*.c
 
 PMIX_CFLAGS ?= $(call package_cflags,pmix)
 PMIX_LIBS ?= $(or $(call package_libs,pmix),-lpmix)
-PMIX_SHARED := $(if $(call has_header,pmix.h,$(PMIX_CFLAGS)),$(BUILD)/lib/libfabctx-pmix.so)
+HAS_PMIX := $(call has_library,pmix.h,$(PMIX_CFLAGS),$(PMIX_LIBS))
+PMIX_SHARED := $(if $(HAS_PMIX),$(BUILD)/lib/libfabctx-pmix.so)
 
 $(BUILD)/obj/providers/pmix/%.o: OUR_CPPFLAGS += $(PMIX_CFLAGS)
 
-$(BUILD)/lib/libfabctx-pmix.so: $(call objects,providers/pmix/*.c) $(SHARED)
-	$(LINK) -shared -Wl,-soname,$(@F).$(MAJOR) -Wl,--version-script=lib/fabctx.map \
+$(BUILD)/lib/libfabctx-pmix.so: $(call objects,providers/pmix/*.c) providers/pmix/fabctx-pmix.map \
+    $(SHARED)
+	$(LINK) -shared -Wl,-soname,$(@F).$(MAJOR) -Wl,--version-script=$(filter %.map,$^) \
 	    -o $@.$(VERSION) $(filter %.o,$^) -L$(@D) -lfabctx -Wl,-rpath,'$$ORIGIN' $(PMIX_LIBS)
 	ln -sf $(@F).$(VERSION) $@.$(MAJOR)
 	ln -sf $(@F).$(MAJOR) $@
@@ -155,8 +161,8 @@ $(BUILD)/lib/libfabctx-pmix.so: $(call objects,providers/pmix/*.c) $(SHARED)
 
 PROGRAMS += fabctx-bench
 MODULES += $(if $(HAS_UCX),bench-ucp.so) $(if $(HAS_PSM2),bench-libpsm2.so)
-BENCH_OBJECTS := $(filter-out $(BUILD)/obj/bench/modules/%,$(call objects,bench/*.c bench/*/*.c)) \
-    $(BUILD)/obj/lib/core/size.o
+BENCH_OBJECTS := $(filter-out $(addprefix $(BUILD)/obj/bench/,modules/% compare/%), \
+    $(call objects,bench/*.c bench/*/*.c)) $(BUILD)/obj/lib/core/size.o
 
 # $(1) is the program to make, and $(2) leads from its folder to the library.
 link_bench = $(LINK) -rdynamic -o $(1) $(BENCH_OBJECTS) -L$(BUILD)/lib -lfabctx \
@@ -179,6 +185,8 @@ COMMA := ,
 
 run: all
 	$(BUILD)/bin/fabctx-bench latency rate bandwidth --verify --provider $(RUN_PROVIDERS)
+
+-include bench/compare/compare.mk
 
 # ---- Tests: each folder of tests/ is a Criterion binary, and each file of programs/ a program
 
@@ -264,15 +272,19 @@ format:
 all: $(SHARED) $(STATIC) $(PMIX_SHARED) $(MODULES:%=$(MODULE_DIR)/%) \
     $(addprefix $(BUILD)/bin/,$(SCRIPTS) $(PROGRAMS))
 
-BIN_TO_LIB = $(shell realpath -m -s --relative-to='$(BINDIR)' '$(LIBDIR)')
+relative = $(shell realpath -m -s --relative-to='$(1)' '$(2)')
+BIN_TO_LIB = $(call relative,$(BINDIR),$(LIBDIR))
 
-install_pc = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' \
-    -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' -e 's|@VERSION@|$(VERSION)|' $(1) \
-    >'$(DESTDIR)$(LIBDIR)/pkgconfig/$(basename $(notdir $(1)))'
+# Installs the templates $(1) into the folder $(2) of LIBDIR.
+install_filled = install -d '$(DESTDIR)$(LIBDIR)/$(2)' && for file in $(1); do \
+    sed -e 's|@VERSION@|$(VERSION)|' -e 's|@MAJOR@|$(MAJOR)|' \
+    -e 's|@LIB_TO_PREFIX@|$(call relative,$(LIBDIR),$(PREFIX))|' \
+    -e 's|@LIB_TO_BIN@|$(call relative,$(LIBDIR),$(BINDIR))|' \
+    -e 's|@LIB_TO_INCLUDE@|$(call relative,$(LIBDIR),$(INCLUDEDIR))|' $$file \
+    >'$(DESTDIR)$(LIBDIR)/$(2)'/$$(basename $$file .in) || exit; done
 
 install: all
-	install -d '$(DESTDIR)$(BINDIR)' '$(DESTDIR)$(LIBDIR)/fabctx' '$(DESTDIR)$(LIBDIR)/pkgconfig' \
-	    '$(DESTDIR)$(INCLUDEDIR)'
+	install -d '$(DESTDIR)$(BINDIR)' '$(DESTDIR)$(LIBDIR)/fabctx' '$(DESTDIR)$(INCLUDEDIR)'
 	cp -R include/. '$(DESTDIR)$(INCLUDEDIR)'
 	install -m 644 $(STATIC) $(SHARED).$(VERSION) '$(DESTDIR)$(LIBDIR)'
 	cp -Pf $(SHARED) $(SHARED).$(MAJOR) '$(DESTDIR)$(LIBDIR)'
@@ -282,12 +294,28 @@ install: all
 	    chmod 755 '$(DESTDIR)$(BINDIR)'/$$name || exit; done
 	$(call link_bench,'$(DESTDIR)$(BINDIR)/fabctx-bench',$(BIN_TO_LIB))
 	chmod 755 '$(DESTDIR)$(BINDIR)/fabctx-bench'
-	$(call install_pc,lib/fabctx.pc.in)
+	$(call install_filled,lib/*.pc.in,pkgconfig)
+	$(call install_filled,lib/*.cmake.in,cmake/fabctx)
 ifneq ($(PMIX_SHARED),)
 	install -m 644 $(PMIX_SHARED).$(VERSION) '$(DESTDIR)$(LIBDIR)'
 	cp -Pf $(PMIX_SHARED) $(PMIX_SHARED).$(MAJOR) '$(DESTDIR)$(LIBDIR)'
-	$(call install_pc,providers/pmix/fabctx-pmix.pc.in)
+	$(call install_filled,providers/pmix/*.pc.in,pkgconfig)
 endif
+
+# The last commit's time, which every file of an unpacked tarball carries.
+SOURCE_DATE_EPOCH ?= $(shell if [ -e .git ]; then git log -1 --format=%ct; else date -r LICENSE +%s; fi)
+
+dist:
+	@SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) .ci/dist $(BUILD)/fabctx-$(VERSION).tar.gz
+
+deb: all
+	+@SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) BUILD=$(BUILD) .ci/deb $(VERSION)
+
+abi-check:
+	+@BUILD=$(BUILD) .ci/abi check
+
+abi-baseline:
+	+@BUILD=$(BUILD) .ci/abi renew
 
 clean:
 	rm -rf $(BUILD)
