@@ -125,8 +125,9 @@ FCX_INLINE void deliver_batch(struct fabctx_cq *cq, const char *at, size_t count
                 cq->received_flags = entry->flags;
                 cq->received.valid = valid_fields(format, entry->flags);
             }
-            memcpy(&cq->received.len, at + offsetof(struct fi_cq_tagged_entry, len),
-                   entry_size - offsetof(struct fi_cq_tagged_entry, len));
+            const size_t skipped = offsetof(struct fi_cq_tagged_entry, len);
+            memcpy(&cq->received.len, at + skipped,
+                   entry_size > skipped ? entry_size - skipped : 0);
             complete_plain(cq, record, &cq->received, at);
         } else {
             fcx_queue_deliver(cq, at, FI_ADDR_NOTAVAIL);
