@@ -17,7 +17,7 @@ struct ucx_key {
 
 static struct ucx_key *key_of(const struct fcx_rkey *rkey)
 {
-    return (struct ucx_key *)(uintptr_t)rkey->key; /* NOLINT(performance-no-int-to-ptr) */
+    return (struct ucx_key *)(uintptr_t)rkey->key;
 }
 
 int fcx_ucx_key_import(struct fcx_transport *base, uint64_t handle, const void *bytes, size_t len,

@@ -88,7 +88,7 @@ static inline struct ucx_transport *ucx_transport_of(struct fcx_transport *base)
 
 static inline struct ucx_peer *ucx_peer_of(uint64_t handle)
 {
-    return (struct ucx_peer *)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */
+    return (struct ucx_peer *)(uintptr_t)handle;
 }
 
 static inline void ucx_recycle(struct ucx_transport *transport, struct ucx_slot *slot)

@@ -52,7 +52,7 @@ static inline struct native_transport *native_transport_of(struct fcx_transport 
 
 static inline struct native_peer *native_peer_of(uint64_t handle)
 {
-    return (struct native_peer *)(uintptr_t)handle; /* NOLINT(performance-no-int-to-ptr) */
+    return (struct native_peer *)(uintptr_t)handle;
 }
 
 /* Describes a failed call, and gives -ENOMEM or -EIO. */
