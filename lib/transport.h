@@ -144,7 +144,9 @@ struct fcx_transport_ops {
     /* Frees the transport. Afterwards the provider touches no record and no buffer. */
     void (*close)(struct fcx_transport *);
 
-    /* These two may be NULL. */
+    /* These three may be NULL. */
+    /* The peer is known to have failed. Poll should report what is pending for it. */
+    void (*peer_failed)(struct fcx_transport *, uint64_t handle);
     /* For providers that crash on a peer that is gone. Before the first send to a peer on this
      * host, the library checks its process, and then asks this. */
     bool (*peer_exists)(struct fcx_transport *, uint64_t handle);

@@ -91,6 +91,8 @@ void fcx_ep_announce_failures(struct fabctx_ep *ep)
             fabctx_container_of(ep->failures.next, struct fcx_peer_work, failure);
         uint32_t id = work->id;
         fcx_list_detach(&work->failure);
+        if (ep->transport->ops.peer_failed)
+            ep->transport->ops.peer_failed(ep->transport, ep->peers.table[id].handle);
         abandon(ep, id);
         fabctx_peer_failure *callback = ep->on_failure;
         void *arg = ep->on_failure_arg;

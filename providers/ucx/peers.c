@@ -46,8 +46,8 @@ static void move_to(struct fcx_link *list, struct ucx_peer *peer)
 static void on_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
 {
     struct ucx_peer *peer = arg;
-    (void)status;
-    peer->failed_ep = ep;
+    (void)ep, (void)status;
+    peer->failed = true;
     peer->ep = NULL;
     move_to(&peer->transport->lost_peers, peer);
 }
@@ -71,7 +71,9 @@ static ucs_status_t create_endpoint(struct ucx_transport *transport, struct ucx_
         params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
     ucp_ep_h ep;
     ucs_status_t status = ucp_ep_create(transport->worker, &params, &ep);
-    if (status == UCS_OK && !peer->failed_ep) {
+    if (status == UCS_OK)
+        peer->opened = ep;
+    if (status == UCS_OK && !peer->failed) {
         peer->ep = ep;
         move_to(&transport->connected_peers, peer);
     }
@@ -89,7 +91,7 @@ static int connect_to(struct ucx_transport *transport, struct ucx_peer *peer)
 
 int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer)
 {
-    int status = peer->ep || peer->failed_ep ? 0 : connect_to(transport, peer);
+    int status = peer->ep || peer->failed ? 0 : connect_to(transport, peer);
     if (status)
         return status;
     return peer->ep ? fcx_ucx_reserve(transport) : -ECONNRESET;
@@ -98,7 +100,7 @@ int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer)
 /* UCX finishes the close during later progress, and no longer calls `on_failure`. */
 static void disconnect(struct ucx_peer *peer, bool force)
 {
-    ucp_ep_h ep = peer->ep ? peer->ep : peer->failed_ep;
+    ucp_ep_h ep = peer->opened;
     /* UCX refuses force without error handling. */
     force &= !peer->is_self && peer->transport->fabric->detects_failures;
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
@@ -106,14 +108,23 @@ static void disconnect(struct ucx_peer *peer, bool force)
     ucs_status_ptr_t request = ep ? ucp_ep_close_nbx(ep, &param) : NULL;
     if (UCS_PTR_IS_PTR(request))
         ucp_request_free(request);
-    peer->ep = peer->failed_ep = NULL;
+    peer->ep = peer->opened = NULL;
+}
+
+/* UCX itself never notices a peer that died before it had answered the connection. */
+void fcx_ucx_peer_failed(struct fcx_transport *base, uint64_t handle)
+{
+    struct ucx_peer *peer = ucx_peer_of(handle);
+    (void)base;
+    peer->failed = true;
+    disconnect(peer, true);
 }
 
 void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle)
 {
     struct ucx_peer *peer = ucx_peer_of(handle);
     (void)base;
-    disconnect(peer, peer->failed_ep);
+    disconnect(peer, peer->failed);
     fcx_list_remove(&peer->link);
     free(peer);
 }

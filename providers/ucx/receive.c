@@ -126,11 +126,14 @@ static void post_endless(struct ucx_transport *transport, struct ucx_slot *slot)
 }
 
 static void take_message(struct ucx_transport *transport, struct ucx_slot *slot,
-                         ucp_tag_message_h message, size_t len)
+                         ucp_tag_message_h message, const ucp_tag_recv_info_t *info)
 {
     struct ucx_receive *receive = &slot->receive;
+    bool fits = info->length <= receive->len;
+    if (!fits && receive->on_device && fcx_ucx_bounce(transport, slot, message, info))
+        return;
     ucp_request_param_t param = endless_param(transport, slot);
-    if (receive->iov || (len > receive->len && !receive->on_device)) {
+    if (receive->iov || (!fits && !receive->on_device)) {
         check_posted(slot, ucp_tag_msg_recv_nbx(transport->worker, receive, 1, message, &param));
         return;
     }
@@ -189,7 +192,7 @@ void fcx_ucx_match_waiting(struct ucx_transport *transport)
             ucp_tag_probe_nb(transport->worker, receive->tag, receive->mask, true, &info);
         if (message) {
             stop_waiting(slot);
-            take_message(transport, slot, message, info.length);
+            take_message(transport, slot, message, &info);
             unmatched = has_unmatched(transport);
         }
     }

@@ -95,7 +95,7 @@ int fcx_ucx_post_one_sided(struct ucx_transport *transport, const struct fcx_op 
                            struct fabctx_req *req)
 {
     struct ucx_peer *peer = ucx_peer_of(op->handle);
-    if (op->code == FCX_OP_FLUSH && !peer->ep && !peer->failed_ep)
+    if (op->code == FCX_OP_FLUSH && !peer->ep && !peer->failed)
         return FCX_DONE;
     int status = fcx_ucx_prepare(transport, peer);
     if (status)

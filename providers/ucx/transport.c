@@ -38,6 +38,7 @@ static void close_transport(struct fcx_transport *base)
     }
     fcx_ucx_unmute();
     fcx_ucx_stop_receiving(transport);
+    fcx_ucx_free_bounces(transport);
     fcx_ucx_free_peers(transport);
     fcx_ucx_free_slots(transport);
     free(transport);
@@ -100,6 +101,7 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
                 .key_import = fcx_ucx_key_import,
                 .key_release = fcx_ucx_key_release,
                 .close = close_transport,
+                .peer_failed = fcx_ucx_peer_failed,
                 .peer_exists = peer_exists},
         .max_send_iov = FCX_IOV_MAX,
         .max_recv_iov = FCX_IOV_MAX,
@@ -117,6 +119,7 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     fcx_list_init(&transport->connected_peers);
     fcx_list_init(&transport->lost_peers);
     fcx_list_init(&transport->keys);
+    fcx_list_init(&transport->bounces);
 
     int status = start(transport, config->features);
     if (status)

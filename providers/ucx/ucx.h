@@ -28,11 +28,11 @@ struct ucx_mr {
 
 /* A handle is the address of one of these. */
 struct ucx_peer {
-    ucp_ep_h ep;        /* NULL before the first use, and after a failure */
-    ucp_ep_h failed_ep; /* it must still be closed */
+    ucp_ep_h ep;     /* NULL before the first use, and after a failure */
+    ucp_ep_h opened; /* the same, but kept until it is closed */
     struct ucx_transport *transport;
     struct fcx_link link;
-    bool is_self;
+    bool is_self, failed;
     uint64_t address[];
 };
 
@@ -74,6 +74,8 @@ struct ucx_transport {
     struct fcx_link idle_peers, connected_peers, keys;
     struct fcx_link lost_peers; /* those whose failure poll has yet to report */
     struct ucx_chunk *chunks;
+    struct fcx_link bounces;
+    struct ucx_peer *self; /* for those; NULL until the first */
 };
 
 static inline struct ucx_fabric *ucx_fabric_of(struct fcx_fabric *base)
@@ -144,6 +146,7 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
 
 int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle);
 void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle);
+void fcx_ucx_peer_failed(struct fcx_transport *base, uint64_t handle);
 /* Makes sure that the peer has its `ep`, and the transport a free slot. */
 int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer);
 void fcx_ucx_disconnect_all(struct ucx_transport *transport);
@@ -193,6 +196,15 @@ int fcx_ucx_post_receive(struct ucx_transport *transport, const struct fcx_op *o
 /* Gives the waiting receives the messages that have arrived for them. */
 void fcx_ucx_match_waiting(struct ucx_transport *transport);
 void fcx_ucx_cancel(struct fcx_transport *base, struct fabctx_req *req);
+
+/* ---- bounce.c ---- */
+
+/* Receives a message that the slot's GPU buffer is too short for. Gives false, having done
+ * nothing, if it lacks the means. */
+bool fcx_ucx_bounce(struct ucx_transport *transport, struct ucx_slot *slot,
+                    ucp_tag_message_h message, const ucp_tag_recv_info_t *info);
+/* After the worker is destroyed. */
+void fcx_ucx_free_bounces(struct ucx_transport *transport);
 
 /* ---- memory.c ---- */
 

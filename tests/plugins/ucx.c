@@ -154,12 +154,10 @@ static void survive(struct rank *rank, int victim)
 {
     char *buf = zeroed(HUGE);
     struct op op;
-    greet(rank);
-    progress_for(rank, 50);
-    job_barrier(rank);
     if (rank->id == 0)
         CHECK_OK(fabctx_send(rank->ep, 1, 5, buf, HUGE, NULL, op_start(&op)));
     job_barrier(rank);
+    progress_for(rank, 100);
     if (rank->id == victim)
         job_die();
     job_await_end(victim);
@@ -183,6 +181,19 @@ JOB_TEST(ucx, a_long_send_over_tcp_to_a_killed_receiver_fails, .features = FABCT
          .configure = over_tcp)
 {
     survive(rank, 1);
+}
+
+JOB_TEST(ucx, a_long_send_to_a_receiver_that_died_without_answering_fails, .ranks = 2)
+{
+    char *buf = zeroed(HUGE);
+    struct op send;
+    if (rank->id == 0)
+        CHECK_OK(fabctx_send(rank->ep, 1, 5, buf, HUGE, NULL, op_start(&send)));
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 1)
+        job_die();
+    CHECK_EQ(op_await(rank, &send), -ECONNRESET);
+    free(buf);
 }
 
 static void note_failure(void *count, fabctx_peer peer, int status)
