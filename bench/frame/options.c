@@ -140,6 +140,28 @@ static void add_command(const struct command **chosen, const char *word)
     chosen[count] = *command;
 }
 
+static bool take_count(int code)
+{
+    static const struct {
+        int code;
+        const char *option;
+        size_t *value, least, most;
+    } counts[] = {{'N', "--ranks", &settings.ranks, 2, 256},
+                  {'r', "--rounds", &settings.rounds, 1, ROUNDS_MAX},
+                  {'m', "--round-ms", &settings.round_ms, 1, 10000},
+                  {'w', "--window", &settings.window, 1, WINDOW_MAX},
+                  {'f', "--flood", &settings.flood, 1, 1000000000000},
+                  {'t', "--timeout", &settings.timeout_s, 1, 86400}};
+    for (size_t i = 0; i < FCX_COUNT(counts); i++) {
+        if (counts[i].code == code) {
+            *counts[i].value =
+                parse_count(counts[i].option, optarg, counts[i].least, counts[i].most);
+            return true;
+        }
+    }
+    return false;
+}
+
 static void take_option(int code, const char *word)
 {
     switch (code) {
@@ -158,24 +180,6 @@ static void take_option(int code, const char *word)
     case 'j':
     case 'c':
         set_format(code == 'j' ? FORMAT_JSON : FORMAT_CSV);
-        break;
-    case 'N':
-        settings.ranks = parse_count("--ranks", optarg, 2, 256);
-        break;
-    case 'r':
-        settings.rounds = parse_count("--rounds", optarg, 1, ROUNDS_MAX);
-        break;
-    case 'm':
-        settings.round_ms = parse_count("--round-ms", optarg, 1, 10000);
-        break;
-    case 'w':
-        settings.window = parse_count("--window", optarg, 1, WINDOW_MAX);
-        break;
-    case 'f':
-        settings.flood = parse_count("--flood", optarg, 1, 1000000000000);
-        break;
-    case 't':
-        settings.timeout_s = parse_count("--timeout", optarg, 1, 86400);
         break;
     case 'h':
         show_help();
@@ -217,7 +221,7 @@ const struct command *const *options_parse(int argc, char **argv)
          word = optind) {
         if (code == 1)
             add_command(chosen, optarg);
-        else
+        else if (!take_count(code))
             take_option(code, argv[word]);
     }
     for (; optind < argc; optind++)

@@ -197,7 +197,9 @@ static void write_json_text(const char *string)
     putchar('"');
     for (const unsigned char *text = (const unsigned char *)string; *text;) {
         size_t len = character_length(text);
-        if (!len || *text < ' ' || *text == '"' || *text == '\\')
+        if (*text == '"' || *text == '\\')
+            printf("\\%c", *text);
+        else if (!len || *text < ' ')
             printf("\\u%04x", len ? *text : 0xfffdu);
         else
             fwrite(text, 1, len, stdout);

@@ -40,9 +40,9 @@ Test(endings, a_rank_that_hangs)
     assert_contains(end_run(1, "shm", "STOP", "rank")->err, "no answer within");
 }
 
+#if defined(__x86_64__)
 Test(endings, a_psm2_rank_that_dies)
 {
-    if (shell("fabctx-bench info --provider psm2")->status)
-        cr_skip_test("this libfabric has no psm2 provider");
-    assert_contains(end_run(1, "psm2", "KILL", "rank")->err, "ended by signal");
+    assert_contains(end_run(1, available("psm2"), "KILL", "rank")->err, "ended by signal");
 }
+#endif
