@@ -1,8 +1,9 @@
 /* What a GPU back end implements.
  *
  * Any thread may make any call, with or without a current context, and finds its context
- * unchanged afterwards. No call launches a kernel. Only the three marked STALLS wait for the whole
- * GPU, and so for a resident kernel: make those from a trim or a close, and from nowhere else.
+ * unchanged afterwards. No call launches a kernel. Only those marked STALLS wait for the whole
+ * GPU, and so for a resident kernel: make those from an open, a trim or a close, and from nowhere
+ * else.
  *
  * A failure is described through `fail`. It is -ENOMEM, -ESHUTDOWN (the driver has shut down, as
  * it does during exit), -EIO, or one that the slot names. Slots that return nothing are safe after
@@ -63,9 +64,11 @@ struct fcx_device {
     /* The GPU of this thread's context, else one that the process uses already, else 0. */
     int (*default_gpu)(void);
 
-    /* Makes the caller's synchronous copies to this memory finish before they return. It does
-     * nothing for mapped segments. */
+    /* Makes synchronous copies to this memory finish before they return. Mapped segments give
+     * -EOPNOTSUPP unless sync_all_memops has served for them. */
     int (*sync_memops)(const struct fcx_memory *);
+    /* The same for all memory, if the driver can. It creates no context. */
+    void (*sync_all_memops)(void); /* STALLS, the first time */
     /* A dma-buf, which the caller closes, with the range at `*offset` in it; or -EOPNOTSUPP,
      * undescribed, if the driver exports none for this memory. */
     int (*dmabuf_export)(const struct fcx_memory *, const void *addr, size_t len, size_t *offset);

@@ -11,10 +11,13 @@ static struct order order_for(enum register_test test)
     return (struct order){.test = test, .size = REGISTER_BYTES, .window = REGISTER_ENTRIES};
 }
 
-static void measure(const struct site *site, const char *title)
+static void measure(const struct site *site, const char *title, size_t allocations)
 {
-    struct crew *crew =
-        crew_open(&(struct crew_plan){.driver = "fabctx-register", .site = site, .solo = true});
+    struct crew *crew = crew_open(
+        &(struct crew_plan){.driver = "fabctx-register",
+                            .site = site,
+                            .solo = true,
+                            .buffer_bytes = REGISTER_ENTRIES / allocations * REGISTER_BYTES});
     struct race race = {.site = site, .measure = title, .unit = &unit_ns_per_operation};
     struct contender *hit = race_enter(&race, "hit", crew, order_for(REGISTER_HIT));
     struct contender *both = race_enter(&race, "hit, release", crew, order_for(REGISTER_BOTH));
@@ -31,9 +34,9 @@ static void run(const char *provider)
     char reason[TEXT_ROOM];
     struct site site;
     site_find(&site, provider, 0);
-    measure(&site, "host memory");
+    measure(&site, "host memory", 1);
     site_find(&site, provider, FABCTX_THREADS);
-    measure(&site, "host memory, threads");
+    measure(&site, "host memory, threads", 1);
     if (!site_try(&site, provider, FABCTX_DEVICE, reason)) {
         fprintf(stderr, PROGRAM ": GPU memory is left out: %s\n", reason);
         return;
@@ -41,7 +44,9 @@ static void run(const char *provider)
     /* With it, shm takes GPU memory itself, so that a registration reaches the provider. */
     if (!site_try(&site, provider, FABCTX_DEVICE | FABCTX_RMA, reason))
         site_find(&site, provider, FABCTX_DEVICE);
-    measure(&site, "GPU memory");
+    /* The driver's search for a buffer ID slows with the number of allocations. */
+    measure(&site, "GPU, 100 allocations", 100);
+    measure(&site, "GPU, 10,000 allocations", REGISTER_ENTRIES);
 }
 
 const struct command register_command = {"register",

@@ -11,8 +11,7 @@ static struct fabctx_ep *ep;
 static struct fabctx_domain *domain;
 static void *addresses[REGISTER_ENTRIES];
 
-/* An allocation each, so that the driver has as many to search as the cache. */
-static void allocate_on_gpu(void)
+static void allocate_on_gpu(size_t allocations)
 {
     void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *context;
     if (!cuda)
@@ -23,8 +22,12 @@ static void allocate_on_gpu(void)
     int error = retain(&context, 0);
     if (!error)
         error = push(context);
+    size_t each = REGISTER_ENTRIES / allocations;
     for (size_t i = 0; i < REGISTER_ENTRIES && !error; i++)
-        error = alloc(&addresses[i], REGISTER_BYTES);
+        if (i % each)
+            addresses[i] = (char *)addresses[i - 1] + REGISTER_BYTES;
+        else
+            error = alloc(&addresses[i], each * REGISTER_BYTES);
     if (error)
         fatal("allocating GPU memory failed with CUDA error %d", error);
 }
@@ -69,7 +72,7 @@ static void open_cache(void)
     for (size_t i = 0; i < REGISTER_ENTRIES; i++)
         addresses[i] = host[i];
     if (self.site.features & FABCTX_DEVICE)
-        allocate_on_gpu();
+        allocate_on_gpu(REGISTER_ENTRIES * REGISTER_BYTES / self.buffer_bytes);
     register_and_release(0);
 }
 

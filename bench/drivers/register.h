@@ -1,4 +1,5 @@
-/* Registering buffers that the cache holds: the GPU's with FABCTX_DEVICE, and else the host's. */
+/* Registering buffers that the cache holds: the GPU's with FABCTX_DEVICE, and else the host's.
+ * The crew's `buffer_bytes` is the size of each GPU allocation. */
 #ifndef BENCH_REGISTER_H
 #define BENCH_REGISTER_H
 

@@ -59,8 +59,8 @@ FABCTX_API int fabctx_domain_bind(struct fabctx_domain *domain, struct fid_ep *e
 /**
  * Let an adopted domain register GPU memory. Call it before the first registration.
  *
- * It loads the CUDA driver. A static program that never calls it links no GPU code. On the domain
- * of an endpoint with FABCTX_DEVICE it does nothing.
+ * It loads the CUDA driver, and may wait for running kernels. A static program that never calls it
+ * links no GPU code. On the domain of an endpoint with FABCTX_DEVICE it does nothing.
  *
  * Ownership: unchanged.
  * Threads: before the domain is shared.

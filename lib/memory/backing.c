@@ -81,14 +81,15 @@ static int back_device_memory(struct fcx_cache *cache, struct fcx_entry *entry)
     fcx_cache_unlock_and_close(cache, &doomed);
 
     int status = cache->device->sync_memops(&entry->memory);
-    if (status)
+    if (status && status != -EOPNOTSUPP)
         return status;
     if (!cache->fabric->device_memory || entry->memory.kind == FCX_MEMORY_MANAGED)
         return may_stage ? 0
                          : fcx_entry_refuse(cache, entry,
                                             entry->range.traits ? "remote access to GPU memory"
                                                                 : "registering GPU memory");
-    status = register_or_make_room(cache, entry);
+    if (!status)
+        status = register_or_make_room(cache, entry);
     if (!status || !may_stage)
         return status;
     entry->refusal = strdup(fabctx_last_error());

@@ -16,7 +16,7 @@ FCX_INLINE void attach(struct fcx_cache *cache, struct fabctx_mem *mem, struct f
 {
     mem->entry = entry;
     mem->mr = entry->mr;
-    mem->on_device = fcx_entry_on_device(entry);
+    mem->on_device = entry->on_device;
     entry->vouchers += covers_entry(mem);
     entry->users++;
     cache->holders++;
@@ -116,7 +116,7 @@ bool fcx_cache_drop(struct fabctx_mem *mem)
 /* Unlocks. Other threads that want the range find the entry pending, and wait for it. */
 static FCX_OUT_OF_LINE int miss(struct fcx_cache *cache, struct fabctx_mem *mem)
 {
-    struct fcx_entry *entry = malloc(sizeof(*entry));
+    struct fcx_entry *entry = aligned_alloc(FCX_CACHE_LINE, sizeof(*entry));
     if (!entry) {
         fcx_pool_give(&cache->handles, mem);
         fcx_cache_unlock(cache);
@@ -141,6 +141,7 @@ static FCX_OUT_OF_LINE int miss(struct fcx_cache *cache, struct fabctx_mem *mem)
     fcx_cache_lock(cache);
     entry->users = 0;
     entry->pending = false;
+    entry->on_device = fcx_entry_on_device(entry);
     if (cache->threads)
         pthread_cond_broadcast(&cache->settled);
     if (status) {

@@ -19,15 +19,19 @@
 
 #define FCX_MEM_REMOTE (FABCTX_MEM_REMOTE_READ | FABCTX_MEM_REMOTE_WRITE)
 
+#define FCX_CACHE_LINE 64
+
+/* A hit on host memory reads only the first cache line. */
 struct fcx_entry {
-    struct fcx_range range; /* its traits are the remote access */
-    unsigned users;         /* handles */
-    unsigned vouchers;      /* unreleased handles that cover all of it */
-    bool indexed;           /* later calls can find it */
-    bool pending;           /* a thread is still registering it */
-    struct fcx_link idle;   /* in use while there are no users */
+    _Alignas(FCX_CACHE_LINE) struct fcx_range range; /* its traits are the remote access */
+    unsigned users;                                  /* handles */
+    unsigned vouchers : 29;                          /* unreleased handles that cover all of it */
+    bool indexed : 1;                                /* later calls can find it */
+    bool pending : 1; /* a thread is still registering it, and alone uses `mr` and the rest */
+    bool on_device : 1;
+    struct fcx_link idle; /* in use while there are no users */
+    struct fcx_mr *mr;    /* NULL if the provider does not have it */
     int64_t idle_since;
-    struct fcx_mr *mr;        /* NULL if the provider does not have it */
     struct fcx_memory memory; /* pinned memory counts as FCX_MEMORY_HOST */
     bool by_dmabuf;
     char *refusal; /* without `mr`: why, if the provider was asked; or NULL */

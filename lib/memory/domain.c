@@ -32,6 +32,15 @@ int fcx_domain_create(struct fcx_fabric *fabric, uint64_t features, bool adopted
     return 0;
 }
 
+void fcx_domain_use_device(struct fabctx_domain *domain, const struct fcx_device *device)
+{
+    domain->cache.device = device;
+    /* libfabric needs it for mapped segments, and UCX would do it in the first registration. Better
+     * to wait for the GPU now than beside a resident kernel. */
+    if (domain->fabric->device_memory)
+        device->sync_all_memops();
+}
+
 void fcx_domain_retain(struct fabctx_domain *domain)
 {
     fcx_cache_lock(&domain->cache);

@@ -14,6 +14,8 @@ struct fabctx_domain {
 /* Takes the fabric over, also on failure. The caller has the one reference. */
 int fcx_domain_create(struct fcx_fabric *fabric, uint64_t features, bool adopted,
                       struct fabctx_domain **created);
+/* Before the first registration. It may wait for running kernels. */
+void fcx_domain_use_device(struct fabctx_domain *domain, const struct fcx_device *device);
 void fcx_domain_retain(struct fabctx_domain *domain);
 void fcx_domain_drop(struct fabctx_domain *domain);
 /* For the one who gave the last reference up. */

@@ -74,8 +74,7 @@ static void retire_if_stale(void *arg, struct fcx_range *range)
 {
     const struct purge *purge = arg;
     struct fcx_entry *entry = (struct fcx_entry *)range;
-    if (entry->pending || !fcx_entry_on_device(entry) ||
-        entry->memory.id == purge->newcomer->memory.id ||
+    if (!entry->on_device || entry->memory.id == purge->newcomer->memory.id ||
         purge->cache->device->unchanged(&entry->memory))
         return;
     purge->cache->counters.stale++;

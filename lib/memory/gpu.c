@@ -19,6 +19,6 @@ int fabctx_domain_enable_device(struct fabctx_domain *domain)
                         __func__, domain->fabric->provider);
     int status = fcx_cuda_open(fcx_describe, &device);
     if (!status)
-        domain->cache.device = device;
+        fcx_domain_use_device(domain, device);
     return status;
 }

@@ -110,7 +110,8 @@ static int open_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain *
         return status;
     if ((status = fcx_domain_create(fabric, opts->features, false, domain)))
         return status;
-    (*domain)->cache.device = device;
+    if (device)
+        fcx_domain_use_device(*domain, device);
     return 0;
 }
 

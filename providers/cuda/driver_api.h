@@ -75,6 +75,7 @@ FCX_CU_CONSTANT(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST, 1);
 FCX_CU_CONSTANT(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, 0);
 FCX_CU_CONSTANT(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100);
 FCX_CU_CONSTANT(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1);
+FCX_CU_CONSTANT(CU_CTX_SYNC_MEMOPS, 0x80);
 FCX_CU_CONSTANT(CU_MEMHOSTALLOC_PORTABLE, 1);
 FCX_CU_CONSTANT(CU_MEMHOSTALLOC_DEVICEMAP, 2);
 FCX_CU_CONSTANT(CU_MEMHOSTREGISTER_PORTABLE, 1);
@@ -94,6 +95,7 @@ FCX_CU_CONSTANT(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1);
     CALL(cuDeviceGetAttribute, int *, unsigned, int)                                               \
     CALL(cuDevicePrimaryCtxRetain, CUcontext *, int)                                               \
     CALL(cuDevicePrimaryCtxGetState, int, unsigned *, int *)                                       \
+    CALL(cuDevicePrimaryCtxSetFlags_v2, int, unsigned)                                             \
     CALL(cuCtxGetCurrent, CUcontext *)                                                             \
     CALL(cuCtxGetDevice, int *)                                                                    \
     CALL(cuCtxPushCurrent_v2, CUcontext)                                                           \

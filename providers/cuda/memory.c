@@ -13,6 +13,13 @@ static int gpu_attribute(int gpu, unsigned attribute)
     return fcx_cu.cuDeviceGetAttribute(&value, attribute, gpu) ? 0 : value;
 }
 
+static unsigned context_flags(int gpu)
+{
+    unsigned flags;
+    int active;
+    return fcx_cu.cuDevicePrimaryCtxGetState(gpu, &flags, &active) ? 0 : flags;
+}
+
 static int sync_memops(const struct fcx_memory *memory)
 {
     const unsigned on = 1;
@@ -21,11 +28,27 @@ static int sync_memops(const struct fcx_memory *memory)
     if (!result)
         result = fcx_cu.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
                                               (uintptr_t)memory->base);
-    /* Mapped segments refuse it. Setting CU_CTX_SYNC_MEMOPS instead would wait for the whole GPU.
-     */
-    if (result == CUDA_ERROR_NOT_SUPPORTED)
-        result = CUDA_SUCCESS;
-    return fcx_cuda_finish(&visit, result, "set SYNC_MEMOPS");
+    fcx_cuda_leave(&visit);
+    if (result != CUDA_ERROR_NOT_SUPPORTED)
+        return fcx_cuda_status(result, "set SYNC_MEMOPS");
+    if (context_flags(memory->gpu) & CU_CTX_SYNC_MEMOPS)
+        return 0;
+    return fcx_cu.fail(-EOPNOTSUPP,
+                       "a provider's copies to mapped segments may finish late on GPU %d; use a "
+                       "driver for CUDA 12.1 or later, and keep cudaDeviceSyncMemops in the "
+                       "device's flags",
+                       memory->gpu);
+}
+
+static void sync_all_memops(void)
+{
+    int count = 0;
+    fcx_cu.cuDeviceGetCount(&count);
+    for (int gpu = 0; gpu < count; gpu++) {
+        unsigned flags = context_flags(gpu);
+        if (!(flags & CU_CTX_SYNC_MEMOPS))
+            fcx_cu.cuDevicePrimaryCtxSetFlags_v2(gpu, flags | CU_CTX_SYNC_MEMOPS);
+    }
 }
 
 static int dmabuf_export(const struct fcx_memory *memory, const void *addr, size_t len,
@@ -139,6 +162,7 @@ static void ipc_close(int gpu, void *base)
 void fcx_cuda_memory_slots(struct fcx_device *device)
 {
     device->sync_memops = sync_memops;
+    device->sync_all_memops = sync_all_memops;
     device->dmabuf_export = dmabuf_export;
     device->flush_writes = flush_writes;
     device->pinned_alloc = pinned_alloc;

@@ -105,6 +105,10 @@ DEVICE_TEST(sync_memops_is_set_where_the_memory_takes_it)
     for (size_t i = 0; i < 3; i++) {
         struct gpu_buffer buffer = gpu_alloc(device_kinds[i], LEN);
         struct fcx_memory memory = classify(buffer.addr, LEN);
+        if (buffer.kind == GPU_SEGMENTS) {
+            ASSERT_FAILS(open_device()->sync_memops(&memory), -EOPNOTSUPP, "cudaDeviceSyncMemops");
+            open_device()->sync_all_memops();
+        }
         ASSERT_OK(open_device()->sync_memops(&memory));
         cr_expect_eq(gpu_has_sync_memops(buffer.addr), buffer.kind != GPU_SEGMENTS, "%s",
                      gpu_kind_name(buffer.kind));

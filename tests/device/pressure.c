@@ -195,6 +195,23 @@ DEVICE_TEST(memory_that_no_nic_can_take_does_not_empty_the_cache)
     fcx_domain_drop(domain);
 }
 
+DEVICE_TEST(segments_are_staged_if_the_context_has_lost_its_flag)
+{
+    struct fabctx_domain *domain = open_domain(FABCTX_DEVICE, false);
+    struct gpu_buffer buffer = gpu_alloc(GPU_SEGMENTS, PAGE);
+    struct fabctx_mem *mem = enrol(domain, buffer.addr, PAGE, FABCTX_MEM_UNCACHED), *other;
+    cr_assert_eq(info_of(mem).path, FABCTX_MEM_BY_ADDRESS);
+    fabctx_mem_release(mem);
+
+    GPU_CHECK(gpu_enter()->cuDevicePrimaryCtxSetFlags_v2(0, 0));
+    mem = enrol(domain, buffer.addr, PAGE, 0);
+    cr_assert_eq(info_of(mem).path, FABCTX_MEM_STAGED);
+    ASSERT_FAILS(fabctx_mem_register(domain, buffer.addr, PAGE, FABCTX_MEM_REMOTE_WRITE, &other),
+                 -EOPNOTSUPP, "cudaDeviceSyncMemops");
+    fabctx_mem_release(mem);
+    fcx_domain_drop(domain);
+}
+
 DEVICE_TEST(a_dmabuf_is_tried_first_and_never_left_open)
 {
     struct fabctx_domain *domain = open_domain(FABCTX_DEVICE, true);

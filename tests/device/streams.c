@@ -54,6 +54,7 @@ DEVICE_TEST(nothing_on_the_data_path_waits_for_a_resident_kernel)
                                    gpu_alloc(GPU_SEGMENTS, LEN)};
     CUstream streams[] = {NULL, gpu_stream_create()};
 
+    device->sync_all_memops();
     for (size_t i = 0; i < 6; i++) {
         struct gpu_buffer buffer = buffers[i % 3];
         size_t offset;

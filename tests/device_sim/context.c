@@ -172,8 +172,16 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, int gpu)
 CUresult cuDevicePrimaryCtxGetState(int gpu, unsigned *flags, int *active)
 {
     CUresult result = sim_begin(__func__, 0);
-    *flags = 0;
+    *flags = contexts[gpu].flags;
     *active = contexts[gpu].active;
+    return sim_end(result);
+}
+
+CUresult cuDevicePrimaryCtxSetFlags_v2(int gpu, unsigned flags)
+{
+    CUresult result = sim_begin(__func__, SIM_STALLS);
+    if (!result)
+        contexts[gpu].flags = flags;
     return sim_end(result);
 }
 

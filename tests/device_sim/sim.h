@@ -16,6 +16,7 @@ TEST_CU_CALLS(FCX_CU_PROTOTYPE)
 
 struct CUctx_st {
     int gpu;
+    unsigned flags;
     bool active;
 };
 

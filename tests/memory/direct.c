@@ -51,7 +51,9 @@ static void put_then_get(struct rank *rank, enum gpu_kind local_kind, enum gpu_k
     op_await_all(rank, ops, 2);
     job_barrier(rank);
     CHECK_OK(fabctx_mem_acquire(mem));
-    CHECK(gpu_holds(target.addr + SKIPPED, len, rank->other));
+    if (!gpu_holds(target.addr + SKIPPED, len, rank->other))
+        job_fail(__FILE__, __LINE__, "%zu bytes from %s to %s memory are wrong", len,
+                 gpu_kind_name(local_kind), gpu_kind_name(target_kind));
 
     gpu_fill(local.addr, len, 9);
     CHECK_OK(fabctx_get(rank->ep, remote, 0, local.addr, len, NULL, op_start(&ops[0])));
