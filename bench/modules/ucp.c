@@ -169,6 +169,7 @@ static void open_worker(void)
     check("ucp_config_read", ucp_config_read(NULL, NULL, &config));
     if (*settings.nic)
         check("ucp_config_modify", ucp_config_modify(config, "NET_DEVICES", self.site.nic));
+    ucp_config_modify(config, "MM_ERROR_HANDLING", "y");
     check("ucp_init", ucp_init(&params, config, &context));
     ucp_config_release(config);
 
@@ -224,6 +225,10 @@ static void open_link(void)
     for (uint32_t rank = 0; rank < self.ranks; rank++) {
         ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
                                   .address = (const ucp_address_t *)cards[rank].address};
+        /* As fabctx's peers have it, because it changes which protocols UCX picks. */
+        params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+        if (rank != self.rank)
+            params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
         check("ucp_ep_create", ucp_ep_create(worker, &params, &peers[rank]));
     }
     target = peers[partner()];
