@@ -45,7 +45,10 @@ void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_host *host, st
     base->local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL;
     base->mr_on_endpoint = info->domain_attr->mr_mode & FI_MR_ENDPOINT;
     base->device_memory = info->caps & FI_HMEM;
-    base->dmabuf = base->device_memory && info->fabric_attr->api_version >= OFI_DMABUF_VERSION;
+    /* Where peers address by offset, libfabric's shared key table takes a dma-buf's descriptor for
+     * its address, and their writes are lost. */
+    base->dmabuf = base->device_memory && info->fabric_attr->api_version >= OFI_DMABUF_VERSION &&
+                   info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
     base->max_message = info->ep_attr->max_msg_size;
 
     if (fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION && info->rx_attr->iov_limit > 1)

@@ -11,10 +11,10 @@ static bool takes_gpu_memory(struct fabctx_domain *domain)
     enum fabctx_mem_path path = info_of(mem).path;
     fabctx_mem_release(mem);
     gpu_free(buffer);
-    if (must_be_direct() && !job_provider_is("ucx"))
-        CHECK_EQ(path,
-                 fi_version() >= FI_VERSION(1, 20) ? FABCTX_MEM_BY_DMABUF : FABCTX_MEM_BY_ADDRESS);
-    CHECK(path != FABCTX_MEM_STAGED || !must_be_direct());
+    /* Of the direct runs, only the strict checker's tcp has FI_MR_VIRT_ADDR. */
+    bool dmabuf = job_provider_is("tcp") && fi_version() >= FI_VERSION(1, 20);
+    if (must_be_direct())
+        CHECK_EQ(path, dmabuf ? FABCTX_MEM_BY_DMABUF : FABCTX_MEM_BY_ADDRESS);
     return path != FABCTX_MEM_STAGED;
 }
 
