@@ -6,23 +6,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
-
-extern const struct command info_command, latency_command, rate_command, bandwidth_command,
-    put_command, get_command, atomic_command, am_command, overhead_command, peers_command,
-    timeouts_command, idle_command, check_command, register_command;
-
-const struct command *const commands[] = {
-    &info_command,     &latency_command, &rate_command,     &bandwidth_command, &put_command,
-    &get_command,      &atomic_command,  &am_command,       &overhead_command,  &peers_command,
-    &timeouts_command, &idle_command,    &register_command, &check_command,     NULL};
-
-extern const struct driver probe_driver, info_driver, endpoint_driver, am_driver, libfabric_driver,
-    peers_driver, check_driver, register_driver;
-
-const struct driver *const drivers[] = {&probe_driver, &info_driver,      &endpoint_driver,
-                                        &am_driver,    &libfabric_driver, &peers_driver,
-                                        &check_driver, &register_driver,  NULL};
 
 void fatal(const char *format, ...)
 {
@@ -67,7 +52,7 @@ int main(int argc, char **argv)
     report_begin(chosen[0]->layout);
     processes_begin();
     launcher_join();
-    prepare_environment(chosen[0] != &info_command);
+    prepare_environment(strcmp(chosen[0]->name, "info") != 0);
     for (const struct command *const *command = chosen; *command; command++)
         if ((*command)->solo && launcher.ranks > 1)
             fatal("%s looks at one process; run it without a launcher", (*command)->name);

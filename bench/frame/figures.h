@@ -5,6 +5,8 @@
 #include "frame/crew.h"
 #include "frame/report.h"
 
+#define CONTENDERS_MAX 24
+
 extern const struct layout figure_layout;
 
 struct unit {
@@ -29,7 +31,7 @@ struct race {
     const char *measure;
     const struct unit *unit;
     size_t count;
-    struct contender contenders[8];
+    struct contender contenders[CONTENDERS_MAX];
 };
 
 struct contender *race_enter(struct race *race, const char *name, struct crew *crew,

@@ -1,4 +1,4 @@
-/* The commands and the drivers, which main.c lists. */
+/* The commands and the drivers, which tables.c lists. */
 #ifndef BENCH_TABLES_H
 #define BENCH_TABLES_H
 

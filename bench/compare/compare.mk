@@ -1,0 +1,34 @@
+# `make compare`: fabctx beside the raw interfaces, Open MPI and MPICH. See docs/benchmark.md.
+
+ROUNDS ?= 41
+OPEN_MPI_RUN ?= $(notdir $(shell command -v mpirun.openmpi || echo mpirun))
+MPICH_RUN ?= $(notdir $(shell command -v mpiexec.mpich || echo mpiexec.hydra))
+
+COMPARE_OBJECTS := $(call objects,$(addprefix bench/compare/,command.c relay.c setups.c))
+COMPARE_RANKS := $(BUILD)/bin/compare-openmpi $(BUILD)/bin/compare-mpich
+
+$(BUILD)/obj/bench/compare/setups.o $(BUILD)/tidy/bench/compare/setups.ok: \
+    OUR_CPPFLAGS += -DOPEN_MPI_RUN='"$(OPEN_MPI_RUN)"' -DMPICH_RUN='"$(MPICH_RUN)"'
+$(BUILD)/tidy/bench/compare/rank.ok: OUR_CPPFLAGS += $(call package_cflags,ompi-c)
+
+# The benchmark, with other tables of commands and drivers.
+$(BUILD)/bin/fabctx-compare: private BENCH_OBJECTS := \
+    $(filter-out %/bench/tables.o,$(BENCH_OBJECTS)) $(COMPARE_OBJECTS)
+$(BUILD)/bin/fabctx-compare: $(BENCH_OBJECTS) $(COMPARE_OBJECTS) $(SHARED)
+	@mkdir -p $(@D)
+	$(call link_bench,$@,../lib)
+
+$(BUILD)/bin/compare-openmpi: MPI_PACKAGE := ompi-c
+$(BUILD)/bin/compare-mpich: MPI_PACKAGE := mpich
+$(COMPARE_RANKS): bench/compare/rank.c $(wildcard bench/*/*.h) \
+    $(call objects,bench/drivers/buffers.c bench/drivers/stopwatch.c bench/frame/channel.c)
+	@mkdir -p $(@D)
+	@$(PKG_CONFIG) --exists $(MPI_PACKAGE) || \
+	    { echo 'pkg-config does not know $(MPI_PACKAGE); run make deps compare' >&2; false; }
+	$(LINK) $(OUR_CPPFLAGS) $(CPPFLAGS) -Ibench $(call package_cflags,$(MPI_PACKAGE)) -o $@ \
+	    $(filter %.c %.o,$^) $(call package_libs,$(MPI_PACKAGE))
+
+.PHONY: compare
+compare: all $(BUILD)/bin/fabctx-compare $(COMPARE_RANKS)
+	@OPEN_MPI_RUN='$(OPEN_MPI_RUN)' MPICH_RUN='$(MPICH_RUN)' \
+	    bench/compare/run $(BUILD) --rounds $(ROUNDS)

@@ -1,0 +1,100 @@
+#include "compare/relay.h"
+
+#include "frame/channel.h"
+#include "frame/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define WORDS_MAX 48
+
+static const struct mpi_setup *setup;
+static int rank = -1;
+static pid_t launcher; /* rank 0's stand-in starts it */
+
+static void launch(void)
+{
+    const char *words[WORDS_MAX + 3] = {0};
+    size_t count = 0;
+    for (; setup->command[count] && count < WORDS_MAX; count++)
+        words[count] = setup->command[count];
+    char *program = path_beside_program(setup->program);
+    words[count++] = program;
+    words[count] = self.job;
+
+    /* Only this process may hold the conductor's channel, or its end would go unnoticed. */
+    const char *channel = getenv(WORKER_VARIABLE);
+    if (channel)
+        fcntl((int)strtol(channel, NULL, 10), F_SETFD, FD_CLOEXEC);
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    int error = posix_spawnp(&launcher, words[0], &files, NULL, (char **)words, environ);
+    if (error)
+        fatal("cannot run %s: %s; `make deps compare` installs it", words[0], strerror(error));
+    posix_spawn_file_actions_destroy(&files);
+    free(program);
+}
+
+static void accept_rank(int listener)
+{
+    while (poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 100) <= 0)
+        if (launcher && waitpid(launcher, NULL, WNOHANG))
+            fatal("%s ended without starting its ranks", setup->command[0]);
+    rank = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    struct ucred caller;
+    socklen_t len = sizeof(caller);
+    if (getsockopt(rank, SOL_SOCKET, SO_PEERCRED, &caller, &len) || caller.uid != geteuid())
+        fatal("what called in place of the MPI rank is no process of this user");
+}
+
+static void ask(const void *question, size_t len, struct result *result)
+{
+    struct message answer;
+    channel_send(rank, MESSAGE_ORDER, question, len);
+    if (!channel_receive(rank, &answer))
+        fatal("its MPI rank has ended");
+    if (answer.kind == MESSAGE_FAILURE)
+        fatal("%s", answer.bytes);
+    memcpy(result, answer.bytes, sizeof(*result));
+    free(answer.bytes);
+}
+
+void relay_open(void)
+{
+    for (setup = mpi_setups; strcmp(setup->driver.name, self.driver) != 0; setup++)
+        continue;
+    struct sockaddr_un address = relay_address(self.job, self.rank);
+    int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof(address)) ||
+        listen(listener, 1))
+        fatal("cannot listen for an MPI rank: %s", strerror(errno));
+    worker_barrier();
+    if (self.rank == 0)
+        launch();
+    accept_rank(listener);
+    close(listener);
+
+    struct place place = {.settings = settings, .assignment = self};
+    sched_getaffinity(0, sizeof(place.processors), &place.processors);
+    ask(&place, sizeof(place), &(struct result){0});
+}
+
+void relay_run(const struct order *order, struct result *result)
+{
+    ask(order, sizeof(*order), result);
+}
+
+void relay_close(void)
+{
+    int status = 0;
+    close(rank);
+    if (launcher && (waitpid(launcher, &status, 0) < 0 || status))
+        fatal("%s did not end well", setup->command[0]);
+}

@@ -1,0 +1,45 @@
+/* An MPI rank must be started by its own launcher, so it cannot be a worker. Each worker of an MPI
+ * crew stands in for one rank: it hands over its place, then passes on orders and results. */
+#ifndef BENCH_RELAY_H
+#define BENCH_RELAY_H
+
+#include "frame/worker.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+/* The first message to a rank. */
+struct place {
+    struct settings settings;
+    struct assignment assignment;
+    cpu_set_t processors;
+};
+
+/* Where the stand-in for `rank` listens. The name is abstract, and so leaves no file. */
+static inline struct sockaddr_un relay_address(const char *job, uint32_t rank)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "%.90s-%u", job, rank);
+    return address;
+}
+
+/* An MPI library, with the settings that put it on one transport. */
+struct mpi_setup {
+    const char *name;
+    const char *provider;       /* fabctx's name for what lies underneath, or is closest to it */
+    const char *program;        /* beside this one */
+    const char *const *command; /* the launcher and its options */
+    struct driver driver;
+};
+
+/* It ends with a NULL name. */
+extern const struct mpi_setup mpi_setups[];
+
+/* The calls of each setup's driver. */
+void relay_open(void);
+void relay_run(const struct order *order, struct result *result);
+void relay_close(void);
+
+#endif
