@@ -130,7 +130,8 @@ HAS_UCX := $(call has_library,ucp/api/ucp.h,$(UCX_CFLAGS),$(UCX_LIBS))
 HAS_PSM2 := $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),$(call has_library,psm2.h,,$(PSM2_LIBS)))
 MODULES += $(if $(HAS_UCX),libfabctx-ucx.so) $(if $(HAS_PSM2),libfabctx-psm2-native.so)
 
-$(BUILD)/obj/providers/ucx/%.o $(BUILD)/tidy/providers/ucx/%.ok: OUR_CPPFLAGS += $(UCX_CFLAGS)
+# The headers of newer UCX use a keyword that C11 lacks.
+$(BUILD)/obj/providers/ucx/%.o $(BUILD)/tidy/providers/ucx/%.ok: OUR_CPPFLAGS += $(UCX_CFLAGS) -Dasm=__asm__
 $(BUILD)/obj/providers/ucx/%.o $(BUILD)/obj/providers/psm2/%.o: OUR_CFLAGS += -fno-plt
 
 $(MODULE_DIR)/libfabctx-ucx.so: $(call objects,providers/ucx/*.c)
@@ -186,7 +187,7 @@ COMMA := ,
 run: all
 	$(BUILD)/bin/fabctx-bench latency rate bandwidth --verify --provider $(RUN_PROVIDERS)
 
--include bench/compare/compare.mk
+include bench/compare/compare.mk
 
 # ---- Tests: each folder of tests/ is a Criterion binary, and each file of programs/ a program
 
