@@ -246,16 +246,37 @@ struct result crew_run(struct crew *crew, const struct order *order)
     return total;
 }
 
+/* A driver may wait at barriers while it closes. Returns false once the workers have ended. */
+static bool pass_closing_barrier(struct crew *crew)
+{
+    struct message *messages = allocate(crew->local_count, sizeof(*messages));
+    collect(crew, messages, true);
+    bool waiting = false;
+    for (size_t i = 0; i < crew->local_count; i++) {
+        waiting |= crew->workers[i].pid != 0;
+        free(messages[i].bytes);
+    }
+    free(messages);
+    if (!waiting)
+        return false;
+    if (!crew->solo)
+        launcher_allgather(&waiting, &waiting, 0);
+    for (size_t i = 0; i < crew->local_count; i++)
+        if (!crew->workers[i].pid)
+            fail(crew, i, "it closed while others waited for it");
+    tell_all(crew, MESSAGE_GATHER, NULL, 0);
+    return true;
+}
+
 void crew_close(struct crew *crew)
 {
     if (!crew)
         return;
     if (!*crew->failure) {
-        struct message *messages = allocate(crew->local_count, sizeof(*messages));
         crew->survivable = false;
         tell_all(crew, MESSAGE_ORDER, NULL, 0);
-        collect(crew, messages, true);
-        free(messages);
+        while (pass_closing_barrier(crew))
+            continue;
     }
     for (size_t i = 0; i < crew->local_count; i++)
         close(crew->workers[i].channel);
