@@ -155,9 +155,13 @@ int fabctx_cq_release(struct fabctx_cq *cq)
 
     fcx_begin_round(d);
     fcx_queue_deliver_stash(cq, SIZE_MAX);
-    while (!fcx_list_empty(&d->flight))
-        fcx_complete(d, fcx_record_at(d->flight.next),
+    while (!fcx_list_empty(&d->flight)) {
+        struct fcx_record *record = fcx_record_at(d->flight.next);
+        /* It is the release that ends it, whatever made it overdue. */
+        record->state &= ~(uint32_t)FCX_TIMED_OUT;
+        fcx_complete(d, record,
                      &(struct fabctx_event){.status = -ECANCELED, .source = FABCTX_PEER_ANY});
+    }
     fcx_unlock(d);
 
     status = fcx_dispatcher_destroy(d);

@@ -1,0 +1,140 @@
+/* Multi-receive: every payload is intact in `partial`, then one `complete`, and no phantom. */
+#include "adopted/raw.h"
+
+#include <stdlib.h>
+
+#define MINIMUM ((size_t)1 << 20)
+
+struct buffer {
+    struct op op;
+    char *bytes;
+    size_t messages, failures, received;
+};
+
+/* Each message's pattern is seeded by its length. */
+static void partial(struct fabctx_req *req, const struct fabctx_event *event)
+{
+    struct buffer *buffer = fabctx_container_of(req, struct buffer, op.req);
+    CHECK(!buffer->op.completions);
+    buffer->messages++;
+    if (event->status) {
+        CHECK_EQ(event->status, -EMSGSIZE);
+        buffer->failures++;
+        return;
+    }
+    CHECK(event->valid & FABCTX_EV_LEN &&
+          pattern_holds(event->buf, event->len, (unsigned)event->len));
+    buffer->received += event->len;
+}
+
+static void post_buffer(struct raw *raw, struct buffer *buffer, size_t len, size_t minimum,
+                        bool named)
+{
+    static struct fabctx_req_ops ops;
+    ops = op_vtable;
+    ops.partial = partial;
+    *buffer = (struct buffer){.bytes = zeroed(len)};
+    fabctx_req_init(&buffer->op.req, &ops);
+    CHECK_OK(fi_setopt(&raw->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum,
+                       sizeof(minimum)));
+    struct fi_msg message = {
+        .msg_iov = &(struct iovec){buffer->bytes, len},
+        .iov_count = 1,
+        .addr = FI_ADDR_UNSPEC,
+        .context = named ? fabctx_arm_multi(raw->rx, raw->ep, &buffer->op.req, buffer->bytes, len)
+                         : fabctx_arm(raw->rx, &buffer->op.req, FABCTX_ARM_MULTI)};
+    CHECK(message.context);
+    RETRY(raw, fi_recvmsg(raw->ep, &message, FI_MULTI_RECV | FI_COMPLETION));
+}
+
+static void send_all(struct raw *raw, const size_t *sizes, size_t count)
+{
+    struct op ops[8];
+    void *bufs[8];
+    for (size_t i = 0; i < count; i++)
+        raw_send(raw, UNTAGGED, bufs[i] = patterned(sizes[i], (unsigned)sizes[i]), sizes[i],
+                 &ops[i]);
+    raw_barrier(raw);
+    for (size_t i = 0; i < count; i++) {
+        CHECK_EQ(raw_await(raw, &ops[i]), 0);
+        free(bufs[i]);
+    }
+}
+
+static void fill_buffer(struct raw *raw, bool sender, bool posted_first, bool named,
+                        const size_t *sizes, size_t count, size_t len, size_t minimum,
+                        struct buffer *buffer)
+{
+    if (!sender && posted_first)
+        post_buffer(raw, buffer, len, minimum, named);
+    raw_barrier(raw);
+    if (sender) {
+        send_all(raw, sizes, count);
+        return;
+    }
+    raw_barrier(raw);
+    if (!posted_first) {
+        raw_poll_for(raw, 20);
+        post_buffer(raw, buffer, len, minimum, named);
+    }
+    CHECK(raw_await(raw, &buffer->op) == 0 && !buffer->op.event.valid);
+    raw_poll_for(raw, 10);
+    CHECK(buffer->messages == count && buffer->op.completions == 1);
+    free(buffer->bytes);
+}
+
+/* The small message that releases the buffer overtakes the large ones on rxm. */
+JOB_TEST(multi, it_completes_after_its_last_message_whatever_the_order, .no_endpoint = true)
+{
+    static const size_t sizes[][6] = {{8, 2 << 20, 0, 300000, 100, 64},
+                                      {4 << 20, 8, 9, 10, 11, 64}};
+    struct raw raw;
+    struct buffer buffer;
+    raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV, .trace_events = 64});
+    for (int round = 0; round < 7; round++) {
+        /* A leading large message into an unnamed buffer is the case that rests on timing. */
+        bool named = round < 4;
+        const size_t *row = sizes[named && round / 2];
+        size_t total = 0;
+        for (int i = 0; i < 6; i++)
+            total += row[i];
+        fill_buffer(&raw, rank->id == 0, round % 2, named, row, 6, total + MINIMUM - 1, MINIMUM,
+                    &buffer);
+        CHECK(rank->id == 0 || buffer.received == total);
+    }
+    raw_close(&raw);
+}
+
+JOB_TEST(multi, a_message_that_overflows_it_is_a_failed_partial, .no_endpoint = true)
+{
+    static const size_t sizes[] = {100, 20000};
+    struct raw raw;
+    struct buffer buffer;
+    if (job_provider_is("shm"))
+        job_skip("shm hangs when a message overflows a multi-receive buffer");
+    raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV});
+    for (int round = 0; round < 4; round++) {
+        fill_buffer(&raw, rank->id == 0, round % 2, round / 2, sizes, 2, 10000, 64, &buffer);
+        CHECK(rank->id == 0 || (buffer.failures == 1 && buffer.received == 100));
+    }
+    raw_close(&raw);
+}
+
+JOB_TEST(multi, cancelling_it_adds_no_message, .no_endpoint = true)
+{
+    struct raw raw;
+    struct buffer buffer;
+    raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV});
+    if (rank->id == 0) {
+        send_all(&raw, (size_t[]){40, 50}, 2);
+    } else {
+        post_buffer(&raw, &buffer, 10000, 64, true);
+        raw_barrier(&raw);
+        while (buffer.messages < 2)
+            raw_poll(&raw);
+        CHECK_OK(fabctx_cq_cancel(raw.rx, raw.ep, &buffer.op.req));
+        CHECK(raw_await(&raw, &buffer.op) == -ECANCELED && buffer.messages == 2);
+        free(buffer.bytes);
+    }
+    raw_close(&raw);
+}

@@ -1,0 +1,52 @@
+/* libFuzzer: the decoders of addresses and keys. Whatever one accepts must encode to something
+ * that it reads alike. */
+#include "core/sealed.h"
+#include "endpoint/address.h"
+#include "memory/key.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void require(bool condition)
+{
+    if (!condition)
+        abort();
+}
+
+static void decode_both(const uint8_t *blob, size_t len)
+{
+    uint8_t first[FABCTX_ADDRESS_MAX], second[FABCTX_ADDRESS_MAX];
+    struct fcx_address address;
+    struct fcx_key key;
+    if (fcx_address_decode(blob, len, &address) == 0) {
+        size_t size = fcx_address_encode(&address, first);
+        require(size <= len && fcx_address_decode(first, size, &address) == 0);
+        require(fcx_address_encode(&address, second) == size && memcmp(first, second, size) == 0);
+    }
+    if (fcx_key_decode(blob, len, &key) == 0) {
+        size_t size = fcx_key_encode(&key, first);
+        require(size <= len && size <= FABCTX_KEY_MAX && fcx_key_decode(first, size, &key) == 0);
+        require(fcx_key_encode(&key, second) == size && memcmp(first, second, size) == 0);
+    }
+}
+
+/* No fuzzer guesses a checksum, so the input is also tried as the fields of a sound blob. */
+static void decode_sealed(const struct fcx_seal *seal, const uint8_t *fields, size_t len)
+{
+    uint8_t *blob = malloc(len + 12);
+    struct fcx_writer writer = fcx_seal_begin(seal, blob);
+    memcpy(writer.at, fields, len);
+    writer.at += len;
+    decode_both(blob, fcx_seal_end(&writer));
+    free(blob);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    decode_both(data, size);
+    decode_sealed(&(struct fcx_seal){.magic = {'F', 'C', 'X', 'A'}, .version = 1}, data, size);
+    decode_sealed(&(struct fcx_seal){.magic = {'F', 'C', 'X', 'K'}, .version = 1}, data, size);
+    return 0;
+}
