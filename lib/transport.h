@@ -15,6 +15,7 @@
 /* Plug-ins are built with their library, and refused if this differs. */
 #define FCX_PLUGIN_ABI 1
 #define FCX_PLUGIN_ENTRY "fabctx_plugin"
+#define FCX_PLUGIN_EXPORT __attribute__((visibility("default")))
 
 #define FCX_NATIVE_ADDRESS_MAX 3840
 #define FCX_NATIVE_KEY_MAX 768
@@ -107,6 +108,9 @@ struct fcx_op {
 };
 
 struct fcx_transport;
+struct fid_domain;
+struct fid_ep;
+struct fid_mr;
 
 struct fcx_transport_ops {
     /* The hot paths, for unregistered host buffers. */
@@ -155,6 +159,16 @@ struct fcx_transport_ops {
     int (*check_stall)(struct fcx_transport *, size_t posted, bool refusing);
 };
 
+/* Where a hot send or receive is no more than one libfabric call, the library makes that call
+ * itself. Going through the vtable would cost a third of all that it adds. */
+struct fcx_direct {
+    struct fid_ep *ep;   /* NULL if the vtable must be used */
+    size_t inject_limit; /* sends shorter than this are injected */
+    struct iovec spill;  /* follows each receive's buffer, unless it is empty */
+    /* The result of a post that the libfabric call `call` refused with `result`. */
+    int (*refusal)(const struct fcx_transport *, const char *call, ssize_t result);
+};
+
 /* A back end's endpoint begins with this, filled in by `open`. */
 struct fcx_transport {
     struct fcx_transport_ops ops; /* by value: one load fewer, and open can pick variants */
@@ -164,6 +178,7 @@ struct fcx_transport {
      * `post`. */
     bool no_wildcards;
     int fd; /* with FABCTX_SLEEP: readable when there is work, or -1 if none can be trusted */
+    struct fcx_direct direct;
     size_t address_len;
     uint8_t address[FCX_NATIVE_ADDRESS_MAX];
 };
@@ -250,10 +265,6 @@ struct fcx_backend {
 
 /* A plug-in exports `const struct fcx_backend fabctx_plugin`. This one is built in. */
 extern const struct fcx_backend fcx_ofi_backend;
-
-struct fid_domain;
-struct fid_ep;
-struct fid_mr;
 
 /* A fabric on the caller's libfabric domain, for registration only. */
 int fcx_ofi_adopt(const struct fcx_host *host, struct fid_domain *domain,

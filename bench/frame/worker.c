@@ -113,6 +113,9 @@ struct fabctx_ep *worker_open_endpoint(void)
                                   .rank = self.rank,
                                   .job = self.job,
                                   .trace_events = self.traced ? TRACE_EVENTS : 0};
+    /* fabctx's default, which it would take back after the open. The baselines need it too. */
+    if (strncmp(self.site.provider, "psm2", strlen("psm2")) == 0 || !*self.site.provider)
+        setenv("PSM2_KASSIST_MODE", "none", 0);
     must(fabctx_ep_open(&opts, &ep));
     return ep;
 }

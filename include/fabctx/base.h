@@ -13,7 +13,12 @@ extern "C" {
 #define FABCTX_VERSION_MINOR 0
 #define FABCTX_VERSION_PATCH 0
 
+/* Calling through the GOT saves a jump on every call. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define FABCTX_API __attribute__((visibility("default"), noplt))
+#else
 #define FABCTX_API __attribute__((visibility("default")))
+#endif
 
 struct fabctx_cq;
 struct fabctx_domain;

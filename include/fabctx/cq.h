@@ -71,6 +71,44 @@ FABCTX_API int fabctx_cq_adopt(struct fid_cq *queue, const struct fabctx_cq_opts
  */
 FABCTX_API void *fabctx_arm(struct fabctx_cq *cq, struct fabctx_req *req, unsigned flags);
 
+/* Private: the common case of fabctx_arm, without the call. It runs only while a word of the queue
+ * equals one of the record, so a later library can change all the rest by making those differ. */
+struct __attribute__((may_alias)) fabctx_private_link {
+    struct fabctx_private_link *next, *prev;
+};
+
+struct __attribute__((may_alias)) fabctx_private_queue {
+    struct fabctx_private_link flight;
+    uint32_t gate;
+};
+
+struct __attribute__((may_alias)) fabctx_private_record {
+    struct fabctx_private_link link;
+    struct fabctx_cq *owner;
+    uint32_t unused[7], state;
+};
+
+static inline void *fabctx_private_arm(struct fabctx_cq *cq, struct fabctx_req *req, unsigned flags)
+{
+    struct fabctx_private_queue *queue = (struct fabctx_private_queue *)cq;
+    struct fabctx_private_record *record;
+    struct fabctx_private_link *last;
+    if (__builtin_expect(!cq || !req || flags > FABCTX_ARM_RECV, 0))
+        return fabctx_arm(cq, req, flags);
+    record = (struct fabctx_private_record *)req->internal;
+    if (__builtin_expect(record->state != queue->gate, 0))
+        return fabctx_arm(cq, req, flags);
+    record->state = 0x6b000008 + flags;
+    record->owner = cq;
+    record->link.prev = last = queue->flight.prev;
+    last->next = &record->link;
+    record->link.next = &queue->flight;
+    queue->flight.prev = &record->link;
+    return req;
+}
+
+#define fabctx_arm(...) fabctx_private_arm(__VA_ARGS__)
+
 /**
  * Like fabctx_arm, and name the endpoint, so that a time-out can cancel the receive.
  *

@@ -48,9 +48,9 @@ struct fabctx_ep_info {
 /**
  * Open an endpoint.
  *
- * Names are taken in any case, and with blanks around them. NULL options mean all defaults. The
- * first open sets a few provider variables in the environment unless they are set already, so
- * make it before other threads use the environment, and before any fi_getinfo of your own.
+ * Names are taken in any case, and with blanks around them. NULL options mean all defaults. It
+ * sets a few provider variables in the environment unless they are set already, so call it while
+ * no other thread uses the environment, and first before any fi_getinfo of your own.
  *
  * Ownership: the endpoint is the caller's until fabctx_ep_close. The options are copied.
  * Threads: any. Endpoints that share a domain count as one for every thread rule.

@@ -54,7 +54,8 @@ FABCTX_API int fabctx_ep_native_address(struct fabctx_ep *ep, void *buf, size_t 
  *
  * Ownership: the address is copied.
  * Threads: as fabctx_ep_address.
- * Errors: as fabctx_peer_add, though little can be checked; -EOPNOTSUPP with FABCTX_DEVICE.
+ * Errors: as fabctx_peer_add, though little can be checked; -EOPNOTSUPP with FABCTX_DEVICE,
+ * and on PSM2 unless PSM2_KASSIST_MODE is set, as it must be to one value in both programs.
  */
 FABCTX_API int fabctx_peer_add_native(struct fabctx_ep *ep, const void *address, size_t len,
                                       uint32_t rank, fabctx_peer *peer);

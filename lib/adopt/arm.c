@@ -6,6 +6,16 @@
 
 _Static_assert((int)FABCTX_ARM_RECV == (int)FCX_RECV, "the hot path stores the flags as the kind");
 
+#define AGREES(ours, theirs, field, start)                                                         \
+    (offsetof(struct ours, field) == (start) + offsetof(struct theirs, field))
+_Static_assert(AGREES(fcx_dispatcher, fabctx_private_queue, flight, 0) &&
+                   AGREES(fcx_dispatcher, fabctx_private_queue, gate, 0) &&
+                   AGREES(fcx_record, fabctx_private_record, link, 72) &&
+                   AGREES(fcx_record, fabctx_private_record, owner, 72) &&
+                   AGREES(fcx_record, fabctx_private_record, state, 72) &&
+                   FCX_PLAIN_POSTED == 0x6b000008,
+               "programs hold copies of fabctx_private_arm: keep to it, or keep its gate shut");
+
 struct arming {
     const char *call;
     unsigned flags;
@@ -73,34 +83,34 @@ static void *arm_carefully(struct fabctx_cq *cq, struct fabctx_req *req,
     return NULL;
 }
 
-/* Its arguments are in fabctx_arm's order, so that the hot path moves none. */
-static FCX_OUT_OF_LINE void *arm_slowly(struct fabctx_cq *cq, struct fabctx_req *req,
-                                        unsigned flags, struct fid_ep *ep)
+static FCX_OUT_OF_LINE void *arm_slowly(struct fabctx_cq *cq, struct fid_ep *ep,
+                                        struct fabctx_req *req, unsigned flags)
 {
     return arm_carefully(cq, req, &(struct arming){.call = "fabctx_arm", .flags = flags, .ep = ep});
 }
 
-FCX_INLINE void *arm(struct fabctx_cq *cq, struct fabctx_req *req, unsigned flags,
-                     struct fid_ep *ep)
+/* Only a time-out needs the endpoint, and a record with one is not plain. */
+void *fabctx_arm_on(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_req *req, unsigned flags)
 {
     struct fcx_record *record = fcx_record_of(req);
-    if (fcx_unlikely(!cq) || fcx_unlikely(!req) || fcx_unlikely(record->state != cq->core.gate) ||
-        fcx_unlikely(flags > FABCTX_ARM_RECV))
-        return arm_slowly(cq, req, flags, ep);
+    if (fcx_unlikely(!cq || !req || cq->core.threads || cq->core.closing ||
+                     record->state != FCX_PLAIN_IDLE || flags > FABCTX_ARM_RECV))
+        return arm_slowly(cq, ep, req, flags);
     record->state = FCX_PLAIN_POSTED + flags;
     record->owner = &cq->core;
     fcx_list_append(&cq->core.flight, &record->link);
+    if (fcx_unlikely(cq->core.trace)) {
+        record->state |= FCX_CAREFUL;
+        record->tag = 0;
+        record->peer = FCX_NO_PEER;
+        fcx_trace_add(cq->core.trace, record, FCX_TRACE_POST, 0);
+    }
     return req;
 }
 
-void *fabctx_arm(struct fabctx_cq *cq, struct fabctx_req *req, unsigned flags)
+void *(fabctx_arm)(struct fabctx_cq *cq, struct fabctx_req *req, unsigned flags)
 {
-    return arm(cq, req, flags, NULL);
-}
-
-void *fabctx_arm_on(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_req *req, unsigned flags)
-{
-    return arm(cq, req, flags, ep);
+    return fabctx_arm_on(cq, NULL, req, flags);
 }
 
 void *fabctx_arm_multi(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_req *req, void *buf,

@@ -67,10 +67,10 @@ struct fcx_watchdog {
 
 struct fcx_dispatcher {
     struct fcx_link flight; /* the caller's records that are not ready */
-    struct fcx_link ready;
-    uint64_t callbacks; /* of every kind, since open */
     uint32_t gate;
     int polls_until_chores;
+    struct fcx_link ready;
+    uint64_t callbacks; /* of every kind, since open */
     bool threads;
     bool dispatching;
     bool closing;

@@ -12,7 +12,8 @@ _Static_assert(64 + FCX_NAME_MAX + FCX_NATIVE_ADDRESS_MAX <= FABCTX_ADDRESS_MAX,
 size_t fcx_address_encode(const struct fcx_address *address, uint8_t out[FABCTX_ADDRESS_MAX])
 {
     struct fcx_writer writer = fcx_seal_begin(&seal, out);
-    fcx_write_number(&writer, address->features, 4);
+    fcx_write_number(&writer, address->features, 2);
+    fcx_write_number(&writer, address->local_setting, 2);
     fcx_write_number(&writer, address->rank, 4);
     fcx_write_number(&writer, address->job, 8);
     fcx_write_number(&writer, address->host, 8);
@@ -29,7 +30,8 @@ int fcx_address_decode(const void *bytes, size_t len, struct fcx_address *addres
     int status = fcx_unseal_begin(&seal, bytes, len, &reader);
     if (status)
         return status;
-    address->features = (uint32_t)fcx_read_number(&reader, 4);
+    address->features = (uint16_t)fcx_read_number(&reader, 2);
+    address->local_setting = (uint16_t)fcx_read_number(&reader, 2);
     address->rank = (uint32_t)fcx_read_number(&reader, 4);
     address->job = fcx_read_number(&reader, 8);
     address->host = fcx_read_number(&reader, 8);

@@ -7,7 +7,8 @@
 #include <fabctx/peer.h>
 
 struct fcx_address {
-    uint32_t features;
+    uint16_t features;
+    uint16_t local_setting;
     uint32_t rank;
     uint64_t job;
     uint64_t host;

@@ -93,6 +93,7 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
     ep->features = config->transport.features;
     ep->job = config->transport.job;
     ep->rank = config->rank;
+    ep->local_setting = config->local_setting;
     int status = start(ep, config);
     if (status) {
         free(ep);
@@ -109,7 +110,13 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
     ep->sent = (struct fabctx_event){.valid = FABCTX_EV_LEN, .source = FABCTX_PEER_ANY};
     ep->received =
         (struct fabctx_event){.valid = FABCTX_EV_LEN | FABCTX_EV_TAG, .source = FABCTX_PEER_ANY};
-    ep->send_gate = ep->recv_gate = FCX_GATE_SHUT;
+    ep->send = fcx_ep_send_carefully;
+    ep->recv = fcx_ep_recv_carefully;
+    ep->gate = FCX_GATE_SHUT;
+    ep->has_extras = ep->core.threads || ep->envelope_mask || ep->core.trace;
+    ep->direct_ep = ep->transport->direct.ep;
+    ep->inject_limit = ep->transport->direct.inject_limit;
+    ep->pieces[1] = ep->transport->direct.spill;
     fcx_peers_init(&ep->peers, ep->features & FCX_RANKED_FEATURES);
     fcx_list_init(&ep->blocked_peers);
     fcx_list_init(&ep->recv_backlog);
@@ -131,17 +138,13 @@ void fcx_ep_add_layer(struct fabctx_ep *ep, struct fcx_layer *layer)
 
 void fcx_ep_review(struct fabctx_ep *ep)
 {
-    bool recv_backlog = !fcx_list_empty(&ep->recv_backlog);
-    ep->has_errands =
-        recv_backlog || !fcx_list_empty(&ep->blocked_peers) || !fcx_list_empty(&ep->failures);
+    ep->has_errands = !fcx_list_empty(&ep->recv_backlog) || !fcx_list_empty(&ep->blocked_peers) ||
+                      !fcx_list_empty(&ep->failures);
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
         ep->has_errands |= layer->ops->progress != NULL;
-    /* Other threads read the gates without the lock, but for them they are never open. */
-    if (ep->core.threads)
-        return;
-    bool inspects = ep->fabric->local_mr || ep->diverter || ep->features & FABCTX_DEVICE;
-    ep->send_gate = inspects ? FCX_GATE_SHUT : ep->core.gate;
-    ep->recv_gate = recv_backlog ? FCX_GATE_SHUT : ep->send_gate;
+    /* Other threads pick a path without the lock, so for them it never changes. */
+    if (!ep->core.threads)
+        fcx_ep_choose_paths(ep);
 }
 
 int fcx_ep_require(const struct fabctx_ep *ep, const char *call, uint64_t feature)

@@ -9,6 +9,7 @@
 
 #include <fabctx/ep.h>
 #include <fabctx/peer.h>
+#include <fabctx/tagged.h>
 
 #define FCX_EP_BATCH 64
 /* The most that fabctx_inject copies, where the transport has no inject of its own. */
@@ -85,11 +86,23 @@ struct fcx_layer {
     struct fcx_layer *next;
 };
 
+/* A provider's setting on which all peers of one host must agree. */
+struct fcx_local_setting {
+    const char *variable; /* NULL if there is none */
+    uint16_t value;
+    bool defaulted; /* to a value that a program without fabctx would not have */
+};
+
 struct fabctx_ep {
     struct fcx_dispatcher core; /* first, so that the one pointer serves as both */
 
     /* What the hot paths read. */
-    uint32_t send_gate, recv_gate;
+    __typeof__(fabctx_send) *send;
+    __typeof__(fabctx_recv) *recv;
+    uint32_t gate; /* of the other hot posts */
+    struct fid_ep *direct_ep;
+    size_t inject_limit;
+    struct iovec pieces[2];          /* a direct receive's buffer, and then the spill area */
     struct fcx_transport *transport; /* NULL once it is closed */
     struct fcx_peers peers;
     uint64_t tag_mask;
@@ -99,6 +112,7 @@ struct fabctx_ep {
     uint64_t last_ignore; /* the one argument of a hot receive that its record has no room for */
     unsigned envelope_shift;
     bool hot_directed; /* a receive that names its sender can take the hot path */
+    bool has_extras;   /* threads, an envelope or a trace; it never changes */
     bool has_errands;  /* a round has more to do than polling: layers, backlogs or failures */
     bool harvested;    /* completions wait among the ready records, and newer ones must not pass */
     size_t max_message;
@@ -111,6 +125,7 @@ struct fabctx_ep {
     uint64_t features, job, host;
     uint32_t rank;
     size_t max_inject, max_am;
+    struct fcx_local_setting local_setting;
     int64_t connect_timeout; /* negative for none */
 
     struct fcx_link blocked_peers;
@@ -153,6 +168,7 @@ static inline struct fcx_ep_side *fcx_ep_side_of(struct fabctx_ep *ep, struct fc
 
 struct fcx_ep_config {
     struct fcx_transport_config transport;
+    struct fcx_local_setting local_setting;
     uint32_t rank;
     const char *trace_path;
     size_t trace_events;
@@ -247,6 +263,20 @@ int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_re
 /* Diverts or submits what that began. */
 int fcx_ep_submit_tagged(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
                          struct fabctx_mem *mem);
+
+/* These take the public calls' arguments, so that the hot paths can jump to them. */
+__typeof__(fabctx_send) fcx_ep_send_carefully;
+__typeof__(fabctx_recv) fcx_ep_recv_carefully;
+
+static inline uint64_t fcx_ep_envelope_of(const struct fabctx_ep *ep, fabctx_peer peer)
+{
+    return (uint64_t)ep->peers.table[peer].rank << ep->envelope_shift;
+}
+
+/* ---- hot.c ---- */
+
+/* Picks the variants of send and receive. */
+void fcx_ep_choose_paths(struct fabctx_ep *ep);
 
 /* ---- vector.c ---- */
 

@@ -81,7 +81,7 @@ static FCX_SAME_ARGUMENTS int inject_carefully(struct fabctx_ep *ep, fabctx_peer
 
 int fabctx_inject(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf, size_t len)
 {
-    if (fcx_unlikely(!ep || ep->send_gate != FCX_PLAIN_IDLE || to >= ep->peers.count ||
+    if (fcx_unlikely(!ep || ep->gate != FCX_PLAIN_IDLE || to >= ep->peers.count ||
                      ep->peers.table[to].obstacles || tag > ep->tag_mask || !buf ||
                      len - 1 >= ep->transport->max_inject))
         return inject_carefully(ep, to, tag, buf, len);

@@ -19,7 +19,8 @@ static int give_address(struct fabctx_ep *ep, bool native, void *buf, size_t *le
         return fcx_copy_out("address", buf, len, transport->address, transport->address_len);
 
     struct fcx_address address = {
-        .features = (uint32_t)ep->features,
+        .features = (uint16_t)ep->features,
+        .local_setting = ep->local_setting.value,
         .rank = ep->rank,
         .job = ep->job,
         .host = ep->host,
@@ -53,6 +54,12 @@ static int check_compatible(const struct fabctx_ep *ep, const struct fcx_address
     if (address->job != ep->job)
         return fcx_fail(-EPROTO, "the address belongs to another job; if the two should meet, "
                                  "give both the same `job` option or FABCTX_JOB");
+    if (ep->local_setting.variable && address->host == ep->host &&
+        address->local_setting != ep->local_setting.value)
+        return fcx_fail(-EPROTO,
+                        "the peer is on this host but has another %s, which would corrupt "
+                        "large messages; give both the same",
+                        ep->local_setting.variable);
     uint64_t differing = (address->features ^ ep->features) & FCX_RANKED_FEATURES;
     if (differing)
         return fcx_fail(-EPROTO,
@@ -123,5 +130,10 @@ int fabctx_peer_add_native(struct fabctx_ep *ep, const void *bytes, size_t len, 
                         "%s: with FABCTX_DEVICE every peer must use fabctx; open a second "
                         "endpoint without it for this one",
                         __func__);
+    if (ep->local_setting.defaulted)
+        return fcx_fail(-EOPNOTSUPP,
+                        "%s: fabctx's default for %s differs from the provider's, and a mismatch "
+                        "corrupts large messages; set it to the same value in both programs",
+                        __func__, ep->local_setting.variable);
     return add(ep, &(struct fcx_address){.rank = rank, .native = bytes, .native_len = len}, peer);
 }

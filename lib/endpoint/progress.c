@@ -150,23 +150,27 @@ static FCX_OUT_OF_LINE void deliver_carefully(struct fabctx_ep *ep,
         deliver(ep, record, absorb(ep, record, completion, 0));
 }
 
+/* The hot paths have a copy for each value of `extras`: whether there may be an envelope or a
+ * trace. */
 FCX_INLINE void complete_plain(struct fabctx_ep *ep, struct fcx_record *record,
-                               struct fabctx_event *event)
+                               struct fabctx_event *event, bool extras)
 {
+    if (extras)
+        fcx_trace_add(ep->core.trace, record, FCX_TRACE_COMPLETE, 0);
     fcx_list_remove(&record->link);
     record->state = FCX_PLAIN_IDLE;
     ep->core.callbacks++;
     record->ops->complete(fcx_req_of(record), event);
 }
 
-FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *record)
+FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *record, bool extras)
 {
     ep->sent.len = record->len;
     ep->sent.buf = record->buf;
-    complete_plain(ep, record, &ep->sent);
+    complete_plain(ep, record, &ep->sent, extras);
 }
 
-FCX_INLINE void deliver_ready(struct fabctx_ep *ep)
+FCX_INLINE void deliver_ready(struct fabctx_ep *ep, bool extras)
 {
     /* Callbacks may make more records ready, and those wait for the next round. */
     struct fcx_link *last = ep->core.ready.prev, *link;
@@ -175,7 +179,7 @@ FCX_INLINE void deliver_ready(struct fabctx_ep *ep)
         link = ep->core.ready.next;
         struct fcx_record *record = fcx_record_at(link);
         if (fcx_likely((record->state & ~(uint32_t)FCX_KIND_MASK) == FCX_PLAIN_READY))
-            complete_plain_send(ep, record);
+            complete_plain_send(ep, record, extras);
         else
             deliver(ep, record, -(int)((record->state & FCX_STATUS_MASK) >> FCX_STATUS_SHIFT));
     } while (link != last);
@@ -184,10 +188,10 @@ FCX_INLINE void deliver_ready(struct fabctx_ep *ep)
 void fcx_ep_deliver_ready(struct fabctx_ep *ep)
 {
     if (!fcx_list_empty(&ep->core.ready))
-        deliver_ready(ep);
+        deliver_ready(ep, true);
 }
 
-FCX_INLINE void deliver_batch(struct fabctx_ep *ep, int count, bool enveloped)
+FCX_INLINE void deliver_batch(struct fabctx_ep *ep, int count, bool extras)
 {
     ep->batch_count = count;
     for (struct fcx_completion *at = ep->batch, *end = at + count; at != end; at++) {
@@ -198,14 +202,14 @@ FCX_INLINE void deliver_batch(struct fabctx_ep *ep, int count, bool enveloped)
             at->req = NULL;
             ep->received.len = at->len;
             ep->received.buf = record->buf;
-            if (enveloped)
+            if (extras && ep->envelope_mask)
                 open_envelope(ep, &ep->received, at->tag);
             else
                 ep->received.tag = at->tag;
-            complete_plain(ep, record, &ep->received);
+            complete_plain(ep, record, &ep->received, extras);
         } else if (fcx_likely(record->state == (FCX_PLAIN_POSTED | FCX_SEND))) {
             at->req = NULL;
-            complete_plain_send(ep, record);
+            complete_plain_send(ep, record, extras);
         } else {
             deliver_carefully(ep, at);
         }
@@ -238,45 +242,55 @@ static FCX_OUT_OF_LINE int drive_only(struct fabctx_ep *ep)
     return 0;
 }
 
-int fcx_ep_progress(struct fcx_dispatcher *d)
+FCX_INLINE void poll_and_deliver(struct fabctx_ep *ep, bool extras)
 {
-    struct fabctx_ep *ep = fcx_ep_of(d);
-    if (fcx_unlikely(ep->core.dispatching))
-        return drive_only(ep);
-    if (fcx_unlikely(ep->core.deferred_error))
-        return fcx_take_deferred_error(&ep->core);
+    if (!fcx_list_empty(&ep->core.ready))
+        deliver_ready(ep, extras);
+    int count = ep->transport->ops.poll(ep->transport, ep->batch, FCX_EP_BATCH);
+    if (!count)
+        return;
+    if (fcx_likely(count > 0 && !ep->harvested)) {
+        deliver_batch(ep, count, extras);
+    } else {
+        settle_all(ep, ep->batch, count);
+        fcx_ep_deliver_ready(ep);
+    }
+}
 
+FCX_INLINE int run_round(struct fabctx_ep *ep, bool extras)
+{
     uint64_t mark = fcx_begin_round(&ep->core);
     if (fcx_unlikely(ep->has_errands))
         run_layers(ep);
-    if (!fcx_list_empty(&ep->core.ready))
-        deliver_ready(ep);
-
-    int count = ep->transport->ops.poll(ep->transport, ep->batch, FCX_EP_BATCH);
-    if (count) {
-        if (fcx_likely(count > 0 && !ep->harvested)) {
-            if (ep->envelope_mask)
-                deliver_batch(ep, count, true);
-            else
-                deliver_batch(ep, count, false);
-        } else {
-            settle_all(ep, ep->batch, count);
-            fcx_ep_deliver_ready(ep);
-        }
-    }
+    poll_and_deliver(ep, extras);
     if (fcx_unlikely(ep->has_errands))
         run_errands(ep);
     return fcx_end_round(&ep->core, mark);
 }
 
-int fabctx_progress(struct fabctx_ep *ep)
+FCX_OUT_OF_LINE int fcx_ep_progress(struct fcx_dispatcher *d)
 {
-    if (fcx_unlikely(!ep))
-        return fcx_fail_null(__func__, "the endpoint");
-    if (fcx_likely(!ep->core.threads))
-        return fcx_ep_progress(&ep->core);
+    if (fcx_unlikely(d->dispatching))
+        return drive_only(fcx_ep_of(d));
+    if (fcx_unlikely(d->deferred_error))
+        return fcx_take_deferred_error(d);
+    return run_round(fcx_ep_of(d), true);
+}
+
+static FCX_OUT_OF_LINE int progress_carefully(struct fabctx_ep *ep)
+{
+    if (!ep)
+        return fcx_fail_null("fabctx_progress", "the endpoint");
     fcx_lock(&ep->core);
     int result = fcx_ep_progress(&ep->core);
     fcx_unlock(&ep->core);
     return result;
+}
+
+int fabctx_progress(struct fabctx_ep *ep)
+{
+    if (fcx_unlikely(!ep) || fcx_unlikely(ep->has_extras) || fcx_unlikely(ep->core.dispatching) ||
+        fcx_unlikely(ep->core.deferred_error))
+        return progress_carefully(ep);
+    return run_round(ep, false);
 }

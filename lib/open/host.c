@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 static bool psm2_present;
@@ -24,7 +25,6 @@ static void set_psm2_defaults(void)
         return;
     globfree(&found);
     setenv("HFI_NO_CPUAFFINITY", "1", 0);
-    setenv("PSM2_KASSIST_MODE", "none", 0);
     setenv("FI_PSM2_NAME_SERVER", "0", 0);
     setenv("FI_PSM2_CONN_TIMEOUT", "300", 0);
 }
@@ -48,6 +48,32 @@ static const char *psm2_prepare(bool describe)
     if (getenv("FABCTX_PSM2_SHM"))
         return "shared memory (no card)";
     return psm2_is_local() ? "shared memory" : "Omni-Path card";
+}
+
+/* With libpsm2's default, a process aborts when the sender of a large local message dies. But two
+ * processes in different modes corrupt each other, so the variable must not outlast our own open:
+ * an MPI library in this process would pick it up, and its peers might not. */
+struct fcx_local_setting fcx_begin_local_setting(const struct fcx_fabric *fabric)
+{
+    struct fcx_local_setting setting = {0};
+    if (strncmp(fabric->provider, "psm2", strlen("psm2")) != 0)
+        return setting;
+    setting.variable = "PSM2_KASSIST_MODE";
+    const char *mode = getenv(setting.variable);
+    setting.defaulted = !mode || !*mode;
+    if (setting.defaulted)
+        setenv(setting.variable, "none", 1);
+    else
+        setting.value = strcasecmp(mode, "cma-get") == 0   ? 1
+                        : strcasecmp(mode, "cma-put") == 0 ? 2
+                                                           : 0;
+    return setting;
+}
+
+void fcx_end_local_setting(const struct fcx_local_setting *setting)
+{
+    if (setting->defaulted)
+        unsetenv(setting->variable);
 }
 
 static void psm2_unclaim(void)

@@ -7,6 +7,7 @@
 #include "endpoint/endpoint.h"
 #include "memory/domain.h"
 #include "open/backends.h"
+#include "open/host.h"
 #include "rma/rma.h"
 
 #include <inttypes.h>
@@ -147,7 +148,9 @@ int fabctx_ep_open(const struct fabctx_ep_opts *given, struct fabctx_ep **opened
     struct fabctx_domain *domain = opts.domain;
     if ((status = domain ? share_domain(&opts, domain) : open_domain(&opts, &domain)))
         return status;
+    config.local_setting = fcx_begin_local_setting(domain->fabric);
     status = fcx_ep_create(domain, &config, &ep);
+    fcx_end_local_setting(&config.local_setting);
     fcx_domain_drop(domain);
     if (status)
         return status;

@@ -192,7 +192,7 @@ int fabctx_put(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset
 {
     struct fcx_record *record = fcx_record_of(req);
     /* A peer that is dirty is also active, and the careful path makes it both. */
-    if (fcx_unlikely(!ep || !req || record->state != ep->send_gate || !remote || remote->ep != ep ||
+    if (fcx_unlikely(!ep || !req || record->state != ep->gate || !remote || remote->ep != ep ||
                      mem || !buf || offset > remote->len || len - 1 >= remote->len - offset ||
                      len > ep->max_message || !(remote->access & FABCTX_MEM_REMOTE_WRITE) ||
                      !remote->peer->dirty || ep->peers.table[remote->peer->id].obstacles ||

@@ -184,6 +184,11 @@ static int recv_described(struct fcx_transport *base, uint64_t tag, uint64_t ign
     return post_message(ofi_transport_of(base), &op, req);
 }
 
+static int direct_refusal(const struct fcx_transport *base, const char *call, ssize_t result)
+{
+    return fcx_ofi_refusal((const struct ofi_transport *)base, call, result);
+}
+
 void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
 {
     struct fcx_transport_ops *ops = &transport->base.ops;
@@ -196,4 +201,7 @@ void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
         ops->recv = recv_enveloped;
     else
         ops->recv = transport->pieces[1].iov_len ? recv_spilling : recv_plain;
+    if (!transport->envelope_shift)
+        transport->base.direct = (struct fcx_direct){transport->ep, transport->inject_limit,
+                                                     transport->pieces[1], direct_refusal};
 }

@@ -165,6 +165,7 @@ static int start(struct ofi_transport *transport, const struct fcx_transport_con
         (status = open_endpoint(transport, config->job)) || (status = enable(transport)) ||
         (config->features & FABCTX_ATOMIC && (status = fcx_ofi_check_atomics(transport))))
         return status;
+    fcx_ofi_choose_message_ops(transport);
     if (fabric->base.mr_on_endpoint)
         fabric->bound_ep = transport->ep;
     return fcx_ofi_register_own(fabric);
@@ -200,7 +201,6 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         transport->ordered_write_limit = info->ep_attr->max_order_raw_size;
     if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))
         transport->envelope_shift = base->tag_bits - FCX_ENVELOPE_BITS;
-    fcx_ofi_choose_message_ops(transport);
     fcx_ofi_choose_completion_ops(transport);
 
     int status = start(transport, config);

@@ -232,3 +232,25 @@ JOB_TEST(open, no_thread_is_started, .no_endpoint = true)
     greet(rank);
     CHECK_EQ(count_entries("/proc/self/task"), before);
 }
+
+JOB_TEST(open, psm2_copy_modes_never_mix, .no_endpoint = true)
+{
+    struct fabctx_ep_opts opts = job_options(rank, 0);
+    struct address mine = {.len = sizeof(mine.bytes)}, theirs;
+    fabctx_peer peer;
+    unsetenv("PSM2_KASSIST_MODE");
+    if (rank->id == 1)
+        setenv("PSM2_KASSIST_MODE", "cma-get", 1);
+    rank->ep = open_with(&opts);
+    CHECK(rank->id == 1 || !getenv("PSM2_KASSIST_MODE"));
+    if (!job_on_psm2())
+        return;
+    CHECK_OK(fabctx_ep_native_address(rank->ep, mine.bytes, &mine.len));
+    if (rank->id == 0)
+        CHECK_ERROR(fabctx_peer_add_native(rank->ep, mine.bytes, mine.len, 0, &peer), -EOPNOTSUPP,
+                    "PSM2_KASSIST_MODE");
+    mine = address_of(rank->ep);
+    job_exchange(rank, &mine, (int)rank->other, &theirs, sizeof(theirs));
+    CHECK_ERROR(fabctx_peer_add(rank->ep, theirs.bytes, theirs.len, &peer), -EPROTO,
+                "PSM2_KASSIST_MODE");
+}

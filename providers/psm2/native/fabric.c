@@ -160,5 +160,5 @@ static int list(const struct fcx_host *host, const char *provider, fabctx_provid
     return 0;
 }
 
-FABCTX_API const struct fcx_backend fabctx_plugin = {
+FCX_PLUGIN_EXPORT const struct fcx_backend fabctx_plugin = {
     .abi = FCX_PLUGIN_ABI, .open = open_fabric, .list = list};
