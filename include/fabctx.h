@@ -6,6 +6,7 @@
 #include <fabctx/base.h>
 #include <fabctx/cache.h>
 #include <fabctx/cq.h>
+#include <fabctx/device.h>
 #include <fabctx/ep.h>
 #include <fabctx/mem.h>
 #include <fabctx/observe.h>
@@ -14,6 +15,7 @@
 #include <fabctx/providers.h>
 #include <fabctx/req.h>
 #include <fabctx/rma.h>
+#include <fabctx/stream.h>
 #include <fabctx/tagged.h>
 
 #endif

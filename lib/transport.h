@@ -101,6 +101,7 @@ struct fcx_op {
     size_t iov_count;
     struct fcx_mr *mr; /* covers `buf`, or NULL */
     bool on_device;    /* `buf` is GPU memory; only with `caps.device_memory` */
+    bool urgent;       /* for the library: a receive that finishes a message which has matched */
     /* One-sided operations. A flush gets a copy of any key that the peer exported, perhaps
      * released since, so it may use only `handle` and `extra`. */
     const struct fcx_rkey *rkey;
@@ -174,6 +175,9 @@ struct fcx_transport {
     struct fcx_transport_ops ops; /* by value: one load fewer, and open can pick variants */
     size_t max_inject;            /* 0 makes the library copy and send instead */
     size_t max_send_iov, max_recv_iov;
+    /* These two are 0 for no limit. */
+    size_t max_receives;  /* posted at a time */
+    size_t max_unmatched; /* until a longer send has matched, no later one completes */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */
     bool no_wildcards;

@@ -29,6 +29,10 @@ struct fabctx_ep_opts {
     const char *trace_path; /* write a trace here at close; else FABCTX_TRACE */
     size_t trace_events;    /* events that the trace keeps; nonzero switches tracing on */
     size_t am_memory;       /* cap on active-message buffers; else FABCTX_AM_MEMORY; else 16 MiB */
+    /* With FABCTX_DEVICE: */
+    uint64_t device_path; /* force one of FABCTX_PATH_*; else FABCTX_DEVICE_PATH */
+    size_t pinned_memory; /* cap on pinned memory; else FABCTX_PINNED_MEMORY; else 64 MiB */
+    size_t ipc_memory; /* cap on peers' memory kept mapped; else FABCTX_IPC_MEMORY; else 16 GiB */
 };
 
 /** What an endpoint really is. The strings last as long as the endpoint. */

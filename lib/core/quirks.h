@@ -22,7 +22,8 @@ enum {
     FCX_QUIRK_KEEP_ADDRESSES = 1 << 11,      /* fi_av_remove blocks, or harms other peers */
     FCX_QUIRK_TEXT_ADDRESS = 1 << 12,        /* an address is a string */
     FCX_QUIRK_VERSION_ON_WIRE = 1 << 13,     /* different releases cannot talk */
-    FCX_QUIRK_HMEM_COSTS = 1 << 14           /* FI_HMEM is claimed by any build, and slows it */
+    FCX_QUIRK_HMEM_COSTS = 1 << 14,          /* FI_HMEM is claimed by any build, and slows it */
+    FCX_QUIRK_SENDS_END_IN_ORDER = 1 << 15   /* an unmatched long send holds up later completions */
 };
 
 unsigned fcx_quirks_of(const struct fi_info *info);

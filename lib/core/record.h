@@ -49,6 +49,9 @@ enum {
     FCX_PLAIN_READY = FCX_COOKIE | FCX_READY
 };
 
+/* Among an endpoint's `counted_receives`. It does not fit an enum. */
+#define FCX_COUNTED (UINT32_C(1) << 31)
+
 /* A gate holds FCX_PLAIN_IDLE while its hot path is open, and else this, which no record has. */
 #define FCX_GATE_SHUT (FCX_COOKIE | FCX_PHASE_MASK)
 

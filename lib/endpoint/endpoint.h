@@ -129,7 +129,8 @@ struct fabctx_ep {
     int64_t connect_timeout; /* negative for none */
 
     struct fcx_link blocked_peers;
-    struct fcx_link recv_backlog;
+    struct fcx_link recv_backlog; /* the urgent ones first */
+    size_t counted_receives;      /* with a diverter: the others, that the provider has */
     struct fcx_link failures;
     fabctx_peer_failure *on_failure;
     void *on_failure_arg;
@@ -151,6 +152,12 @@ struct fabctx_ep {
 static inline struct fabctx_ep *fcx_ep_of(struct fcx_dispatcher *d)
 {
     return (struct fabctx_ep *)d;
+}
+
+/* The bit of the envelope that says that a message stands for a transfer. */
+static inline uint64_t fcx_ep_mark_bit(const struct fabctx_ep *ep)
+{
+    return (uint64_t)FABCTX_RANK_LIMIT << ep->envelope_shift;
 }
 
 /* Only for a record that has one. */
@@ -221,6 +228,8 @@ void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record);
 void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status);
 /* The same, for an error from fcx_ep_submit that no caller is there to get. */
 void fcx_ep_finish_refused(struct fabctx_ep *ep, struct fcx_record *record, int error);
+/* Takes a record for a layer to work on, at its post or from its escort's `finishing`. */
+void fcx_ep_hold(struct fabctx_ep *ep, struct fcx_record *record);
 /* Makes all that the transport has finished ready. */
 void fcx_ep_harvest(struct fabctx_ep *ep);
 /* These two run callbacks. */
@@ -257,6 +266,9 @@ void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now);
 /* The checks of every user's buffer, and of a tag. They need no lock. */
 int fcx_ep_check_buffer(const struct fabctx_ep *ep, const char *call, const void *buf, size_t len);
 int fcx_ep_check_tag(const struct fabctx_ep *ep, const char *call, uint64_t tag);
+/* For calls that read or write the buffer with the CPU. */
+int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const void *buf,
+                             size_t len);
 /* Checks a user's send or receive and puts it in flight, giving `op` the envelope. */
 int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_req *req,
                         fabctx_peer peer, struct fcx_op *op);

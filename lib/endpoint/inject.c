@@ -45,8 +45,8 @@ static int inject_locked(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, con
                         "%s: %zu bytes are more than the %zu that %s injects; use fabctx_send",
                         call, len, ep->max_inject, ep->fabric->provider);
     int status = fcx_ep_check_buffer(ep, call, buf, len);
-    if (status || (status = fcx_ep_check_tag(ep, call, tag)) ||
-        (status = fcx_ep_check_peer(ep, call, to)))
+    if (status || (status = fcx_ep_check_host_memory(ep, call, buf, len)) ||
+        (status = fcx_ep_check_tag(ep, call, tag)) || (status = fcx_ep_check_peer(ep, call, to)))
         return status;
 
     const struct fcx_peer *peer = &ep->peers.table[to];

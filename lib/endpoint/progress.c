@@ -24,10 +24,18 @@ void fcx_ep_finish_refused(struct fabctx_ep *ep, struct fcx_record *record, int 
     fcx_ep_finish(ep, record, peer_gone ? -ECONNRESET : error == -ESHUTDOWN ? -ECANCELED : -EIO);
 }
 
+void fcx_ep_hold(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    fcx_set_phase(record, FCX_HELD);
+    fcx_list_remove(&record->link);
+    fcx_list_append(&ep->core.flight, &record->link);
+}
+
 /* Moves a completion's outcome into its record, and returns the status. */
 static int absorb(struct fabctx_ep *ep, struct fcx_record *record,
                   const struct fcx_completion *completion, int status)
 {
+    ep->counted_receives -= (record->state & FCX_COUNTED) != 0;
     if (fcx_kind(record) == FCX_RECV && (!status || status == -EMSGSIZE)) {
         record->tag = completion->tag;
         if (!status && completion->len <= record->len) {

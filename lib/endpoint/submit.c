@@ -7,10 +7,19 @@
 
 /* A receive may overtake the backlog only if it is this short, to bound the search. */
 #define OVERTAKING_LIMIT 64
+/* With a diverter, the provider's room for this many receives is kept for urgent ones: those of
+ * active messages, and a few more. */
+#define URGENT_ROOM 36
 
 static bool is_receive(const struct fcx_op *op)
 {
     return op->code == FCX_OP_RECV || op->code == FCX_OP_RECV_UNTAGGED;
+}
+
+/* What has matched already may depend on these, so the caller's receives must not starve them. */
+static bool is_urgent(const struct fcx_op *op)
+{
+    return op->code == FCX_OP_RECV_UNTAGGED || op->urgent;
 }
 
 static struct fcx_ep_side *side_at(struct fcx_link *link)
@@ -110,10 +119,24 @@ static int call_transport(struct fabctx_ep *ep, struct fcx_record *record, const
     return transport->ops.post(transport, op, req);
 }
 
+static int attempt_counted(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
+{
+    size_t limit = ep->transport->max_receives;
+    if (limit > URGENT_ROOM && ep->counted_receives >= limit - URGENT_ROOM)
+        return -EAGAIN;
+    int result = call_transport(ep, record, op);
+    if (result >= 0) {
+        record->state |= FCX_COUNTED;
+        ep->counted_receives++;
+    }
+    return result;
+}
+
 static int attempt(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
 {
     if (is_receive(op))
-        return call_transport(ep, record, op);
+        return ep->diverter && !is_urgent(op) ? attempt_counted(ep, record, op)
+                                              : call_transport(ep, record, op);
     int status = fcx_ep_before_contact(ep, record->peer);
     return status ? status : fcx_ep_after_contact(ep, record->peer, call_transport(ep, record, op));
 }
@@ -132,7 +155,10 @@ static int enter_backlog(struct fabctx_ep *ep, struct fcx_record *record, const 
     if (!side)
         return -ENOMEM;
     if (is_receive(op)) {
-        fcx_list_append(&ep->recv_backlog, &side->backlog);
+        struct fcx_link *before = is_urgent(op) ? ep->recv_backlog.next : &ep->recv_backlog;
+        while (before != &ep->recv_backlog && is_urgent(&side_at(before)->op))
+            before = before->next;
+        fcx_list_append(before, &side->backlog);
     } else {
         struct fcx_peer_work *work = fcx_peers_work(&ep->peers, record->peer);
         if (!work)
@@ -173,7 +199,7 @@ static bool competes(struct fabctx_ep *ep, const struct fcx_op *op)
     unsigned seen = 0;
     FCX_FOR_EACH (link, &ep->recv_backlog) {
         const struct fcx_op *earlier = &side_at(link)->op;
-        if (earlier == op)
+        if (earlier == op || (is_urgent(op) && !is_urgent(earlier)))
             break;
         if (++seen > OVERTAKING_LIMIT ||
             (earlier->code == op->code &&

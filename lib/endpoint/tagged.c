@@ -2,6 +2,7 @@
 #include "endpoint/endpoint.h"
 
 #include "core/error.h"
+#include "memory/domain.h"
 
 #include <inttypes.h>
 
@@ -22,6 +23,20 @@ int fcx_ep_check_tag(const struct fabctx_ep *ep, const char *call, uint64_t tag)
                     "%s: the tag 0x%" PRIx64 " has bits outside this endpoint's tag mask 0x%" PRIx64
                     "; keep within `tag_mask` of fabctx_ep_query",
                     call, tag, ep->tag_mask);
+}
+
+int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const void *buf,
+                             size_t len)
+{
+    struct fcx_memory memory;
+    if (!(ep->features & FABCTX_DEVICE))
+        return 0;
+    int status = ep->domain->cache.device->classify(buf, len, &memory);
+    if (status || memory.kind != FCX_MEMORY_DEVICE)
+        return status;
+    return fcx_fail(-EINVAL,
+                    "%s takes host memory, and %p is on a GPU; use fabctx_send and fabctx_recv",
+                    call, buf);
 }
 
 static int check_receive(struct fabctx_ep *ep, const char *call, fabctx_peer from, uint64_t ignore)
@@ -66,6 +81,8 @@ int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_re
         op->ignore |= ep->envelope_mask;
     else
         op->tag |= fcx_ep_envelope_of(ep, peer);
+    if (receive && ep->diverter)
+        op->ignore |= fcx_ep_mark_bit(ep);
     return 0;
 }
 

@@ -95,6 +95,8 @@ static int post_pieces(struct fabctx_ep *ep, const char *call, struct fabctx_req
     if (!ep)
         return fcx_fail_null(call, "the endpoint");
     int status = measure(call, op);
+    for (size_t i = 0; !status && i < op->iov_count; i++)
+        status = fcx_ep_check_host_memory(ep, call, op->iov[i].iov_base, op->iov[i].iov_len);
     if (status)
         return status;
     fcx_lock(&ep->core);

@@ -9,6 +9,9 @@
 #include "open/backends.h"
 #include "open/host.h"
 #include "rma/rma.h"
+#include "staging/layer.h"
+
+#include <fabctx/device.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -31,7 +34,7 @@ static int check_features(struct fabctx_ep_opts *opts)
     if (opts->features & FCX_RANKED_FEATURES && opts->rank >= FABCTX_RANK_LIMIT)
         return fcx_fail(-EINVAL, "the rank is %" PRIu32 "; ranks must be below %u", opts->rank,
                         FABCTX_RANK_LIMIT);
-    return 0;
+    return opts->features & FABCTX_DEVICE ? fcx_staging_settle_options(opts) : 0;
 }
 
 static int read_job(const char *given, uint64_t *job)
@@ -104,10 +107,12 @@ static int open_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain *
     char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX];
     const struct fcx_device *device = NULL;
     struct fcx_fabric *fabric;
+    bool direct = opts->features & FABCTX_DEVICE && opts->device_path == FABCTX_PATH_DIRECT;
+    uint64_t features = opts->features | (direct ? FCX_FEATURE_DIRECT : 0);
     int status = fcx_provider_name(opts->provider, "FABCTX_PROVIDER", provider);
     if (status || (status = fcx_setting_text(opts->nic, "FABCTX_NIC", nic, sizeof(nic))) ||
         (opts->features & FABCTX_DEVICE && (status = fcx_cuda_open(fcx_describe, &device))) ||
-        (status = fcx_open_fabric(provider, nic, opts->features, &fabric)))
+        (status = fcx_open_fabric(provider, nic, features, &fabric)))
         return status;
     if ((status = fcx_domain_create(fabric, opts->features, false, domain)))
         return status;
@@ -121,6 +126,8 @@ static int attach_layers(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts
     int status = ep->features & FABCTX_RMA ? fcx_rma_attach(ep) : 0;
     if (!status && ep->features & (FABCTX_AM | FABCTX_DEVICE))
         status = fcx_am_attach(ep, opts->am_memory);
+    if (!status && ep->features & FABCTX_DEVICE)
+        status = fcx_staging_attach(ep, opts);
     return status;
 }
 

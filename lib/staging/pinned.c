@@ -1,0 +1,60 @@
+#include "staging/pinned.h"
+
+#include "core/error.h"
+#include "memory/mem.h"
+
+#include <string.h>
+
+#define TINY ((size_t)4 << 10)
+#define CHUNK_MAX ((size_t)1 << 20)
+#define CHUNKS_WANTED 16
+#define WORDS_ROOM ((sizeof(struct fcx_words) + TINY - 1) / TINY * TINY)
+
+/* Returns the end of the last slot. */
+static char *carve(struct fcx_slots *slots, char *start, size_t room, size_t size)
+{
+    *slots = (struct fcx_slots){.size = size, .count = room / size};
+    for (size_t i = slots->count; i-- > 0;)
+        fcx_slot_give(slots, start + i * size);
+    return start + slots->count * size;
+}
+
+static void divide(struct fcx_pinned *pinned, char *block)
+{
+    size_t quarter = pinned->limit / 4;
+    size_t chunk = quarter / CHUNKS_WANTED / TINY * TINY;
+    chunk = chunk < FCX_WHOLE_MAX ? FCX_WHOLE_MAX : chunk > CHUNK_MAX ? CHUNK_MAX : chunk;
+
+    pinned->words = memset(block, 0, WORDS_ROOM);
+    char *at = block + WORDS_ROOM;
+    at = carve(&pinned->slots[FCX_SLOT_OUT], at, quarter, chunk);
+    at = carve(&pinned->slots[FCX_SLOT_IN], at, quarter, chunk);
+    at = carve(&pinned->slots[FCX_SLOT_WHOLE], at, quarter + quarter / 2, FCX_WHOLE_MAX);
+    carve(&pinned->slots[FCX_SLOT_TINY], at, pinned->limit - (size_t)(at - block), TINY);
+}
+
+int fcx_pinned_need(struct fcx_pinned *pinned, struct fabctx_domain *domain, int gpu)
+{
+    if (!pinned->words) {
+        void *block;
+        int status = domain->cache.device->pinned_alloc(gpu, pinned->limit, &block);
+        if (status)
+            return fcx_fail(status, "%s; `pinned_memory` or FABCTX_PINNED_MEMORY sets how much",
+                            fabctx_last_error());
+        pinned->gpu = gpu;
+        divide(pinned, block);
+    }
+    if (pinned->mem || !domain->fabric->local_mr)
+        return 0;
+    return fcx_cache_acquire(&domain->cache, (char *)pinned->words, pinned->limit,
+                             FABCTX_MEM_UNCACHED, &pinned->mem);
+}
+
+void fcx_pinned_free(struct fcx_pinned *pinned, const struct fcx_device *device)
+{
+    if (pinned->mem)
+        fcx_mem_drop(pinned->mem);
+    if (pinned->words)
+        device->pinned_free(pinned->gpu, pinned->words);
+    *pinned = (struct fcx_pinned){.limit = pinned->limit};
+}

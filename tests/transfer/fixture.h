@@ -1,0 +1,57 @@
+/* What the tests of GPU transfers share. They run on the simulated device and on a card alike. */
+#ifndef TESTS_TRANSFER_FIXTURE_H
+#define TESTS_TRANSFER_FIXTURE_H
+
+#include "core/compiler.h"
+#include "gpu/gpu.h"
+#include "support/op.h"
+#include "support/registration.h"
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+/* One travels whole, and the other as a marker and chunks. */
+#define SMALL ((size_t)3000)
+#define LARGE (MIB + 4099)
+
+#define DEVICE_TEST(suite, name, ...)                                                              \
+    JOB_TEST(suite, name, .features = FABCTX_DEVICE | FABCTX_SOURCE, __VA_ARGS__)
+
+/* The configure hooks. */
+void least_pinned(struct fabctx_ep_opts *opts);
+void force_ipc(struct fabctx_ep_opts *opts);
+void force_staged(struct fabctx_ep_opts *opts);
+
+/* Opens the job's endpoint with the direct path forced, or skips the test. */
+void open_direct(struct rank *rank);
+struct fabctx_device_counters device_counters(struct rank *rank);
+
+/* Memory that holds the pattern of `seed`. It is freed when the process ends, since freeing waits
+ * for the whole GPU. */
+char *filled(enum gpu_kind kind, size_t len, uint64_t seed);
+struct fabctx_mem *registered(struct rank *rank, void *buf, size_t len);
+
+/* Rank 0 sends and rank 1 receives. */
+void post_half(struct rank *rank, uint64_t tag, void *buf, size_t len, struct fabctx_mem *mem,
+               struct op *op);
+/* The same with a fresh pattern, to the end, and checked. */
+void pass(struct rank *rank, void *buf, size_t len, struct fabctx_mem *mem);
+
+/* Stands for a kernel that runs until it is opened. */
+struct gate {
+    CUstream stream;
+    uint32_t *word;
+};
+
+struct gate gate_on(CUstream stream);
+void gate_open(struct gate gate);
+void copy_on(CUstream stream, void *to, const void *from, size_t len);
+/* Makes progress until the stream is idle. */
+void await_stream(struct rank *rank, CUstream stream);
+
+/* The first on a card, and the second on the simulated device, which is far slower. */
+static inline size_t scaled(size_t on_card, size_t simulated)
+{
+    return gpu_sim() ? simulated : on_card;
+}
+
+#endif
