@@ -112,8 +112,10 @@ static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_conf
                                               .key_export = fcx_ucx_key_export,
                                               .close = close_fabric};
     const char *users_nics = getenv("UCX_NET_DEVICES");
+    char nic[FCX_NAME_MAX];
+    snprintf(nic, sizeof(nic), "%s", config->nic ? config->nic : users_nics ? users_nics : "all");
     fcx_ucx_filter_log();
-    int status = config->nic ? fcx_ucx_check_nic(host, config->nic) : 0;
+    int status = config->nic ? fcx_ucx_check_nic(host, nic) : 0;
     if (status)
         return status;
     struct ucx_fabric *fabric = calloc(1, sizeof(*fabric));

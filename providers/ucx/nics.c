@@ -5,16 +5,18 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
-static bool is_listed(const char *names, const char *name, size_t len)
+/* NULL if it is not there, in any case of letters. */
+static const char *find_name(const char *names, const char *name, size_t len)
 {
     for (const char *at = names; *at; at += strspn(at, ", ")) {
         size_t known = strcspn(at, ",");
-        if (known == len && memcmp(at, name, len) == 0)
-            return true;
+        if (known == len && strncasecmp(at, name, len) == 0)
+            return at;
         at += known;
     }
-    return false;
+    return NULL;
 }
 
 static void add_devices(uct_md_h md, char names[UCX_NICS_MAX])
@@ -26,7 +28,7 @@ static void add_devices(uct_md_h md, char names[UCX_NICS_MAX])
     for (unsigned i = 0; i < count; i++) {
         const char *name = resources[i].dev_name;
         size_t used = strlen(names);
-        if (resources[i].dev_type == UCT_DEVICE_TYPE_NET && !is_listed(names, name, strlen(name)))
+        if (resources[i].dev_type == UCT_DEVICE_TYPE_NET && !find_name(names, name, strlen(name)))
             snprintf(names + used, UCX_NICS_MAX - used, "%s%s", used ? ", " : "", name);
     }
     uct_release_tl_resource_list(resources);
@@ -69,18 +71,19 @@ void fcx_ucx_name_nics(char names[UCX_NICS_MAX])
     uct_release_component_list(components);
 }
 
-int fcx_ucx_check_nic(const struct fcx_host *host, const char *nic)
+int fcx_ucx_check_nic(const struct fcx_host *host, char *nic)
 {
-    char names[UCX_NICS_MAX];
     /* Where the loopback interface is down, shared memory still keeps "lo" on this host. */
-    if (strcmp(nic, "lo") == 0 || strcmp(nic, "all") == 0)
-        return 0;
-    fcx_ucx_name_nics(names);
-    for (const char *at = nic;; at++) {
+    char names[UCX_NICS_MAX] = "lo, all";
+    if (!find_name(names, nic, strlen(nic)))
+        fcx_ucx_name_nics(names);
+    for (char *at = nic;; at++) {
         size_t len = strcspn(at, ",");
-        if (!is_listed(names, at, len))
+        const char *known = find_name(names, at, len);
+        if (!known)
             return host->fail(-ENODEV, "ucx has no NIC \"%.*s\"; use one of: %s%sall", (int)len, at,
                               names, *names ? ", " : "");
+        memcpy(at, known, len);
         at += len;
         if (!*at)
             return 0;

@@ -134,8 +134,8 @@ int fcx_ucx_fail(const struct fcx_host *host, const char *call, ucs_status_t sta
 
 /* Writes the network devices that UCX can use, as "a, b". */
 void fcx_ucx_name_nics(char names[UCX_NICS_MAX]);
-/* `nic` may be a list with commas. */
-int fcx_ucx_check_nic(const struct fcx_host *host, const char *nic);
+/* `nic` may be a list with commas. It is given UCX's spelling. */
+int fcx_ucx_check_nic(const struct fcx_host *host, char *nic);
 
 /* ---- transport.c ---- */
 
