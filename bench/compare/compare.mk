@@ -1,14 +1,12 @@
 # `make compare`: fabctx beside the raw interfaces, Open MPI and MPICH. See docs/benchmark.md.
 
 ROUNDS ?= 41
-OPEN_MPI_RUN ?= $(notdir $(shell command -v mpirun.openmpi || echo mpirun))
-MPICH_RUN ?= $(notdir $(shell command -v mpiexec.mpich || echo mpiexec.hydra))
+OPEN_MPI_RUN ?= $(shell command -v mpirun.openmpi || echo mpirun)
+MPICH_RUN ?= $(shell command -v mpiexec.mpich || echo mpiexec.hydra)
 
 COMPARE_OBJECTS := $(call objects,$(addprefix bench/compare/,command.c relay.c setups.c))
 COMPARE_RANKS := $(BUILD)/bin/compare-openmpi $(BUILD)/bin/compare-mpich
 
-$(BUILD)/obj/bench/compare/setups.o $(BUILD)/tidy/bench/compare/setups.ok: \
-    OUR_CPPFLAGS += -DOPEN_MPI_RUN='"$(OPEN_MPI_RUN)"' -DMPICH_RUN='"$(MPICH_RUN)"'
 $(BUILD)/tidy/bench/compare/rank.ok: OUR_CPPFLAGS += $(call package_cflags,ompi-c)
 
 # The benchmark, with other tables of commands and drivers.

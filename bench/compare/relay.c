@@ -24,6 +24,9 @@ static void launch(void)
     size_t count = 0;
     for (; setup->command[count] && count < WORDS_MAX; count++)
         words[count] = setup->command[count];
+    words[0] = getenv(setup->command[0]);
+    if (!words[0])
+        fatal("%s does not name a launcher; run make compare", setup->command[0]);
     char *program = path_beside_program(setup->program);
     words[count++] = program;
     words[count] = self.job;
@@ -46,7 +49,7 @@ static void accept_rank(int listener)
 {
     while (poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 100) <= 0)
         if (launcher && waitpid(launcher, NULL, WNOHANG))
-            fatal("%s ended without starting its ranks", setup->command[0]);
+            fatal("the launcher of %s ended without starting its ranks", setup->name);
     rank = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     struct ucred caller;
     socklen_t len = sizeof(caller);
@@ -96,5 +99,5 @@ void relay_close(void)
     int status = 0;
     close(rank);
     if (launcher && (waitpid(launcher, &status, 0) < 0 || status))
-        fatal("%s did not end well", setup->command[0]);
+        fatal("the launcher of %s reports a failure", setup->name);
 }

@@ -30,7 +30,7 @@ struct mpi_setup {
     const char *name;
     const char *provider;       /* fabctx's name for what lies underneath, or is closest to it */
     const char *program;        /* beside this one */
-    const char *const *command; /* the launcher and its options */
+    const char *const *command; /* the variable that names the launcher, then its options */
     struct driver driver;
 };
 

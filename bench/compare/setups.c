@@ -6,13 +6,13 @@
 
 /* The ranks pin themselves, and spin like ours. */
 #define OPEN_MPI                                                                                   \
-    OPEN_MPI_RUN, "--allow-run-as-root", "-np", "2", "--host", "localhost:2", "--bind-to", "none", \
-        MCA("oob_tcp_if_include", "lo"), MCA("mpi_yield_when_idle", "0"),                          \
+    "OPEN_MPI_RUN", "--allow-run-as-root", "-np", "2", "--host", "localhost:2", "--bind-to",       \
+        "none", MCA("oob_tcp_if_include", "lo"), MCA("mpi_yield_when_idle", "0"),                  \
         MCA("mpi_param_check", "0")
 #define OPEN_MPI_ON_PSM2                                                                           \
     WORDS(OPEN_MPI, MCA("pml", "cm"), MCA("mtl", "ofi"), MCA("btl", "self"),                       \
           MCA("mtl_ofi_provider_include", "psm2"))
-#define MPICH MPICH_RUN, "-np", "2", "-launcher", "fork", "-localhost", "localhost"
+#define MPICH "MPICH_RUN", "-np", "2", "-launcher", "fork", "-localhost", "localhost"
 
 /* A raw driver gets the environment variables that fabctx sets for the provider. */
 #define RELAY(name, raw)                                                                           \
