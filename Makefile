@@ -38,6 +38,10 @@ FABRIC_LIBS ?= $(or $(call package_libs,libfabric),-lfabric)
 OUR_CPPFLAGS := -D_GNU_SOURCE -Iinclude -Ilib $(FABRIC_CFLAGS)
 OUR_CFLAGS := -std=c11 -Wall -Wextra -Wshadow $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden \
     -pthread $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+# gcc clears small structs with `rep stos`, whose start-up costs more than a whole hot path.
+SHORT_CLEARS := -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign
+SHORT_CLEARS := $(shell $(CC) $(SHORT_CLEARS) -E -xc /dev/null >/dev/null 2>&1 && echo $(SHORT_CLEARS))
+$(BUILD)/obj/lib/%.o $(BUILD)/obj/providers/%.o: OUR_CFLAGS += $(SHORT_CLEARS)
 LINK = $(CC) $(OUR_CFLAGS) $(CFLAGS) $(LDFLAGS) -Wl,--as-needed
 SYSTEM_LIBS := $(FABRIC_LIBS) -ldl
 USE_FABCTX = -L$(BUILD)/lib -lfabctx -Wl,-rpath,'$$ORIGIN/../lib'

@@ -109,6 +109,7 @@ struct fcx_op {
 };
 
 struct fcx_transport;
+struct fid_cq;
 struct fid_domain;
 struct fid_ep;
 struct fid_mr;
@@ -160,14 +161,17 @@ struct fcx_transport_ops {
     int (*check_stall)(struct fcx_transport *, size_t posted, bool refusing);
 };
 
-/* Where a hot send or receive is no more than one libfabric call, the library makes that call
+/* Where a hot send, receive or poll is no more than one libfabric call, the library makes that call
  * itself. Going through the vtable would cost a third of all that it adds. */
 struct fcx_direct {
     struct fid_ep *ep;   /* NULL if the vtable must be used */
+    struct fid_cq *cq;   /* with `ep`: it fills completions directly */
     size_t inject_limit; /* sends shorter than this are injected */
     struct iovec spill;  /* follows each receive's buffer, unless it is empty */
     /* The result of a post that the libfabric call `call` refused with `result`. */
     int (*refusal)(const struct fcx_transport *, const char *call, ssize_t result);
+    /* The result of a poll whose read gave the error `result`, which is not -FI_EAGAIN. */
+    int (*read_failure)(struct fcx_transport *, struct fcx_completion *out, ssize_t result);
 };
 
 /* A back end's endpoint begins with this, filled in by `open`. */

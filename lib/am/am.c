@@ -16,7 +16,7 @@ static struct fcx_am *am_of(struct fcx_layer *layer)
     return (struct fcx_am *)layer;
 }
 
-uint32_t fcx_am_window(const struct fcx_am *am)
+static uint32_t window_for_each_peer(const struct fcx_am *am)
 {
     size_t peers = am->ep->peers.count, share = am->cap / 4;
     if (share >= peers * LARGEST_WINDOW)
@@ -24,12 +24,10 @@ uint32_t fcx_am_window(const struct fcx_am *am)
     return (uint32_t)(share / peers > SMALLEST_WINDOW ? share / peers : SMALLEST_WINDOW);
 }
 
-struct fcx_am_channel *fcx_am_channel_of(struct fcx_am *am, uint32_t peer)
+struct fcx_am_channel *fcx_am_channel_new(struct fcx_am *am, uint32_t peer)
 {
-    struct fcx_peer_work *work = am->ep->peers.table[peer].work;
-    if (fcx_likely(work && work->am))
-        return work->am;
-    if (!(work = fcx_peers_work(&am->ep->peers, peer)))
+    struct fcx_peer_work *work = fcx_peers_work(&am->ep->peers, peer);
+    if (!work)
         return NULL;
     struct fcx_am_channel *channel = malloc(sizeof(*channel));
     if (!channel) {
@@ -37,7 +35,7 @@ struct fcx_am_channel *fcx_am_channel_of(struct fcx_am *am, uint32_t peer)
         return NULL;
     }
     /* Until the peer states its window, it is taken to be like us. */
-    *channel = (struct fcx_am_channel){.peer = peer, .window = fcx_am_window(am), .run_stride = 1};
+    *channel = (struct fcx_am_channel){.peer = peer, .window = am->window, .run_stride = 1};
     fcx_list_init(&channel->sealed);
     fcx_list_init(&channel->inbox);
     fcx_list_init(&channel->sending);
@@ -96,6 +94,7 @@ static bool draining(struct fcx_layer *layer)
 static void peer_added(struct fcx_layer *layer, uint32_t peer)
 {
     (void)peer;
+    am_of(layer)->window = window_for_each_peer(am_of(layer));
     am_of(layer)->peers_changed = !fcx_list_empty(&am_of(layer)->strangers);
 }
 

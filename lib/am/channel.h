@@ -55,6 +55,7 @@ struct fcx_am {
     struct fabctx_ep *ep;
     struct fabctx_am_counters counters;
     size_t cap;
+    uint32_t window; /* what each peer may have unacknowledged here */
     size_t outgoing; /* the bytes of packs that are open, sealed or being sent */
     bool interrupt;  /* the run being handled should look up from its loop */
     bool peers_changed;
@@ -100,10 +101,14 @@ void fcx_pack_free(struct fcx_pack *pack);
 void fcx_packs_free(struct fcx_link *list);
 
 /* am.c */
-struct fcx_am_channel *fcx_am_channel_of(struct fcx_am *am, uint32_t peer);
+struct fcx_am_channel *fcx_am_channel_new(struct fcx_am *am, uint32_t peer);
 void fcx_am_channel_free(struct fcx_am *am, struct fcx_am_channel *channel);
-/* What each peer may have unacknowledged here. */
-uint32_t fcx_am_window(const struct fcx_am *am);
+
+static inline struct fcx_am_channel *fcx_am_channel_of(struct fcx_am *am, uint32_t peer)
+{
+    const struct fcx_peer_work *work = am->ep->peers.table[peer].work;
+    return fcx_likely(work && work->am) ? work->am : fcx_am_channel_new(am, peer);
+}
 
 /* send.c */
 void fcx_am_send_due(struct fcx_am *am);

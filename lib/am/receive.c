@@ -82,9 +82,8 @@ void fcx_am_post_receives(struct fcx_am *am)
 {
     FCX_FOR_EACH (link, &am->unposted) {
         struct fcx_pack *pack = fcx_pack_at(link);
-        struct fcx_op op = {
-            .code = FCX_OP_RECV_UNTAGGED, .buf = pack->bytes, .len = pack->capacity};
-        int status = fcx_ep_post_internal(am->ep, &pack->req, FCX_NO_PEER, &op, pack->mem);
+        int status = fcx_ep_post_untagged(am->ep, &pack->req, FCX_NO_PEER, pack->bytes,
+                                          pack->capacity, pack->mem);
         if (status) {
             fcx_defer_error(&am->ep->core, -EIO);
             return;
@@ -96,7 +95,7 @@ void fcx_am_post_receives(struct fcx_am *am)
 }
 
 /* A pack that has to wait gives its receive buffer back, since what it waits for may need one. */
-static void park(struct fcx_am *am, struct fcx_pack *pack)
+static FCX_OUT_OF_LINE void park(struct fcx_am *am, struct fcx_pack *pack)
 {
     struct fcx_pack *copy = pack->standing ? fcx_pack_new(am, pack->len, NULL) : NULL;
     if (!copy)
@@ -182,7 +181,8 @@ static bool must_pause(const struct fcx_am *am, const struct fcx_am_channel *cha
            !(channel->their_flags & FCX_AM_PAUSED);
 }
 
-static void report_unhandled(struct fcx_am *am, uint32_t peer, unsigned id, unsigned count)
+static FCX_OUT_OF_LINE void report_unhandled(struct fcx_am *am, uint32_t peer, unsigned id,
+                                             unsigned count)
 {
     am->counters.unhandled += count;
     fcx_defer_error(&am->ep->core,

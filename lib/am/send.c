@@ -8,7 +8,7 @@
 
 #define PACK_FOOTPRINT (sizeof(struct fcx_pack) + FCX_AM_MAX_PACK)
 
-static void recycle(struct fcx_am *am, struct fcx_pack *pack)
+FCX_INLINE void recycle(struct fcx_am *am, struct fcx_pack *pack)
 {
     const struct fcx_peer_work *work = am->ep->peers.table[pack->peer].work;
     if (work && work->am)
@@ -48,7 +48,7 @@ static void sent(struct fabctx_req *req, const struct fabctx_event *event)
         recycle(pack->am, pack);
 }
 
-static struct fcx_pack *take_pack(struct fcx_am *am, struct fcx_am_channel *channel)
+FCX_INLINE struct fcx_pack *take_pack(struct fcx_am *am, struct fcx_am_channel *channel)
 {
     static const struct fabctx_req_ops ops = {.name = "pack", .complete = sent};
     struct fcx_pack *pack;
@@ -86,15 +86,15 @@ static void transmit(struct fcx_am *am, struct fcx_am_channel *channel, struct f
     *(struct fcx_am_header *)pack->bytes = (struct fcx_am_header){
         .version = FCX_AM_VERSION,
         .flags = channel->our_flags | (running_out ? FCX_AM_ACK_NOW : 0),
-        .window_kib = htole16((uint16_t)(fcx_am_window(am) / 1024)),
+        .window_kib = htole16((uint16_t)(am->window / 1024)),
         .rank = htole32(am->ep->rank),
         .position = htole32(channel->position),
         .ack = htole32(channel->handled),
     };
     am->counters.packs += has_messages;
 
-    struct fcx_op op = {.code = FCX_OP_SEND_UNTAGGED, .buf = pack->bytes, .len = pack->len};
-    int result = fcx_ep_send_internal(am->ep, &pack->req, channel->peer, &op, pack->mem);
+    int result =
+        fcx_ep_post_untagged(am->ep, &pack->req, channel->peer, pack->bytes, pack->len, pack->mem);
     if (result == FCX_DONE)
         recycle(am, pack);
     else if (result < 0)
@@ -120,7 +120,7 @@ static struct fcx_pack *close_pack(struct fcx_am_channel *channel)
     return pack;
 }
 
-static void send_sealed(struct fcx_am *am, struct fcx_am_channel *channel)
+FCX_INLINE void send_sealed(struct fcx_am *am, struct fcx_am_channel *channel)
 {
     while (!fcx_list_empty(&channel->sealed) && has_credit(channel)) {
         struct fcx_pack *pack = fcx_pack_at(channel->sealed.next);
@@ -173,7 +173,18 @@ void fcx_am_drop_outgoing(struct fcx_am *am, struct fcx_am_channel *channel)
     fcx_list_init(&channel->sealed);
 }
 
-static int open_pack(struct fcx_am *am, struct fcx_am_channel *channel, bool may_refuse)
+FCX_INLINE int begin_pack(struct fcx_am *am, struct fcx_am_channel *channel)
+{
+    if (!(channel->open = take_pack(am, channel)))
+        return -ENOMEM;
+    channel->cursor = channel->open->bytes + sizeof(struct fcx_am_header);
+    channel->end = channel->open->bytes + FCX_AM_MAX_PACK;
+    fcx_am_enlist(&am->sending, &channel->sending);
+    return 0;
+}
+
+static FCX_OUT_OF_LINE int open_pack(struct fcx_am *am, struct fcx_am_channel *channel,
+                                     bool may_refuse)
 {
     if (channel->open)
         fcx_list_append(&channel->sealed, &close_pack(channel)->link);
@@ -186,12 +197,7 @@ static int open_pack(struct fcx_am *am, struct fcx_am_channel *channel, bool may
         fcx_describe_fixed("fabctx_am_send: the buffers are full; make progress, then try again");
         return -EAGAIN;
     }
-    if (!(channel->open = take_pack(am, channel)))
-        return -ENOMEM;
-    channel->cursor = channel->open->bytes + channel->open->len;
-    channel->end = channel->open->bytes + FCX_AM_MAX_PACK;
-    fcx_am_enlist(&am->sending, &channel->sending);
-    return 0;
+    return begin_pack(am, channel);
 }
 
 FCX_INLINE bool continues_run(const struct fcx_am_channel *channel, unsigned id, size_t len)
@@ -216,32 +222,48 @@ FCX_INLINE void append(struct fcx_am_channel *channel, const void *payload, size
         memcpy(to, payload, len);
 }
 
-static int enqueue(struct fcx_am *am, uint32_t peer, unsigned id, const void *payload, size_t len,
-                   bool may_refuse)
+/* For a message that does not continue the open run. */
+FCX_INLINE int begin_run(struct fcx_am *am, struct fcx_am_channel *channel, unsigned id, size_t len,
+                         bool control)
 {
-    struct fcx_am_channel *channel = fcx_am_channel_of(am, peer);
-    if (!channel)
-        return -ENOMEM;
-    if (!continues_run(channel, id, len)) {
-        size_t stride = fcx_am_stride(len);
-        if (!channel->open ||
-            sizeof(struct fcx_am_run) + stride > (size_t)(channel->end - channel->cursor)) {
-            int status = open_pack(am, channel, may_refuse);
-            if (status)
-                return status;
-        }
-        end_run(channel);
-        channel->run = (struct fcx_am_run *)channel->cursor;
-        *channel->run =
-            (struct fcx_am_run){.id = htole16((uint16_t)id), .len = htole16((uint16_t)len)};
-        channel->cursor += sizeof(struct fcx_am_run);
-        channel->run_id = id;
-        channel->run_len = len;
-        channel->run_stride = stride;
-        channel->run_count = 0;
-    }
+    size_t stride = fcx_am_stride(len);
+    int status = 0;
+    if (!channel->packs && !(channel->their_flags & FCX_AM_BUSY) &&
+        !fcx_am_past(am, FCX_AM_ADMITTING))
+        status = begin_pack(am, channel);
+    else if (!channel->open ||
+             sizeof(struct fcx_am_run) + stride > (size_t)(channel->end - channel->cursor))
+        status = open_pack(am, channel, !control && !fcx_in_callback(&am->ep->core));
+    if (status)
+        return status;
+    end_run(channel);
+    channel->run = (struct fcx_am_run *)channel->cursor;
+    *channel->run = (struct fcx_am_run){.id = htole16((uint16_t)id), .len = htole16((uint16_t)len)};
+    channel->cursor += sizeof(struct fcx_am_run);
+    channel->run_id = id;
+    channel->run_len = len;
+    channel->run_stride = stride;
+    channel->run_count = 0;
+    return 0;
+}
+
+/* The message has been checked. */
+static FCX_OUT_OF_LINE int enqueue_on(struct fcx_am *am, struct fcx_am_channel *channel,
+                                      unsigned id, const void *payload, size_t len)
+{
+    bool control = id >= FABCTX_AM_IDS;
+    int status = continues_run(channel, id, len) ? 0 : begin_run(am, channel, id, len, control);
+    if (status)
+        return status;
+    am->counters.sent += !control;
     append(channel, payload, len);
     return 0;
+}
+
+static int enqueue(struct fcx_am *am, uint32_t peer, unsigned id, const void *payload, size_t len)
+{
+    struct fcx_am_channel *channel = fcx_am_channel_of(am, peer);
+    return channel ? enqueue_on(am, channel, id, payload, len) : -ENOMEM;
 }
 
 int fcx_am_send_control(struct fabctx_ep *ep, uint32_t peer, unsigned id, const void *payload,
@@ -250,7 +272,7 @@ int fcx_am_send_control(struct fabctx_ep *ep, uint32_t peer, unsigned id, const 
     if (!ep->transport)
         return fcx_fail(-ESHUTDOWN, "the endpoint is closed");
     int status = fcx_ep_check_peer(ep, "cannot send", peer);
-    return status ? status : enqueue(ep->am, peer, FABCTX_AM_IDS + id, payload, len, false);
+    return status ? status : enqueue(ep->am, peer, FABCTX_AM_IDS + id, payload, len);
 }
 
 static int send_locked(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const void *payload,
@@ -274,9 +296,7 @@ static int send_locked(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const 
         return fcx_fail(-EOPNOTSUPP,
                         "%s: peer %" PRIu64 " does not use fabctx; send it tagged messages", call,
                         to);
-    status = enqueue(ep->am, (uint32_t)to, id, payload, len, !fcx_in_callback(&ep->core));
-    ep->am->counters.sent += !status;
-    return status;
+    return enqueue(ep->am, (uint32_t)to, id, payload, len);
 }
 
 static FCX_SAME_ARGUMENTS int send_carefully(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
@@ -296,9 +316,15 @@ int fabctx_am_send(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const void
     struct fcx_am_channel *channel;
     if (fcx_unlikely(!ep) || fcx_unlikely(ep->core.threads) || fcx_unlikely(ep->core.closing) ||
         fcx_unlikely(to >= ep->peers.count) || fcx_unlikely(!(work = ep->peers.table[to].work)) ||
-        fcx_unlikely(!(channel = work->am)) || fcx_unlikely(!continues_run(channel, id, len)) ||
-        fcx_unlikely(id >= FABCTX_AM_IDS) || fcx_unlikely(!payload && len))
+        fcx_unlikely(!(channel = work->am)) || fcx_unlikely(id >= FABCTX_AM_IDS) ||
+        fcx_unlikely(!payload && len))
         return send_carefully(ep, to, id, payload, len);
+    if (fcx_unlikely(!continues_run(channel, id, len))) {
+        const struct fcx_peer *peer = &ep->peers.table[to];
+        if (len > ep->max_am || !ep->max_am || peer->obstacles & FCX_PEER_GONE || !peer->domain_id)
+            return send_carefully(ep, to, id, payload, len);
+        return enqueue_on(ep->am, channel, id, payload, len);
+    }
     ep->am->counters.sent++;
     append(channel, payload, len);
     return 0;

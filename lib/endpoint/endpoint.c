@@ -115,6 +115,7 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
     ep->gate = FCX_GATE_SHUT;
     ep->has_extras = ep->core.threads || ep->envelope_mask || ep->core.trace;
     ep->direct_ep = ep->transport->direct.ep;
+    ep->direct_cq = ep->transport->direct.cq;
     ep->inject_limit = ep->transport->direct.inject_limit;
     ep->pieces[1] = ep->transport->direct.spill;
     fcx_peers_init(&ep->peers, ep->features & FCX_RANKED_FEATURES);

@@ -101,6 +101,7 @@ struct fabctx_ep {
     __typeof__(fabctx_recv) *recv;
     uint32_t gate; /* of the other hot posts */
     struct fid_ep *direct_ep;
+    struct fid_cq *direct_cq;
     size_t inject_limit;
     struct iovec pieces[2];          /* a direct receive's buffer, and then the spill area */
     struct fcx_transport *transport; /* NULL once it is closed */
@@ -209,9 +210,10 @@ int fcx_ep_end_post(struct fabctx_ep *ep, struct fcx_record *record, int status)
 /* Begin, cover, submit and end, for an idle record of ours. Its callback runs under the lock. */
 int fcx_ep_post_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer,
                          struct fcx_op *op, struct fabctx_mem *mem);
-/* The same for a send, but one that finishes at once gives FCX_DONE and gets no callback. */
-int fcx_ep_send_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer,
-                         struct fcx_op *op, struct fabctx_mem *mem);
+/* The same, faster, for an untagged send, or with FCX_NO_PEER a receive. One that finishes at once
+ * gives FCX_DONE, and gets no callback. */
+int fcx_ep_post_untagged(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer, void *buf,
+                         size_t len, struct fabctx_mem *mem);
 /* The checks around a transport call for `peer`. The first gives -ECONNRESET if the peer is
  * found to be gone; the second passes the transport's result on. */
 int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t peer);

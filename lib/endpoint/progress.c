@@ -6,6 +6,9 @@
 
 #include <fabctx/progress.h>
 
+#include <rdma/fi_eq.h>
+#include <rdma/fi_errno.h>
+
 void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status)
 {
     if (status == -EIO)
@@ -178,6 +181,18 @@ FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *rec
     complete_plain(ep, record, &ep->sent, extras);
 }
 
+static FCX_OUT_OF_LINE void complete_internal_receive(struct fabctx_ep *ep,
+                                                      struct fcx_record *record,
+                                                      const struct fcx_completion *completion)
+{
+    ep->received.len = completion->len;
+    ep->received.buf = record->buf;
+    ep->received.tag = completion->tag;
+    fcx_list_remove(&record->link);
+    record->state = FCX_PLAIN_IDLE;
+    record->ops->complete(fcx_req_of(record), &ep->received);
+}
+
 FCX_INLINE void deliver_ready(struct fabctx_ep *ep, bool extras)
 {
     /* Callbacks may make more records ready, and those wait for the next round. */
@@ -218,6 +233,10 @@ FCX_INLINE void deliver_batch(struct fabctx_ep *ep, int count, bool extras)
         } else if (fcx_likely(record->state == (FCX_PLAIN_POSTED | FCX_SEND))) {
             at->req = NULL;
             complete_plain_send(ep, record, extras);
+        } else if (record->state == (FCX_PLAIN_POSTED | FCX_RECV | FCX_INTERNAL) &&
+                   at->len <= record->len && !(extras && ep->envelope_mask)) {
+            at->req = NULL;
+            complete_internal_receive(ep, record, at);
         } else {
             deliver_carefully(ep, at);
         }
@@ -250,11 +269,23 @@ static FCX_OUT_OF_LINE int drive_only(struct fabctx_ep *ep)
     return 0;
 }
 
+FCX_INLINE int poll_batch(struct fabctx_ep *ep)
+{
+    if (!ep->direct_cq)
+        return ep->transport->ops.poll(ep->transport, ep->batch, FCX_EP_BATCH);
+    ssize_t count = fi_cq_read(ep->direct_cq, ep->batch, FCX_EP_BATCH);
+    if (count == -FI_EAGAIN)
+        return 0;
+    return fcx_likely(count >= 0)
+               ? (int)count
+               : ep->transport->direct.read_failure(ep->transport, ep->batch, count);
+}
+
 FCX_INLINE void poll_and_deliver(struct fabctx_ep *ep, bool extras)
 {
     if (!fcx_list_empty(&ep->core.ready))
         deliver_ready(ep, extras);
-    int count = ep->transport->ops.poll(ep->transport, ep->batch, FCX_EP_BATCH);
+    int count = poll_batch(ep);
     if (!count)
         return;
     if (fcx_likely(count > 0 && !ep->harvested)) {

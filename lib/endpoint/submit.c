@@ -284,19 +284,25 @@ static bool retry_one(struct fabctx_ep *ep, struct fcx_ep_side *side)
     return true;
 }
 
-int fcx_ep_send_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer,
-                         struct fcx_op *op, struct fabctx_mem *mem)
+int fcx_ep_post_untagged(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer, void *buf,
+                         size_t len, struct fabctx_mem *mem)
 {
-    if (mem || ep->fabric->local_mr || ep->peers.table[peer].obstacles)
-        return fcx_ep_post_internal(ep, req, peer, op, mem);
+    bool receive = peer == FCX_NO_PEER;
+    struct fcx_op op = {
+        .code = receive ? FCX_OP_RECV_UNTAGGED : FCX_OP_SEND_UNTAGGED, .buf = buf, .len = len};
+    if (mem || ep->fabric->local_mr ||
+        (receive ? !fcx_list_empty(&ep->recv_backlog) : ep->peers.table[peer].obstacles))
+        return fcx_ep_post_internal(ep, req, peer, &op, mem);
+
     struct fcx_record *record = fcx_record_of(req);
-    op->handle = ep->peers.table[peer].handle;
-    int result = call_transport(ep, record, op);
+    op.handle = receive ? FCX_ANY_HANDLE : ep->peers.table[peer].handle;
+    int result = ep->transport->ops.post(ep->transport, &op, req);
     if (result == FCX_DONE)
         return result;
-    /* Our own records have no time-out, so this cannot fail. */
-    fcx_ep_begin(ep, record, FCX_SEND | FCX_INTERNAL, peer, op);
-    return result < 0 ? fcx_ep_end_post(ep, record, fcx_ep_refused(ep, record, op, result))
+    fcx_ep_note_arguments(ep, record, peer, 0, buf, len);
+    record->state = FCX_PLAIN_POSTED | FCX_INTERNAL | (receive ? FCX_RECV : FCX_SEND);
+    fcx_list_append(&ep->core.internal, &record->link);
+    return result < 0 ? fcx_ep_end_post(ep, record, fcx_ep_refused(ep, record, &op, result))
                       : result;
 }
 

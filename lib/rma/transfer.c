@@ -8,13 +8,13 @@
 #include <string.h>
 
 /* A put with a notice goes on as a flush, and then as a send. Returns whether it has. */
-static bool take_next_step(struct fabctx_ep *ep, struct fcx_record *record,
-                           struct fabctx_event *event)
+static FCX_OUT_OF_LINE bool take_next_step(struct fabctx_ep *ep, struct fcx_record *record,
+                                           struct fabctx_event *event)
 {
     struct fcx_ep_side *side = fcx_ep_side(record);
     struct fcx_one_sided *state = &side->one_sided;
     const struct fabctx_remote *remote = side->escort_state;
-    if (!state->notifies || state->step == FCX_OP_SEND || event->status)
+    if (state->step == FCX_OP_SEND || event->status)
         return false;
     if (record->state & FCX_CANCELLING) {
         event->status = -ECANCELED;
@@ -36,9 +36,9 @@ static bool take_next_step(struct fabctx_ep *ep, struct fcx_record *record,
 
 static bool finishing(struct fabctx_ep *ep, struct fcx_record *record, struct fabctx_event *event)
 {
-    if (take_next_step(ep, record, event))
-        return true;
     struct fcx_ep_side *side = fcx_ep_side(record);
+    if (side->one_sided.notifies && take_next_step(ep, record, event))
+        return true;
     struct fabctx_remote *remote = side->escort_state;
     if (fcx_kind(record) == FCX_ATOMIC && !event->status && record->buf)
         memcpy(record->buf, &side->one_sided.words.result, record->len);
@@ -167,24 +167,42 @@ static FCX_SAME_ARGUMENTS int put_carefully(struct fabctx_ep *ep, struct fabctx_
     return post(ep, req, &request);
 }
 
-/* The rest of a hot put that did not finish at once. A side object is known to be at hand. */
+/* Whether a post may take a hot path, given that its arguments are sound. */
+FCX_INLINE bool is_plain(const struct fabctx_ep *ep, const struct fabctx_remote *remote,
+                         size_t offset, size_t len, unsigned access, struct fabctx_req *req)
+{
+    return ep && req && fcx_record_of(req)->state == ep->gate && remote && remote->ep == ep &&
+           offset <= remote->len && len - 1 < remote->len - offset &&
+           (remote->access & access) == access && !ep->peers.table[remote->peer->id].obstacles &&
+           ep->core.sides.free;
+}
+
+/* The end of a hot post whose record is in flight. It comes after the transport's call, while the
+ * operation travels. */
+static int after_hot_post(struct fcx_record *record, struct fabctx_remote *remote,
+                          struct fcx_op *op, int result)
+{
+    struct fabctx_ep *ep = remote->ep;
+    fcx_ep_side_of(ep, record)->one_sided.notifies = false;
+    if (result == FCX_DONE)
+        fcx_ep_finish(ep, record, 0);
+    else if (result < 0 &&
+             (result = fcx_ep_end_post(ep, record, fcx_ep_refused(ep, record, op, result))))
+        return result;
+    track(ep, record, remote);
+    return 0;
+}
+
 static FCX_OUT_OF_LINE int put_later(struct fcx_record *record, struct fabctx_remote *remote,
                                      size_t offset, int result)
 {
-    struct fabctx_ep *ep = remote->ep;
-    fcx_ep_accept(ep, record, FCX_PUT, false);
-    fcx_ep_side_of(ep, record)->one_sided.notifies = false;
-    if (result < 0) {
-        struct fcx_op op = {.code = FCX_OP_PUT,
-                            .buf = record->buf,
-                            .len = record->len,
-                            .rkey = &remote->rkey,
-                            .offset = offset};
-        if ((result = fcx_ep_end_post(ep, record, fcx_ep_refused(ep, record, &op, result))))
-            return result;
-    }
-    track(ep, record, remote);
-    return 0;
+    struct fcx_op op = {.code = FCX_OP_PUT,
+                        .buf = record->buf,
+                        .len = record->len,
+                        .rkey = &remote->rkey,
+                        .offset = offset};
+    fcx_ep_accept(remote->ep, record, FCX_PUT, false);
+    return after_hot_post(record, remote, &op, result);
 }
 
 int fabctx_put(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset, const void *buf,
@@ -192,11 +210,8 @@ int fabctx_put(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset
 {
     struct fcx_record *record = fcx_record_of(req);
     /* A peer that is dirty is also active, and the careful path makes it both. */
-    if (fcx_unlikely(!ep || !req || record->state != ep->gate || !remote || remote->ep != ep ||
-                     mem || !buf || offset > remote->len || len - 1 >= remote->len - offset ||
-                     len > ep->max_message || !(remote->access & FABCTX_MEM_REMOTE_WRITE) ||
-                     !remote->peer->dirty || ep->peers.table[remote->peer->id].obstacles ||
-                     !ep->core.sides.free))
+    if (fcx_unlikely(!is_plain(ep, remote, offset, len, FABCTX_MEM_REMOTE_WRITE, req) || mem ||
+                     !buf || len > ep->max_message || !remote->peer->dirty))
         return put_carefully(ep, remote, offset, buf, len, mem, req);
 
     fcx_ep_note_arguments(ep, record, remote->peer->id, 0, buf, len);
@@ -230,21 +245,36 @@ int fabctx_get(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset
                           .access = FABCTX_MEM_REMOTE_READ});
 }
 
+#define ATOMIC_ACCESS (FABCTX_MEM_REMOTE_READ | FABCTX_MEM_REMOTE_WRITE)
+
 /* `op->buf` is where the result goes. */
-static int post_atomic(struct fabctx_ep *ep, const char *call, struct fabctx_remote *remote,
-                       const struct fcx_op *op, const struct fcx_atomic_words *words,
-                       struct fabctx_req *req)
+FCX_INLINE int post_atomic(struct fabctx_ep *ep, const char *call, struct fabctx_remote *remote,
+                           struct fcx_op *op, const struct fcx_atomic_words *words,
+                           struct fabctx_req *req)
 {
-    struct request request = {.call = call,
-                              .remote = remote,
-                              .op = *op,
-                              .kind = FCX_ATOMIC,
-                              .access = FABCTX_MEM_REMOTE_READ | FABCTX_MEM_REMOTE_WRITE,
-                              .words = *words};
-    request.op.code = FCX_OP_ATOMIC;
+    op->code = FCX_OP_ATOMIC;
     if (op->atomic == FABCTX_ADD)
-        request.op.buf = NULL;
-    return post(ep, req, &request);
+        op->buf = NULL;
+    if (fcx_unlikely(!is_plain(ep, remote, op->offset, op->len, ATOMIC_ACCESS, req) ||
+                     !(ep->features & FABCTX_ATOMIC) || (remote->addr + op->offset) % op->len ||
+                     (unsigned)op->atomic > FABCTX_COMPARE_SWAP))
+        return post(ep, req,
+                    &(struct request){.call = call,
+                                      .remote = remote,
+                                      .op = *op,
+                                      .kind = FCX_ATOMIC,
+                                      .access = ATOMIC_ACCESS,
+                                      .words = *words});
+
+    struct fcx_record *record = fcx_record_of(req);
+    fcx_ep_note_arguments(ep, record, remote->peer->id, 0, op->buf, op->len);
+    fcx_ep_accept(ep, record, FCX_ATOMIC, false);
+    struct fcx_ep_side *side = fcx_ep_side_of(ep, record);
+    side->one_sided.words = *words;
+    op->buf = &side->one_sided.words;
+    op->handle = remote->rkey.handle;
+    op->rkey = &remote->rkey;
+    return after_hot_post(record, remote, op, ep->transport->ops.post(ep->transport, op, req));
 }
 
 int fabctx_atomic64(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset,

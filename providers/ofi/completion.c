@@ -10,9 +10,10 @@ _Static_assert(sizeof(struct fcx_completion) == sizeof(struct fi_cq_tagged_entry
                    SAME_PLACE(scratch_data, data) && SAME_PLACE(tag, tag),
                "libfabric writes completions directly");
 
-static FCX_OUT_OF_LINE int read_failure(struct ofi_transport *transport, struct fcx_completion *out,
+static FCX_OUT_OF_LINE int read_failure(struct fcx_transport *base, struct fcx_completion *out,
                                         ssize_t result)
 {
+    struct ofi_transport *transport = ofi_transport_of(base);
     const struct ofi_fabric *fabric = transport->fabric;
     /* Later API versions append to the entry. */
     struct {
@@ -47,7 +48,7 @@ static int poll_plain(struct fcx_transport *base, struct fcx_completion *out, in
     ssize_t count = fi_cq_read(transport->cq, out, (size_t)max);
     if (count >= 0)
         return (int)count;
-    return fcx_likely(count == -FI_EAGAIN) ? 0 : read_failure(transport, out, count);
+    return fcx_likely(count == -FI_EAGAIN) ? 0 : read_failure(base, out, count);
 }
 
 static int poll_enveloped(struct fcx_transport *base, struct fcx_completion *out, int max)
@@ -105,6 +106,7 @@ void fcx_ofi_choose_completion_ops(struct ofi_transport *transport)
 {
     struct fcx_transport_ops *ops = &transport->base.ops;
     ops->poll = transport->envelope_shift ? poll_enveloped : poll_plain;
+    transport->base.direct.read_failure = read_failure;
     ops->cancel = cancel;
     ops->trywait = trywait;
     if (transport->fabric->quirks & FCX_QUIRK_SHARED_RECEIVE_POOL)

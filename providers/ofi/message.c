@@ -102,11 +102,11 @@ static void add_piece(struct pieces *pieces, struct iovec piece, const struct fc
     pieces->desc[pieces->count++] = mr ? mr->desc : NULL;
 }
 
-static int post_message(struct ofi_transport *transport, const struct fcx_op *op,
-                        struct fabctx_req *req)
+static FCX_OUT_OF_LINE int post_tagged(struct ofi_transport *transport, const struct fcx_op *op,
+                                       struct fabctx_req *req)
 {
     const struct ofi_mr *spill_mr = transport->fabric->spill_mr;
-    bool receive = op->code == FCX_OP_RECV || op->code == FCX_OP_RECV_UNTAGGED;
+    bool receive = op->code == FCX_OP_RECV;
     struct pieces pieces = {.count = 0};
     for (size_t i = 0; i < op->iov_count; i++)
         add_piece(&pieces, op->iov[i], NULL);
@@ -115,12 +115,6 @@ static int post_message(struct ofi_transport *transport, const struct fcx_op *op
     /* A provider takes one kind of memory in a list, and device receives are sized exactly. */
     if (receive && !op->on_device)
         add_piece(&pieces, transport->pieces[1], spill_mr ? &spill_mr->base : NULL);
-
-    if (op->code == FCX_OP_RECV_UNTAGGED)
-        return ofi_outcome(
-            transport, "fi_recvv",
-            fi_recvv(transport->ep, pieces.iov, pieces.desc, pieces.count, FI_ADDR_UNSPEC, req),
-            FCX_POSTED);
 
     struct fi_msg_tagged message = {.msg_iov = pieces.iov,
                                     .desc = pieces.desc,
@@ -156,16 +150,32 @@ static int send_untagged(struct ofi_transport *transport, const struct fcx_op *o
         FCX_POSTED);
 }
 
+static int recv_untagged(struct ofi_transport *transport, const struct fcx_op *op,
+                         struct fabctx_req *req)
+{
+    const struct ofi_mr *spill_mr = transport->fabric->spill_mr;
+    void *desc[] = {op->mr ? op->mr->desc : NULL, spill_mr ? spill_mr->base.desc : NULL};
+    if (!transport->pieces[1].iov_len)
+        return ofi_outcome(transport, "fi_recv",
+                           fi_recv(transport->ep, op->buf, op->len, desc[0], FI_ADDR_UNSPEC, req),
+                           FCX_POSTED);
+    transport->pieces[0] = (struct iovec){op->buf, op->len};
+    return ofi_outcome(transport, "fi_recvv",
+                       fi_recvv(transport->ep, transport->pieces, desc, 2, FI_ADDR_UNSPEC, req),
+                       FCX_POSTED);
+}
+
 static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabctx_req *req)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
     switch (op->code) {
     case FCX_OP_SEND_UNTAGGED:
         return send_untagged(transport, op, req);
+    case FCX_OP_RECV_UNTAGGED:
+        return recv_untagged(transport, op, req);
     case FCX_OP_SEND:
     case FCX_OP_RECV:
-    case FCX_OP_RECV_UNTAGGED:
-        return post_message(transport, op, req);
+        return post_tagged(transport, op, req);
     default:
         return fcx_ofi_post_one_sided(transport, op, req);
     }
@@ -181,7 +191,7 @@ static int recv_described(struct fcx_transport *base, uint64_t tag, uint64_t ign
                         .ignore = ignore,
                         .buf = buf,
                         .len = len};
-    return post_message(ofi_transport_of(base), &op, req);
+    return post_tagged(ofi_transport_of(base), &op, req);
 }
 
 static int direct_refusal(const struct fcx_transport *base, const char *call, ssize_t result)
@@ -201,7 +211,12 @@ void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
         ops->recv = recv_enveloped;
     else
         ops->recv = transport->pieces[1].iov_len ? recv_spilling : recv_plain;
-    if (!transport->envelope_shift)
-        transport->base.direct = (struct fcx_direct){transport->ep, transport->inject_limit,
-                                                     transport->pieces[1], direct_refusal};
+    if (transport->envelope_shift)
+        return;
+    struct fcx_direct *direct = &transport->base.direct;
+    direct->ep = transport->ep;
+    direct->cq = transport->cq;
+    direct->inject_limit = transport->inject_limit;
+    direct->spill = transport->pieces[1];
+    direct->refusal = direct_refusal;
 }

@@ -1,8 +1,12 @@
 /* A libfabric endpoint with its queue and its address vector. */
 #include "ofi.h"
 
+#include "core/clock.h"
+
 #include <rdma/fi_cm.h>
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -135,6 +139,20 @@ static int open_endpoint(struct ofi_transport *transport, uint64_t job)
     return result ? fcx_ofi_fail(fabric, "fi_endpoint", result) : 0;
 }
 
+/* shm names its file after the process id, and refuses to start if a killed process with the same
+ * id has left one. A peer that still maps that file would also take it for ours. */
+static void make_name_unique(struct ofi_transport *transport)
+{
+    char name[192];
+    size_t len = sizeof(name) - 24;
+    if (!(transport->fabric->quirks & FCX_QUIRK_TEXT_ADDRESS) ||
+        fi_getname(&transport->ep->fid, name, &len) != 0)
+        return;
+    len = strlen(name);
+    len += (size_t)snprintf(name + len, sizeof(name) - len, ".%" PRIx64, (uint64_t)fcx_now());
+    fi_setname(&transport->ep->fid, name, len + 1);
+}
+
 static int enable(struct ofi_transport *transport)
 {
     const struct ofi_fabric *fabric = transport->fabric;
@@ -145,6 +163,7 @@ static int enable(struct ofi_transport *transport)
     if ((result = fi_ep_bind(transport->ep, &transport->av->fid, 0)) ||
         (result = fi_ep_bind(transport->ep, &transport->cq->fid, FI_TRANSMIT | FI_RECV)))
         return fcx_ofi_fail(fabric, "fi_ep_bind", result);
+    make_name_unique(transport);
     if ((result = fi_enable(transport->ep)))
         return fcx_ofi_fail(fabric, "fi_enable", result);
     transport->base.address_len = sizeof(transport->base.address);
