@@ -1,0 +1,246 @@
+/* The owner of an endpoint. */
+#ifndef FABCTX_ENDPOINT_HPP
+#define FABCTX_ENDPOINT_HPP
+
+#include <fabctx.h>
+#include <fabctx/memory.hpp>
+#include <fabctx/request.hpp>
+
+namespace fabctx
+{
+
+/** How long an endpoint's destructor drains. */
+inline constexpr int default_drain_ms = 1000;
+
+namespace detail
+{
+
+inline void destroy_endpoint(fabctx_ep *ep) noexcept
+{
+    destroyed_with(fabctx_ep_close(ep, default_drain_ms));
+}
+
+} // namespace detail
+
+/**
+ * An endpoint: fabctx_ep_open until fabctx_ep_close. Each member is the C call of its name.
+ *
+ * Ownership: as the C calls. Handlers are kept by reference, and must outlive the endpoint.
+ * Threads: as the C calls.
+ * Errors: a failed call throws fabctx::error. `progress`, `wait` and `close` also throw what
+ * escaped from callbacks.
+ */
+class endpoint : public detail::handle<fabctx_ep, detail::destroy_endpoint>
+{
+public:
+    using handle::handle;
+
+    /** `opts.size` need not be set. */
+    explicit endpoint(fabctx_ep_opts opts)
+    {
+        opts.size = sizeof(opts);
+        check(fabctx_ep_open(&opts, out()));
+    }
+
+    void close(int drain_ms = default_drain_ms)
+    {
+        ended_with(fabctx_ep_close(native(), drain_ms));
+    }
+
+    fabctx_ep_info query() const
+    {
+        return detail::queried<fabctx_ep_info>(fabctx_ep_query, native());
+    }
+
+    fabctx_counters counters() const
+    {
+        return detail::queried<fabctx_counters>(fabctx_ep_counters, native());
+    }
+
+    fabctx_domain *domain() const noexcept
+    {
+        return fabctx_ep_domain(native());
+    }
+
+    std::vector<unsigned char> address() const
+    {
+        return detail::written(fabctx_ep_address, native(), FABCTX_ADDRESS_MAX);
+    }
+
+    peer add_peer(const void *address, size_t len)
+    {
+        peer added = FABCTX_PEER_ANY;
+        check(fabctx_peer_add(native(), address, len, &added));
+        return added;
+    }
+
+    void remove_peer(peer which)
+    {
+        check(fabctx_peer_remove(native(), which));
+    }
+
+    /** `allgather(mine, all, len)` reports a failure by throwing, and this call throws that. */
+    template <class Function> void connect_all(size_t ranks, Function allgather)
+    {
+        std::exception_ptr failure;
+        auto attempt = [&](const void *mine, void *all, size_t len) noexcept {
+            try {
+                allgather(mine, all, len);
+                return 0;
+            } catch (...) {
+                failure = std::current_exception();
+                return -1;
+            }
+        };
+        auto hook = [](void *arg, const void *mine, void *all, size_t len) noexcept {
+            return (*static_cast<decltype(attempt) *>(arg))(mine, all, len);
+        };
+        const int status = fabctx_connect_all(native(), ranks, hook, &attempt);
+        if (failure)
+            std::rethrow_exception(failure);
+        check(status);
+    }
+
+    /** Calls `handler(peer, status)`. */
+    template <class Function> void on_peer_failure(Function &handler)
+    {
+        check(fabctx_ep_on_peer_failure(native(), detail::call_through<Function, peer, int>,
+                                        detail::erased(handler)));
+    }
+
+    /** Calls `handler(stalled_ms)`. */
+    template <class Function> void watchdog(int stall_ms, Function &handler)
+    {
+        check(fabctx_ep_watchdog(native(), stall_ms, detail::call_through<Function, int>,
+                                 detail::erased(handler)));
+    }
+
+    int progress()
+    {
+        return detail::after_callbacks(fabctx_progress(native()));
+    }
+
+    int wait(int timeout_ms = -1)
+    {
+        rethrow_escaped();
+        return detail::after_callbacks(fabctx_wait(native(), timeout_ms));
+    }
+
+    void wake() noexcept
+    {
+        fabctx_wake(native());
+    }
+
+    int fd()
+    {
+        return check(fabctx_ep_fd(native()));
+    }
+
+    /** How many milliseconds the caller may sleep, or nothing if it must make progress first. */
+    [[nodiscard]] std::optional<int> trywait()
+    {
+        return detail::sleep_limit(fabctx_ep_trywait, native());
+    }
+
+    void send(peer to, uint64_t tag, const void *buf, size_t len, request &req,
+              const memory &mem = {})
+    {
+        check(fabctx_send(native(), to, tag, buf, len, mem.native(), req.record()));
+    }
+
+    void recv(peer from, uint64_t tag, uint64_t ignore, void *buf, size_t len, request &req,
+              const memory &mem = {})
+    {
+        check(fabctx_recv(native(), from, tag, ignore, buf, len, mem.native(), req.record()));
+    }
+
+    void sendv(peer to, uint64_t tag, const iovec *iov, size_t count, request &req)
+    {
+        check(fabctx_sendv(native(), to, tag, iov, count, req.record()));
+    }
+
+    void recvv(peer from, uint64_t tag, uint64_t ignore, const iovec *iov, size_t count,
+               request &req)
+    {
+        check(fabctx_recvv(native(), from, tag, ignore, iov, count, req.record()));
+    }
+
+    /** False for -EAGAIN. */
+    [[nodiscard]] bool inject(peer to, uint64_t tag, const void *buf, size_t len)
+    {
+        return detail::accepted(fabctx_inject(native(), to, tag, buf, len));
+    }
+
+    /** False if the request is idle. */
+    bool cancel(request &req)
+    {
+        const int status = fabctx_cancel(native(), req.record());
+        return status != -EALREADY && check(status) == 0;
+    }
+
+    /** Calls `handler(source, payload, len)`. */
+    template <class Function> void am_handle(unsigned id, Function &handler)
+    {
+        check(fabctx_am_handle(native(), id,
+                               detail::call_through<Function, peer, const void *, size_t>,
+                               detail::erased(handler)));
+    }
+
+    /** False for -EAGAIN. */
+    [[nodiscard]] bool am_send(peer to, unsigned id, const void *payload, size_t len)
+    {
+        return detail::accepted(fabctx_am_send(native(), to, id, payload, len));
+    }
+
+    void am_flush()
+    {
+        check(fabctx_am_flush(native()));
+    }
+
+    fabctx_am_counters am_counters() const
+    {
+        return detail::queried<fabctx_am_counters>(fabctx_ep_am_counters, native());
+    }
+
+    void put(const remote &to, size_t offset, const void *buf, size_t len, request &req,
+             const memory &mem = {})
+    {
+        check(fabctx_put(native(), to.native(), offset, buf, len, mem.native(), req.record()));
+    }
+
+    void put_notify(const remote &to, size_t offset, const void *buf, size_t len, uint64_t tag,
+                    request &req, const memory &mem = {})
+    {
+        check(fabctx_put_notify(native(), to.native(), offset, buf, len, mem.native(), tag,
+                                req.record()));
+    }
+
+    void get(const remote &from, size_t offset, void *buf, size_t len, request &req,
+             const memory &mem = {})
+    {
+        check(fabctx_get(native(), from.native(), offset, buf, len, mem.native(), req.record()));
+    }
+
+    void flush(peer to, request &req)
+    {
+        check(fabctx_flush(native(), to, req.record()));
+    }
+
+    void atomic64(const remote &at, size_t offset, fabctx_atomic_op op, uint64_t operand,
+                  uint64_t compare, uint64_t *result, request &req)
+    {
+        check(fabctx_atomic64(native(), at.native(), offset, op, operand, compare, result,
+                              req.record()));
+    }
+
+    void atomic32(const remote &at, size_t offset, fabctx_atomic_op op, uint32_t operand,
+                  uint32_t compare, uint32_t *result, request &req)
+    {
+        check(fabctx_atomic32(native(), at.native(), offset, op, operand, compare, result,
+                              req.record()));
+    }
+};
+
+} // namespace fabctx
+
+#endif
