@@ -1,0 +1,42 @@
+# Builds the examples against an installed fabctx; PKG_CONFIG_PATH finds one in another prefix.
+# To build elsewhere, run `make -f PATH/TO/Makefile` there.
+
+HERE := $(dir $(lastword $(MAKEFILE_LIST)))
+VPATH := $(HERE) $(HERE)common
+PKG_CONFIG ?= pkg-config
+CFLAGS ?= -O2 -g -Wall -Wextra
+CXXFLAGS ?= -O2 -g -Wall -Wextra
+
+ifneq ($(MAKECMDGOALS),clean)
+ifneq ($(shell $(PKG_CONFIG) --exists fabctx && echo found),found)
+$(error pkg-config finds no fabctx. Install it, and add PREFIX/lib/pkgconfig to PKG_CONFIG_PATH)
+endif
+endif
+
+FABCTX_CFLAGS = $(shell $(PKG_CONFIG) --cflags fabctx)
+FABCTX_LIBS = $(shell $(PKG_CONFIG) --libs fabctx) \
+    -Wl,-rpath,$(shell $(PKG_CONFIG) --variable=libdir fabctx)
+
+ON_LIBFABRIC := adopt_before adopt_after mpi_layer rpc_server
+IN_C := pingpong bfs $(ON_LIBFABRIC)
+IN_CXX := receiver receiver20
+
+.PHONY: all clean
+all: $(IN_C) $(IN_CXX)
+
+$(ON_LIBFABRIC): fabric.o
+$(ON_LIBFABRIC) bfs $(IN_CXX): launch.o
+
+%.o: %.c $(wildcard $(HERE)common/*.h)
+	$(CC) $(FABCTX_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+
+$(IN_C): %: %.o
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(FABCTX_LIBS)
+
+receiver: STANDARD := c++17
+receiver20: STANDARD := c++20
+$(IN_CXX): receiver.cpp
+	$(CXX) -std=$(STANDARD) $(FABCTX_CFLAGS) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ $(FABCTX_LIBS)
+
+clean:
+	rm -f *.o $(IN_C) $(IN_CXX)
