@@ -57,7 +57,7 @@ SCRIPTS :=
 PROGRAMS :=
 
 .DEFAULT_GOAL := all
-.PHONY: all tests test test-gpu run lint format install dist deb abi-check abi-baseline clean
+.PHONY: all tests test soak fuzz test-gpu run lint format install dist deb abi-check abi-baseline clean
 .SECONDARY:
 .SECONDEXPANSION:
 .DELETE_ON_ERROR:
@@ -251,6 +251,27 @@ tests: all $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
 
 test: tests
 	@BUILD=$(BUILD) tests/run $(TESTS)
+
+soak: tests
+	@BUILD=$(BUILD) FABCTX_TEST_SOAK=1 JOBS=1 SUITE_SECONDS=3700 tests/run $(or $(TESTS),conformance) \
+	    -- --filter 'soak/*'
+
+# The library is built anew for the fuzzers, by clang and with coverage.
+FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/*.c))
+FUZZ_RUNS ?= 200000
+
+$(BUILD)/fuzz/lib/libfabctx.a: $(wildcard lib/*.h lib/*/*.[ch] providers/*/*.[ch])
+	$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' SANITIZE=fuzzer-no-link,address,undefined $@
+
+$(FUZZERS): $(BUILD)/fuzz/%: tests/fuzz/%.c $(BUILD)/fuzz/lib/libfabctx.a
+	clang $(OUR_CPPFLAGS) -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+	    -o $@ $^ $(SYSTEM_LIBS)
+
+fuzz: $(FUZZERS)
+	@for fuzzer in $^; do \
+	    IPATH_NO_BACKTRACE=1 $$fuzzer -seed=1 -runs=$(FUZZ_RUNS) -max_len=1200 -len_control=10 \
+	        -timeout=20 -artifact_prefix=$$fuzzer- 2>$$fuzzer.log || { cat $$fuzzer.log; exit 1; }; \
+	    echo "$$fuzzer: $$(grep DONE $$fuzzer.log)"; done
 
 test-gpu: tests
 	@BUILD=$(BUILD) FABCTX_TEST_GPU=1 tests/run $(TESTS)

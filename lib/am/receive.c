@@ -41,7 +41,7 @@ void fcx_am_arrive(struct fcx_am *am, struct fcx_pack *pack, size_t len)
         fcx_am_retire(am, pack);
         return;
     }
-    pack->len = len;
+    pack->len = fcx_am_unfold(pack->bytes, len);
     pack->offset = sizeof(pack->header);
     pack->skipped = 0;
     insert_by_serial(&am->arrivals, pack);
@@ -125,7 +125,7 @@ static void admit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_
     const struct fcx_am_header *header = &pack->header;
     channel->arrived = header->position;
     channel->their_flags = header->flags;
-    channel->window = header->window_kib * 1024u;
+    channel->window = fcx_am_window_of(header);
     if (header->ack - channel->acknowledged <= channel->position - channel->acknowledged)
         channel->acknowledged = header->ack;
     if (channel->open || !fcx_list_empty(&channel->sealed))
@@ -149,7 +149,8 @@ static void sort_arrivals(struct fcx_am *am)
     if (am->peers_changed) {
         am->peers_changed = false;
         FCX_FOR_EACH (link, &am->strangers) {
-            if (fcx_peers_by_rank(peers, fcx_pack_at(link)->header.rank) != FABCTX_PEER_ANY) {
+            if (fcx_peers_by_rank(peers, fcx_am_rank_of(&fcx_pack_at(link)->header)) !=
+                FABCTX_PEER_ANY) {
                 fcx_list_remove(link);
                 insert_by_serial(&am->arrivals, fcx_pack_at(link));
             }
@@ -157,7 +158,7 @@ static void sort_arrivals(struct fcx_am *am)
     }
     FCX_FOR_EACH (link, &am->arrivals) {
         struct fcx_pack *pack = fcx_pack_at(link);
-        fabctx_peer peer = fcx_peers_by_rank(peers, pack->header.rank);
+        fabctx_peer peer = fcx_peers_by_rank(peers, fcx_am_rank_of(&pack->header));
         struct fcx_am_channel *channel =
             peer == FABCTX_PEER_ANY ? NULL : fcx_am_channel_of(am, (uint32_t)peer);
         if (channel && is_next(am, channel, pack)) {

@@ -36,6 +36,7 @@ static void lose(struct fcx_am *am, struct fcx_pack *pack, int status)
     if (status != -ECONNRESET && status != -ECANCELED && status != -ENOENT)
         fcx_defer_error(&am->ep->core, fcx_fail(-EIO, "a pack of active messages was lost: %s",
                                                 fabctx_last_error()));
+    pack->len = fcx_am_unfold(pack->bytes, pack->len);
     drop(am, pack);
 }
 
@@ -86,12 +87,12 @@ static void transmit(struct fcx_am *am, struct fcx_am_channel *channel, struct f
     *(struct fcx_am_header *)pack->bytes = (struct fcx_am_header){
         .version = FCX_AM_VERSION,
         .flags = channel->our_flags | (running_out ? FCX_AM_ACK_NOW : 0),
-        .window_kib = htole16((uint16_t)(am->window / 1024)),
-        .rank = htole32(am->ep->rank),
+        .rank_and_window = htole32(am->ep->rank | am->window / FCX_AM_WINDOW_UNIT << 24),
         .position = htole32(channel->position),
         .ack = htole32(channel->handled),
     };
     am->counters.packs += has_messages;
+    pack->len = fcx_am_fold(pack->bytes, pack->len);
 
     int result =
         fcx_ep_post_untagged(am->ep, &pack->req, channel->peer, pack->bytes, pack->len, pack->mem);

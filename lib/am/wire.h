@@ -1,7 +1,10 @@
 /* A pack on the wire, version 1: a header, then runs. All numbers are little-endian.
  *
  * A run is messages with one handler and one length, so a flood costs no header for each message.
- * Every payload is padded to a multiple of 8 bytes, and takes at least 8. */
+ * Every payload is padded to a multiple of 8 bytes, and takes at least 8.
+ *
+ * A pack of one message of 1 to 8 bytes is folded: the header names the id, and only the payload
+ * follows. That fits the 24 bytes that psm2 carries in a single cache line. */
 #ifndef FCX_AM_WIRE_H
 #define FCX_AM_WIRE_H
 
@@ -9,11 +12,14 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define FCX_AM_VERSION 1
 #define FCX_AM_MAX_PAYLOAD 15360
 /* Below the sizes at which psm2 and rxm turn to a rendezvous. */
 #define FCX_AM_MAX_PACK 15872
+/* A window is how much its sender will take unacknowledged. */
+#define FCX_AM_WINDOW_UNIT 2048
 
 enum {
     FCX_AM_ACK_NOW = 1, /* the sender is running out of credit */
@@ -24,8 +30,8 @@ enum {
 struct __attribute__((may_alias)) fcx_am_header {
     uint8_t version;
     uint8_t flags;
-    uint16_t window_kib; /* how much the sender will take unacknowledged */
-    uint32_t rank;
+    uint16_t folded;          /* the id plus one, or 0 if runs follow */
+    uint32_t rank_and_window; /* the low 24 bits, and the window in units of FCX_AM_WINDOW_UNIT */
     uint32_t position; /* the cost of all packs on this channel up to and including this one */
     uint32_t ack;      /* the position of the last pack that the sender has handled */
 };
@@ -33,6 +39,16 @@ struct __attribute__((may_alias)) fcx_am_header {
 struct __attribute__((may_alias)) fcx_am_run {
     uint16_t id, len, count, reserved;
 };
+
+static inline uint32_t fcx_am_rank_of(const struct fcx_am_header *header)
+{
+    return header->rank_and_window & 0xffffff;
+}
+
+static inline uint32_t fcx_am_window_of(const struct fcx_am_header *header)
+{
+    return (header->rank_and_window >> 24) * FCX_AM_WINDOW_UNIT;
+}
 
 static inline size_t fcx_am_stride(size_t len)
 {
@@ -55,11 +71,42 @@ static inline bool fcx_am_read_header(const char *pack, size_t len, struct fcx_a
     if (len < sizeof(*header))
         return false;
     *header = *(const struct fcx_am_header *)pack;
-    header->window_kib = le16toh(header->window_kib);
-    header->rank = le32toh(header->rank);
+    header->rank_and_window = le32toh(header->rank_and_window);
     header->position = le32toh(header->position);
     header->ack = le32toh(header->ack);
-    return header->version == FCX_AM_VERSION && header->window_kib && header->rank < 1u << 24;
+    return header->version == FCX_AM_VERSION && fcx_am_window_of(header) &&
+           (!header->folded || len - sizeof(*header) - 1 < sizeof(uint64_t));
+}
+
+/* These two work in place, on a buffer of at least FCX_AM_UNFOLDED bytes, and give the new length.
+ */
+#define FCX_AM_UNFOLDED                                                                            \
+    (sizeof(struct fcx_am_header) + sizeof(struct fcx_am_run) + sizeof(uint64_t))
+
+static inline size_t fcx_am_fold(char *pack, size_t len)
+{
+    char *body = pack + sizeof(struct fcx_am_header);
+    struct fcx_am_run run = *(const struct fcx_am_run *)body;
+    if (len != FCX_AM_UNFOLDED || !run.len)
+        return len;
+    ((struct fcx_am_header *)pack)->folded = htole16(le16toh(run.id) + 1);
+    memcpy(body, body + sizeof(run), sizeof(uint64_t));
+    return sizeof(struct fcx_am_header) + le16toh(run.len);
+}
+
+static inline size_t fcx_am_unfold(char *pack, size_t len)
+{
+    struct fcx_am_header *header = (struct fcx_am_header *)pack;
+    char *body = pack + sizeof(*header);
+    if (!header->folded)
+        return len;
+    memcpy(body + sizeof(struct fcx_am_run), body, sizeof(uint64_t));
+    *(struct fcx_am_run *)body =
+        (struct fcx_am_run){.id = htole16(le16toh(header->folded) - 1),
+                            .len = htole16((uint16_t)(len - sizeof(*header))),
+                            .count = htole16(1)};
+    header->folded = 0;
+    return FCX_AM_UNFOLDED;
 }
 
 /* False if no whole run starts at `offset`, which is 8-byte aligned and at most `len`. */

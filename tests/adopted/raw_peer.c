@@ -74,7 +74,7 @@ static void keep_word(void *arg, fabctx_peer source, const void *payload, size_t
 /* The bytes are those of docs/active-messages.md, so this also pins the wire format. */
 JOB_TEST(raw_peer, malformed_packs_are_reported_and_stop_nothing, .no_endpoint = true)
 {
-    static char good[20000] = "\1\0\100\0\1\0\0\0\0\10\0\0\0\0\0\0"
+    static char good[20000] = "\1\0\0\0\1\0\0\100\0\10\0\0\0\0\0\0"
                               "\5\0\10\0\1\0\0\0"
                               "8 bytes";
     struct fabctx_am_counters counters = {.size = sizeof(counters)};
