@@ -12,7 +12,7 @@ ifneq ($(filter deps,$(MAKECMDGOALS)),)
 # Libraries are looked for while this file is read, so the other goals need a second reading.
 LATER := $(filter-out deps,$(MAKECMDGOALS))
 .PHONY: deps $(LATER)
-LEVEL := $(if $(filter-out all run install dist clean,$(or $(LATER),test)),test,build)
+LEVEL := $(if $(filter-out all run install man dist clean,$(or $(LATER),test)),test,build)
 deps:
 	@sh .ci/install-deps $(if $(filter compare lint format abi-% deb,$(LATER)),ci,$(LEVEL))
 	$(if $(LATER),@$(MAKE) --no-print-directory $(LATER))
@@ -195,7 +195,7 @@ include bench/compare/compare.mk
 
 # ---- Tests: each folder of tests/ is a Criterion binary, and each file of programs/ a program
 
-SUITES := $(filter-out support gpu device_sim programs fuzz,$(notdir $(patsubst %/,%,$(wildcard tests/*/))))
+SUITES := $(filter-out cxx support gpu device_sim programs fuzz,$(notdir $(patsubst %/,%,$(wildcard tests/*/))))
 TEST_PROGRAMS := $(patsubst tests/programs/%.c,%,$(wildcard tests/programs/*.c))
 CRITERION_LIBS ?= $(or $(call package_libs,criterion),-lcriterion)
 
@@ -249,6 +249,13 @@ $(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
 
 tests: all $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
 
+include tests/cxx/rules.mk
+
+# The examples are built as the library was.
+$(BUILD)/obj/tests/examples/%.o $(BUILD)/tidy/tests/examples/%.ok: OUR_CPPFLAGS += \
+    -DTEST_CC='"$(CC)"' -DTEST_CXX='"$(CC_CXX)"' \
+    -DTEST_FLAGS='"$(filter -fsanitize=% -fno-sanitize% --coverage,$(OUR_CFLAGS) $(CFLAGS))"'
+
 test: tests
 	@BUILD=$(BUILD) tests/run $(TESTS)
 
@@ -287,11 +294,18 @@ $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(SOURCES))
 	@clang-tidy --quiet $< -- -std=c11 $(LINT_CPPFLAGS) 2>$@.log || { cat $@.log; false; }
 	@touch $@
 
-lint: $$(patsubst %.c,$(BUILD)/tidy/%.ok,$$(filter %.c,$$(SOURCES)))
+$(BUILD)/tidy/%.ok: %.cpp .clang-tidy $(filter %.h %.hpp,$(SOURCES))
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- -std=c++20 $(LINT_CPPFLAGS) 2>$@.log || { cat $@.log; false; }
+	@touch $@
+
+lint: $$(patsubst %,$(BUILD)/tidy/%.ok,$$(basename $$(filter %.c %.cpp,$$(SOURCES))))
 	@clang-format --dry-run --Werror $(SOURCES)
 
 format:
 	clang-format -i $(SOURCES)
+
+include docs/generator/rules.mk
 
 # ---- The whole
 

@@ -41,6 +41,16 @@ static void progress(void *unused)
     TRY(fabctx_cq_wait(cq, 1));
 }
 
+/* Takes the result of an fi_* call. What the provider refuses is tried again on the next turn. */
+static bool taken(struct fabctx_req *req, ssize_t result)
+{
+    if (result)
+        fabctx_disarm(cq, req);
+    if (result != -FI_EAGAIN)
+        FI_TRY(result);
+    return result == 0;
+}
+
 /* ---- The server */
 
 struct inbox {
@@ -95,16 +105,6 @@ static void inbox_full(struct fabctx_req *req, const struct fabctx_event *event)
 {
     fabctx_container_of(req, struct inbox, req)->posted = false;
     buffers_filled += event->status == 0;
-}
-
-/* Takes the result of an fi_* call. What the provider refuses is tried again on the next turn. */
-static bool taken(struct fabctx_req *req, ssize_t result)
-{
-    if (result)
-        fabctx_disarm(cq, req);
-    if (result != -FI_EAGAIN)
-        FI_TRY(result);
-    return result == 0;
 }
 
 static bool post_inbox(struct inbox *inbox)
@@ -208,10 +208,13 @@ static int call(int client, enum procedure procedure, uint64_t *value, int timeo
     TRY(fabctx_req_timeout(&future.req, timeout_ms));
 
     /* Naming the endpoint lets the time-out cancel the receive. */
-    void *context = fabctx_arm_on(cq, f.ep, &future.req, FABCTX_ARM_RECV);
-    EXPECT(context);
-    FI_TRY(fi_trecv(f.ep, &future.value, sizeof(future.value), NULL, FI_ADDR_UNSPEC, call.id, 0,
-                    context));
+    for (;; progress(NULL)) {
+        void *context = fabctx_arm_on(cq, f.ep, &future.req, FABCTX_ARM_RECV);
+        EXPECT(context);
+        if (taken(&future.req, fi_trecv(f.ep, &future.value, sizeof(future.value), NULL,
+                                        FI_ADDR_UNSPEC, call.id, 0, context)))
+            break;
+    }
     ssize_t result;
     while ((result = fi_inject(f.ep, &call, sizeof(call), SERVER)) == -FI_EAGAIN &&
            future.status == 1)

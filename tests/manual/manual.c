@@ -1,0 +1,115 @@
+/* The manual's generator and its checks, on a copy of the tree that each test may damage. */
+#include "support/shell.h"
+
+#include <criterion/criterion.h>
+#include <stdlib.h>
+
+static char folder[] = "/tmp/fabctx-manual-XXXXXX";
+
+static void copy_tree(void)
+{
+    cr_assert_not_null(mkdtemp(folder));
+    unsetenv("MAKEFLAGS");
+    exited_with(0, shell("cp -R LICENSE Makefile bench docs include lib providers tests %s && "
+                         "mkdir %s/build && cp -R \"$FABCTX_TEST_BUILD\"/lib %s/build",
+                         folder, folder, folder));
+}
+
+static void remove_tree(void)
+{
+    shell("rm -rf %s", folder);
+}
+
+TestSuite(manual, .init = copy_tree, .fini = remove_tree);
+
+/* The libraries stay as they were built. */
+static const struct outcome *make_after(const char *change, const char *goals)
+{
+    return shell(
+        "cd %s && %s && make -s -o build/lib/libfabctx.so -o build/lib/libfabctx-pmix.so %s",
+        folder, change, goals);
+}
+
+static void assert_refused(const char *change, const char *complaint)
+{
+    assert_contains(exited_with(2, make_after(change, "doc-check"))->err, complaint);
+}
+
+Test(manual, the_tree_passes)
+{
+    exited_with(0, make_after("true", "doc-check"));
+}
+
+Test(manual, a_missing_rule_fails)
+{
+    assert_refused("sed -i '/Ownership: the string is static/d' include/fabctx/base.h",
+                   "fabctx_version lacks \"Ownership:\"");
+    assert_refused("sed -i 's/Threads: any; each.*/Threads:/' include/fabctx/base.h",
+                   "fabctx_last_error lacks \"Threads:\"");
+    assert_refused("sed -i '/Errors:/d' include/fabctx/tagged.h",
+                   "fabctx_cancel lacks \"Errors:\"");
+}
+
+Test(manual, a_call_with_no_comment_fails)
+{
+    assert_refused("sed -i '/int fabctx_cancel/a FABCTX_API int fabctx_bare(void);' "
+                   "include/fabctx/tagged.h",
+                   "fabctx_bare has no summary");
+    assert_refused("true", "fabctx_bare is declared, but no library exports it");
+    assert_refused("sed -i 's/^FABCTX_API int fabctx_bare/int fabctx_bare/' include/fabctx/*.h",
+                   "fabctx_bare lacks FABCTX_API");
+}
+
+Test(manual, an_exported_call_that_no_header_declares_fails)
+{
+    assert_refused("sed -i '/^FABCTX_API int fabctx_cancel/d' include/fabctx/tagged.h",
+                   "fabctx_cancel: it is exported, but no public header");
+}
+
+Test(manual, a_stale_reference_fails_until_it_is_made_again)
+{
+    assert_refused("sed -i 's/the string is static/the string is eternal/' include/fabctx/base.h",
+                   "docs/reference.md is out of date");
+    exited_with(0, make_after("true", "reference doc-check"));
+    exited_with(0, shell("grep -q eternal %s/docs/reference.md", folder));
+}
+
+Test(manual, settings_and_their_page_must_agree)
+{
+    assert_refused("echo 'read_size(\"FABCTX_NEW_CAP\");' >lib/new.h",
+                   "lib/new.h:1: the variable FABCTX_NEW_CAP is not in docs/settings.md");
+    assert_refused("sed -i '/size_t am_memory/a\\    int first, second;' include/fabctx/ep.h",
+                   "the option second is not in");
+    assert_refused("echo '`FABCTX_GONE`' >>docs/settings.md", "nothing reads FABCTX_GONE");
+}
+
+Test(manual, every_call_and_command_has_a_well_formed_page)
+{
+    exited_with(0, make_after("true", "man build/exported"));
+    exited_with(0,
+                shell("cd %s/build && test $(wc -l <exported) -gt 70 && "
+                      "while read -r call; do test -s man/man3/$call.3 || exit; done <exported && "
+                      "test $(ls man/man1 | wc -l) -eq 3 && mandoc -Tlint -Wwarning man/man?/*",
+                      folder));
+    const char *page =
+        exited_with(0, shell("mandoc -Tascii -Owidth=200 %s/build/man/man3/fabctx_ep_open.3 | "
+                             "sed 's/.\\x08//g'",
+                             folder))
+            ->out;
+    assert_contains(page, "fabctx_ep_open - open an endpoint");
+    assert_contains(page, "int fabctx_ep_open(const struct fabctx_ep_opts *opts,");
+    assert_contains(page, "-ENODEV for an unknown provider or NIC");
+    assert_contains(page, "int64_t connect_timeout_ms;");
+}
+
+/* Each quoted line of the page is an error text of the library, with ... for what varies. */
+Test(manual, troubleshooting_quotes_real_errors)
+{
+    const char *command = "sh tests/manual/quotes.sh";
+    exited_with(0, shell("cd %s && %s", folder, command));
+    assert_contains(exited_with(1, shell("cd %s && echo '> ...: the moon is full' "
+                                         ">>docs/troubleshooting.md && %s",
+                                         folder, command))
+                        ->out,
+                    "the moon is full");
+}
