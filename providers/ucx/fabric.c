@@ -123,12 +123,8 @@ static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_conf
         return host->fail(-ENOMEM, "out of memory for a domain");
     fabric->base.ops = &ops;
     fabric->host = host;
-    describe(&fabric->base,
-             config->nic  ? config->nic
-             : users_nics ? users_nics
-                          : "all",
-             config->features);
-    if ((status = open_context(fabric, config->nic, config->features)))
+    describe(&fabric->base, nic, config->features);
+    if ((status = open_context(fabric, config->nic ? nic : NULL, config->features)))
         free(fabric);
     else
         *opened = &fabric->base;

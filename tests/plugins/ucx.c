@@ -43,6 +43,7 @@ JOB_TEST(ucx, lo_opens_no_other_device, .ranks = 1, .no_endpoint = true)
 {
     unsetenv("UCX_NET_DEVICES");
     struct fabctx_ep_opts opts = job_options(rank, 0);
+    opts.nic = "Lo";
     job_open(rank, &opts);
     CHECK(strcmp(rank->info.nic, "lo") == 0);
     CHECK(count_loopback_sockets() > 0);
