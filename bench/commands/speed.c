@@ -1,6 +1,7 @@
 /* latency, rate, bandwidth, put, get and atomic. */
 #include "commands/speed.h"
 
+#include "commands/gpu.h"
 #include "frame/site.h"
 #include "frame/tables.h"
 
@@ -83,6 +84,10 @@ static void measure(const struct speed *speed, const char *provider)
     struct site site, psm2;
     char reason[TEXT_ROOM];
     require_pairs(speed->measure);
+    if (settings.cuda) {
+        measure_on_gpu(provider, speed->measure, speed->test, speed->unit, speed->sizes);
+        return;
+    }
     site_find(&site, provider, speed->features);
     struct sizes sizes = speed->test == TEST_FETCH_ADD
                              ? speed->sizes

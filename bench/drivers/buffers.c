@@ -1,5 +1,6 @@
 #include "drivers/buffers.h"
 
+#include "drivers/cuda.h"
 #include "frame/worker.h"
 
 #include <inttypes.h>
@@ -10,6 +11,8 @@
 #define PAGE 4096
 
 struct buffers buffers;
+/* For buffers on a GPU: where patterns are written and checked. */
+static char *mirror;
 static atomic_uint_fast64_t verified;
 
 static char *touched_pages(size_t len)
@@ -24,19 +27,35 @@ void buffers_open(void)
 {
     buffers.spare = slot_bytes(self.buffer_bytes);
     buffers.len = (buffers.spare / PAGE + 1) * PAGE;
-    buffers.out = touched_pages(buffers.len);
-    buffers.in = touched_pages(buffers.len);
+    buffers.on_gpu = self.rank < self.gpu_ranks;
+    buffers.out = buffers.on_gpu ? cuda_allocate(buffers.len) : touched_pages(buffers.len);
+    buffers.in = buffers.on_gpu ? cuda_allocate(buffers.len) : touched_pages(buffers.len);
+    if (buffers.on_gpu) {
+        mirror = touched_pages(buffers.len);
+        cuda_copy(buffers.out, mirror, buffers.len);
+        cuda_copy(buffers.in, mirror, buffers.len);
+    }
 }
 
 void buffers_close(void)
 {
-    free(buffers.out);
-    free(buffers.in);
+    free(buffers.on_gpu ? mirror : buffers.out);
+    free(buffers.on_gpu ? NULL : buffers.in);
+}
+
+void buffers_copy(void *to, const void *from, size_t len)
+{
+    if (buffers.on_gpu)
+        cuda_copy(to, from, len);
+    else
+        memcpy(to, from, len);
 }
 
 void buffers_clear(void)
 {
-    memset(buffers.in, 0, buffers.len);
+    memset(mirror ? mirror : buffers.in, 0, buffers.len);
+    if (mirror)
+        cuda_copy(buffers.in, mirror, buffers.len);
 }
 
 /* No byte of it is 0. */
@@ -73,15 +92,21 @@ void pattern_check(const void *buf, size_t len, uint32_t sender, uint64_t number
 
 void window_fill(const struct order *order, uint64_t turn)
 {
+    char *window = mirror ? mirror : buffers.out;
     for (size_t slot = 0; slot < order->window; slot++)
-        pattern_fill(buffers.out + slot * slot_bytes(order->size), order->size, self.rank,
+        pattern_fill(window + slot * slot_bytes(order->size), order->size, self.rank,
                      turn * order->window + slot);
+    if (mirror)
+        cuda_copy(buffers.out, mirror, order->window * slot_bytes(order->size));
 }
 
 void window_check(const struct order *order, uint32_t sender, uint64_t turn)
 {
+    const char *window = mirror ? mirror : buffers.in;
+    if (mirror)
+        cuda_copy(mirror, buffers.in, order->window * slot_bytes(order->size));
     for (size_t slot = 0; slot < order->window; slot++)
-        pattern_check(buffers.in + slot * slot_bytes(order->size), order->size, sender,
+        pattern_check(window + slot * slot_bytes(order->size), order->size, sender,
                       turn * order->window + slot);
 }
 

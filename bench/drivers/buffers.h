@@ -8,12 +8,16 @@
 struct buffers {
     char *out, *in;
     size_t spare, len;
+    bool on_gpu;
 };
 
 BENCH_API extern struct buffers buffers;
 
 BENCH_API void buffers_open(void);
 BENCH_API void buffers_close(void);
+
+/* To or from one of them, wherever they are. */
+void buffers_copy(void *to, const void *from, size_t len);
 
 /* So that nothing from an earlier run can pass for a message. */
 BENCH_API void buffers_clear(void);

@@ -1,11 +1,16 @@
 /* The loops on a fabctx endpoint. */
+#include "drivers/jacobi_loops.h"
 #include "drivers/link.h"
 #include "drivers/rma_loops.h"
 
 #include <errno.h>
 
+/* The Jacobi steps that the host queues before the GPU has run them. */
+#define STEPS_AHEAD 4
+
 static struct fabctx_req sends[SLOTS], recvs[SLOTS];
 static struct fabctx_remote *target;
+static struct fabctx_mem *out_mem, *in_mem; /* during STYLE_REGISTERED */
 
 static void completed(struct fabctx_req *req, const struct fabctx_event *event)
 {
@@ -30,7 +35,8 @@ FCX_INLINE void post_send(enum style style, size_t slot, uint32_t to, uint64_t t
                           size_t len)
 {
     if (style != STYLE_INJECT) {
-        posted(fabctx_send(fabric.ep, to, tag, buf, len, NULL, &sends[slot]));
+        struct fabctx_mem *mem = style == STYLE_REGISTERED ? out_mem : NULL;
+        posted(fabctx_send(fabric.ep, to, tag, buf, len, mem, &sends[slot]));
         return;
     }
     int status;
@@ -42,8 +48,8 @@ FCX_INLINE void post_send(enum style style, size_t slot, uint32_t to, uint64_t t
 
 FCX_INLINE void post_recv(enum style style, size_t slot, uint64_t tag, void *buf, size_t len)
 {
-    (void)style;
-    posted(fabctx_recv(fabric.ep, FABCTX_PEER_ANY, tag, 0, buf, len, NULL, &recvs[slot]));
+    struct fabctx_mem *mem = style == STYLE_REGISTERED ? in_mem : NULL;
+    posted(fabctx_recv(fabric.ep, FABCTX_PEER_ANY, tag, 0, buf, len, mem, &recvs[slot]));
 }
 
 FCX_INLINE void post_put(enum style style, size_t slot, size_t offset, const void *buf, size_t len)
@@ -65,6 +71,50 @@ FCX_INLINE void post_fetch_add(size_t offset, const uint64_t *operand, uint64_t 
 FCX_INLINE void post_flush(void)
 {
     posted(fabctx_flush(fabric.ep, partner(), sends));
+}
+
+static uint64_t jacobi_in_stream_order(const struct order *order)
+{
+    jacobi_begin(order);
+    for (uint64_t turn = 0; turn < order->count; turn++) {
+        for (unsigned turns = 0; pending > 2 * (STEPS_AHEAD - 1); spin(&turns))
+            reap(order->style);
+        struct halo halo = jacobi_sweep(order, turn);
+        struct fabctx_message send = {.peer = partner(),
+                                      .tag = TAG_DATA,
+                                      .buf = (void *)halo.edge,
+                                      .len = order->size,
+                                      .req = &sends[turn % SLOTS]};
+        struct fabctx_message recv = {.peer = FABCTX_PEER_ANY,
+                                      .tag = TAG_DATA,
+                                      .buf = halo.ghost,
+                                      .len = order->size,
+                                      .req = &recvs[turn % SLOTS]};
+        must(fabctx_stream_exchange(fabric.ep, cuda_stream(), &send, 1, &recv, 1));
+        pending += 2;
+    }
+    await_all(order->style);
+    cuda_synchronize();
+    jacobi_check(order);
+    return leads_pair() ? order->count : 0;
+}
+
+static uint64_t gpu_loop(const struct order *order)
+{
+    if (order->test != TEST_JACOBI)
+        return tagged_loop(STYLE_REGISTERED, order);
+    return order->style == STYLE_STREAM_ORDER && buffers.on_gpu ? jacobi_in_stream_order(order)
+                                                                : jacobi_synchronised(order);
+}
+
+static void run_registered(const struct order *order, struct result *result)
+{
+    struct fabctx_domain *domain = fabctx_ep_domain(fabric.ep);
+    must(fabctx_mem_register(domain, buffers.out, buffers.len, 0, &out_mem));
+    must(fabctx_mem_register(domain, buffers.in, buffers.len, 0, &in_mem));
+    stopwatch_run(gpu_loop, order, result);
+    fabctx_mem_release(out_mem);
+    fabctx_mem_release(in_mem);
 }
 
 static uint64_t loop(const struct order *order)
@@ -99,8 +149,10 @@ static void run(const struct order *order, struct result *result)
 {
     if (order->test == TEST_IDLE)
         idle(order, result);
+    else if (order->style == STYLE_REGISTERED)
+        run_registered(order, result);
     else
-        stopwatch_run(loop, order, result);
+        stopwatch_run(order->test == TEST_JACOBI ? gpu_loop : loop, order, result);
 }
 
 static void open_link(void)

@@ -1,10 +1,10 @@
 #include "drivers/register.h"
 
+#include "drivers/cuda.h"
 #include "frame/worker.h"
 
 #include <fabctx.h>
 
-#include <dlfcn.h>
 #include <stdlib.h>
 
 static struct fabctx_ep *ep;
@@ -13,23 +13,12 @@ static void *addresses[REGISTER_ENTRIES];
 
 static void allocate_on_gpu(size_t allocations)
 {
-    void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *context;
-    if (!cuda)
-        fatal("%s", dlerror());
-    int (*retain)(void **, int) = (int (*)(void **, int))dlsym(cuda, "cuDevicePrimaryCtxRetain");
-    int (*push)(void *) = (int (*)(void *))dlsym(cuda, "cuCtxPushCurrent_v2");
-    int (*alloc)(void **, size_t) = (int (*)(void **, size_t))dlsym(cuda, "cuMemAlloc_v2");
-    int error = retain(&context, 0);
-    if (!error)
-        error = push(context);
     size_t each = REGISTER_ENTRIES / allocations;
-    for (size_t i = 0; i < REGISTER_ENTRIES && !error; i++)
+    for (size_t i = 0; i < REGISTER_ENTRIES; i++)
         if (i % each)
             addresses[i] = (char *)addresses[i - 1] + REGISTER_BYTES;
         else
-            error = alloc(&addresses[i], each * REGISTER_BYTES);
-    if (error)
-        fatal("allocating GPU memory failed with CUDA error %d", error);
+            addresses[i] = cuda_allocate(each * REGISTER_BYTES);
 }
 
 static struct fabctx_cache_counters counters(void)

@@ -42,6 +42,7 @@ struct settings {
     size_t size_count;
     size_t ranks, rounds, round_ms, window, timeout_s, flood;
     bool verify;
+    bool cuda; /* --memory cuda */
     enum format format;
 };
 
@@ -64,6 +65,7 @@ struct assignment {
     uint8_t job_key[16];
     struct site site;
     uint32_t rank, ranks;
+    uint32_t gpu_ranks; /* the ranks below this have their buffers on a GPU */
     size_t buffer_bytes;
     bool traced;
     bool counted; /* it runs under callgrind */
@@ -78,6 +80,7 @@ enum test {
     TEST_GET,
     TEST_FETCH_ADD,
     TEST_FLOOD,
+    TEST_JACOBI,
     TEST_IDLE,
     TEST_ADD_PEERS
 };
@@ -86,6 +89,8 @@ enum test {
 enum style {
     STYLE_SEND,
     STYLE_INJECT,
+    STYLE_REGISTERED, /* fabctx, with a handle for each buffer */
+    STYLE_STREAM_ORDER,
     STYLE_CALLBACK, /* libfabric, with a function pointer in each context */
     STYLE_ADOPTED,  /* libfabric, through an adopted queue */
     STYLE_TIMED,    /* the same, each record with a time-out */

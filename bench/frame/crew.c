@@ -174,6 +174,7 @@ static void start_workers(struct crew *crew, const struct crew_plan *plan)
 {
     struct assignment part = {.site = *plan->site,
                               .ranks = crew->ranks,
+                              .gpu_ranks = plan->gpu_ranks,
                               .buffer_bytes = plan->buffer_bytes,
                               .traced = plan->traced,
                               .counted = plan->wrapper};

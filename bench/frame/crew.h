@@ -8,6 +8,7 @@ struct crew_plan {
     const char *driver;
     const struct site *site;
     size_t buffer_bytes;
+    uint32_t gpu_ranks;
     bool solo;   /* one process that talks to itself; under a launcher, one beside each rank */
     bool traced; /* fabctx records a trace */
     const char *const *wrapper; /* callgrind's command line, or NULL */

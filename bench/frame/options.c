@@ -21,6 +21,7 @@ static const char option_help[] =
     "  --provider LIST  such as psm2,shm,tcp; else FABCTX_PROVIDER; else the library's choice\n"
     "  --nic NAME       else FABCTX_NIC; else loopback, or under a launcher the provider's choice\n"
     "  --sizes LIST     message sizes such as 8,4k,1M, at most 1G\n"
+    "  --memory KIND    host or cuda: the buffers of latency, rate and bandwidth (host)\n"
     "  --verify         before timing, run each loop with every byte checked\n"
     "  --json, --csv    in place of the aligned table\n"
     "  --ranks N        processes to start when there is no launcher (2)\n"
@@ -112,6 +113,21 @@ static size_t parse_count(const char *option, const char *text, size_t least, si
     return count;
 }
 
+static void parse_memory(const char *text)
+{
+    char kind[NAME_ROOM];
+    copy_trimmed("--memory", kind, text, strlen(text));
+    settings.cuda = strcasecmp(kind, "cuda") == 0;
+    if (!settings.cuda && strcasecmp(kind, "host") != 0)
+        refuse("--memory takes host or cuda, not \"%s\"", kind);
+}
+
+static bool heeds_memory(const char *command)
+{
+    return strcmp(command, "latency") == 0 || strcmp(command, "rate") == 0 ||
+           strcmp(command, "bandwidth") == 0 || strcmp(command, "jacobi") == 0;
+}
+
 static void set_format(enum format format)
 {
     if (settings.format != FORMAT_TABLE && settings.format != format)
@@ -174,6 +190,9 @@ static void take_option(int code, const char *word)
     case 's':
         parse_sizes(optarg);
         break;
+    case 'M':
+        parse_memory(optarg);
+        break;
     case 'v':
         settings.verify = true;
         break;
@@ -204,6 +223,7 @@ const struct command *const *options_parse(int argc, char **argv)
     static const struct option options[] = {{"provider", required_argument, NULL, 'p'},
                                             {"nic", required_argument, NULL, 'n'},
                                             {"sizes", required_argument, NULL, 's'},
+                                            {"memory", required_argument, NULL, 'M'},
                                             {"verify", no_argument, NULL, 'v'},
                                             {"json", no_argument, NULL, 'j'},
                                             {"csv", no_argument, NULL, 'c'},
@@ -228,6 +248,9 @@ const struct command *const *options_parse(int argc, char **argv)
         add_command(chosen, argv[optind]);
     if (!chosen[0])
         refuse("name a command, such as info or latency");
+    for (const struct command **command = chosen; settings.cuda && *command; command++)
+        if (!heeds_memory((*command)->name))
+            refuse("%s has no --memory cuda; latency, rate and bandwidth have", (*command)->name);
 
     const char *provider = variable_if_set("FABCTX_PROVIDER"), *nic = variable_if_set("FABCTX_NIC");
     if (!settings.provider_count && provider && strcmp(chosen[0]->name, "info") != 0)

@@ -1,5 +1,6 @@
 /* The loops on UCP's own calls. A module, because loading UCX installs hooks and handlers. */
 #include "drivers/am_loops.h"
+#include "drivers/jacobi_loops.h"
 #include "drivers/rma_loops.h"
 
 #include <fabctx/ep.h>
@@ -47,8 +48,11 @@ static void received(void *request, ucs_status_t status, const ucp_tag_recv_info
 /* Each slot has its own request, which spares UCX an allocation. It lies before the pointer. */
 static void prepare_requests(void)
 {
-    ucp_context_attr_t attr = {.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE};
+    ucp_context_attr_t attr = {.field_mask =
+                                   UCP_ATTR_FIELD_REQUEST_SIZE | UCP_ATTR_FIELD_MEMORY_TYPES};
     check("ucp_context_query", ucp_context_query(context, &attr));
+    if (self.gpu_ranks && !(attr.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)))
+        fatal("this build of UCX takes no CUDA memory");
     size_t stride = slot_bytes(attr.request_size);
     char *end = requests = allocate(2 * SLOTS + 1, stride);
     uint32_t fields = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_REQUEST;
@@ -146,6 +150,8 @@ static ucs_status_t on_message(void *unused, const void *header, size_t header_l
 
 static uint64_t loop(const struct order *order)
 {
+    if (order->test == TEST_JACOBI)
+        return jacobi_synchronised(order);
     return is_one_sided(order) ? rma_loop(STYLE_SEND, order) : tagged_loop(STYLE_SEND, order);
 }
 
