@@ -158,9 +158,6 @@ static void serve(void)
     static const struct fabctx_req_ops ops = {
         .name = "inbox", .partial = call_arrived, .complete = inbox_full};
     static struct inbox inboxes[2];
-    size_t largest = sizeof(struct call);
-    FI_TRY(
-        fi_setopt(&f.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &largest, sizeof(largest)));
     fabctx_req_init(&inboxes[0].req, &ops);
     fabctx_req_init(&inboxes[1].req, &ops);
 
@@ -242,6 +239,7 @@ static void run(int rank)
 {
     struct fi_info *hints = fabric_hints(FI_MSG | FI_TAGGED | FI_MULTI_RECV);
     fabctx_hints(hints);
+    f.min_multi_recv = sizeof(struct call);
     fabric_open(&f, hints, FI_WAIT_FD);
     fabric_connect(&f, 1 + CLIENTS, launch_allgather);
     struct fabctx_cq_opts opts = {.size = sizeof(opts),

@@ -16,6 +16,7 @@ struct rig {
         setenv("FABCTX_PROVIDER", job_provider(), 1);
         fi_info *hints = fabric_hints(FI_MSG | FI_MULTI_RECV);
         fabctx_hints(hints);
+        f.min_multi_recv = sizeof(long);
         fabric_open(&f, hints, FI_WAIT_NONE);
         fabric_connect(&f, 1, job_allgather);
         opts.info = f.info;
@@ -72,9 +73,6 @@ Test(queue, a_multi_receive_goes_on_after_a_message_throws)
     run_alone([](rank_info *) {
         inbox in;
         rig r;
-        const size_t least = sizeof(long);
-        CHECK_OK(
-            fi_setopt(&r.f.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least, sizeof(least)));
         const iovec whole{in.buffer.data(), sizeof(in.buffer)};
         void *context = r.cq.arm_multi(r.f.ep, in, whole.iov_base, whole.iov_len);
         const fi_msg message{&whole, nullptr, 1, FI_ADDR_UNSPEC, context, 0};

@@ -2,6 +2,7 @@
 
 #include <err.h>
 #include <rdma/fi_cm.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,6 +28,13 @@ struct fi_info *fabric_hints(uint64_t caps)
     return hints;
 }
 
+static void set_min_multi_recv(struct fabric *f)
+{
+    if (f->min_multi_recv)
+        FI_TRY(fi_setopt(&f->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &f->min_multi_recv,
+                         sizeof(f->min_multi_recv)));
+}
+
 void fabric_open(struct fabric *f, struct fi_info *hints, enum fi_wait_obj wait_object)
 {
     if (fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &f->info))
@@ -45,7 +53,13 @@ void fabric_open(struct fabric *f, struct fi_info *hints, enum fi_wait_obj wait_
     FI_TRY(fi_endpoint(f->domain, f->info, &f->ep, NULL));
     FI_TRY(fi_ep_bind(f->ep, &f->av->fid, 0));
     FI_TRY(fi_ep_bind(f->ep, &f->cq->fid, FI_TRANSMIT | FI_RECV));
+    /* shm of 1.17 crashes if this comes before fi_enable, and that of 2.6 ignores it after. */
+    bool early = fi_version() >= FI_VERSION(2, 0);
+    if (early)
+        set_min_multi_recv(f);
     FI_TRY(fi_enable(f->ep));
+    if (!early)
+        set_min_multi_recv(f);
 }
 
 void fabric_connect(struct fabric *f, int ranks,

@@ -11,6 +11,7 @@ extern "C" {
 #endif
 
 struct fabric {
+    size_t min_multi_recv; /* may be set before fabric_open: a buffer with less room is released */
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
