@@ -23,8 +23,8 @@ struct fabctx_ep_opts {
     struct fabctx_domain *domain; /* share another endpoint's provider, NIC and registrations */
     /* Only endpoints with the same job name can be peers; else FABCTX_JOB; else the launcher's. */
     const char *job;
-    /* A peer that accepts no first message for this long has failed; else
-     * FABCTX_CONNECT_TIMEOUT_MS; else 60,000. Negative means no limit. */
+    /* A peer that accepts no first message for this long, while progress is made here, has failed;
+     * else FABCTX_CONNECT_TIMEOUT_MS; else 60,000. Negative means no limit. */
     int64_t connect_timeout_ms;
     const char *trace_path; /* write a trace here at close; else FABCTX_TRACE */
     size_t trace_events;    /* events that the trace keeps; nonzero switches tracing on */

@@ -65,7 +65,8 @@ FABCTX_API int fabctx_peer_add_native(struct fabctx_ep *ep, const void *address,
  *
  * Its backlog and the receives that name it complete with -ECONNRESET at the next progress. Work
  * that the provider still holds is reported through `overdue`. The number may be given to a new
- * peer once all of that has completed.
+ * peer once all of that has completed. Its messages may still match a receive from any peer. On
+ * shm its address goes on counting against the provider's limit.
  *
  * Ownership: records return in their `complete`. Keys imported from the peer must still be
  * released.

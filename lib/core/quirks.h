@@ -19,7 +19,7 @@ enum {
     FCX_QUIRK_INJECT_LINGERS = 1 << 8,       /* injected data may wait for later progress */
     FCX_QUIRK_INJECT_PAYS = 1 << 9,          /* inject is final, and cheaper than a completion */
     FCX_QUIRK_PSM2 = 1 << 10,                /* it stands on libpsm2 */
-    FCX_QUIRK_KEEP_ADDRESSES = 1 << 11,      /* fi_av_remove blocks, or harms other peers */
+    FCX_QUIRK_KEEP_ADDRESSES = 1 << 11,      /* fi_av_remove blocks, or leads to a crash */
     FCX_QUIRK_TEXT_ADDRESS = 1 << 12,        /* an address is a string */
     FCX_QUIRK_VERSION_ON_WIRE = 1 << 13,     /* different releases cannot talk */
     FCX_QUIRK_HMEM_COSTS = 1 << 14,          /* FI_HMEM is claimed by any build, and slows it */

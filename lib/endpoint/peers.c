@@ -122,7 +122,7 @@ struct fcx_peer_work *fcx_peers_work(struct fcx_peers *peers, uint32_t id)
         (void)fcx_fail_memory("a peer's state");
         return NULL;
     }
-    *work = (struct fcx_peer_work){.id = id, .refused_since = FCX_NEVER};
+    *work = (struct fcx_peer_work){.id = id, .last_refusal = FCX_NEVER};
     fcx_list_init(&work->blocked);
     fcx_list_init(&work->failure);
     fcx_list_init(&work->backlog);

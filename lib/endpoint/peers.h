@@ -22,8 +22,9 @@ struct fcx_peer_work {
     struct fcx_link failure; /* on the endpoint's list until the failure has been announced */
     struct fcx_link backlog;
     uint32_t id;
-    unsigned holds;        /* a removed peer stays until these are dropped */
-    int64_t refused_since; /* of a first message; FCX_NEVER if none was refused */
+    unsigned holds;       /* a removed peer stays until these are dropped */
+    int64_t last_refusal; /* of a first message; FCX_NEVER if none was refused */
+    int64_t refused_for;
     const char *failure_cause;
     /* The layers' own. */
     struct fcx_rma_peer *rma;

@@ -83,6 +83,19 @@ int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
     return peer->obstacles & FCX_PEER_GONE ? fcx_ep_check_peer(ep, "cannot send", id) : 0;
 }
 
+/* Returns how long the peer has been tried. Connecting needs progress here too, so a pause in which
+ * the caller computed counts for little. */
+static int64_t note_refusal(struct fcx_peer_work *work)
+{
+    int64_t now = fcx_now_coarse();
+    if (work->last_refusal == FCX_NEVER)
+        work->refused_for = 0;
+    else
+        work->refused_for += fcx_earlier(now - work->last_refusal, FCX_TICK);
+    work->last_refusal = now;
+    return work->refused_for;
+}
+
 int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result)
 {
     struct fcx_peer *peer = &ep->peers.table[id];
@@ -93,10 +106,7 @@ int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result)
     } else if (result == -EAGAIN && peer->obstacles & FCX_PEER_UNCONNECTED &&
                ep->connect_timeout >= 0) {
         struct fcx_peer_work *work = fcx_peers_work(&ep->peers, id);
-        int64_t now = fcx_now_coarse();
-        if (work && work->refused_since == FCX_NEVER)
-            work->refused_since = now;
-        else if (work && now - work->refused_since > ep->connect_timeout)
+        if (work && note_refusal(work) > ep->connect_timeout)
             fcx_ep_peer_failed(ep, id, "it accepted no first message within connect_timeout_ms");
     }
     return result < 0 && peer->obstacles & FCX_PEER_FAILED
@@ -188,7 +198,7 @@ void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record)
         fcx_list_detach(&peer->work->blocked);
         peer->obstacles &= (uint8_t)~FCX_PEER_BACKLOGGED;
         /* The connect time-out measures unbroken trying. */
-        peer->work->refused_since = FCX_NEVER;
+        peer->work->last_refusal = FCX_NEVER;
     }
     fcx_ep_review(ep);
 }

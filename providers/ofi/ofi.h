@@ -47,6 +47,13 @@ struct ofi_fabric {
     uint64_t flush_words[2];
 };
 
+/* A text address that stays in the address vector for good. */
+struct ofi_kept_address {
+    struct ofi_kept_address *next;
+    uint64_t handle;
+    char text[];
+};
+
 struct ofi_transport {
     struct fcx_transport base;
     struct fid_ep *ep;
@@ -58,6 +65,7 @@ struct ofi_transport {
     unsigned envelope_shift;
     struct fid_av *av;
     size_t addresses;
+    struct ofi_kept_address *kept;
     struct ofi_fabric *fabric;
     struct fi_context2 probe;
     bool probing;

@@ -25,13 +25,10 @@ static int check_address(const struct ofi_transport *transport, const char *addr
         len, fabric->base.provider);
 }
 
-static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
+static int insert(struct ofi_transport *transport, const void *address, size_t len,
+                  uint64_t *handle)
 {
-    struct ofi_transport *transport = ofi_transport_of(base);
     const struct ofi_fabric *fabric = transport->fabric;
-    int status = check_address(transport, address, len);
-    if (status)
-        return status;
     /* Providers read it as a struct, so it must be aligned. */
     uint64_t aligned[FCX_NATIVE_ADDRESS_MAX / sizeof(uint64_t)];
     memcpy(aligned, address, len < sizeof(aligned) ? len : sizeof(aligned));
@@ -43,11 +40,52 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
         return 0;
     }
     if (transport->addresses >= fabric->info->domain_attr->ep_cnt)
-        return fabric->host->fail(
-            -ENOSPC, "%s takes no more than %zu peers; remove some, or use another provider",
-            fabric->base.provider, transport->addresses);
+        return fabric->host->fail(-ENOSPC,
+                                  "%s takes no more than %zu peers%s, or use another provider",
+                                  fabric->base.provider, transport->addresses,
+                                  fabric->quirks & FCX_QUIRK_KEEP_ADDRESSES
+                                      ? ", removed ones included; open another endpoint"
+                                      : "; remove some");
     return fabric->host->fail(-EINVAL, "%s refused the address; FI_LOG_LEVEL=warn may say why",
                               fabric->base.provider);
+}
+
+/* shm crashes on a large message from an address that was removed, and counts every insert against
+ * its limit. So an address stays, and is inserted only once. */
+static int insert_once(struct ofi_transport *transport, const char *text, uint64_t *handle)
+{
+    struct ofi_kept_address *kept;
+    for (kept = transport->kept; kept; kept = kept->next) {
+        if (strcmp(kept->text, text) == 0) {
+            *handle = kept->handle;
+            return 0;
+        }
+    }
+    size_t len = strlen(text) + 1;
+    if (!(kept = malloc(sizeof(*kept) + len)))
+        return transport->fabric->host->fail(-ENOMEM, "out of memory for an address");
+    int status = insert(transport, text, len, handle);
+    if (status) {
+        free(kept);
+        return status;
+    }
+    kept->next = transport->kept;
+    kept->handle = *handle;
+    memcpy(kept->text, text, len);
+    transport->kept = kept;
+    return 0;
+}
+
+static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
+{
+    const unsigned kept_text = FCX_QUIRK_KEEP_ADDRESSES | FCX_QUIRK_TEXT_ADDRESS;
+    struct ofi_transport *transport = ofi_transport_of(base);
+    int status = check_address(transport, address, len);
+    if (status)
+        return status;
+    return (transport->fabric->quirks & kept_text) == kept_text
+               ? insert_once(transport, address, handle)
+               : insert(transport, address, len, handle);
 }
 
 static void peer_remove(struct fcx_transport *base, uint64_t handle)
@@ -92,6 +130,11 @@ static void close_transport(struct fcx_transport *base)
         fi_close(&transport->cq->fid);
     if (transport->claimed_psm2)
         fabric->host->psm2_unclaim();
+    while (transport->kept) {
+        struct ofi_kept_address *kept = transport->kept;
+        transport->kept = kept->next;
+        free(kept);
+    }
     free(transport);
 }
 

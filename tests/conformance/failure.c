@@ -196,3 +196,54 @@ JOB_TEST(failure, a_peer_that_was_in_use_can_be_removed_and_added_again, 0)
     }
     greet(rank);
 }
+
+JOB_TEST(failure, large_messages_of_a_removed_peer_do_no_harm, 0)
+{
+    const size_t len = 1 << 20;
+    char *buf = rank->id == 1 ? patterned(len, 1) : zeroed(len);
+    struct op sends[2];
+    greet(rank);
+    /* One arrives before the removal, and one after. */
+    for (int i = 0; i < 2; i++) {
+        if (rank->id == 1)
+            CHECK_OK(fabctx_send(rank->ep, 0, 1, buf, len, NULL, op_start(&sends[i])));
+        job_barrier(rank);
+        progress_for(rank, 20);
+        if (rank->id == 0 && i == 0)
+            CHECK_OK(fabctx_peer_remove(rank->ep, 1));
+        job_barrier(rank);
+    }
+    for (int i = 0, status = 0; rank->id == 0 && i < 2 && !status; i++) {
+        status = recv_now(rank, 1, buf, len).status;
+        /* UCX closes the connection over which it would fetch them. */
+        CHECK(status ? status == -ECONNRESET && job_provider_is("ucx")
+                     : pattern_holds(buf, len, 1));
+    }
+    job_barrier(rank);
+    job_close(rank, 0);
+    free(buf);
+}
+
+static void medium_connect_timeout(struct fabctx_ep_opts *opts)
+{
+    opts->connect_timeout_ms = 1500;
+}
+
+JOB_TEST(failure, time_spent_computing_does_not_count_against_a_connection,
+         .configure = medium_connect_timeout)
+{
+    struct op op;
+    /* PSM2 connects inside the post. */
+    if (job_on_psm2()) {
+        greet(rank);
+        return;
+    }
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0) {
+        CHECK_OK(fabctx_send(rank->ep, 1, 1, NULL, 0, NULL, op_start(&op)));
+        usleep(1600000);
+        progress_once(rank);
+    }
+    job_barrier_with(NULL, NULL);
+    CHECK_EQ(rank->id == 0 ? op_await(rank, &op) : recv_now(rank, 1, NULL, 0).status, 0);
+}

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static struct fabctx_ep *open_with(const struct fabctx_ep_opts *opts)
 {
@@ -199,12 +200,20 @@ JOB_TEST(open, a_limit_on_peers_is_stated, .ranks = 1)
 {
     struct address address = address_of(rank->ep);
     fabctx_peer peer = 0, expected = 1;
-    int status = 0;
-    while (expected < 3000 &&
-           !(status = fabctx_peer_add(rank->ep, address.bytes, address.len, &peer)))
+    while (expected < 3000) {
+        CHECK_OK(fabctx_peer_add(rank->ep, address.bytes, address.len, &peer));
         CHECK_EQ(peer, expected++);
-    if (status)
-        CHECK_ERROR(status, -ENOSPC, "256 peers");
+    }
+    /* shm's limit is on different addresses, and this endpoint's own is the first. */
+    for (int count = 2; job_provider_is("shm") && count <= 257; count++) {
+        char name[64];
+        int len = snprintf(name, sizeof(name), "fi_shm://absent.%d.%d", (int)getpid(), count);
+        int status = fabctx_peer_add_native(rank->ep, name, (size_t)len + 1, 0, &peer);
+        if (count <= 256)
+            CHECK_OK(status);
+        else
+            CHECK_ERROR(status, -ENOSPC, "256 peers");
+    }
     CHECK_OK(fabctx_peer_remove(rank->ep, 0));
     send_now(rank, expected - 1, 1, NULL, 0);
     CHECK_EQ(recv_now(rank, 1, NULL, 0).status, 0);
