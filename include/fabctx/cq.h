@@ -161,8 +161,8 @@ FABCTX_API int fabctx_cq_poll(struct fabctx_cq *cq, int max);
  *
  * `sources` is the array that fi_cq_readfrom filled, or NULL. Call this on every turn of the
  * loop, with `count` 0 if nothing was read: it also advances time-outs, and delivers entries that
- * a cancel had to read. Hand over all entries that were read before cancelling anything. Returns
- * the number of callbacks run.
+ * a cancel had to read. Hand over all entries that were read before cancelling anything, and in
+ * one call if a time-out might cancel. Returns the number of callbacks run.
  *
  * Ownership: the arrays stay the caller's.
  * Threads: as fabctx_cq_poll. Entries given from a callback, or while another thread runs

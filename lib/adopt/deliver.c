@@ -87,7 +87,10 @@ void fcx_queue_deliver_error(struct fabctx_cq *cq, const struct fi_cq_err_entry 
             event.valid &= event.status == -EMSGSIZE ? ~(uint32_t)FABCTX_EV_LEN : 0;
         }
     }
-    if (event.status == -EIO)
+    /* `partial` and `unowned` have no other source of words. */
+    if (event.status == -EMSGSIZE)
+        fcx_describe_fixed("a message was truncated; post a larger buffer");
+    else if (event.status == -EIO || event.status == -ECONNRESET)
         fcx_describe(0, "%s failed an operation: %s (its own code is %d)", cq->provider,
                      fi_strerror(abs(entry->err)), entry->prov_errno);
     route(cq, entry->op_context, entry->flags, &event);

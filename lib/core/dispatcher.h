@@ -46,6 +46,7 @@ struct fcx_waiters {
     int provider_fd; /* or -1 */
     int epoll_fd;    /* joins the two for the caller; -1 until asked for */
     atomic_bool wake_pending;
+    atomic_uint wakers; /* threads inside a wake, which may have led to the close already */
     uint64_t wakes;
     unsigned count;
     bool sleeping; /* one thread sleeps on the descriptors, and the others on `changed` */

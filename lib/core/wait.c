@@ -47,6 +47,8 @@ int fcx_waiters_init(struct fcx_dispatcher *d, int provider_fd)
 
 void fcx_waiters_destroy(struct fcx_dispatcher *d)
 {
+    while (atomic_load(&d->waiters.wakers))
+        sched_yield();
     close(d->waiters.wake_fd);
     if (d->waiters.epoll_fd >= 0)
         close(d->waiters.epoll_fd);
@@ -66,8 +68,10 @@ void fcx_wake(struct fcx_dispatcher *d)
     if (!d)
         return;
     int saved_errno = errno;
+    atomic_fetch_add(&d->waiters.wakers, 1);
     atomic_store(&d->waiters.wake_pending, true);
     eventfd_write(d->waiters.wake_fd, 1);
+    atomic_fetch_sub(&d->waiters.wakers, 1);
     errno = saved_errno;
 }
 
@@ -265,6 +269,8 @@ static int trywait_locked(struct fcx_dispatcher *d, int *sleep_at_most_ms)
         fcx_rouse_sleeper(d);
         return -EAGAIN;
     }
+    if (missed_a_round(d))
+        return -EAGAIN;
     int64_t length = sleep_allowed(d, fcx_now(), quiet ? LONGEST_NAP : FCX_MS);
     if (!length)
         return -EAGAIN;

@@ -18,7 +18,7 @@ static void partial(struct fabctx_req *req, const struct fabctx_event *event)
     CHECK(!buffer->op.completions);
     buffer->messages++;
     if (event->status) {
-        CHECK_EQ(event->status, -EMSGSIZE);
+        CHECK_ERROR(event->status, -EMSGSIZE, "truncated");
         buffer->failures++;
         return;
     }

@@ -164,3 +164,39 @@ JOB_TEST(threads, a_wake_or_a_close_ends_every_wait, .ranks = 1,
         join_workers(workers, WORKERS);
     }
 }
+
+static void *wake_once(void *arg)
+{
+    const struct worker *worker = arg;
+    fabctx_wake(worker->rank->ep);
+    return NULL;
+}
+
+/* ThreadSanitizer is the judge. */
+JOB_TEST(threads, a_woken_thread_may_close_at_once, .ranks = 1)
+{
+    struct worker waker;
+    struct rank shared = *rank;
+    start_workers(&waker, 1, &shared, wake_once, NULL);
+    usleep(20000);
+    CHECK_EQ(fabctx_wait(rank->ep, -1), 0);
+    job_close(rank, 0);
+    join_workers(&waker, 1);
+}
+
+JOB_TEST(threads, trywait_refuses_once_another_thread_has_run_callbacks, .ranks = 1,
+         .features = FABCTX_THREADS | FABCTX_SLEEP)
+{
+    struct worker helper;
+    struct flag received, sent;
+    int limit;
+    CHECK_OK(fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, NULL, 0, NULL, lower(&received)));
+    CHECK_OK(fabctx_send(rank->ep, 0, 1, NULL, 0, NULL, lower(&sent)));
+    for (int i = 0; i < 2; i++) {
+        start_workers(&helper, 1, rank, wait_for_flag, i ? &sent : &received);
+        join_workers(&helper, 1);
+    }
+    CHECK_EQ(fabctx_ep_trywait(rank->ep, &limit), -EAGAIN);
+    while (fabctx_ep_trywait(rank->ep, &limit) == -EAGAIN)
+        progress_once(rank);
+}
