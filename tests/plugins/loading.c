@@ -11,6 +11,8 @@ static char root[] = "/tmp/fabctx-plugins-XXXXXX";
 
 static void copy_install(void)
 {
+    /* UCX's memory hooks crash the benchmark under ThreadSanitizer. */
+    setenv("UCX_MEM_EVENTS", "n", 1);
     cr_assert(mkdtemp(root));
     exited_with(0, shell("cd \"$FABCTX_TEST_BUILD\" && mkdir '%s/moved here' && "
                          "cp -RP bin lib '%s/moved here'",

@@ -23,7 +23,14 @@ JOB_TEST(psm2_native, what_it_lacks_is_refused_at_open, .ranks = 1, .no_endpoint
     CHECK_ERROR(fabctx_ep_open(&opts, &rank->ep), -ENODEV, "hfi1_0");
 }
 
-JOB_TEST(psm2_native, an_address_that_would_abort_libpsm2_is_refused, .ranks = 1)
+static void allow_native_peers(struct fabctx_ep_opts *opts)
+{
+    (void)opts;
+    setenv("PSM2_KASSIST_MODE", "none", 1);
+}
+
+JOB_TEST(psm2_native, an_address_that_would_abort_libpsm2_is_refused, .ranks = 1,
+         .configure = allow_native_peers)
 {
     fabctx_peer peer;
     uint64_t epid = UINT64_MAX;
