@@ -147,6 +147,8 @@ JOB_TEST(ucx, an_untidy_close_over_tcp_prints_nothing, .no_endpoint = true)
 
 JOB_TEST(ucx, an_untidy_close_without_error_handling_prints_nothing, .no_endpoint = true)
 {
+    /* With TCP as well, UCX 1.13 aborts here, as docs/ucx.md says. */
+    setenv("UCX_TLS", "sysv,posix,self", 1);
     close_untidily_in_silence(rank, without_error_handling);
 }
 
