@@ -74,7 +74,7 @@ void cuda_launch(const char *ptx, const char *name, size_t threads, void **argum
     static launcher *launch;
     static const char *loaded;
     static void *kernel;
-    if (loaded != ptx) {
+    if (!launch || loaded != ptx) {
         void *module = NULL;
         launch = (launcher *)find("cuLaunchKernel");
         CALL("cuModuleLoadData", (void **, const char *), &module, ptx);

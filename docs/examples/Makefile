@@ -20,9 +20,11 @@ FABCTX_LIBS = $(shell $(PKG_CONFIG) --libs fabctx) \
 ON_LIBFABRIC := adopt_before adopt_after mpi_layer rpc_server
 IN_C := pingpong bfs $(ON_LIBFABRIC)
 IN_CXX := receiver receiver20
+NVCC ?= $(shell command -v nvcc || command -v $(or $(CUDA_HOME),/usr/local/cuda)/bin/nvcc)
+IN_CUDA := $(if $(NVCC),resident jacobi)
 
 .PHONY: all clean
-all: $(IN_C) $(IN_CXX)
+all: $(IN_C) $(IN_CXX) $(IN_CUDA)
 
 $(ON_LIBFABRIC): fabric.o
 $(ON_LIBFABRIC) bfs $(IN_CXX): launch.o
@@ -38,5 +40,10 @@ receiver20: STANDARD := c++20
 $(IN_CXX): receiver.cpp
 	$(CXX) -std=$(STANDARD) $(FABCTX_CFLAGS) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ $(FABCTX_LIBS)
 
+COMMA := ,
+$(IN_CUDA): %: %.cu launch.c $(HERE)common/gpu.cuh
+	$(NVCC) -O2 -D_GNU_SOURCE $(shell $(PKG_CONFIG) --cflags-only-I fabctx) $(NVCCFLAGS) -o $@ \
+	    $(filter-out %.cuh,$^) $(patsubst -Wl$(COMMA)%,-Xlinker %,$(FABCTX_LIBS))
+
 clean:
-	rm -f *.o $(IN_C) $(IN_CXX)
+	rm -f *.o $(IN_C) $(IN_CXX) $(IN_CUDA)

@@ -43,7 +43,8 @@ FABCTX_API int fabctx_stream_send(struct fabctx_ep *ep, struct CUstream_st *stre
  * Ownership: as fabctx_stream_send.
  * Threads: as fabctx_stream_send. Only progress releases the stream, so the thread that makes it
  * must not wait for the stream or for the whole GPU meanwhile.
- * Errors: as fabctx_recv and fabctx_stream_send; -ENOBUFS also past FABCTX_STREAM_DEPTH.
+ * Errors: as fabctx_recv and fabctx_stream_send; -ENOBUFS also past FABCTX_STREAM_DEPTH;
+ * -EOPNOTSUPP if the path is forced to FABCTX_PATH_DIRECT.
  */
 FABCTX_API int fabctx_stream_recv(struct fabctx_ep *ep, struct CUstream_st *stream,
                                   fabctx_peer from, uint64_t tag, uint64_t ignore, void *buf,

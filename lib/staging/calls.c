@@ -17,9 +17,10 @@ static int prepare(struct fabctx_ep *ep, const char *call, enum fcx_op_code code
     int status = fcx_ep_begin_tagged(ep, call, message->req, message->peer, &op);
     if (status)
         return status;
-    if (!(status = fcx_staging_classify(ep->staging, &op, message->mem, &memory)))
-        status = fcx_transfer_create(ep->staging, record, &op, message->mem, &memory, transfer);
-    return fcx_ep_end_post(ep, record, status);
+    if ((status = fcx_staging_classify(ep->staging, &op, message->mem, &memory)) ||
+        (status = fcx_transfer_create(ep->staging, record, &op, message->mem, &memory, transfer)))
+        fcx_ep_end_post(ep, record, status);
+    return status;
 }
 
 static void undo(struct fabctx_ep *ep, struct fcx_transfer *transfer, int status)
@@ -51,6 +52,12 @@ static int post_locked(struct fabctx_ep *ep, const struct exchange *exchange)
     struct fcx_order *order = NULL;
     struct fcx_stream stream;
     size_t count = 0;
+    if (exchange->hold && ep->staging->forced == FABCTX_PATH_DIRECT)
+        return fcx_fail(-EOPNOTSUPP,
+                        "%s: the path is forced to direct, where the provider's own GPU calls "
+                        "deadlock with a stream that waits; leave the path to fabctx",
+                        exchange->call);
+    ep->staging->holds_streams |= exchange->hold;
     /* This comes first, since allocating pinned memory would spoil a capture. */
     int status = ep->staging->device->stream_borrow(exchange->stream, &stream);
     for (size_t i = 0; !status && i < exchange->recv_count; i++, count += !status)

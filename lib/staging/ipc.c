@@ -9,7 +9,7 @@
 #define MAPPINGS_MAX 1024
 /* A copy within one GPU makes it switch between the two processes, which takes as long as staging
  * this much. */
-#define SAME_GPU_LEAST ((size_t)1 << 20)
+#define SAME_GPU_LEAST ((size_t)768 << 10)
 
 struct fcx_mapping {
     struct fcx_link link; /* the most recently used comes last */

@@ -133,6 +133,7 @@ struct fcx_staging {
     size_t whole_max;   /* the longest message that we send without a marker */
     uint64_t last_id;
     bool shut;
+    bool holds_streams; /* a stream has been made to wait, now or before */
 
     struct fcx_link woken, all, strangers;
     struct fcx_link starved[FCX_SLOT_CLASSES];

@@ -120,8 +120,8 @@ int fcx_transfer_try_direct(struct fcx_transfer *transfer)
     struct fabctx_ep *ep = staging->ep;
     bool forced = staging->forced == FABCTX_PATH_DIRECT;
     /* On one host, providers copy on the GPU and map as they please, which stalls and is slower. */
-    bool far = !staging->forced && ep->fabric->device_memory && transfer->peer &&
-               !ep->peers.table[transfer->peer->id].pid;
+    bool far = !staging->forced && !staging->holds_streams && ep->fabric->device_memory &&
+               transfer->peer && !ep->peers.table[transfer->peer->id].pid;
     if (transfer->path == FABCTX_PATH_DIRECT || !(forced || far))
         return 0;
 

@@ -163,10 +163,10 @@ DEVICE_TEST(endings, close_gives_every_record_back_and_frees_all, .ranks = 2)
 {
     char *buf = filled(GPU_PLAIN, 2 * LARGE, 0);
     long before = gpu_sim() ? gpu_sim()->live_objects() : 0;
-    struct op ops[2];
+    struct op ops[2] = {0};
     entangle(rank, buf, ops);
     job_close(rank, 0);
-    for (int i = 0; i <= rank->id; i++)
+    for (int i = 0; i < (rank->id ? 2 : 1); i++)
         CHECK(ops[i].completions == 1 && ops[i].event.status == -ECANCELED);
     CHECK(!gpu_sim() || gpu_sim()->live_objects() == before);
 }

@@ -123,5 +123,7 @@ DEVICE_TEST(resident, on_another_stream, .ranks = 2)
 DEVICE_TEST(resident, on_the_direct_path, .no_endpoint = true)
 {
     open_direct(rank);
+    if (job_provider_is("ucx"))
+        job_skip("UCX's own GPU calls wait for a resident kernel");
     work_beside_a_kernel(rank, gpu_stream_create(), false);
 }

@@ -99,12 +99,20 @@ DEVICE_TEST(streams, many_rounds_of_exchange_never_stall, .ranks = 2)
     CHECK_EQ(device_counters(rank).received_ipc, 12);
 }
 
-DEVICE_TEST(streams, exchange_on_the_direct_path, .no_endpoint = true)
+DEVICE_TEST(streams, only_sends_take_the_direct_path, .no_endpoint = true)
 {
     open_direct(rank);
-    run_rounds(rank, 12, SMALL, false);
-    run_rounds(rank, 12, LARGE, true);
-    CHECK_EQ(device_counters(rank).received_direct, 24);
+    CUstream stream = gpu_stream_create();
+    char *buf = filled(GPU_PLAIN, LARGE, rank->id ? 0 : 1);
+    struct op op;
+    CHECK_ERROR(fabctx_stream_recv(rank->ep, stream, 0, 1, 0, buf, 8, NULL, op_start(&op)),
+                -EOPNOTSUPP, "forced to direct");
+    if (rank->id == 0)
+        CHECK_OK(fabctx_stream_send(rank->ep, stream, 1, 1, buf, LARGE, NULL, op_start(&op)));
+    else
+        post_half(rank, 1, buf, LARGE, NULL, &op);
+    CHECK(op_await(rank, &op) == 0 && gpu_holds(buf, LARGE, 1));
+    CHECK_EQ(device_counters(rank).sent_direct, rank->id == 0);
 }
 
 /* The driver folds streams onto a few queues, so one that waits may share its queue with ours. */
