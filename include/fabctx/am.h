@@ -32,13 +32,14 @@ FABCTX_API int fabctx_am_handle(struct fabctx_ep *ep, unsigned id, fabctx_am_han
  * Send at most `max_am` bytes of host memory to the handler `id` of a peer.
  *
  * Each message is delivered once, in order for each peer. Messages are packed: a pack leaves when
- * it is full, and at the next progress, wait, fabctx_am_flush or close.
+ * it is full, and at the next progress, wait, fabctx_am_flush or close. What the peer has not made
+ * room for within the close's `drain_ms` is lost.
  *
  * Ownership: the payload is copied before it returns.
  * Threads: as fabctx_am_handle.
  * Errors: -EAGAIN, only outside callbacks, when the buffers are full: make progress, then try
- * again. -EMSGSIZE past `max_am`; -EINVAL for a bad id; -ENOENT; -ECONNRESET; -ESHUTDOWN;
- * -EOPNOTSUPP without FABCTX_AM; -ENOMEM.
+ * again; fabctx_wait returns, perhaps with 0, once that may succeed. -EMSGSIZE past `max_am`;
+ * -EINVAL for a bad id; -ENOENT; -ECONNRESET; -ESHUTDOWN; -EOPNOTSUPP without FABCTX_AM; -ENOMEM.
  */
 FABCTX_API int fabctx_am_send(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
                               const void *payload, size_t len);
@@ -54,7 +55,7 @@ FABCTX_API int fabctx_am_flush(struct fabctx_ep *ep);
 
 /**
  * Totals since open. A job has terminated when, in two successive sums over all ranks, `sent`
- * equals `handled` and neither has changed.
+ * equals `handled` plus `unhandled`, and none has changed. That holds while no peer is lost.
  */
 struct fabctx_am_counters {
     size_t size;        /* sizeof this struct, set by the caller */

@@ -60,6 +60,16 @@ void fcx_am_channel_free(struct fcx_am *am, struct fcx_am_channel *channel)
     free(channel);
 }
 
+/* Credit runs no callback, so a sender that waits for it has to be woken. */
+static FCX_OUT_OF_LINE void wake_refused(struct fcx_am *am)
+{
+    struct fcx_dispatcher *d = &am->ep->core;
+    am->refused = am->eased = false;
+    atomic_store(&d->waiters.wake_pending, true);
+    if (d->threads)
+        fcx_announce_round(d, true);
+}
+
 /* Replies leave before the receive buffers are posted again, which nobody is waiting for. */
 static void progress(struct fcx_layer *layer)
 {
@@ -70,6 +80,8 @@ static void progress(struct fcx_layer *layer)
         fcx_am_send_due(am);
     if (!fcx_list_empty(&am->unposted))
         fcx_am_post_receives(am);
+    if (fcx_unlikely(am->refused) && am->eased)
+        wake_refused(am);
 }
 
 static bool may_sleep(struct fcx_layer *layer, bool *nap)
@@ -79,13 +91,15 @@ static bool may_sleep(struct fcx_layer *layer, bool *nap)
     return fcx_list_empty(&am->sending) && !am->peers_changed;
 }
 
+/* An answer that is asked for must be awaited too. Sent to a closed socket, it would make the peer
+ * lose the packs that it has yet to read. */
 static bool draining(struct fcx_layer *layer)
 {
     struct fcx_am *am = am_of(layer);
     FCX_FOR_EACH (link, &am->all) {
         const struct fcx_am_channel *channel =
             fabctx_container_of(link, struct fcx_am_channel, all);
-        if (channel->open || !fcx_list_empty(&channel->sealed))
+        if (channel->open || !fcx_list_empty(&channel->sealed) || channel->asking)
             return true;
     }
     return false;
@@ -106,8 +120,10 @@ static void peer_gone(struct fcx_layer *layer, uint32_t id)
     struct fcx_am_channel *channel = peer->work->am;
     if (!channel)
         return;
-    fcx_am_drop_outgoing(am, channel);
     channel->removed = peer->obstacles & FCX_PEER_REMOVED;
+    if (channel->removed)
+        fcx_am_remember_debt(am, channel);
+    fcx_am_drop_outgoing(am, channel);
     if (channel == am->current)
         am->interrupt = true;
     else if (channel->removed)

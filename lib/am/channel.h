@@ -31,8 +31,10 @@ struct fcx_am_channel {
     struct fcx_pack *open;
 
     struct fcx_link sealed; /* packs that wait for credit */
-    size_t packs;           /* open, sealed or being sent */
+    size_t packs;           /* open, sealed or being sent; 0 once the peer is gone */
     uint32_t position, acknowledged, window;
+    uint32_t asked; /* the position of our last FCX_AM_ACK_NOW, while `asking` */
+    bool asking;    /* that has not been answered */
     uint8_t their_flags;
 
     struct fcx_link inbox;     /* packs that are in order, and not yet handled */
@@ -59,6 +61,7 @@ struct fcx_am {
     size_t outgoing; /* the bytes of packs that are open, sealed or being sent */
     bool interrupt;  /* the run being handled should look up from its loop */
     bool peers_changed;
+    bool refused, eased; /* a send gave -EAGAIN; credit or room has come since the last wake */
     struct fcx_am_channel *current; /* whose handler is running */
 
     struct fcx_link all, sending, receiving, told_busy;
@@ -112,6 +115,7 @@ static inline struct fcx_am_channel *fcx_am_channel_of(struct fcx_am *am, uint32
 
 /* send.c */
 void fcx_am_send_due(struct fcx_am *am);
+/* For a peer that is gone. */
 void fcx_am_drop_outgoing(struct fcx_am *am, struct fcx_am_channel *channel);
 
 /* receive.c */
@@ -121,6 +125,8 @@ void fcx_am_post_receives(struct fcx_am *am);
 void fcx_am_arrive(struct fcx_am *am, struct fcx_pack *pack, size_t len);
 /* Puts arrivals in order, and runs handlers. */
 void fcx_am_handle_due(struct fcx_am *am);
+/* For a peer that is being removed, and may be added again. */
+void fcx_am_remember_debt(struct fcx_am *am, const struct fcx_am_channel *channel);
 /* Frees a copy, or makes a receive buffer free. */
 void fcx_am_retire(struct fcx_am *am, struct fcx_pack *pack);
 

@@ -120,6 +120,12 @@ static bool is_next(const struct fcx_am *am, const struct fcx_am_channel *channe
            fcx_list_empty(&am->posted) || fcx_pack_at(am->posted.next)->serial > pack->serial;
 }
 
+static void owe_header(struct fcx_am *am, struct fcx_am_channel *channel)
+{
+    channel->owes_header = true;
+    fcx_am_enlist(&am->sending, &channel->sending);
+}
+
 static void admit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_pack *pack)
 {
     const struct fcx_am_header *header = &pack->header;
@@ -128,6 +134,9 @@ static void admit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_
     channel->window = fcx_am_window_of(header);
     if (header->ack - channel->acknowledged <= channel->position - channel->acknowledged)
         channel->acknowledged = header->ack;
+    if (channel->position - channel->acknowledged <= channel->position - channel->asked)
+        channel->asking = false;
+    am->eased = true;
     if (channel->open || !fcx_list_empty(&channel->sealed))
         fcx_am_enlist(&am->sending, &channel->sending);
     if (pack->len > sizeof(*header)) {
@@ -136,11 +145,34 @@ static void admit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_
         return;
     }
     /* A bare header needs no handling, and must not pile up behind a pause. */
-    if (fcx_list_empty(&channel->inbox))
+    if (fcx_list_empty(&channel->inbox)) {
         channel->handled = header->position;
-    else
-        fcx_pack_at(channel->inbox.prev)->header.position = header->position;
+        if (header->flags & FCX_AM_ACK_NOW)
+            owe_header(am, channel);
+    } else {
+        struct fcx_am_header *last = &fcx_pack_at(channel->inbox.prev)->header;
+        last->position = header->position;
+        last->flags |= header->flags & FCX_AM_ACK_NOW;
+    }
     fcx_am_retire(am, pack);
+}
+
+/* If the peer may be waiting to hear from us, a bare header in its name asks again. */
+void fcx_am_remember_debt(struct fcx_am *am, const struct fcx_am_channel *channel)
+{
+    if (fcx_list_empty(&channel->inbox) && !channel->owes_header && !channel->our_flags &&
+        !channel->packs)
+        return;
+    struct fcx_pack *pack = fcx_pack_new(am, 0, NULL);
+    if (!pack)
+        return;
+    pack->len = sizeof(pack->header);
+    pack->header =
+        (struct fcx_am_header){.flags = FCX_AM_ACK_NOW,
+                               .rank_and_window = fcx_am_rank_and_window(
+                                   am->ep->peers.table[channel->peer].rank, channel->window),
+                               .position = channel->arrived};
+    insert_by_serial(&am->strangers, pack);
 }
 
 static void sort_arrivals(struct fcx_am *am)
@@ -252,12 +284,6 @@ static bool handle_pack(struct fcx_am *am, struct fcx_am_channel *channel, struc
         }
     }
     return true;
-}
-
-static void owe_header(struct fcx_am *am, struct fcx_am_channel *channel)
-{
-    channel->owes_header = true;
-    fcx_am_enlist(&am->sending, &channel->sending);
 }
 
 /* Returns whether the channel is paused. */

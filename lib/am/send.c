@@ -11,9 +11,11 @@
 FCX_INLINE void recycle(struct fcx_am *am, struct fcx_pack *pack)
 {
     const struct fcx_peer_work *work = am->ep->peers.table[pack->peer].work;
-    if (work && work->am)
+    if (fcx_likely(work && work->am && work->am->packs)) {
         work->am->packs--;
-    am->outgoing -= PACK_FOOTPRINT;
+        am->outgoing -= PACK_FOOTPRINT;
+        am->eased = true;
+    }
     if (am->counters.memory > am->cap / 8 * (FCX_AM_FULL + 1) + 2 * PACK_FOOTPRINT)
         fcx_pack_free(pack);
     else
@@ -73,6 +75,12 @@ static bool has_credit(const struct fcx_am_channel *channel)
     return channel->position - channel->acknowledged < channel->window;
 }
 
+/* The peer's window may turn out smaller than the one by which our packs asked for credit. */
+static bool must_ask(const struct fcx_am_channel *channel)
+{
+    return !has_credit(channel) && !channel->asking;
+}
+
 static void transmit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_pack *pack)
 {
     bool has_messages = pack->len > sizeof(struct fcx_am_header);
@@ -82,12 +90,17 @@ static void transmit(struct fcx_am *am, struct fcx_am_channel *channel, struct f
         fcx_am_enlist(&am->told_busy, &channel->told_busy);
     channel->owes_header = false;
     channel->position += fcx_am_cost(pack->len);
-    bool running_out =
-        has_messages && channel->position - channel->acknowledged >= channel->window / 2;
+    bool running_out = has_messages
+                           ? channel->position - channel->acknowledged >= channel->window / 2
+                           : must_ask(channel);
+    if (running_out) {
+        channel->asking = true;
+        channel->asked = channel->position;
+    }
     *(struct fcx_am_header *)pack->bytes = (struct fcx_am_header){
         .version = FCX_AM_VERSION,
         .flags = channel->our_flags | (running_out ? FCX_AM_ACK_NOW : 0),
-        .rank_and_window = htole32(am->ep->rank | am->window / FCX_AM_WINDOW_UNIT << 24),
+        .rank_and_window = htole32(fcx_am_rank_and_window(am->ep->rank, am->window)),
         .position = htole32(channel->position),
         .ack = htole32(channel->handled),
     };
@@ -138,7 +151,8 @@ static void send_channel(struct fcx_am *am, struct fcx_am_channel *channel)
     send_sealed(am, channel);
     if (channel->open && has_credit(channel))
         transmit(am, channel, close_pack(channel));
-    if (!channel->owes_header || am->ep->peers.table[channel->peer].obstacles & FCX_PEER_GONE)
+    if (!(channel->owes_header || must_ask(channel)) ||
+        am->ep->peers.table[channel->peer].obstacles & FCX_PEER_GONE)
         return;
     struct fcx_pack *pack = take_pack(am, channel);
     if (pack)
@@ -172,6 +186,11 @@ void fcx_am_drop_outgoing(struct fcx_am *am, struct fcx_am_channel *channel)
     FCX_FOR_EACH (link, &channel->sealed)
         drop(am, fcx_pack_at(link));
     fcx_list_init(&channel->sealed);
+    /* The provider may keep the rest until close, and they must not shut other peers out. */
+    am->outgoing -= channel->packs * PACK_FOOTPRINT;
+    channel->packs = 0;
+    channel->asking = false;
+    am->eased = true;
 }
 
 FCX_INLINE int begin_pack(struct fcx_am *am, struct fcx_am_channel *channel)
@@ -196,6 +215,7 @@ static FCX_OUT_OF_LINE int open_pack(struct fcx_am *am, struct fcx_am_channel *c
     if (may_refuse && (!fcx_list_empty(&channel->sealed) || channel->their_flags & FCX_AM_BUSY ||
                        fcx_am_past(am, FCX_AM_ADMITTING))) {
         fcx_describe_fixed("fabctx_am_send: the buffers are full; make progress, then try again");
+        am->refused = true;
         return -EAGAIN;
     }
     return begin_pack(am, channel);
@@ -303,6 +323,8 @@ static int send_locked(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const 
 static FCX_SAME_ARGUMENTS int send_carefully(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
                                              const void *payload, size_t len)
 {
+    if (!ep)
+        return fcx_fail_null("fabctx_am_send", "the endpoint");
     int status = fcx_ep_require(ep, "fabctx_am_send", FABCTX_AM);
     if (status)
         return status;

@@ -40,6 +40,11 @@ struct __attribute__((may_alias)) fcx_am_run {
     uint16_t id, len, count, reserved;
 };
 
+static inline uint32_t fcx_am_rank_and_window(uint32_t rank, uint32_t window)
+{
+    return rank | window / FCX_AM_WINDOW_UNIT << 24;
+}
+
 static inline uint32_t fcx_am_rank_of(const struct fcx_am_header *header)
 {
     return header->rank_and_window & 0xffffff;
