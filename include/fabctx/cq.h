@@ -14,8 +14,8 @@ extern "C" {
 struct fabctx_cq_opts {
     size_t size;                /* sizeof this struct */
     const struct fi_info *info; /* required: it names the provider, and so its quirks */
-    enum fi_cq_format format;   /* as the queue was opened; FI_CQ_FORMAT_UNSPEC means CONTEXT */
-    uint64_t features;          /* FABCTX_THREADS, FABCTX_SLEEP, FABCTX_SOURCE */
+    enum fi_cq_format format; /* as the queue was opened; else only contexts are read, one by one */
+    uint64_t features;        /* FABCTX_THREADS, FABCTX_SLEEP, FABCTX_SOURCE */
     void (*unowned)(void *arg, const struct fabctx_event *); /* entries with no context */
     void *arg;
     struct fid_fabric *fabric; /* lets FABCTX_SLEEP use the descriptor of an FI_WAIT_FD queue */
@@ -167,7 +167,8 @@ FABCTX_API int fabctx_cq_poll(struct fabctx_cq *cq, int max);
  * Ownership: the arrays stay the caller's.
  * Threads: as fabctx_cq_poll. Entries given from a callback, or while another thread runs
  * callbacks, are copied and delivered by a later call.
- * Errors: -EINVAL; -ENOMEM; -EFAULT as for fabctx_cq_poll.
+ * Errors: -EINVAL, also for several entries of a format that the options did not name; -ENOMEM;
+ * -EFAULT as for fabctx_cq_poll.
  */
 FABCTX_API int fabctx_cq_dispatch(struct fabctx_cq *cq, const void *entries, size_t count,
                                   const fi_addr_t *sources);

@@ -74,6 +74,15 @@ struct fabctx_req {
 FABCTX_API void fabctx_req_init(struct fabctx_req *req, const struct fabctx_req_ops *ops);
 
 /**
+ * Whether a record is in flight: 1 from an accepted post until its `complete` starts, else 0.
+ *
+ * Ownership: unchanged.
+ * Threads: not while another thread may be completing the record.
+ * Errors: 0 for NULL, or for a record that was not initialised.
+ */
+FABCTX_API int fabctx_req_in_flight(const struct fabctx_req *req);
+
+/**
  * Set a time-out for the record's next post.
  *
  * The time runs from the post, in steps of 1 ms, and a negative value clears it. When it has

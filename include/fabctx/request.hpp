@@ -70,7 +70,7 @@ protected:
     /* The provider would write to freed memory, and the library would follow pointers in it. */
     virtual ~request()
     {
-        if (!set_timeout(-1))
+        if (fabctx_req_in_flight(record()))
             detail::misuse("a fabctx::request was destroyed in flight; wait for its completion, "
                            "or declare it before its endpoint or queue");
     }

@@ -35,7 +35,7 @@ FCX_INLINE void read_and_deliver(struct fabctx_cq *cq, size_t max)
             used = fcx_queue_deliver_stash(cq, max);
             continue;
         }
-        size_t count = max < FCX_QUEUE_BATCH ? max : FCX_QUEUE_BATCH;
+        size_t count = max < cq->read_limit ? max : cq->read_limit;
         int got = fcx_queue_read(cq, cq->batch, cq->sources, count);
         if (!got)
             return;
@@ -106,6 +106,10 @@ int fabctx_cq_dispatch(struct fabctx_cq *cq, const void *entries, size_t count,
     if (fcx_unlikely(count > INT32_MAX))
         return fcx_fail(-EINVAL, "%s: the count is %zd; pass 0 when the read gave an error",
                         __func__, (ssize_t)count);
+    if (fcx_unlikely(count > 1 && cq->read_limit == 1))
+        return fcx_fail(-EINVAL,
+                        "%s: the size of an entry is unknown; set `format` in the queue's options",
+                        __func__);
     fcx_lock(&cq->core);
     if (fcx_unlikely(must_stash(cq) || !count)) {
         int status = 0;

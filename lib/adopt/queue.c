@@ -117,6 +117,7 @@ int fabctx_cq_adopt(struct fid_cq *queue, const struct fabctx_cq_opts *given,
     cq->fid = queue;
     cq->format = opts.format == FI_CQ_FORMAT_UNSPEC ? FI_CQ_FORMAT_CONTEXT : opts.format;
     cq->entry_size = entry_size_of(opts.format);
+    cq->read_limit = opts.format == FI_CQ_FORMAT_UNSPEC ? 1 : FCX_QUEUE_BATCH;
     cq->quirks = fcx_quirks_of(opts.info);
     cq->wants_source = opts.features & FABCTX_SOURCE;
     cq->fabric = opts.fabric;

@@ -53,6 +53,7 @@ struct fabctx_cq {
     /* Entries that have been read, and whose callbacks have not started, lie between these. */
     const char *current, *batch_end;
     size_t entry_size;
+    size_t read_limit; /* 1 if the true size of an entry is unknown */
     enum fi_cq_format format;
     unsigned quirks;
     bool wants_source;

@@ -31,6 +31,11 @@ int fcx_require_idle(const char *call, struct fabctx_req *req)
     return status;
 }
 
+int fabctx_req_in_flight(const struct fabctx_req *req)
+{
+    return req && fcx_in_flight((const struct fcx_record *)req);
+}
+
 int fabctx_req_timeout(struct fabctx_req *req, int timeout_ms)
 {
     int status = fcx_require_idle("fabctx_req_timeout", req);

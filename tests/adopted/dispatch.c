@@ -251,3 +251,25 @@ JOB_TEST(dispatch, poll_keeps_to_its_maximum, .no_endpoint = true)
     }
     raw_close(&raw);
 }
+
+JOB_TEST(dispatch, a_queue_of_unstated_format_still_dispatches, .no_endpoint = true)
+{
+    struct raw raw;
+    struct op ops[20];
+    raw_pair(rank, &raw, (struct raw_options){0});
+    CHECK_OK(fabctx_cq_release(raw.rx));
+    CHECK_OK(fabctx_cq_adopt(
+        raw.rx_fid,
+        &(struct fabctx_cq_opts){.size = sizeof(struct fabctx_cq_opts), .info = raw.info},
+        &raw.rx));
+    raw.tx = raw.rx;
+    CHECK_ERROR(fabctx_cq_dispatch(raw.rx, ops, 2, NULL), -EINVAL, "`format`");
+    for (int i = 0; i < 10; i++)
+        raw_recv(&raw, 1, NULL, 0, op_start(&ops[i]));
+    CHECK(fabctx_req_in_flight(&ops[9].req));
+    for (int i = 10; i < 20; i++)
+        raw_send(&raw, 1, NULL, 0, &ops[i]);
+    for (int i = 0; i < 20; i++)
+        CHECK(raw_await(&raw, &ops[i]) == 0 && !fabctx_req_in_flight(&ops[i].req));
+    raw_close(&raw);
+}
