@@ -27,16 +27,13 @@ static void partial(struct fabctx_req *req, const struct fabctx_event *event)
     buffer->received += event->len;
 }
 
-static void post_buffer(struct raw *raw, struct buffer *buffer, size_t len, size_t minimum,
-                        bool named)
+static void post_buffer(struct raw *raw, struct buffer *buffer, size_t len, bool named)
 {
     static struct fabctx_req_ops ops;
     ops = op_vtable;
     ops.partial = partial;
     *buffer = (struct buffer){.bytes = zeroed(len)};
     fabctx_req_init(&buffer->op.req, &ops);
-    CHECK_OK(fi_setopt(&raw->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum,
-                       sizeof(minimum)));
     struct fi_msg message = {
         .msg_iov = &(struct iovec){buffer->bytes, len},
         .iov_count = 1,
@@ -62,11 +59,10 @@ static void send_all(struct raw *raw, const size_t *sizes, size_t count)
 }
 
 static void fill_buffer(struct raw *raw, bool sender, bool posted_first, bool named,
-                        const size_t *sizes, size_t count, size_t len, size_t minimum,
-                        struct buffer *buffer)
+                        const size_t *sizes, size_t count, size_t len, struct buffer *buffer)
 {
     if (!sender && posted_first)
-        post_buffer(raw, buffer, len, minimum, named);
+        post_buffer(raw, buffer, len, named);
     raw_barrier(raw);
     if (sender) {
         send_all(raw, sizes, count);
@@ -75,7 +71,7 @@ static void fill_buffer(struct raw *raw, bool sender, bool posted_first, bool na
     raw_barrier(raw);
     if (!posted_first) {
         raw_poll_for(raw, 20);
-        post_buffer(raw, buffer, len, minimum, named);
+        post_buffer(raw, buffer, len, named);
     }
     CHECK(raw_await(raw, &buffer->op) == 0 && !buffer->op.event.valid);
     raw_poll_for(raw, 10);
@@ -90,7 +86,9 @@ JOB_TEST(multi, it_completes_after_its_last_message_whatever_the_order, .no_endp
                                       {4 << 20, 8, 9, 10, 11, 64}};
     struct raw raw;
     struct buffer buffer;
-    raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV, .trace_events = 64});
+    raw_pair(
+        rank, &raw,
+        (struct raw_options){.caps = FI_MULTI_RECV, .trace_events = 64, .min_multi_recv = MINIMUM});
     for (int round = 0; round < 7; round++) {
         /* A leading large message into an unnamed buffer is the case that rests on timing. */
         bool named = round < 4;
@@ -98,8 +96,7 @@ JOB_TEST(multi, it_completes_after_its_last_message_whatever_the_order, .no_endp
         size_t total = 0;
         for (int i = 0; i < 6; i++)
             total += row[i];
-        fill_buffer(&raw, rank->id == 0, round % 2, named, row, 6, total + MINIMUM - 1, MINIMUM,
-                    &buffer);
+        fill_buffer(&raw, rank->id == 0, round % 2, named, row, 6, total + MINIMUM - 1, &buffer);
         CHECK(rank->id == 0 || buffer.received == total);
     }
     raw_close(&raw);
@@ -112,9 +109,9 @@ JOB_TEST(multi, a_message_that_overflows_it_is_a_failed_partial, .no_endpoint = 
     struct buffer buffer;
     if (job_provider_is("shm"))
         job_skip("shm hangs when a message overflows a multi-receive buffer");
-    raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV});
+    raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV, .min_multi_recv = 64});
     for (int round = 0; round < 4; round++) {
-        fill_buffer(&raw, rank->id == 0, round % 2, round / 2, sizes, 2, 10000, 64, &buffer);
+        fill_buffer(&raw, rank->id == 0, round % 2, round / 2, sizes, 2, 10000, &buffer);
         CHECK(rank->id == 0 || (buffer.failures == 1 && buffer.received == 100));
     }
     raw_close(&raw);
@@ -124,11 +121,11 @@ JOB_TEST(multi, cancelling_it_adds_no_message, .no_endpoint = true)
 {
     struct raw raw;
     struct buffer buffer;
-    raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV});
+    raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV, .min_multi_recv = 64});
     if (rank->id == 0) {
         send_all(&raw, (size_t[]){40, 50}, 2);
     } else {
-        post_buffer(&raw, &buffer, 10000, 64, true);
+        post_buffer(&raw, &buffer, 10000, true);
         raw_barrier(&raw);
         while (buffer.messages < 2)
             raw_poll(&raw);

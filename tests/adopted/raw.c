@@ -51,6 +51,13 @@ static struct fabctx_cq *open_queue(struct raw *raw, const struct raw_options *o
     return cq;
 }
 
+static void set_minimum(struct raw *raw, size_t minimum)
+{
+    if (minimum)
+        CHECK_OK(fi_setopt(&raw->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum,
+                           sizeof(minimum)));
+}
+
 void raw_open(struct raw *raw, struct raw_options options)
 {
     *raw = (struct raw){.info = find(&options)};
@@ -64,7 +71,13 @@ void raw_open(struct raw *raw, struct raw_options options)
     raw->rx_fid = raw->tx_fid;
     if (options.separate_queues)
         raw->rx = open_queue(raw, &options, FI_RECV, &raw->rx_fid);
+    /* shm 1.17 crashes if the minimum is set before enabling, and 2.6 ignores it afterwards. */
+    bool early = fi_version() >= FI_VERSION(2, 0);
+    if (early)
+        set_minimum(raw, options.min_multi_recv);
     CHECK_OK(fi_enable(raw->ep));
+    if (!early)
+        set_minimum(raw, options.min_multi_recv);
 }
 
 void raw_pair(struct rank *rank, struct raw *raw, struct raw_options options)

@@ -15,6 +15,7 @@ struct raw_options {
     bool separate_queues;
     size_t cq_data_size;
     size_t trace_events;
+    size_t min_multi_recv;
 };
 
 struct raw {
