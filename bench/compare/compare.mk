@@ -19,12 +19,12 @@ $(BUILD)/bin/fabctx-compare: $(BENCH_OBJECTS) $(COMPARE_OBJECTS) $(SHARED)
 $(BUILD)/bin/compare-openmpi: MPI_PACKAGE := ompi-c
 $(BUILD)/bin/compare-mpich: MPI_PACKAGE := mpich
 $(COMPARE_RANKS): bench/compare/rank.c $(wildcard bench/*/*.h) \
-    $(call objects,bench/drivers/buffers.c bench/drivers/stopwatch.c bench/frame/channel.c)
+    $(call objects,$(addprefix bench/,drivers/buffers.c drivers/cuda.c drivers/stopwatch.c frame/channel.c))
 	@mkdir -p $(@D)
 	@$(PKG_CONFIG) --exists $(MPI_PACKAGE) || \
 	    { echo 'pkg-config does not know $(MPI_PACKAGE); run make deps compare' >&2; false; }
 	$(LINK) $(OUR_CPPFLAGS) $(CPPFLAGS) -Ibench $(call package_cflags,$(MPI_PACKAGE)) -o $@ \
-	    $(filter %.c %.o,$^) $(call package_libs,$(MPI_PACKAGE))
+	    $(filter %.c %.o,$^) $(call package_libs,$(MPI_PACKAGE)) -ldl
 
 .PHONY: compare
 compare: all $(BUILD)/bin/fabctx-compare $(COMPARE_RANKS)

@@ -53,6 +53,7 @@ def panel($measure; $rows; $x; $width):
   (range($shown | length) as $i
    | panel($shown[$i]; $rows; label_width + 10 + $i * $panel_width; $panel_width)),
   (method | text(14; $notes; "note"; "start")),
-  ("One host, through shared memory; each contender's best call." | text(14; $notes + 15; "note"; "start")),
+  ("One host, each contender's best call. \(.rows[0] | "\(.provider): \(.medium)")."
+   | text(14; $notes + 15; "note"; "start")),
   (libraries + "." | text(14; $notes + 30; "note"; "start")),
   "</svg>"
