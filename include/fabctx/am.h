@@ -35,6 +35,9 @@ FABCTX_API int fabctx_am_handle(struct fabctx_ep *ep, unsigned id, fabctx_am_han
  * it is full, and at the next progress, wait, fabctx_am_flush or close. What the peer has not made
  * room for within the close's `drain_ms` is lost.
  *
+ * A send from a callback is always taken, even past `am_memory`. Two peers that flood each other
+ * with requests whose replies are far larger can so exceed it; limit the requests outstanding.
+ *
  * Ownership: the payload is copied before it returns.
  * Threads: as fabctx_am_handle.
  * Errors: -EAGAIN, only outside callbacks, when the buffers are full: make progress, then try

@@ -18,6 +18,16 @@ static size_t offset_of(const struct fabctx_mem *mem)
     return (uintptr_t)mem->addr - mem->entry->range.start;
 }
 
+/* Such a handle would end when a segment is unmapped that its owner knows nothing of. */
+static bool leans_on_other_segments(const struct fabctx_mem *mem)
+{
+    struct fcx_memory own;
+    return mem->on_device && mem->entry->memory.segmented &&
+           mem->len != fcx_entry_len(mem->entry) &&
+           mem->cache->device->classify(mem->addr, mem->len, &own) == 0 &&
+           own.size != mem->entry->memory.size;
+}
+
 int fabctx_mem_register(struct fabctx_domain *domain, void *addr, size_t len, unsigned access,
                         struct fabctx_mem **registered)
 {
@@ -33,7 +43,12 @@ int fabctx_mem_register(struct fabctx_domain *domain, void *addr, size_t len, un
         return fcx_fail(-EOPNOTSUPP,
                         "%s: remote access needs FABCTX_RMA; add it to the features at open",
                         __func__);
-    return fcx_cache_acquire(&domain->cache, addr, len, access, registered);
+    int status = fcx_cache_acquire(&domain->cache, addr, len, access, registered);
+    if (status || fcx_likely(!leans_on_other_segments(*registered)))
+        return status;
+    fabctx_mem_release(*registered);
+    *registered = NULL;
+    return fcx_cache_acquire(&domain->cache, addr, len, access | FABCTX_MEM_UNCACHED, registered);
 }
 
 void fcx_mem_drop(struct fabctx_mem *mem)

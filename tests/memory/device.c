@@ -59,6 +59,18 @@ MEMORY_TEST(a_new_segment_ends_every_entry_that_touches_it, FABCTX_DEVICE)
     CHECK_EQ(counters_of(domain).idle_entries, 2);
 }
 
+MEMORY_TEST(a_handle_outlives_segments_that_it_does_not_touch, FABCTX_DEVICE)
+{
+    struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);
+    struct gpu_buffer buffer = gpu_alloc(GPU_SEGMENTS, LEN);
+    configure(domain, (struct fabctx_cache_opts){.grace_ms = -1});
+    touch(domain, buffer.addr, LEN, 0);
+    struct fabctx_mem *mem = enrol(domain, buffer.addr, PAGE, 0);
+    gpu_remap_segment(buffer, 1);
+    CHECK_OK(fabctx_mem_acquire(mem));
+    fabctx_mem_release(mem);
+}
+
 MEMORY_TEST(pinned_memory_is_the_hosts_and_none_can_be_kept, FABCTX_DEVICE)
 {
     struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);
