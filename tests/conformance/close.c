@@ -80,8 +80,8 @@ static void close_with_sends_pending(struct rank *rank, bool both)
 
 JOB_TEST(close, while_the_peer_closes_too, 0)
 {
-    if (job_provider_is("tcp") && fi_version() == FI_VERSION(1, 22))
-        job_skip("libfabric 1.22's tcp crashes on closing while an unmatched message arrives");
+    if (job_provider_is("tcp") && fi_version() >= FI_VERSION(1, 22))
+        job_skip("tcp can crash at close if the sender of an unmatched message left halfway");
     close_with_sends_pending(rank, true);
 }
 
