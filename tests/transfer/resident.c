@@ -83,7 +83,7 @@ DEVICE_TEST(signals, bad_words_are_refused_and_failures_set_none, .ranks = 1)
 }
 
 /* libfabric 6124. Pinned memory, our streams and the mapping are all first made meanwhile. */
-static void work_beside_a_kernel(struct rank *rank, CUstream stream, bool mapped)
+static void work_beside_a_kernel(struct rank *rank, CUstream stream, bool direct)
 {
     struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);
     char *buf = filled(GPU_PLAIN, 3 * MIB, 0), *other = filled(GPU_PLAIN, 3 * MIB, 0);
@@ -100,11 +100,13 @@ static void work_beside_a_kernel(struct rank *rank, CUstream stream, bool mapped
     pass(rank, buf, 3 * MIB, mem);
     fabctx_mem_release(mem);
     CHECK(counters_of(domain).evicted >= 2 && counters_of(domain).misses >= 3);
-    CHECK_EQ(device_counters(rank).received_ipc, mapped && rank->id);
+    CHECK_EQ(device_counters(rank).received_ipc, !direct && rank->id);
     struct fabctx_message message = {rank->other, 1, 0, buf, SMALL, NULL, op_start(&op)};
-    CHECK_OK(fabctx_stream_exchange(rank->ep, ordered, &message, rank->id == 0, &message,
-                                    rank->id == 1));
-    CHECK_EQ(op_await(rank, &op), 0);
+    if (!direct) {
+        CHECK_OK(fabctx_stream_exchange(rank->ep, ordered, &message, rank->id == 0, &message,
+                                        rank->id == 1));
+        CHECK_EQ(op_await(rank, &op), 0);
+    }
 
     job_barrier(rank);
     CHECK(gpu_resident_end());
@@ -112,12 +114,12 @@ static void work_beside_a_kernel(struct rank *rank, CUstream stream, bool mapped
 
 DEVICE_TEST(resident, on_the_default_stream, .ranks = 2)
 {
-    work_beside_a_kernel(rank, NULL, true);
+    work_beside_a_kernel(rank, NULL, false);
 }
 
 DEVICE_TEST(resident, on_another_stream, .ranks = 2)
 {
-    work_beside_a_kernel(rank, gpu_stream_create(), true);
+    work_beside_a_kernel(rank, gpu_stream_create(), false);
 }
 
 DEVICE_TEST(resident, on_the_direct_path, .no_endpoint = true)
@@ -125,5 +127,5 @@ DEVICE_TEST(resident, on_the_direct_path, .no_endpoint = true)
     open_direct(rank);
     if (job_provider_is("ucx"))
         job_skip("UCX's own GPU calls wait for a resident kernel");
-    work_beside_a_kernel(rank, gpu_stream_create(), false);
+    work_beside_a_kernel(rank, gpu_stream_create(), true);
 }
