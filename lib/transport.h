@@ -276,7 +276,7 @@ extern const struct fcx_backend fcx_ofi_backend;
 
 /* A fabric on the caller's libfabric domain, for registration only. */
 int fcx_ofi_adopt(const struct fcx_host *host, struct fid_domain *domain,
-                  const struct fi_info *info, struct fcx_fabric **fabric);
+                  const struct fi_info *info, struct fcx_fabric **adopted);
 void fcx_ofi_bind(struct fcx_fabric *fabric, struct fid_ep *ep);
 struct fid_mr *fcx_ofi_mr_fid(const struct fcx_mr *mr);
 

@@ -115,15 +115,13 @@ FCX_INLINE void deliver_batch(struct fabctx_cq *cq, const char *at, size_t count
         const struct fi_cq_tagged_entry *entry = (const struct fi_cq_tagged_entry *)at;
         struct fcx_record *record = entry->op_context;
         cq->current = at;
-        if (fcx_unlikely(!record)) {
-            fcx_queue_deliver(cq, at, FI_ADDR_NOTAVAIL);
-        } else if (format == FI_CQ_FORMAT_CONTEXT
-                       ? (record->state | FCX_RECV) == (FCX_PLAIN_POSTED | FCX_RECV)
-                       : record->state == (FCX_PLAIN_POSTED | FCX_SEND) &&
-                             !(entry->flags & INCOMING)) {
+        uint32_t state = fcx_likely(record) ? record->state : 0;
+        if (format == FI_CQ_FORMAT_CONTEXT
+                ? (state | FCX_RECV) == (FCX_PLAIN_POSTED | FCX_RECV)
+                : state == (FCX_PLAIN_POSTED | FCX_SEND) && !(entry->flags & INCOMING)) {
             complete_plain(cq, record, &cq->sent, at);
         } else if (format != FI_CQ_FORMAT_CONTEXT &&
-                   fcx_likely(record->state == (FCX_PLAIN_POSTED | FCX_RECV))) {
+                   fcx_likely(state == (FCX_PLAIN_POSTED | FCX_RECV))) {
             if (fcx_unlikely(entry->flags != cq->received_flags)) {
                 cq->received_flags = entry->flags;
                 cq->received.valid = valid_fields(format, entry->flags);

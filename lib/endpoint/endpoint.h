@@ -184,7 +184,7 @@ struct fcx_ep_config {
 
 /* Takes a reference to the domain. No lock is needed until the endpoint is handed out. */
 int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *config,
-                  struct fabctx_ep **ep);
+                  struct fabctx_ep **created);
 void fcx_ep_add_layer(struct fabctx_ep *ep, struct fcx_layer *layer);
 /* Opens or shuts the hot paths, after anything that they depend on has changed. */
 void fcx_ep_review(struct fabctx_ep *ep);
@@ -214,10 +214,10 @@ int fcx_ep_post_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t 
  * gives FCX_DONE, and gets no callback. */
 int fcx_ep_post_untagged(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer, void *buf,
                          size_t len, struct fabctx_mem *mem);
-/* The checks around a transport call for `peer`. The first gives -ECONNRESET if the peer is
+/* The checks around a transport call for a peer. The first gives -ECONNRESET if the peer is
  * found to be gone; the second passes the transport's result on. */
-int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t peer);
-int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t peer, int result);
+int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id);
+int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result);
 void fcx_ep_retry_backlogs(struct fabctx_ep *ep);
 /* Tries the backlogged receives that compete with none ahead of them; too slow for every poll. */
 void fcx_ep_overtake_receives(struct fabctx_ep *ep);
@@ -250,15 +250,15 @@ void fcx_ep_expire(struct fcx_dispatcher *d, struct fcx_record *record);
 
 /* ---- failure.c ---- */
 
-/* 0 if `peer` exists and has not failed, else a described error. */
-int fcx_ep_check_peer(struct fabctx_ep *ep, const char *call, fabctx_peer peer);
+/* 0 if the peer exists and has not failed, else a described error. */
+int fcx_ep_check_peer(struct fabctx_ep *ep, const char *call, fabctx_peer id);
 /* `cause` completes "peer N has failed: ", and must be static. */
-void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t peer, const char *cause);
+void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause);
 void fcx_ep_handle_failed(struct fabctx_ep *ep, uint64_t handle);
 /* For a record whose peer is gone: stops it, a receive only after late messages had their time. */
 void fcx_ep_orphan(struct fabctx_ep *ep, struct fcx_record *record);
 /* Drops one of the `holds` of a peer's work. */
-void fcx_ep_release_peer(struct fabctx_ep *ep, uint32_t peer);
+void fcx_ep_release_peer(struct fabctx_ep *ep, uint32_t id);
 /* These two run callbacks. */
 void fcx_ep_announce_failures(struct fabctx_ep *ep);
 void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now);

@@ -98,11 +98,11 @@ size_t fcx_ofi_max_inject(const struct ofi_fabric *fabric);
 int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t result);
 
 /* mr.c */
-int fcx_ofi_register(struct fcx_fabric *fabric, const struct fcx_region *region,
-                     struct fcx_mr **mr);
-void fcx_ofi_deregister(struct fcx_fabric *fabric, struct fcx_mr *mr);
-int fcx_ofi_key_export(struct fcx_fabric *fabric, const struct fcx_mr *mr, void *key);
-int fcx_ofi_key_import(struct fcx_transport *transport, uint64_t handle, const void *key,
+int fcx_ofi_register(struct fcx_fabric *base, const struct fcx_region *region,
+                     struct fcx_mr **registered);
+void fcx_ofi_deregister(struct fcx_fabric *base, struct fcx_mr *registered);
+int fcx_ofi_key_export(struct fcx_fabric *base, const struct fcx_mr *registered, void *out);
+int fcx_ofi_key_import(struct fcx_transport *transport, uint64_t handle, const void *bytes,
                        size_t len, uint64_t offset, struct fcx_rkey *rkey);
 /* Registers the back end's own memory, once there is an endpoint. */
 int fcx_ofi_register_own(struct ofi_fabric *fabric);
@@ -117,8 +117,8 @@ enum {
 #define OFI_NO_FLUSH_WORD UINT64_MAX
 
 /* transport.c */
-int fcx_ofi_open_transport(struct fcx_fabric *fabric, const struct fcx_transport_config *config,
-                           struct fcx_transport **transport);
+int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
+                           struct fcx_transport **opened);
 
 /* message.c */
 void fcx_ofi_choose_message_ops(struct ofi_transport *transport);
@@ -135,7 +135,7 @@ static inline int ofi_outcome(const struct ofi_transport *transport, const char 
 void fcx_ofi_choose_completion_ops(struct ofi_transport *transport);
 
 /* rma.c */
-int fcx_ofi_put(struct fcx_transport *transport, const struct fcx_rkey *rkey, uint64_t offset,
+int fcx_ofi_put(struct fcx_transport *base, const struct fcx_rkey *rkey, uint64_t offset,
                 const void *buf, size_t len, struct fabctx_req *req);
 int fcx_ofi_post_one_sided(struct ofi_transport *transport, const struct fcx_op *op,
                            struct fabctx_req *req);

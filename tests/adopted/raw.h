@@ -38,7 +38,7 @@ void raw_pair(struct rank *rank, struct raw *raw, struct raw_options options);
 /* Both ranks call it. */
 void raw_close(struct raw *raw);
 
-void raw_poll(void *raw);
+void raw_poll(void *arg);
 void raw_poll_for(struct raw *raw, int ms);
 void raw_barrier(struct raw *raw);
 int raw_await(struct raw *raw, struct op *op);

@@ -14,7 +14,8 @@ static void meet(struct rank *rank, struct raw *raw, uint64_t features)
     struct name mine = {.len = sizeof(mine.bytes)}, theirs;
     fabctx_peer peer;
     setenv("PSM2_KASSIST_MODE", "cma-get", 1);
-    if (rank->id == 0) {
+    bool is_raw = rank->id == 1;
+    if (!is_raw) {
         struct fabctx_ep_opts opts = job_options(rank, features);
         CHECK_OK(fabctx_ep_open(&opts, &rank->ep));
         CHECK_OK(fabctx_ep_native_address(rank->ep, mine.bytes, &mine.len));
@@ -23,7 +24,7 @@ static void meet(struct rank *rank, struct raw *raw, uint64_t features)
         CHECK_OK(fi_getname(&raw->ep->fid, mine.bytes, &mine.len));
     }
     job_exchange(rank, &mine, (int)rank->other, &theirs, sizeof(theirs));
-    if (rank->id == 1) {
+    if (is_raw) {
         CHECK_EQ(fi_av_insert(raw->av, theirs.bytes, 1, &raw->other, 0, NULL), 1);
         return;
     }

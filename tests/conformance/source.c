@@ -5,7 +5,7 @@ JOB_TEST(source, a_receive_takes_only_its_own_sender, .ranks = 3, .features = FA
 {
     for (int round = 0; round < 2; round++) {
         struct op ops[3];
-        int got[3];
+        int got[3] = {0};
         /* In the first round the messages are there before the receives. */
         if (rank->id && round == 0)
             send_now(rank, 0, 9, &rank->id, sizeof(int));
