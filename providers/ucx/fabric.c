@@ -32,6 +32,9 @@ static void configure(ucp_config_t *config, const char *nic, uint64_t features)
 {
     if (nic)
         ucp_config_modify(config, "NET_DEVICES", nic);
+    if (features & FABCTX_DEVICE && !(features & (FABCTX_RMA | FCX_FEATURE_DIRECT)) &&
+        !getenv("UCX_TLS"))
+        ucp_config_modify(config, "TLS", "^cuda");
     if (!may_detect_failures())
         return;
     if (!users_error_handling())
