@@ -18,12 +18,13 @@ enum {
     FCX_QUIRK_SHARED_RECEIVE_POOL = 1 << 7,  /* unmatched messages can fill it, and block all */
     FCX_QUIRK_INJECT_LINGERS = 1 << 8,       /* injected data may wait for later progress */
     FCX_QUIRK_INJECT_PAYS = 1 << 9,          /* inject is final, and cheaper than a completion */
-    FCX_QUIRK_PSM2 = 1 << 10,                /* it stands on libpsm2 */
-    FCX_QUIRK_KEEP_ADDRESSES = 1 << 11,      /* fi_av_remove blocks, or leads to a crash */
-    FCX_QUIRK_TEXT_ADDRESS = 1 << 12,        /* an address is a string */
-    FCX_QUIRK_VERSION_ON_WIRE = 1 << 13,     /* different releases cannot talk */
-    FCX_QUIRK_HMEM_COSTS = 1 << 14,          /* FI_HMEM is claimed by any build, and slows it */
-    FCX_QUIRK_SENDS_END_IN_ORDER = 1 << 15   /* an unmatched long send holds up later completions */
+    FCX_QUIRK_INJECT_CROWDS = 1 << 16,   /* but a faster sender keeps the receiver from its lock */
+    FCX_QUIRK_PSM2 = 1 << 10,            /* it stands on libpsm2 */
+    FCX_QUIRK_KEEP_ADDRESSES = 1 << 11,  /* fi_av_remove blocks, or leads to a crash */
+    FCX_QUIRK_TEXT_ADDRESS = 1 << 12,    /* an address is a string */
+    FCX_QUIRK_VERSION_ON_WIRE = 1 << 13, /* different releases cannot talk */
+    FCX_QUIRK_HMEM_COSTS = 1 << 14,      /* FI_HMEM is claimed by any build, and slows it */
+    FCX_QUIRK_SENDS_END_IN_ORDER = 1 << 15 /* an unmatched long send holds up later completions */
 };
 
 unsigned fcx_quirks_of(const struct fi_info *info);

@@ -9,7 +9,8 @@
 enum route {
     THROUGH_VTABLE,
     TRACED, /* through the vtable, too */
-    DIRECT,
+    DIRECT, /* only where tags have all 64 bits, and so no envelope */
+    DIRECT_INJECTING,
     DIRECT_SPILLING
 };
 
@@ -51,11 +52,17 @@ static FCX_OUT_OF_LINE int recv_refused(struct fcx_record *record, ssize_t resul
 
 /* The checks that send and receive share. */
 FCX_INLINE bool is_plain(const struct fabctx_ep *ep, uint64_t tag, const void *buf, size_t len,
-                         const struct fabctx_mem *mem, struct fabctx_req *req)
+                         const struct fabctx_mem *mem, struct fabctx_req *req, enum route route)
 {
-    return fcx_likely(req) && fcx_likely(fcx_record_of(req)->state == FCX_PLAIN_IDLE) &&
-           fcx_likely(!mem) && fcx_likely(tag <= ep->tag_mask) &&
-           fcx_likely(len <= ep->max_message) && (fcx_likely(buf) || !len);
+    if (fcx_unlikely(!req) || fcx_unlikely(fcx_record_of(req)->state != FCX_PLAIN_IDLE) ||
+        fcx_unlikely(mem) || fcx_unlikely(len > ep->max_message) ||
+        (route < DIRECT && fcx_unlikely(tag > ep->tag_mask)))
+        return false;
+    if (fcx_likely(buf))
+        return true;
+    /* Keeps the compiler from testing the length first, which costs the common case a branch. */
+    __asm__ volatile("");
+    return !len;
 }
 
 FCX_INLINE int send_hot(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
@@ -63,16 +70,15 @@ FCX_INLINE int send_hot(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, cons
                         enum route route)
 {
     struct fcx_record *record = fcx_record_of(req);
-    if (!is_plain(ep, tag, buf, len, mem, req) || fcx_unlikely(to >= ep->peers.count) ||
+    if (!is_plain(ep, tag, buf, len, mem, req, route) || fcx_unlikely(to >= ep->peers.count) ||
         fcx_unlikely(ep->peers.table[to].obstacles))
         return fcx_ep_send_carefully(ep, to, tag, buf, len, mem, req);
 
     uint64_t handle = ep->peers.table[to].handle;
     fcx_ep_note_arguments(ep, record, to, tag, buf, len);
-    tag |= ep->envelope;
-    if (route == DIRECT) {
+    if (route >= DIRECT) {
         ssize_t result;
-        if (len < ep->inject_limit) {
+        if (route == DIRECT_INJECTING && len < ep->inject_limit) {
             fcx_ep_accept(ep, record, FCX_SEND, true);
             result = fi_tinject(ep->direct_ep, buf, len, handle, tag);
         } else {
@@ -84,7 +90,7 @@ FCX_INLINE int send_hot(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, cons
 
     if (route == TRACED)
         fcx_trace_add(ep->core.trace, record, FCX_TRACE_POST, 0);
-    int result = ep->transport->ops.send(ep->transport, handle, tag, buf, len, req);
+    int result = ep->transport->ops.send(ep->transport, handle, tag | ep->envelope, buf, len, req);
     if (result == FCX_DONE) {
         fcx_ep_accept(fcx_ep_of(record->owner), record, FCX_SEND, true);
         return 0;
@@ -99,7 +105,8 @@ FCX_INLINE int recv_hot(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, ui
                         enum route route, bool enveloped)
 {
     struct fcx_record *record = fcx_record_of(req);
-    if (!is_plain(ep, tag, buf, len, mem, req) || fcx_unlikely(ignore & ep->forbidden_ignore) ||
+    if (!is_plain(ep, tag, buf, len, mem, req, route) ||
+        fcx_unlikely(ignore & ep->forbidden_ignore) ||
         (from != FABCTX_PEER_ANY &&
          fcx_unlikely(!enveloped || !ep->hot_directed || from >= ep->peers.count ||
                       ep->peers.table[from].obstacles & FCX_PEER_GONE)))
@@ -109,7 +116,8 @@ FCX_INLINE int recv_hot(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, ui
     fcx_ep_accept(ep, record, FCX_RECV, false);
     if (route == TRACED)
         fcx_trace_add(ep->core.trace, record, FCX_TRACE_POST, 0);
-    ignore &= ep->tag_mask;
+    if (route < DIRECT)
+        ignore &= ep->tag_mask;
     if (enveloped && from == FABCTX_PEER_ANY)
         ignore |= ep->envelope_mask;
     else if (enveloped)
@@ -146,6 +154,7 @@ FCX_INLINE int recv_hot(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, ui
 SEND_VARIANT(send_through_vtable, THROUGH_VTABLE)
 SEND_VARIANT(send_traced, TRACED)
 SEND_VARIANT(send_direct, DIRECT)
+SEND_VARIANT(send_injecting, DIRECT_INJECTING)
 RECV_VARIANT(recv_through_vtable, THROUGH_VTABLE, false)
 RECV_VARIANT(recv_enveloped, THROUGH_VTABLE, true)
 RECV_VARIANT(recv_traced, TRACED, true)
@@ -155,13 +164,16 @@ RECV_VARIANT(recv_spilling, DIRECT_SPILLING, false)
 void fcx_ep_choose_paths(struct fabctx_ep *ep)
 {
     bool careful = ep->core.closing || ep->fabric->local_mr || ep->features & FABCTX_DEVICE;
+    bool direct = ep->direct_ep && ep->tag_mask == UINT64_MAX;
     ep->gate = careful ? FCX_GATE_SHUT : ep->core.gate;
     if (careful)
         ep->send = fcx_ep_send_carefully;
     else if (ep->core.trace)
         ep->send = send_traced;
+    else if (direct)
+        ep->send = ep->inject_limit ? send_injecting : send_direct;
     else
-        ep->send = ep->direct_ep ? send_direct : send_through_vtable;
+        ep->send = send_through_vtable;
 
     if (careful || !fcx_list_empty(&ep->recv_backlog))
         ep->recv = fcx_ep_recv_carefully;
@@ -169,17 +181,22 @@ void fcx_ep_choose_paths(struct fabctx_ep *ep)
         ep->recv = recv_traced;
     else if (ep->envelope_mask)
         ep->recv = recv_enveloped;
-    else if (ep->direct_ep)
+    else if (direct)
         ep->recv = ep->pieces[1].iov_len ? recv_spilling : recv_direct;
     else
         ep->recv = recv_through_vtable;
+}
+
+static FCX_SAME_ARGUMENTS int no_endpoint(const char *call)
+{
+    return fcx_fail_null(call, "the endpoint");
 }
 
 int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf, size_t len,
                 struct fabctx_mem *mem, struct fabctx_req *req)
 {
     if (fcx_unlikely(!ep))
-        return fcx_fail_null(__func__, "the endpoint");
+        return no_endpoint(__func__);
     return ep->send(ep, to, tag, buf, len, mem, req);
 }
 
@@ -187,6 +204,6 @@ int fabctx_recv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t i
                 size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
 {
     if (fcx_unlikely(!ep))
-        return fcx_fail_null(__func__, "the endpoint");
+        return no_endpoint(__func__);
     return ep->recv(ep, from, tag, ignore, buf, len, mem, req);
 }

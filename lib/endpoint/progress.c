@@ -9,6 +9,8 @@
 #include <rdma/fi_eq.h>
 #include <rdma/fi_errno.h>
 
+#include <string.h>
+
 void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status)
 {
     if (status == -EIO)
@@ -176,8 +178,10 @@ FCX_INLINE void complete_plain(struct fabctx_ep *ep, struct fcx_record *record,
 
 FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *record, bool extras)
 {
-    ep->sent.len = record->len;
-    ep->sent.buf = record->buf;
+    /* `buf` follows `len` in both. */
+    memcpy((char *)&ep->sent + offsetof(struct fabctx_event, len),
+           (const char *)record + offsetof(struct fcx_record, len),
+           sizeof(size_t) + sizeof(void *));
     complete_plain(ep, record, &ep->sent, extras);
 }
 

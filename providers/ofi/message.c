@@ -141,7 +141,7 @@ static FCX_OUT_OF_LINE int post_tagged(struct ofi_transport *transport, const st
 static int send_untagged(struct ofi_transport *transport, const struct fcx_op *op,
                          struct fabctx_req *req)
 {
-    if (op->len < transport->inject_limit)
+    if (transport->fabric->quirks & FCX_QUIRK_INJECT_PAYS && op->len <= transport->base.max_inject)
         return ofi_outcome(transport, "fi_inject",
                            fi_inject(transport->ep, op->buf, op->len, op->handle), FCX_DONE);
     return ofi_outcome(
