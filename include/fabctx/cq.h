@@ -113,7 +113,7 @@ static inline void *fabctx_private_arm(struct fabctx_cq *cq, struct fabctx_req *
  * Like fabctx_arm, and name the endpoint, so that a time-out can cancel the receive.
  *
  * Ownership: as fabctx_arm. Once the endpoint is closed, release the queue without polling it.
- * Threads: as fabctx_arm.
+ * Threads: as fabctx_arm. If another thread polls, make the fi_* call before the time-out passes.
  * Errors: as fabctx_arm.
  */
 FABCTX_API void *fabctx_arm_on(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_req *req,

@@ -72,7 +72,7 @@ FABCTX_API int fabctx_sendv(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag,
  *
  * Ownership: as fabctx_sendv.
  * Threads: as fabctx_send.
- * Errors: as fabctx_recv; -EINVAL past FABCTX_IOV_MAX.
+ * Errors: as fabctx_recv; -EINVAL past FABCTX_IOV_MAX; -EMSGSIZE past `max_message` in all.
  */
 FABCTX_API int fabctx_recvv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
                             const struct iovec *iov, size_t count, struct fabctx_req *req);

@@ -47,11 +47,11 @@ void fcx_queue_expire(struct fcx_dispatcher *d, struct fcx_record *record)
     struct fabctx_cq *cq = fcx_queue_of(d);
     struct fcx_queue_side *side = fcx_queue_side(record);
     fcx_queue_harvest(cq);
-    if (side->coverage.released) {
+    if (side->coverage.settling) {
         fcx_multi_settle(cq, record);
-    } else if (record->state & FCX_FINISHED) {
+    } else if (record->state & FCX_FINISHED && !side->coverage.released) {
         return;
-    } else if (record->state & FCX_TIMED_OUT) {
+    } else if (record->state & FCX_TIMED_OUT || side->coverage.released) {
         fcx_report_overdue(d, record);
     } else {
         if (side->ep && fcx_kind(record) != FCX_SEND &&

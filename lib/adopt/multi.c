@@ -68,16 +68,21 @@ static bool leaves_too_little(const struct fcx_queue_side *side)
 static void finish_when_covered(struct fabctx_cq *cq, struct fcx_record *record)
 {
     struct fcx_queue_side *side = fcx_queue_side(record);
-    const struct fcx_coverage *coverage = &side->coverage;
+    struct fcx_coverage *coverage = &side->coverage;
     uintptr_t start = coverage->base ? coverage->base : coverage->low;
     bool gap = coverage->high && coverage->high - start != coverage->bytes;
     bool exact = coverage->base && !coverage->uncertain;
 
-    if (!coverage->uncertain && (gap || (exact && !coverage->saw_last && !leaves_too_little(side))))
-        fcx_wheel_stop(&cq->core.wheel, &side->core.timer);
-    else
-        /* Even when all is in, a separate release entry may follow a truncation. */
+    bool was_settling = coverage->settling;
+    coverage->settling =
+        coverage->uncertain || (!gap && (!exact || coverage->saw_last || leaves_too_little(side)));
+    /* Even when all is in, a separate release entry may follow a truncation. */
+    if (coverage->settling)
         fcx_start_timer(&cq->core, record, exact ? -FCX_MS : SETTLING);
+    else if (was_settling && side->core.timeout_ms >= 0)
+        fcx_start_timer(&cq->core, record, side->core.timeout_ms * FCX_MS);
+    else if (was_settling)
+        fcx_wheel_stop(&cq->core.wheel, &side->core.timer);
 }
 
 void fcx_multi_settle(struct fabctx_cq *cq, struct fcx_record *record)

@@ -32,6 +32,7 @@ struct fcx_coverage {
     uintptr_t low, high;   /* the span of the messages so far */
     size_t bytes;
     bool released;
+    bool settling;  /* the timer is for that, and no longer for the time-out */
     bool saw_last;  /* `high` is final */
     bool uncertain; /* some message's extent is unknown */
     int status;

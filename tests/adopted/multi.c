@@ -27,13 +27,15 @@ static void partial(struct fabctx_req *req, const struct fabctx_event *event)
     buffer->received += event->len;
 }
 
-static void post_buffer(struct raw *raw, struct buffer *buffer, size_t len, bool named)
+static void post_buffer(struct raw *raw, struct buffer *buffer, size_t len, bool named,
+                        int timeout_ms)
 {
     static struct fabctx_req_ops ops;
     ops = op_vtable;
     ops.partial = partial;
     *buffer = (struct buffer){.bytes = zeroed(len)};
     fabctx_req_init(&buffer->op.req, &ops);
+    CHECK_OK(fabctx_req_timeout(&buffer->op.req, timeout_ms));
     struct fi_msg message = {
         .msg_iov = &(struct iovec){buffer->bytes, len},
         .iov_count = 1,
@@ -62,7 +64,7 @@ static void fill_buffer(struct raw *raw, bool sender, bool posted_first, bool na
                         const size_t *sizes, size_t count, size_t len, struct buffer *buffer)
 {
     if (!sender && posted_first)
-        post_buffer(raw, buffer, len, named);
+        post_buffer(raw, buffer, len, named, -1);
     raw_barrier(raw);
     if (sender) {
         send_all(raw, sizes, count);
@@ -71,7 +73,7 @@ static void fill_buffer(struct raw *raw, bool sender, bool posted_first, bool na
     raw_barrier(raw);
     if (!posted_first) {
         raw_poll_for(raw, 20);
-        post_buffer(raw, buffer, len, named);
+        post_buffer(raw, buffer, len, named, -1);
     }
     CHECK(raw_await(raw, &buffer->op) == 0 && !buffer->op.event.valid);
     raw_poll_for(raw, 10);
@@ -125,7 +127,7 @@ JOB_TEST(multi, cancelling_it_adds_no_message, .no_endpoint = true)
     if (rank->id == 0) {
         send_all(&raw, (size_t[]){40, 50}, 2);
     } else {
-        post_buffer(&raw, &buffer, 10000, true);
+        post_buffer(&raw, &buffer, 10000, true, -1);
         raw_barrier(&raw);
         while (buffer.messages < 2)
             raw_poll(&raw);
@@ -134,4 +136,40 @@ JOB_TEST(multi, cancelling_it_adds_no_message, .no_endpoint = true)
         free(buffer.bytes);
     }
     raw_close(&raw);
+}
+
+JOB_TEST(multi, a_released_buffer_whose_sender_stalls_is_overdue, .no_endpoint = true)
+{
+    const size_t len = 32 << 20;
+    struct raw raw;
+    struct buffer buffer;
+    struct op sends[2];
+    if (!job_provider_is("tcp") || fi_version() >= FI_VERSION(1, 18))
+        job_skip("only rxm releases a buffer early");
+    raw_pair(
+        rank, &raw,
+        (struct raw_options){.caps = FI_MULTI_RECV, .trace_events = 64, .min_multi_recv = MINIMUM});
+    char *large = patterned(len, (unsigned)len), *small = patterned(64, 64);
+    if (rank->id == 0)
+        raw_send_now(&raw, 1, NULL, 0);
+    else
+        post_buffer(&raw, &buffer, len + 63 + MINIMUM, true, 3000);
+    raw_barrier(&raw);
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0) {
+        raw_send(&raw, UNTAGGED, large, len, &sends[0]);
+        raw_send(&raw, UNTAGGED, small, 64, &sends[1]);
+        job_barrier_with(NULL, NULL);
+        CHECK(raw_await(&raw, &sends[0]) == 0 && raw_await(&raw, &sends[1]) == 0);
+    } else {
+        while (!buffer.op.overdues)
+            CHECK(fabctx_cq_wait(raw.rx, -1) >= 0);
+        CHECK(buffer.messages == 1 && !buffer.op.completions);
+        job_barrier_with(NULL, NULL);
+        CHECK(raw_await(&raw, &buffer.op) == 0 && buffer.messages == 2);
+        free(buffer.bytes);
+    }
+    raw_close(&raw);
+    free(large);
+    free(small);
 }
