@@ -238,8 +238,9 @@ int fcx_staging_attach(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
     staging->whole_max = harmless ? fcx_least(harmless, FCX_WHOLE_MAX) : FCX_WHOLE_MAX;
     staging->pinned.limit = opts->pinned_memory;
     staging->ipc_limit = opts->ipc_memory;
-    struct fcx_link *lists[] = {&staging->woken, &staging->all,    &staging->strangers,
-                                &staging->lanes, &staging->orders, &staging->mappings};
+    struct fcx_link *lists[] = {&staging->woken,      &staging->all,    &staging->strangers,
+                                &staging->lanes,      &staging->orders, &staging->mappings,
+                                &staging->void_offers};
     for (size_t i = 0; i < FCX_COUNT(lists); i++)
         fcx_list_init(lists[i]);
     for (size_t i = 0; i < FCX_SLOT_CLASSES; i++)

@@ -8,6 +8,8 @@
 
 /* What a stopped transfer is given to end by itself, so that its message is not lost. */
 #define GRACE (5 * FCX_MS)
+/* As `give_up_at`: the grace starts at the next progress, without which nothing can end. */
+#define GRACE_PENDING 0
 
 static struct fcx_order *order_at(struct fcx_link *link)
 {
@@ -98,7 +100,7 @@ void fcx_order_leave(struct fcx_transfer *transfer)
 void fcx_order_hurry(struct fcx_transfer *transfer)
 {
     if (transfer->order && transfer->order->holding)
-        transfer->order->give_up_at = fcx_now() + GRACE;
+        transfer->order->give_up_at = GRACE_PENDING;
 }
 
 static void give_up(struct fcx_order *order)
@@ -122,7 +124,9 @@ void fcx_orders_poll(struct fcx_staging *staging)
             FCX_FOR_EACH (member, &order->members)
                 fcx_transfer_wake(FCX_TRANSFER_AT(member, member));
         }
-        if (order->give_up_at != FCX_NEVER && fcx_now() > order->give_up_at)
+        if (order->give_up_at == GRACE_PENDING)
+            order->give_up_at = fcx_now() + GRACE;
+        else if (order->give_up_at != FCX_NEVER && fcx_now() > order->give_up_at)
             give_up(order);
         /* Until the stream has written its word, that cannot serve another. */
         if (order->open && fcx_list_empty(&order->members)) {

@@ -25,13 +25,10 @@ struct fcx_staging_peer *fcx_staging_peer(struct fcx_staging *staging, uint32_t 
     return work->staging = peer;
 }
 
-void fcx_staging_peer_drop(struct fcx_staging *staging, struct fcx_staging_peer *peer)
+void fcx_staging_peer_drop(struct fcx_staging_peer *peer)
 {
-    if (--peer->users)
-        return;
-    FCX_FOR_EACH (link, &peer->offers)
-        fcx_pool_give(&staging->offers, fabctx_container_of(link, struct fcx_offer, link));
-    free(peer);
+    if (!--peer->users)
+        free(peer);
 }
 
 void fcx_staging_peer_gone(struct fcx_staging *staging, uint32_t id)
@@ -45,7 +42,12 @@ void fcx_staging_peer_gone(struct fcx_staging *staging, uint32_t id)
     FCX_FOR_EACH (link, &staging->all)
         if (FCX_TRANSFER_AT(link, all)->peer == peer)
             fcx_transfer_wake(FCX_TRANSFER_AT(link, all));
-    fcx_staging_peer_drop(staging, peer);
+    FCX_FOR_EACH (link, &peer->offers) {
+        fabctx_container_of(link, struct fcx_offer, link)->rank = staging->ep->peers.table[id].rank;
+        fcx_list_remove(link);
+        fcx_list_append(&staging->void_offers, link);
+    }
+    fcx_staging_peer_drop(peer);
 }
 
 void fcx_transfer_tell(struct fcx_transfer *transfer, struct fcx_note *note)

@@ -67,6 +67,20 @@ static void pair(struct fcx_transfer *transfer, const struct fcx_note *offer)
     fcx_transfer_wake(transfer);
 }
 
+/* Else the marker would wait for a peer that is gone, or take the offer of its successor. */
+static bool take_void_offer(struct fcx_staging *staging, uint32_t rank, uint64_t tag)
+{
+    FCX_FOR_EACH (link, &staging->void_offers) {
+        struct fcx_offer *offer = fabctx_container_of(link, struct fcx_offer, link);
+        if (offer->rank == rank && offer->note.tag == tag) {
+            fcx_list_remove(link);
+            fcx_pool_give(&staging->offers, offer);
+            return true;
+        }
+    }
+    return false;
+}
+
 void fcx_receive_marked(struct fcx_transfer *transfer, uint64_t tag)
 {
     struct fcx_staging *staging = transfer->staging;
@@ -75,6 +89,11 @@ void fcx_receive_marked(struct fcx_transfer *transfer, uint64_t tag)
     fabctx_peer id = fcx_peers_by_rank(&ep->peers, rank);
     transfer->tag = tag;
     fcx_transfer_wake(transfer);
+    if (take_void_offer(staging, rank, tag & ep->tag_mask)) {
+        fcx_transfer_fail(transfer, -ECONNRESET);
+        fcx_transfer_move(transfer, FCX_OVER, NULL);
+        return;
+    }
     if (id == FABCTX_PEER_ANY) {
         if (transfer->stage != FCX_RECV_STRANGER)
             fcx_transfer_move(transfer, FCX_RECV_STRANGER, &staging->strangers);

@@ -37,6 +37,7 @@ struct fcx_staging_peer {
 struct fcx_offer {
     struct fcx_link link;
     struct fcx_note note;
+    uint32_t rank; /* once its peer is gone */
 };
 
 enum fcx_stage {
@@ -136,6 +137,7 @@ struct fcx_staging {
     bool holds_streams; /* a stream has been made to wait, now or before */
 
     struct fcx_link woken, all, strangers;
+    struct fcx_link void_offers; /* of peers that are gone; their markers are still to match */
     struct fcx_link starved[FCX_SLOT_CLASSES];
     bool slot_freed;
     struct fcx_pool transfers, pieces, offers;
@@ -239,7 +241,7 @@ void fcx_lanes_destroy(struct fcx_staging *staging);
 
 /* NULL, described, without memory. */
 struct fcx_staging_peer *fcx_staging_peer(struct fcx_staging *staging, uint32_t id);
-void fcx_staging_peer_drop(struct fcx_staging *staging, struct fcx_staging_peer *peer);
+void fcx_staging_peer_drop(struct fcx_staging_peer *peer);
 void fcx_staging_peer_gone(struct fcx_staging *staging, uint32_t id);
 void fcx_staging_listen(struct fcx_staging *staging);
 /* Sends a note about the transfer. If it cannot, the peer fails, so that neither end hangs. */

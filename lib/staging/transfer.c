@@ -102,7 +102,7 @@ void fcx_transfer_destroy(struct fcx_transfer *transfer)
     if (transfer->mapping)
         fcx_ipc_release(transfer->mapping);
     if (transfer->peer)
-        fcx_staging_peer_drop(staging, transfer->peer);
+        fcx_staging_peer_drop(transfer->peer);
     fcx_pool_give(&staging->transfers, transfer);
 }
 

@@ -159,6 +159,25 @@ DEVICE_TEST(endings, removing_a_peer_fails_its_transfers, .ranks = 2)
     job_close(rank, 0);
 }
 
+DEVICE_TEST(endings, what_a_dead_peer_offered_fails_its_receive_after_removal, .ranks = 2)
+{
+    char *buf = filled(GPU_PLAIN, LARGE, 0);
+    struct op op;
+    if (rank->id == 0)
+        post_half(rank, 1, buf, LARGE, NULL, &op);
+    /* Its offer follows the first. */
+    pass(rank, filled(GPU_PLAIN, LARGE, 0), LARGE, NULL);
+    job_barrier(rank);
+    if (rank->id == 0)
+        job_die();
+    CHECK_OK(fabctx_recv(rank->ep, 0, 2, 0, NULL, 0, NULL, op_start(&op)));
+    CHECK_EQ(op_await(rank, &op), -ECONNRESET);
+    CHECK_OK(fabctx_peer_remove(rank->ep, 0));
+    CHECK_OK(
+        fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, buf, LARGE, NULL, op_start_timed(&op, 5000)));
+    CHECK_EQ(op_await(rank, &op), -ECONNRESET);
+}
+
 DEVICE_TEST(endings, close_gives_every_record_back_and_frees_all, .ranks = 2)
 {
     char *buf = filled(GPU_PLAIN, 2 * LARGE, 0);

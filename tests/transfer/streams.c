@@ -1,6 +1,8 @@
 /* Stream order. A gate stands for a kernel that is still running, and a copy for one that ends. */
 #include "transfer/fixture.h"
 
+#include <unistd.h>
+
 static const size_t lens[] = {SMALL, 40000, LARGE};
 
 DEVICE_TEST(streams, a_send_waits_for_earlier_work_and_later_sends_for_it, .ranks = 2)
@@ -246,6 +248,31 @@ DEVICE_TEST(streams, a_matched_receive_gives_up_on_a_silent_sender, .ranks = 2)
     job_barrier(rank);
     CHECK(rank->id == 0 || gpu_holds(buf, LARGE, 5));
     pass(rank, buf, LARGE, NULL);
+}
+
+DEVICE_TEST(streams, a_pause_after_a_cancel_loses_no_message, .ranks = 2)
+{
+    CUstream stream = gpu_stream_create();
+    char *buf = filled(GPU_PLAIN, LARGE, rank->id ? 0 : 1);
+    struct op op;
+    if (rank->id == 0) {
+        send_now(rank, 1, 1, buf, 8);
+        send_now(rank, 1, 2, NULL, 0);
+        return;
+    }
+    recv_now(rank, 2, NULL, 0);
+    struct gate gate = gate_on(stream);
+    hold_for(rank, stream, buf, op_start(&op));
+    CHECK_OK(fabctx_cancel(rank->ep, &op.req));
+    usleep(20000);
+    progress_for(rank, 20);
+    gate_open(gate);
+    /* A provider may cancel it all the same, and then the message is still there. */
+    if (op_await(rank, &op)) {
+        hold_for(rank, stream, buf, op_start_timed(&op, 5000));
+        CHECK_EQ(op_await(rank, &op), 0);
+    }
+    CHECK(gpu_holds(buf, 8, 1));
 }
 
 DEVICE_TEST(streams, bad_calls_post_nothing, .ranks = 1)
