@@ -100,7 +100,7 @@ struct fcx_op {
     const struct iovec *iov; /* in place of `buf` if `iov_count` is not 0; `len` is their sum */
     size_t iov_count;
     struct fcx_mr *mr; /* covers `buf`, or NULL */
-    bool on_device;    /* `buf` is GPU memory; only with `caps.device_memory` */
+    bool on_device;    /* `buf` is GPU memory; only with the fabric's `device_memory` */
     bool urgent;       /* for the library: a receive that finishes a message which has matched */
     /* One-sided operations. A flush gets a copy of any key that the peer exported, perhaps
      * released since, so it may use only `handle` and `extra`. */
@@ -122,7 +122,7 @@ struct fcx_transport_ops {
                 struct fabctx_req *);
     int (*put)(struct fcx_transport *, const struct fcx_rkey *, uint64_t offset, const void *buf,
                size_t len, struct fabctx_req *);
-    /* Gives FCX_DONE on success. Called only up to `caps.max_inject`, and never if that is 0. */
+    /* Gives FCX_DONE on success. Called only up to `max_inject`, and never if that is 0. */
     int (*inject)(struct fcx_transport *, uint64_t handle, uint64_t tag, const void *buf,
                   size_t len);
     int (*post)(struct fcx_transport *, const struct fcx_op *, struct fabctx_req *);
@@ -229,6 +229,7 @@ struct fcx_fabric {
     bool local_mr;       /* every buffer must be registered */
     bool mr_on_endpoint; /* registrations belong to the fabric's only transport, and end with it */
     bool device_memory;  /* it takes registered GPU memory directly */
+    bool waits_for_gpu;  /* even its host traffic may wait for the whole GPU */
     bool dmabuf;         /* it can register by dma-buf */
 };
 

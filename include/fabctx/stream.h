@@ -14,7 +14,7 @@ struct CUstream_st;
 /** The most receives and exchanges of an endpoint that one stream waits for at a time. */
 #define FABCTX_STREAM_DEPTH 64
 /** The most calls in stream order that an endpoint has waiting, on all streams together. */
-#define FABCTX_STREAM_CALLS 1024
+#define FABCTX_STREAM_CALLS 256
 /** The most messages in one exchange. */
 #define FABCTX_EXCHANGE_MAX 256
 
@@ -44,7 +44,7 @@ FABCTX_API int fabctx_stream_send(struct fabctx_ep *ep, struct CUstream_st *stre
  * Threads: as fabctx_stream_send. Only progress releases the stream, so the thread that makes it
  * must not wait for the stream or for the whole GPU meanwhile.
  * Errors: as fabctx_recv and fabctx_stream_send; -ENOBUFS also past FABCTX_STREAM_DEPTH;
- * -EOPNOTSUPP if the path is forced to FABCTX_PATH_DIRECT.
+ * -EOPNOTSUPP if the path is forced to FABCTX_PATH_DIRECT, or on ucx with CUDA and FABCTX_RMA.
  */
 FABCTX_API int fabctx_stream_recv(struct fabctx_ep *ep, struct CUstream_st *stream,
                                   fabctx_peer from, uint64_t tag, uint64_t ignore, void *buf,

@@ -57,6 +57,11 @@ static int post_locked(struct fabctx_ep *ep, const struct exchange *exchange)
                         "%s: the path is forced to direct, where the provider's own GPU calls "
                         "deadlock with a stream that waits; leave the path to fabctx",
                         exchange->call);
+    if (exchange->hold && ep->fabric->waits_for_gpu)
+        return fcx_fail(-EOPNOTSUPP,
+                        "%s: with its GPU transports on, %s deadlocks with a stream that waits; "
+                        "use an endpoint without FABCTX_RMA for stream order",
+                        exchange->call, ep->fabric->provider);
     ep->staging->holds_streams |= exchange->hold;
     /* This comes first, since allocating pinned memory would spoil a capture. */
     int status = ep->staging->device->stream_borrow(exchange->stream, &stream);

@@ -27,7 +27,7 @@ enum {
     FCX_NOTE_STAGED = 1,    /* OFFER: it comes in chunks of at most `chunk` */
     FCX_NOTE_IPC = 2,       /* OFFER: it has `shared`. DONE: it was read from there */
     FCX_NOTE_FORCED = 4,    /* OFFER: use `shared` at any size */
-    FCX_NOTE_REVOCABLE = 8, /* OFFER: a stream may write the buffer early, so wait for a VERDICT */
+    FCX_NOTE_REVOCABLE = 8, /* OFFER: the buffer may be written early, so wait for a VERDICT */
     FCX_NOTE_FAILED = 16    /* DONE and VERDICT */
 };
 

@@ -25,7 +25,9 @@ int fcx_send_prepare(struct fcx_transfer *transfer, const struct fcx_memory *mem
 
 void fcx_send_start(struct fcx_transfer *transfer)
 {
-    transfer->needs_verdict = transfer->order && transfer->order->holding;
+    /* A close or a removal gives the buffer back, and cannot stop a peer that has it mapped. */
+    transfer->needs_verdict =
+        (transfer->order && transfer->order->holding) || transfer->offer.flags & FCX_NOTE_IPC;
     fcx_transfer_move(transfer, FCX_SEND_WAITING, &transfer->peer->outbox);
     fcx_transfer_wake(transfer);
 }

@@ -80,6 +80,7 @@ static int open_context(struct ucx_fabric *fabric, const char *nic, uint64_t fea
     fabric->can_sleep = features & FABCTX_SLEEP;
     fabric->base.device_memory =
         features & FABCTX_DEVICE && attr.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA);
+    fabric->base.waits_for_gpu = fabric->base.device_memory;
     return 0;
 }
 

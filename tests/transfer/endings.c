@@ -235,3 +235,31 @@ DEVICE_TEST(endings, a_faulted_gpu_fails_what_waits_for_it, .ranks = 1)
     CHECK_EQ(op_await(rank, &ops[0]), -EIO);
     CHECK_EQ(op_await(rank, &ops[1]), -EIO);
 }
+
+DEVICE_TEST(endings, a_mapped_send_that_was_given_back_is_never_taken_for_data, .ranks = 2)
+{
+    char *buf = filled(GPU_PLAIN, LARGE, 1);
+    struct fabctx_mem *mem = registered(rank, buf, LARGE);
+    struct op op;
+    pass(rank, buf, LARGE, mem);
+    if (rank->id == 0)
+        post_half(rank, 1, buf, LARGE, mem, &op);
+    pass(rank, filled(GPU_PLAIN, LARGE, 0), LARGE, NULL);
+    job_barrier(rank);
+    if (rank->id == 0) {
+        CHECK_OK(fabctx_peer_remove(rank->ep, 1));
+        CHECK_EQ(op_await(rank, &op), -ECONNRESET);
+        gpu_fill(buf, LARGE, 2);
+    }
+    job_barrier(rank);
+    if (rank->id == 1) {
+        CHECK_OK(fabctx_recv(rank->ep, 0, 1, 0, buf, LARGE, NULL, op_start_timed(&op, 100)));
+        while (!op.completions && !op.overdues)
+            progress_once(rank);
+        CHECK_OK(fabctx_peer_remove(rank->ep, 0));
+        CHECK(op_await(rank, &op) < 0);
+    }
+    fabctx_mem_release(mem);
+    job_barrier_with(NULL, NULL);
+    job_close(rank, 0);
+}
