@@ -27,7 +27,7 @@ static int send_plain(struct fcx_transport *base, uint64_t handle, uint64_t tag,
                       size_t len, struct fabctx_req *req)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
-    if (len < transport->inject_limit)
+    if (len < transport->tagged_inject_limit)
         return inject(base, handle, tag, buf, len);
     return ofi_outcome(transport, "fi_tsend",
                        fi_tsend(transport->ep, buf, len, NULL, handle, tag, req), FCX_POSTED);
@@ -73,7 +73,7 @@ static int send_enveloped(struct fcx_transport *base, uint64_t handle, uint64_t 
                           const void *buf, size_t len, struct fabctx_req *req)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
-    if (len < transport->inject_limit)
+    if (len < transport->tagged_inject_limit)
         return inject_enveloped(base, handle, tag, buf, len);
     return ofi_outcome(transport, "fi_tsenddata",
                        fi_tsenddata(transport->ep, buf, len, NULL, tag >> transport->envelope_shift,
@@ -141,7 +141,7 @@ static FCX_OUT_OF_LINE int post_tagged(struct ofi_transport *transport, const st
 static int send_untagged(struct ofi_transport *transport, const struct fcx_op *op,
                          struct fabctx_req *req)
 {
-    if (transport->fabric->quirks & FCX_QUIRK_INJECT_PAYS && op->len <= transport->base.max_inject)
+    if (op->len < transport->inject_limit)
         return ofi_outcome(transport, "fi_inject",
                            fi_inject(transport->ep, op->buf, op->len, op->handle), FCX_DONE);
     return ofi_outcome(
@@ -216,7 +216,7 @@ void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
     struct fcx_direct *direct = &transport->base.direct;
     direct->ep = transport->ep;
     direct->cq = transport->cq;
-    direct->inject_limit = transport->inject_limit;
+    direct->inject_limit = transport->tagged_inject_limit;
     direct->spill = transport->pieces[1];
     direct->refusal = direct_refusal;
 }

@@ -58,7 +58,8 @@ struct ofi_transport {
     struct fcx_transport base;
     struct fid_ep *ep;
     struct fid_cq *cq;
-    size_t inject_limit;        /* sends shorter than this are injected */
+    size_t inject_limit; /* puts and untagged sends shorter than this are injected */
+    size_t tagged_inject_limit;
     struct iovec pieces[2];     /* a receive's buffer, and then the spill area */
     size_t ordered_write_limit; /* writes shorter than this are never passed by a later read */
     /* Where tags cannot be masked, their envelope travels as CQ data, from this bit up. Else 0. */

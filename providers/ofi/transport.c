@@ -260,9 +260,10 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         .no_wildcards = fabric->quirks & FCX_QUIRK_NO_WILDCARDS,
         .fd = -1,
     };
-    if (fabric->quirks & FCX_QUIRK_INJECT_PAYS && !(fabric->quirks & FCX_QUIRK_INJECT_CROWDS) &&
-        transport->base.max_inject)
+    if (fabric->quirks & FCX_QUIRK_INJECT_PAYS && transport->base.max_inject)
         transport->inject_limit = transport->base.max_inject + 1;
+    if (!(fabric->quirks & FCX_QUIRK_INJECT_CROWDS))
+        transport->tagged_inject_limit = transport->inject_limit;
     if (info->tx_attr->msg_order & FI_ORDER_RAW)
         transport->ordered_write_limit = info->ep_attr->max_order_raw_size;
     if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))

@@ -123,6 +123,7 @@ JOB_TEST(multi, cancelling_it_adds_no_message, .no_endpoint = true)
 {
     struct raw raw;
     struct buffer buffer;
+    job_allow_leaks_on("psm2"); /* its state of a cancelled multi-receive */
     raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV, .min_multi_recv = 64});
     if (rank->id == 0) {
         send_all(&raw, (size_t[]){40, 50}, 2);

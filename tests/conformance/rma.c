@@ -257,6 +257,7 @@ JOB_TEST(rma, a_flush_to_a_dead_peer_ends, .features = FABCTX_RMA)
 {
     struct window window = open_window(rank, 8, BOTH);
     struct op put, flush;
+    job_allow_leaks_on("psm2"); /* the buffer of a read that is never answered */
     greet(rank);
     if (rank->id == 1)
         job_die();

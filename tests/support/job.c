@@ -28,8 +28,20 @@ struct board {
 
 static struct board *board;
 static int self;
+static bool leaks_allowed;
 
 int __lsan_do_recoverable_leak_check(void) __attribute__((weak));
+
+/* Criterion's runner leaks a little of its own. Its workers, which run the tests, are checked. */
+__attribute__((visibility("default"))) int __lsan_is_turned_off(void)
+{
+    return leaks_allowed || strcmp(program_invocation_name, "boxfort-worker") != 0;
+}
+
+void job_allow_leaks_on(const char *provider)
+{
+    leaks_allowed |= job_provider_is(provider);
+}
 
 void job_fail(const char *file, int line, const char *format, ...)
 {

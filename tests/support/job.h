@@ -71,6 +71,8 @@ static inline void job_check_equal(const char *file, int line, const char *text,
 
 const char *job_provider(void);
 bool job_provider_is(const char *name);
+/* For a case in which this provider leaks, whatever its caller does. */
+void job_allow_leaks_on(const char *provider);
 /* psm2 or psm2-native. */
 bool job_on_psm2(void);
 /* The options with which the job opens this rank's endpoint. */
