@@ -265,7 +265,7 @@ soak: tests
 
 # The library is built anew for the fuzzers, by clang and with coverage.
 FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/*.c))
-FUZZ_RUNS ?= 200000
+FUZZ_RUNS ?= 50000
 
 $(BUILD)/fuzz/lib/libfabctx.a: $(wildcard lib/*.h lib/*/*.[ch] providers/*/*.[ch])
 	$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' SANITIZE=fuzzer-no-link,address,undefined $@

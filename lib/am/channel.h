@@ -70,7 +70,7 @@ struct fcx_am {
     struct fcx_link unposted;  /* receive buffers that are free */
     struct fcx_link arrivals;  /* packs that wait for an earlier one, by serial */
     struct fcx_link strangers; /* packs whose sender has not been added, by serial */
-    uint64_t next_serial;
+    uint64_t last_serial;
 
     struct fcx_am_handler handlers[FABCTX_AM_IDS + FCX_AM_CONTROL_IDS];
 };

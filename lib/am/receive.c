@@ -88,7 +88,7 @@ void fcx_am_post_receives(struct fcx_am *am)
             fcx_defer_error(&am->ep->core, -EIO);
             return;
         }
-        pack->serial = am->next_serial++;
+        pack->serial = ++am->last_serial;
         fcx_list_remove(link);
         fcx_list_append(&am->posted, link);
     }
