@@ -209,16 +209,22 @@ static void read_by_hand(struct raw *raw)
               (count > 0 ? count : 0));
 }
 
+/* Rank 0 sends them, and rank 1 posts a receive for each without polling. */
+static void post_empty_messages(const struct rank *rank, struct raw *raw, struct op *ops, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (rank->id == 0)
+            raw_send_now(raw, 1, NULL, 0);
+        else
+            raw_recv(raw, 1, NULL, 0, op_start(&ops[i]));
+}
+
 JOB_TEST(dispatch, entries_that_the_caller_read_itself, .no_endpoint = true)
 {
     struct raw raw;
     struct op ops[12];
     raw_pair(rank, &raw, (struct raw_options){0});
-    for (int i = 0; i < 10; i++)
-        if (rank->id == 0)
-            raw_send_now(&raw, 1, NULL, 0);
-        else
-            raw_recv(&raw, 1, NULL, 0, op_start(&ops[i]));
+    post_empty_messages(rank, &raw, ops, 10);
     if (rank->id == 1) {
         raw_recv(&raw, 2, NULL, 0, op_start(&ops[10]));
         raw_recv(&raw, 2, NULL, 0, op_start_timed(&ops[11], 5));
@@ -237,11 +243,7 @@ JOB_TEST(dispatch, poll_keeps_to_its_maximum, .no_endpoint = true)
     struct raw raw;
     struct op ops[10];
     raw_pair(rank, &raw, (struct raw_options){0});
-    for (int i = 0; i < 10; i++)
-        if (rank->id == 0)
-            raw_send_now(&raw, 1, NULL, 0);
-        else
-            raw_recv(&raw, 1, NULL, 0, op_start(&ops[i]));
+    post_empty_messages(rank, &raw, ops, 10);
     for (int done = 0; rank->id == 1 && done < 10;) {
         CHECK_EQ(fabctx_cq_poll(raw.rx, 0), 0);
         int ran = fabctx_cq_poll(raw.rx, 3), counted = 0;
