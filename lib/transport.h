@@ -1,7 +1,6 @@
-/* What a back end implements. Of the library it includes only this header, device.h, and the
- * stateless core/{list,clock,compiler,quirks}.h. It never calls a user's callback, and
- * the library serialises all calls on one
- * transport. */
+/* What a back end implements. Of the library it includes only this header, device.h,
+ * psm_host.h, and the stateless core/{list,clock,compiler,quirks}.h. It never calls a user's
+ * callback, and the library serialises all calls on one transport. */
 #ifndef FCX_TRANSPORT_H
 #define FCX_TRANSPORT_H
 
@@ -13,7 +12,7 @@
 #include <sys/uio.h>
 
 /* Plug-ins are built with their library, and refused if this differs. */
-#define FCX_PLUGIN_ABI 1
+#define FCX_PLUGIN_ABI 2
 #define FCX_PLUGIN_ENTRY "fabctx_plugin"
 #define FCX_PLUGIN_EXPORT __attribute__((visibility("default")))
 
@@ -241,16 +240,7 @@ struct fcx_host {
      * never truncates. The library discards what lands there. Its length is 0 if it is not to be
      * had. */
     struct iovec (*spill)(void);
-    /* libpsm2 is shared by two back ends. This sets its defaults, and says what carries the bytes;
-     * or gives NULL, described on request, if the host has neither a card nor fabctx-psm2-shm. */
-    const char *(*psm2_prepare)(bool describe);
-    /* Whether libpsm2 is confined to this host. */
-    bool (*psm2_is_local)(void);
-    /* Brackets each PSM2 endpoint: -EBUSY, described, if it would get another one's address. */
-    int (*psm2_claim)(void);
-    void (*psm2_unclaim)(void);
-    /* Whether the PSM2 endpoint `peer` on this host is still open. */
-    bool (*psm2_exists)(uint64_t own_epid, uint64_t peer_epid);
+    const struct fcx_psm_host *psm; /* in psm_host.h */
 };
 
 /* Among a fabric's features, beside FABCTX_DEVICE: take GPU memory directly even where staging

@@ -7,7 +7,7 @@
 #include "endpoint/endpoint.h"
 #include "memory/domain.h"
 #include "open/backends.h"
-#include "open/host.h"
+#include "open/psm.h"
 #include "rma/rma.h"
 #include "staging/layer.h"
 

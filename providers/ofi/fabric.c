@@ -15,8 +15,8 @@ int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t resu
 static const char *medium_of(const struct ofi_fabric *fabric)
 {
     const char *stack = fabric->base.provider;
-    if (fabric->quirks & FCX_QUIRK_PSM2 && fabric->host->psm2_prepare(false))
-        return fabric->host->psm2_prepare(false);
+    if (fabric->quirks & FCX_QUIRK_PSM2 && fabric->host->psm->prepare(false))
+        return fabric->host->psm->prepare(false);
     if (fcx_stack_has(stack, "shm") || fcx_stack_has(stack, "sm2"))
         return "shared memory";
     return strcmp(fabric->base.nic, "lo") == 0 ? "loopback" : "network";

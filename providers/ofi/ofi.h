@@ -5,6 +5,7 @@
 #include "core/compiler.h"
 #include "core/list.h"
 #include "core/quirks.h"
+#include "psm_host.h"
 #include "transport.h"
 
 #include <rdma/fi_domain.h>

@@ -26,7 +26,7 @@ static void prepare(const struct fcx_host *host)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_environment);
-    host->psm2_prepare(false);
+    host->psm->prepare(false);
 }
 
 static uint32_t api_version(uint64_t caps)
@@ -91,7 +91,7 @@ static bool on_nic(const struct fcx_host *host, const struct fi_info *info, cons
     /* "lo" asks that traffic stay on this host, and these have no other way. */
     const char *stack = info->fabric_attr->prov_name;
     return strcasecmp(nic, "lo") == 0 &&
-           (fcx_stack_has(stack, "shm") || (fcx_stack_has(stack, "psm2") && host->psm2_is_local()));
+           (fcx_stack_has(stack, "shm") || (fcx_stack_has(stack, "psm2") && host->psm->is_local()));
 }
 
 static struct fi_info *best_of(const struct fcx_host *host, struct fi_info *list,
@@ -212,7 +212,7 @@ static int explain_missing(const struct fcx_host *host, const char *provider)
 {
     char names[NAMES_MAX] = "";
     const char *filter = getenv("FI_PROVIDER");
-    if (provider && fcx_stack_has(provider, "psm2") && !host->psm2_prepare(true))
+    if (provider && fcx_stack_has(provider, "psm2") && !host->psm->prepare(true))
         return -ENODEV;
     name_providers(names);
     return host->fail(

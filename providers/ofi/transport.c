@@ -2,6 +2,7 @@
 #include "ofi.h"
 
 #include "core/clock.h"
+#include "psm.h"
 
 #include <rdma/fi_cm.h>
 
@@ -96,17 +97,6 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
         transport->addresses--;
 }
 
-/* An address of psm2 begins with libpsm2's endpoint id. */
-static bool psm2_peer_exists(struct fcx_transport *base, uint64_t handle)
-{
-    struct ofi_transport *transport = ofi_transport_of(base);
-    uint64_t own, peer[8];
-    size_t len = sizeof(peer);
-    memcpy(&own, base->address, sizeof(own));
-    return fi_av_lookup(transport->av, handle, peer, &len) != 0 ||
-           transport->fabric->host->psm2_exists(own, peer[0]);
-}
-
 static void key_release(struct fcx_transport *base, struct fcx_rkey *rkey)
 {
     (void)base;
@@ -128,8 +118,7 @@ static void close_transport(struct fcx_transport *base)
         fi_close(&transport->av->fid);
     if (transport->cq)
         fi_close(&transport->cq->fid);
-    if (transport->claimed_psm2)
-        fabric->host->psm2_unclaim();
+    fcx_ofi_psm_closed(transport);
     while (transport->kept) {
         struct ofi_kept_address *kept = transport->kept;
         transport->kept = kept->next;
@@ -165,20 +154,9 @@ static int open_queue(struct ofi_transport *transport, uint64_t features)
 static int open_endpoint(struct ofi_transport *transport, uint64_t job)
 {
     const struct ofi_fabric *fabric = transport->fabric;
-    struct fi_info info = *fabric->info;
-    struct fi_ep_attr ep_attr = *info.ep_attr;
-    uint8_t job_key[FCX_JOB_KEY_SIZE];
-    info.ep_attr = &ep_attr;
-    if (fabric->quirks & FCX_QUIRK_PSM2 && job && !getenv("FI_PSM2_UUID")) {
-        fcx_job_key(job, job_key);
-        ep_attr.auth_key = job_key;
-        ep_attr.auth_key_size = sizeof(job_key);
-    }
-    int result = fi_endpoint(fabric->domain, &info, &transport->ep, NULL);
-    if (result == -FI_EINVAL && fabric->quirks & FCX_QUIRK_PSM2)
-        return fabric->host->fail(
-            -EBUSY, "psm2 has no context for another endpoint, and takes none back until its "
-                    "last domain closes; close all its endpoints and registrations first");
+    if (fabric->quirks & FCX_QUIRK_PSM2)
+        return fcx_ofi_psm_open_endpoint(transport, job);
+    int result = fi_endpoint(fabric->domain, fabric->info, &transport->ep, NULL);
     return result ? fcx_ofi_fail(fabric, "fi_endpoint", result) : 0;
 }
 
@@ -218,11 +196,6 @@ static int start(struct ofi_transport *transport, const struct fcx_transport_con
 {
     struct ofi_fabric *fabric = transport->fabric;
     int status;
-    if (fabric->quirks & FCX_QUIRK_PSM2) {
-        if ((status = fabric->host->psm2_claim()))
-            return status;
-        transport->claimed_psm2 = true;
-    }
     if ((status = open_queue(transport, config->features)) ||
         (status = open_endpoint(transport, config->job)) || (status = enable(transport)) ||
         (config->features & FABCTX_ATOMIC && (status = fcx_ofi_check_atomics(transport))))
@@ -249,8 +222,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
                 .peer_remove = peer_remove,
                 .key_import = fcx_ofi_key_import,
                 .key_release = key_release,
-                .close = close_transport,
-                .peer_exists = fabric->quirks & FCX_QUIRK_PSM2 ? psm2_peer_exists : NULL},
+                .close = close_transport},
         .max_inject = fcx_ofi_max_inject(fabric),
         .max_send_iov = info->tx_attr->iov_limit,
         .max_recv_iov = info->rx_attr->iov_limit - (fabric->spill.iov_len != 0),

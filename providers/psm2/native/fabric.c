@@ -36,7 +36,7 @@ static void init_library(void)
 static int start_library(const struct fcx_host *host)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!host->psm2_prepare(true))
+    if (!host->psm->prepare(true))
         return -ENODEV;
     pthread_once(&once, init_library);
     if (init_error != PSM2_OK)
@@ -60,7 +60,7 @@ static int choose_unit(const struct fcx_host *host, const char *nic, int *unit)
     char name[FCX_NAME_MAX];
     *unit = units == 1 ? 0 : ANY_UNIT;
     if (!nic || strcasecmp(nic, "any") == 0 ||
-        (strcasecmp(nic, "lo") == 0 && host->psm2_is_local()))
+        (strcasecmp(nic, "lo") == 0 && host->psm->is_local()))
         return 0;
     for (*unit = 0; *unit < (int)units; ++*unit) {
         name_unit(*unit, name);
@@ -77,7 +77,7 @@ static void describe(struct fcx_fabric *base, const struct fcx_host *host, int u
     snprintf(base->version, sizeof(base->version), "libpsm2 %d.%d", major, minor);
     snprintf(base->wire, sizeof(base->wire), "psm2-native (protocol 1)");
     name_unit(unit, base->nic);
-    base->medium = host->psm2_prepare(false);
+    base->medium = host->psm->prepare(false);
     base->tag_bits = 64;
     base->max_message = UINT32_MAX;
 }

@@ -4,6 +4,7 @@
 
 #include "core/compiler.h"
 #include "core/list.h"
+#include "psm_host.h"
 #include "transport.h"
 
 #include <psm2.h>

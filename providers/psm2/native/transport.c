@@ -45,7 +45,7 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
 static bool peer_exists(struct fcx_transport *base, uint64_t handle)
 {
     const struct native_transport *transport = native_transport_of(base);
-    return transport->host->psm2_exists(transport->epid, native_peer_of(handle)->epid);
+    return transport->host->psm->exists(transport->epid, native_peer_of(handle)->epid);
 }
 
 /* libpsm2 can only connect by blocking. It does so in the shortest stretches that it allows, and
@@ -77,7 +77,7 @@ static void close_transport(struct fcx_transport *base)
         psm2_ep_close(transport->ep, PSM2_EP_CLOSE_GRACEFUL, SHORTEST);
     FCX_FOR_EACH (link, &transport->peers)
         free(fabctx_container_of(link, struct native_peer, link));
-    transport->host->psm2_unclaim();
+    transport->host->psm->unclaim();
     free(transport);
 }
 
@@ -109,12 +109,12 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
                               struct fcx_transport **opened)
 {
     const struct native_fabric *fabric = (struct native_fabric *)base;
-    int status = fabric->host->psm2_claim();
+    int status = fabric->host->psm->claim();
     if (status)
         return status;
     struct native_transport *transport = calloc(1, sizeof(*transport));
     if (!transport) {
-        fabric->host->psm2_unclaim();
+        fabric->host->psm->unclaim();
         return fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
     }
     /* The one-sided slots stay empty, since no fabric has the feature. */
