@@ -3,6 +3,7 @@
 
 #include <fabctx/cq.h>
 
+#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +41,7 @@ static uint32_t api_version(uint64_t caps)
 
 struct wishes {
     uint64_t caps, order;
+    bool no_local_mr;
 };
 
 static struct fi_info *query(const char *provider, uint64_t features, struct wishes wishes)
@@ -61,6 +63,8 @@ static struct fi_info *query(const char *provider, uint64_t features, struct wis
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
     hints->domain_attr->av_type = FI_AV_TABLE;
     hints->domain_attr->mr_mode = OFI_MR_MODES | (wishes.caps & FI_HMEM ? FI_MR_HMEM : 0);
+    if (wishes.no_local_mr)
+        hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
     /* The name is borrowed, and taken back before the hints are freed. */
     hints->fabric_attr->prov_name = (char *)provider;
     if (fi_getinfo(api_version(wishes.caps), NULL, NULL, 0, hints, &found) != 0)
@@ -94,15 +98,53 @@ static bool on_nic(const struct fcx_host *host, const struct fi_info *info, cons
            (fcx_stack_has(stack, "shm") || (fcx_stack_has(stack, "psm2") && host->psm->is_local()));
 }
 
+/* How far an entry's own address reaches, the farthest first. */
+enum scope {
+    SCOPE_NOT_IP,
+    SCOPE_ROUTABLE,
+    SCOPE_LINK_IPV4,
+    SCOPE_LINK_IPV6, /* a peer can use it only together with its own number for the interface */
+    SCOPE_HOST
+};
+
+static enum scope scope_of(const struct fi_info *info)
+{
+    enum {
+        LINK_LOCAL_NET = 169 << 8 | 254
+    };
+    if (info->addr_format == FI_SOCKADDR_IN && info->src_addr) {
+        uint32_t ip = ntohl(((const struct sockaddr_in *)info->src_addr)->sin_addr.s_addr);
+        if (ip >> 24 == IN_LOOPBACKNET)
+            return SCOPE_HOST;
+        return ip >> 16 == LINK_LOCAL_NET ? SCOPE_LINK_IPV4 : SCOPE_ROUTABLE;
+    }
+    if (info->addr_format == FI_SOCKADDR_IN6 && info->src_addr) {
+        const struct in6_addr *ip = &((const struct sockaddr_in6 *)info->src_addr)->sin6_addr;
+        if (IN6_IS_ADDR_LOOPBACK(ip))
+            return SCOPE_HOST;
+        return IN6_IS_ADDR_LINKLOCAL(ip) ? SCOPE_LINK_IPV6 : SCOPE_ROUTABLE;
+    }
+    return SCOPE_NOT_IP;
+}
+
+/* libfabric sorts addresses by link speed, family and value, whatever their scope. Between entries
+ * that are equal here, its order stands. */
+static bool is_better(const struct fi_info *info, const struct fi_info *best, const char *provider)
+{
+    int saving = cost_of(best, provider) - cost_of(info, provider);
+    if (saving)
+        return saving > 0;
+    return scope_of(info) != SCOPE_NOT_IP && scope_of(info) < scope_of(best);
+}
+
 static struct fi_info *best_of(const struct fcx_host *host, struct fi_info *list,
                                const char *provider, const char *nic)
 {
     struct fi_info *best = NULL;
-    for (struct fi_info *info = list; info; info = info->next) {
-        int cost = cost_of(info, provider);
-        if (cost >= 0 && on_nic(host, info, nic) && (!best || cost < cost_of(best, provider)))
+    for (struct fi_info *info = list; info; info = info->next)
+        if (cost_of(info, provider) >= 0 && on_nic(host, info, nic) &&
+            (!best || is_better(info, best, provider)))
             best = info;
-    }
     return best;
 }
 
@@ -120,7 +162,9 @@ static struct fi_info *find_with(const struct fcx_host *host,
 static void wish_for(const struct fcx_host *host, const struct fcx_fabric_config *config,
                      struct wishes more, struct wishes *granted, struct fi_info **info)
 {
-    more = (struct wishes){granted->caps | more.caps, granted->order | more.order};
+    more.caps |= granted->caps;
+    more.order |= granted->order;
+    more.no_local_mr |= granted->no_local_mr;
     struct fi_info *better = find_with(host, config, more);
     if (!better || strcmp(better->fabric_attr->prov_name, (*info)->fabric_attr->prov_name) != 0) {
         fi_freeinfo(better);
@@ -153,6 +197,16 @@ static bool wants_hmem(const struct fi_info *info, uint64_t features)
            (features & (FABCTX_RMA | FCX_FEATURE_DIRECT) && built_with_cuda());
 }
 
+/* verbs under rxm, and efa, demand FI_MR_LOCAL only if it is offered. Otherwise they copy small
+ * messages and cache their own registrations of large ones, and the hot paths can be used. But for
+ * one-sided operations and GPU memory the caller registers anyway, and that should count. */
+static bool better_without_local_mr(const struct fi_info *info)
+{
+    const char *stack = info->fabric_attr->prov_name;
+    return info->domain_attr->mr_mode & FI_MR_LOCAL && !(info->caps & FI_HMEM) &&
+           (fcx_stack_has(stack, "verbs") || fcx_stack_has(stack, "efa"));
+}
+
 static struct fi_info *find(const struct fcx_host *host, const struct fcx_fabric_config *config)
 {
     struct wishes wishes = {0};
@@ -170,6 +224,8 @@ static struct fi_info *find(const struct fcx_host *host, const struct fcx_fabric
     /* If reads follow writes, a put needs no acknowledgement of its own. */
     if (info && config->features & FABCTX_RMA)
         wish_for(host, config, (struct wishes){.order = FI_ORDER_RAW}, &wishes, &info);
+    else if (info && better_without_local_mr(info))
+        wish_for(host, config, (struct wishes){.no_local_mr = true}, &wishes, &info);
     return info;
 }
 
@@ -227,7 +283,7 @@ static int explain(const struct fcx_host *host, const struct fcx_fabric_config *
     char nics[NAMES_MAX] = "";
     for (size_t i = 0; i < count; i++) {
         struct fi_info *plain =
-            find(host, &(struct fcx_fabric_config){providers[i], config->nic, 0});
+            find(host, &(struct fcx_fabric_config){.provider = providers[i], .nic = config->nic});
         fi_freeinfo(plain);
         if (plain)
             return host->fail(-EOPNOTSUPP,
@@ -247,12 +303,29 @@ int fcx_ofi_select(const struct fcx_host *host, const struct fcx_fabric_config *
 {
     const char *const *providers = config->provider ? &config->provider : preferred;
     size_t count = config->provider ? 1 : FCX_COUNT(preferred);
+    struct fcx_fabric_config named = *config;
     prepare(host);
-    for (size_t i = 0; i < count; i++)
-        if ((*info = find(
-                 host, &(struct fcx_fabric_config){providers[i], config->nic, config->features})))
+    for (size_t i = 0; i < count; i++) {
+        named.provider = providers[i];
+        if ((*info = find(host, &named)))
             return 0;
+    }
     return explain(host, config, providers, count);
+}
+
+const char *fcx_ofi_next_default(const struct fcx_host *host,
+                                 const struct fcx_fabric_config *config, size_t *position)
+{
+    struct fcx_fabric_config named = *config;
+    prepare(host);
+    while (*position < FCX_COUNT(preferred)) {
+        named.provider = preferred[(*position)++];
+        struct fi_info *info = find(host, &named);
+        fi_freeinfo(info);
+        if (info)
+            return named.provider;
+    }
+    return NULL;
 }
 
 static void name_modes(const struct fi_info *info, char modes[NAMES_MAX])
@@ -278,8 +351,8 @@ static uint64_t features_of(const struct fcx_host *host, const char *provider, c
     static const uint64_t sets[] = {FABCTX_AM, FABCTX_RMA, FABCTX_RMA | FABCTX_ATOMIC};
     uint64_t features = 0;
     for (size_t i = 0; i < FCX_COUNT(sets); i++) {
-        struct fi_info *info = find_with(host, &(struct fcx_fabric_config){provider, nic, sets[i]},
-                                         (struct wishes){0});
+        struct fcx_fabric_config config = {.provider = provider, .nic = nic, .features = sets[i]};
+        struct fi_info *info = find_with(host, &config, (struct wishes){0});
         features |= info ? sets[i] : 0;
         fi_freeinfo(info);
     }
