@@ -250,6 +250,7 @@ $(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
 tests: all $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
 
 include tests/cxx/rules.mk
+include tests/support/scripted/rules.mk
 
 # The examples are built as the library was.
 $(BUILD)/obj/tests/examples/%.o $(BUILD)/tidy/tests/examples/%.ok: OUR_CPPFLAGS += \

@@ -19,6 +19,7 @@
 #define FCX_NATIVE_ADDRESS_MAX 3840
 #define FCX_NATIVE_KEY_MAX 768
 #define FCX_NAME_MAX 96
+#define FCX_SKIPPED_MAX 768
 #define FCX_IOV_MAX 4
 
 /* With FABCTX_SOURCE or FABCTX_DEVICE the top bits of a tag are its envelope: the sender's rank,
@@ -221,7 +222,8 @@ struct fcx_fabric_ops {
 struct fcx_fabric {
     const struct fcx_fabric_ops *ops;
     char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX], version[FCX_NAME_MAX];
-    char wire[FCX_NAME_MAX]; /* equal between two endpoints exactly when they can talk */
+    char wire[FCX_NAME_MAX];       /* equal between two endpoints exactly when they can talk */
+    char skipped[FCX_SKIPPED_MAX]; /* the library's: the providers that failed before this one */
     const char *medium;
     unsigned tag_bits; /* the low bits of a tag that reach the peer, with the features asked for */
     size_t max_message;
@@ -251,6 +253,7 @@ struct fcx_fabric_config {
     const char *provider; /* trimmed and in lower case; NULL for the best */
     const char *nic;      /* trimmed; NULL for the provider's choice */
     uint64_t features;
+    uint64_t job; /* that of the first endpoint */
 };
 
 struct fcx_backend {
@@ -264,6 +267,9 @@ struct fcx_backend {
 
 /* A plug-in exports `const struct fcx_backend fabctx_plugin`. This one is built in. */
 extern const struct fcx_backend fcx_ofi_backend;
+/* For a configuration with no provider: the next one to try, or NULL. `*position` starts at 0. */
+const char *fcx_ofi_next_default(const struct fcx_host *host,
+                                 const struct fcx_fabric_config *config, size_t *position);
 
 /* A fabric on the caller's libfabric domain, for registration only. */
 int fcx_ofi_adopt(const struct fcx_host *host, struct fid_domain *domain,

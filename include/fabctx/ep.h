@@ -15,7 +15,7 @@ extern "C" {
 struct fabctx_ep_opts {
     size_t size; /* sizeof this struct */
     /* "psm2", "psm2-native", "shm", "tcp", "ucx" or another libfabric provider; else
-     * FABCTX_PROVIDER; else fabric hardware if there is any, then tcp. */
+     * FABCTX_PROVIDER; else the first that opens of the fabric hardware here and tcp. */
     const char *provider;
     const char *nic;   /* "hfi1_0", "lo", ...; else FABCTX_NIC; else the provider's choice */
     uint64_t features; /* FABCTX_*; tagged messages are always there */
@@ -47,6 +47,8 @@ struct fabctx_ep_info {
     uint32_t wildcards;  /* nonzero if receives may ignore tag bits */
     const char *version; /* of the library underneath, such as "libfabric 1.17" */
     const char *medium;  /* what carries the bytes, such as "shared memory (no card)" */
+    /* With no provider named: those that are listed before this one but did not open, and why. */
+    const char *skipped; /* empty if there is none */
 };
 
 /**

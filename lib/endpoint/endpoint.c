@@ -174,6 +174,7 @@ int fabctx_ep_query(struct fabctx_ep *ep, struct fabctx_ep_info *info)
         .wildcards = !ep->forbidden_ignore,
         .version = ep->fabric->version,
         .medium = ep->fabric->medium,
+        .skipped = ep->fabric->skipped,
     };
     return fcx_options_write("fabctx_ep_info", info, &ours, sizeof(ours));
 }
@@ -217,6 +218,8 @@ void fabctx_ep_dump(struct fabctx_ep *ep, FILE *out)
     fcx_lock(&ep->core);
     fprintf(out, "fabctx endpoint of rank %" PRIu32 " on %s, NIC %s", ep->rank,
             ep->fabric->provider, ep->fabric->nic);
+    if (*ep->fabric->skipped)
+        fprintf(out, ", since %s", ep->fabric->skipped);
     fcx_dump_records(&ep->core, out);
     fcx_unlock(&ep->core);
 }

@@ -48,9 +48,10 @@ static int check_compatible(const struct fabctx_ep *ep, const struct fcx_address
 {
     if (strcmp(address->wire, ep->fabric->wire) != 0)
         return fcx_fail(-EPROTO,
-                        "the address is for the provider %s, and this endpoint is on %s; "
+                        "the address is for the provider %s, and this endpoint is on %s%s%s; "
                         "open both with the same provider and features",
-                        address->wire, ep->fabric->wire);
+                        address->wire, ep->fabric->wire, *ep->fabric->skipped ? ", since " : "",
+                        ep->fabric->skipped);
     if (address->job != ep->job)
         return fcx_fail(-EPROTO, "the address belongs to another job; if the two should meet, "
                                  "give both the same `job` option or FABCTX_JOB");

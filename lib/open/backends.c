@@ -129,18 +129,45 @@ static void mention_plugins(void)
                          found++ ? ", " : "; plug-ins: ", plugins[i].name);
 }
 
-int fcx_open_fabric(const char *provider, const char *nic, uint64_t features,
-                    struct fcx_fabric **fabric)
+static int open_and_use(const struct fcx_fabric_config *config, const char *skipped,
+                        fcx_fabric_user *use, void *arg)
 {
     const struct fcx_backend *backend;
-    int status = backend_for(provider, &backend);
+    struct fcx_fabric *fabric;
+    int status = backend_for(config->provider ? config->provider : "", &backend);
     if (status)
         return status;
-    struct fcx_fabric_config config = {*provider ? provider : NULL, *nic ? nic : NULL, features};
-    status = backend->open(&fcx_host, &config, fabric);
+    status = backend->open(&fcx_host, config, &fabric);
     if (status == -ENODEV)
         mention_plugins();
-    return status;
+    if (status)
+        return status;
+    snprintf(fabric->skipped, sizeof(fabric->skipped), "%s", skipped);
+    return use(arg, fabric);
+}
+
+int fcx_open_fabric(const struct fcx_fabric_config *config, fcx_fabric_user *use, void *arg)
+{
+    struct fcx_fabric_config named = *config;
+    char skipped[FCX_SKIPPED_MAX] = "";
+    size_t position = 0;
+    int first_failure = 0;
+    while (!config->provider &&
+           (named.provider = fcx_ofi_next_default(&fcx_host, config, &position))) {
+        int status = open_and_use(&named, skipped, use, arg);
+        if (!status && first_failure)
+            fcx_describe(0, "%s was opened, since %s", named.provider, skipped);
+        /* No other provider would mend a bad option. */
+        if (!status || status == -EINVAL)
+            return status;
+        size_t used = strlen(skipped);
+        snprintf(skipped + used, sizeof(skipped) - used, "%s%s did not open (%s)",
+                 used ? ", and " : "", named.provider, fabctx_last_error());
+        first_failure = first_failure ? first_failure : status;
+    }
+    /* Where none is listed, the back end says why. */
+    return first_failure ? fcx_fail(first_failure, "%s", skipped)
+                         : open_and_use(config, "", use, arg);
 }
 
 struct visitor {

@@ -6,8 +6,10 @@
 
 /* Stores the name, or else the variable, trimmed and in lower case. */
 int fcx_provider_name(const char *given, const char *variable, char name[FCX_NAME_MAX]);
-/* An empty name or NIC means the best. */
-int fcx_open_fabric(const char *provider, const char *nic, uint64_t features,
-                    struct fcx_fabric **fabric);
+/* Takes the fabric over, also on failure. */
+typedef int fcx_fabric_user(void *arg, struct fcx_fabric *fabric);
+/* Opens a fabric, and gives it to `use`. With no provider named, a failure of either leads on to
+ * the next provider, and the fabric that works has the reasons in `skipped`. */
+int fcx_open_fabric(const struct fcx_fabric_config *config, fcx_fabric_user *use, void *arg);
 
 #endif

@@ -102,25 +102,6 @@ static int share_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain 
     return 0;
 }
 
-static int open_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain **domain)
-{
-    char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX];
-    const struct fcx_device *device = NULL;
-    struct fcx_fabric *fabric;
-    bool direct = opts->features & FABCTX_DEVICE && opts->device_path == FABCTX_PATH_DIRECT;
-    uint64_t features = opts->features | (direct ? FCX_FEATURE_DIRECT : 0);
-    int status = fcx_provider_name(opts->provider, "FABCTX_PROVIDER", provider);
-    if (status || (status = fcx_setting_text(opts->nic, "FABCTX_NIC", nic, sizeof(nic))) ||
-        (opts->features & FABCTX_DEVICE && (status = fcx_cuda_open(fcx_describe, &device))) ||
-        (status = fcx_open_fabric(provider, nic, features, &fabric)))
-        return status;
-    if ((status = fcx_domain_create(fabric, opts->features, false, domain)))
-        return status;
-    if (device)
-        fcx_domain_use_device(*domain, device);
-    return 0;
-}
-
 static int attach_layers(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 {
     int status = ep->features & FABCTX_RMA ? fcx_rma_attach(ep) : 0;
@@ -140,11 +121,67 @@ static int discard(struct fabctx_ep *ep, int status)
     return fcx_fail(status, "%s", cause);
 }
 
+struct opening {
+    const struct fabctx_ep_opts *opts;
+    struct fcx_ep_config *config;
+    const struct fcx_device *device;
+    struct fabctx_ep **opened;
+};
+
+/* Takes over the caller's reference to the domain. */
+static int open_on_domain(const struct opening *opening, struct fabctx_domain *domain)
+{
+    struct fcx_ep_config *config = opening->config;
+    struct fabctx_ep *ep;
+    config->local_setting = fcx_begin_local_setting(domain->fabric);
+    int status = fcx_ep_create(domain, config, &ep);
+    fcx_end_local_setting(&config->local_setting);
+    fcx_domain_drop(domain);
+    if (status)
+        return status;
+    if ((status = attach_layers(ep, opening->opts)))
+        return discard(ep, status);
+    *opening->opened = ep;
+    return 0;
+}
+
+static int open_on_fabric(void *arg, struct fcx_fabric *fabric)
+{
+    const struct opening *opening = arg;
+    struct fabctx_domain *domain;
+    int status = fcx_domain_create(fabric, opening->opts->features, false, &domain);
+    if (status)
+        return status;
+    if (opening->device)
+        fcx_domain_use_device(domain, opening->device);
+    return open_on_domain(opening, domain);
+}
+
+static int open_with_new_domain(struct opening *opening)
+{
+    const struct fabctx_ep_opts *opts = opening->opts;
+    char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX];
+    int status = fcx_provider_name(opts->provider, "FABCTX_PROVIDER", provider);
+    if (!status)
+        status = fcx_setting_text(opts->nic, "FABCTX_NIC", nic, sizeof(nic));
+    if (!status && opts->features & FABCTX_DEVICE)
+        status = fcx_cuda_open(fcx_describe, &opening->device);
+    if (status)
+        return status;
+    bool direct = opts->features & FABCTX_DEVICE && opts->device_path == FABCTX_PATH_DIRECT;
+    struct fcx_fabric_config config = {
+        .provider = *provider ? provider : NULL,
+        .nic = *nic ? nic : NULL,
+        .features = opts->features | (direct ? FCX_FEATURE_DIRECT : 0),
+        .job = opening->config->transport.job,
+    };
+    return fcx_open_fabric(&config, open_on_fabric, opening);
+}
+
 int fabctx_ep_open(const struct fabctx_ep_opts *given, struct fabctx_ep **opened)
 {
     struct fabctx_ep_opts opts;
     struct fcx_ep_config config;
-    struct fabctx_ep *ep;
     if (!opened)
         return fcx_fail_null(__func__, "the result");
     *opened = NULL;
@@ -152,17 +189,9 @@ int fabctx_ep_open(const struct fabctx_ep_opts *given, struct fabctx_ep **opened
     if (status || (status = check_features(&opts)) || (status = read_config(&opts, &config)))
         return status;
 
-    struct fabctx_domain *domain = opts.domain;
-    if ((status = domain ? share_domain(&opts, domain) : open_domain(&opts, &domain)))
-        return status;
-    config.local_setting = fcx_begin_local_setting(domain->fabric);
-    status = fcx_ep_create(domain, &config, &ep);
-    fcx_end_local_setting(&config.local_setting);
-    fcx_domain_drop(domain);
-    if (status)
-        return status;
-    if ((status = attach_layers(ep, &opts)))
-        return discard(ep, status);
-    *opened = ep;
-    return 0;
+    struct opening opening = {.opts = &opts, .config = &config, .opened = opened};
+    if (!opts.domain)
+        return open_with_new_domain(&opening);
+    status = share_domain(&opts, opts.domain);
+    return status ? status : open_on_domain(&opening, opts.domain);
 }

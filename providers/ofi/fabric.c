@@ -1,6 +1,8 @@
 /* A libfabric fabric and domain. */
 #include "ofi.h"
 
+#include "opx.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -126,7 +128,12 @@ static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_conf
     struct ofi_fabric *fabric = new_fabric(host, info);
     if (!fabric)
         return -ENOMEM;
-    status = open_domain(fabric);
+    fabric->nic_named = config->nic != NULL;
+    struct ofi_opx_override job_key;
+    status = fcx_ofi_opx_set_job(fabric, config->job, &job_key);
+    if (!status)
+        status = open_domain(fabric);
+    fcx_ofi_opx_restore(&job_key);
     if (status)
         close_fabric(&fabric->base);
     else

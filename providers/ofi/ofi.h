@@ -35,6 +35,7 @@ struct ofi_fabric {
     struct fid_fabric *fabric; /* NULL if the domain is the caller's */
     struct fid_domain *domain;
     unsigned quirks;
+    bool nic_named;
     struct iovec spill; /* empty where the provider truncates safely */
 
     pthread_mutex_t mutex; /* for the fields below */

@@ -1,6 +1,8 @@
 /* Choosing a provider stack and a NIC, and saying what exists when there is none. */
 #include "ofi.h"
 
+#include "opx.h"
+
 #include <fabctx/cq.h>
 
 #include <netinet/in.h>
@@ -152,8 +154,12 @@ static struct fi_info *find_with(const struct fcx_host *host,
                                  const struct fcx_fabric_config *config, struct wishes wishes)
 {
     struct fi_info *list = query(config->provider, config->features, wishes);
-    struct fi_info *best = best_of(host, list, config->provider, config->nic);
+    bool any_card = !config->nic || (strcasecmp(config->nic, OFI_OPX_ANY_NIC) == 0 &&
+                                     fcx_stack_has(config->provider, "opx"));
+    struct fi_info *best = best_of(host, list, config->provider, any_card ? NULL : config->nic);
     best = best ? fi_dupinfo(best) : NULL;
+    if (best && any_card)
+        fcx_ofi_opx_name_any(best, list);
     fi_freeinfo(list);
     return best;
 }

@@ -2,6 +2,7 @@
 #include "ofi.h"
 
 #include "core/clock.h"
+#include "opx.h"
 #include "psm.h"
 
 #include <rdma/fi_cm.h>
@@ -185,7 +186,13 @@ static int enable(struct ofi_transport *transport)
         (result = fi_ep_bind(transport->ep, &transport->cq->fid, FI_TRANSMIT | FI_RECV)))
         return fcx_ofi_fail(fabric, "fi_ep_bind", result);
     make_name_unique(transport);
-    if ((result = fi_enable(transport->ep)))
+    struct ofi_opx_override card;
+    int status = fcx_ofi_opx_set_card(fabric, &card);
+    if (status)
+        return status;
+    result = fi_enable(transport->ep);
+    fcx_ofi_opx_restore(&card);
+    if (result)
         return fcx_ofi_fail(fabric, "fi_enable", result);
     transport->base.address_len = sizeof(transport->base.address);
     result = fi_getname(&transport->ep->fid, transport->base.address, &transport->base.address_len);
