@@ -152,7 +152,8 @@ FABCTX_API void fabctx_disarm(struct fabctx_cq *cq, struct fabctx_req *req);
  * Ownership: each record returns to the caller in its `complete`.
  * Threads: as fabctx_arm. One thread runs callbacks at a time; the others get 0.
  * Errors: -EINVAL; -EIO if the queue cannot be read; -EFAULT, once the rest of the entries have
- * been dispatched, if one had a context that is not an armed record.
+ * been dispatched, if one had a context that is not a record armed on this queue. A record that is
+ * in flight elsewhere is left as it is, and comes back when its own queue is released.
  */
 FABCTX_API int fabctx_cq_poll(struct fabctx_cq *cq, int max);
 

@@ -115,7 +115,9 @@ FCX_INLINE void deliver_batch(struct fabctx_cq *cq, const char *at, size_t count
         const struct fi_cq_tagged_entry *entry = (const struct fi_cq_tagged_entry *)at;
         struct fcx_record *record = entry->op_context;
         cq->current = at;
-        uint32_t state = fcx_likely(record) ? record->state : 0;
+        /* A record with a side object, or of another queue, is left to the careful path. */
+        uint32_t state =
+            fcx_likely(record) && fcx_likely(record->owner == &cq->core) ? record->state : 0;
         if (format == FI_CQ_FORMAT_CONTEXT
                 ? (state | FCX_RECV) == (FCX_PLAIN_POSTED | FCX_RECV)
                 : state == (FCX_PLAIN_POSTED | FCX_SEND) && !(entry->flags & INCOMING)) {
