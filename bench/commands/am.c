@@ -128,5 +128,13 @@ static void run(const char *provider)
 }
 
 const struct command am_command = {
-    "am", "active messages: rate, all-to-all, round trip, and memory under a flood", run,
-    &figure_layout, false};
+    .name = "am",
+    .summary = "active messages: rate, all-to-all, round trip, and memory under a flood",
+    .help = "Measures the rate and the round trip of active messages, against the provider's\n"
+            "tagged send and inject, and all-to-all on more than two ranks. A flood of requests\n"
+            "then shows the memory that they take, and fails if that passes FABCTX_AM_MEMORY. The\n"
+            "default size is 8.",
+    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_WINDOW | HEEDS_FLOOD,
+    .run = run,
+    .layout = &figure_layout,
+};

@@ -122,5 +122,11 @@ static void run(const char *provider)
 }
 
 const struct command check_command = {
-    "check", "every feature between all ranks, with a pass or fail line for each", run, &layout,
-    false};
+    .name = "check",
+    .summary = "every feature between all ranks, with a pass or fail line for each",
+    .help = "Runs every feature between all ranks with the data verified, and prints a line for\n"
+            "each. The exit status is 1 if any fails. Run it under the launcher before trusting a\n"
+            "cluster.",
+    .run = run,
+    .layout = &layout,
+};

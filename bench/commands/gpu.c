@@ -103,4 +103,12 @@ static void jacobi(const char *provider)
 }
 
 const struct command jacobi_command = {
-    "jacobi", "a step with halo exchange on GPUs, in stream order", jacobi, &figure_layout, false};
+    .name = "jacobi",
+    .summary = "a step with halo exchange on GPUs, in stream order",
+    .help = "Measures a Jacobi step on GPUs whose halos travel in stream order, against the step\n"
+            "that the host synchronises, on fabctx and on UCX. The default sizes of a halo are 1k\n"
+            "and 64k.",
+    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_MEMORY,
+    .run = jacobi,
+    .layout = &figure_layout,
+};

@@ -27,5 +27,12 @@ static void run(const char *provider)
     measure(provider, 0, "no feature");
 }
 
-const struct command idle_command = {"idle", "processor use of a wait in which nothing comes", run,
-                                     &figure_layout, false};
+const struct command idle_command = {
+    .name = "idle",
+    .summary = "processor use of a wait in which nothing comes",
+    .help = "Measures the processor use of a wait in which nothing comes, with and without\n"
+            "FABCTX_SLEEP. The wait lasts 100 times --round-ms.",
+    .heeds = HEEDS_ROUND_MS,
+    .run = run,
+    .layout = &figure_layout,
+};

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #define ENTRIES_MAX 256
 
@@ -119,12 +120,19 @@ static struct entry *fetch(const char *provider, size_t *count)
     return entries;
 }
 
+/* As for an open, "lo" also stands for all that cannot leave the host. */
+static bool is_on_chosen_nic(const struct entry *entry)
+{
+    return !*settings.nic || strcasecmp(entry->nic, settings.nic) == 0 ||
+           (strcasecmp(settings.nic, "lo") == 0 && site_stays_on_host(entry->medium));
+}
+
 /* Reports the entries on the chosen NIC, and returns how many can be opened. */
 static size_t report_entries(const struct entry *entries, size_t count)
 {
     size_t usable = 0;
     for (const struct entry *entry = entries; entry < entries + count; entry++) {
-        if (!*entry->missing && *settings.nic && strcmp(entry->nic, settings.nic) != 0)
+        if (!*entry->missing && !is_on_chosen_nic(entry))
             continue;
         report_entry(entry);
         usable += !*entry->missing;
@@ -155,5 +163,12 @@ static void run(const char *provider)
 }
 
 const struct command info_command = {
-    "info", "providers and NICs, their modes and limits, and why one is missing", run, &layout,
-    true};
+    .name = "info",
+    .summary = "providers and NICs, their modes and limits, and why one is missing",
+    .help = "Lists every provider and NIC of this host with its limits, features and modes, and\n"
+            "says why a provider is missing. It opens no endpoint. --provider and --nic narrow\n"
+            "the list, and the NIC lo includes all that runs over shared memory.",
+    .run = run,
+    .layout = &layout,
+    .solo = true,
+};

@@ -138,8 +138,25 @@ static void timeouts(const char *provider)
 }
 
 const struct command overhead_command = {
-    "overhead", "instructions (by callgrind), allocations, tracing and memory", overhead,
-    &figure_layout, true};
+    .name = "overhead",
+    .summary = "instructions (by callgrind), allocations, tracing and memory",
+    .help = "Counts the instructions and allocations that fabctx adds to an operation, in one\n"
+            "process that sends to itself under valgrind's callgrind. It also gives the cost of\n"
+            "tracing, and the bytes of a record and of an idle peer. The default sizes are 8, and\n"
+            "8 past the inject limit.",
+    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_WINDOW,
+    .run = overhead,
+    .layout = &figure_layout,
+    .solo = true,
+};
+
 const struct command timeouts_command = {
-    "timeouts", "time per operation with 100,000 against 1,000 time-outs armed", timeouts,
-    &figure_layout, true};
+    .name = "timeouts",
+    .summary = "time per operation with 100,000 against 1,000 time-outs armed",
+    .help = "Measures the time per operation on an adopted queue with 100,000 time-outs armed,\n"
+            "against 1,000 and against none. It uses one process, and needs a libfabric provider.",
+    .heeds = HEEDS_RACE | HEEDS_WINDOW,
+    .run = timeouts,
+    .layout = &figure_layout,
+    .solo = true,
+};

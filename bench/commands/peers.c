@@ -71,4 +71,12 @@ static void run(const char *provider)
 }
 
 const struct command peers_command = {
-    "peers", "time and memory for adding 100,000 against 10,000 peers", run, &figure_layout, true};
+    .name = "peers",
+    .summary = "time and memory for adding 100,000 against 10,000 peers",
+    .help = "Measures the time per peer of adding 100,000 peers, against adding 10,000, and\n"
+            "counts the descriptors that this opens. It uses one process, and sends nothing.",
+    .heeds = HEEDS_ROUNDS,
+    .run = run,
+    .layout = &figure_layout,
+    .solo = true,
+};

@@ -49,6 +49,14 @@ static void run(const char *provider)
     measure(&site, "GPU, 10,000 allocations", REGISTER_ENTRIES);
 }
 
-const struct command register_command = {"register",
-                                         "time of a hit in a registration cache of 10,000 entries",
-                                         run, &figure_layout, true};
+const struct command register_command = {
+    .name = "register",
+    .summary = "time of a hit in a registration cache of 10,000 entries",
+    .help = "Measures the time of a hit among 10,000 cached registrations of 4k, against a\n"
+            "registration that bypasses the cache. It uses one process, and GPU memory too if\n"
+            "there is any.",
+    .heeds = HEEDS_ROUNDS | HEEDS_ROUND_MS,
+    .run = run,
+    .layout = &figure_layout,
+    .solo = true,
+};

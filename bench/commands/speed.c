@@ -154,15 +154,62 @@ static void atomic(const char *provider)
             provider);
 }
 
-const struct command latency_command = {"latency", "one-way time of a tagged message", latency,
-                                        &figure_layout, false};
-const struct command rate_command = {"rate", "tagged messages per second, summed over all pairs",
-                                     rate, &figure_layout, false};
-const struct command bandwidth_command = {"bandwidth", "bytes per second, summed over all pairs",
-                                          bandwidth, &figure_layout, false};
-const struct command put_command = {"put", "rate and bandwidth of puts", put, &figure_layout,
-                                    false};
-const struct command get_command = {"get", "rate and bandwidth of gets", get, &figure_layout,
-                                    false};
-const struct command atomic_command = {"atomic", "time of a 64-bit fetch-add", atomic,
-                                       &figure_layout, false};
+const struct command latency_command = {
+    .name = "latency",
+    .summary = "one-way time of a tagged message",
+    .help = "Measures half the round trip of a tagged message, against the provider's own send\n"
+            "and inject. With several pairs of ranks, it gives the slowest. The default size is\n"
+            "8.",
+    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_MEMORY,
+    .run = latency,
+    .layout = &figure_layout,
+};
+
+const struct command rate_command = {
+    .name = "rate",
+    .summary = "tagged messages per second, summed over all pairs",
+    .help = "Measures tagged messages per second, against the provider's own send and inject.\n"
+            "Rank i sends to rank i + n/2, and the pairs are summed. The default size is 8.",
+    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_MEMORY | HEEDS_WINDOW,
+    .run = rate,
+    .layout = &figure_layout,
+};
+
+const struct command bandwidth_command = {
+    .name = "bandwidth",
+    .summary = "bytes per second, summed over all pairs",
+    .help = "Measures the loop of `rate` in MB/s (10^6 bytes), against the provider's own send.\n"
+            "The pairs of ranks are summed. The default size is 1M.",
+    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_MEMORY | HEEDS_WINDOW,
+    .run = bandwidth,
+    .layout = &figure_layout,
+};
+
+const struct command put_command = {
+    .name = "put",
+    .summary = "rate and bandwidth of puts",
+    .help = "Measures puts per second, or MB/s from 4k on, against the provider's own write.\n"
+            "Every run ends with a flush. The default sizes are 8 and 1M.",
+    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_WINDOW,
+    .run = put,
+    .layout = &figure_layout,
+};
+
+const struct command get_command = {
+    .name = "get",
+    .summary = "rate and bandwidth of gets",
+    .help = "Measures gets per second, or MB/s from 4k on, against the provider's own read. The\n"
+            "default sizes are 8 and 1M.",
+    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_WINDOW,
+    .run = get,
+    .layout = &figure_layout,
+};
+
+const struct command atomic_command = {
+    .name = "atomic",
+    .summary = "time of a 64-bit fetch-add",
+    .help = "Measures the time of one 64-bit fetch-add, against the provider's own.",
+    .heeds = HEEDS_RACE,
+    .run = atomic,
+    .layout = &figure_layout,
+};

@@ -122,7 +122,13 @@ static void compare(const char *provider)
         crew_close(entrants[i].crew);
 }
 
-static const struct command compare_command = {"compare", "fabctx, the raw interfaces and MPI",
-                                               compare, &figure_layout, false};
+static const struct command compare_command = {
+    .name = "compare",
+    .summary = "fabctx, the raw interfaces and MPI",
+    .help = "Races fabctx, the raw interfaces, Open MPI and MPICH. `make compare` runs it.",
+    .heeds = HEEDS_RACE,
+    .run = compare,
+    .layout = &figure_layout,
+};
 
 const struct command *const commands[] = {&compare_command, NULL};

@@ -31,6 +31,26 @@ static bool one_sided(void)
     return self.site.features & (FABCTX_RMA | FABCTX_ATOMIC);
 }
 
+/* The NIC is "any" where the provider chooses among its cards. */
+static bool is_at_site(const struct fi_info *offer)
+{
+    return strcmp(offer->fabric_attr->prov_name, self.site.stack) == 0 &&
+           (strcmp(offer->domain_attr->name, self.site.nic) == 0 ||
+            strcmp(self.site.nic, "any") == 0);
+}
+
+/* An interface can have several addresses, not all of which reach other hosts. */
+static bool has_other_ip(const struct fi_info *offer)
+{
+    const struct sockaddr_in *v4 = offer->src_addr;
+    const struct sockaddr_in6 *v6 = offer->src_addr;
+    if (v4 && offer->addr_format == FI_SOCKADDR_IN)
+        return v4->sin_family != self.site.ip.v4.sin_family ||
+               v4->sin_addr.s_addr != self.site.ip.v4.sin_addr.s_addr;
+    return v6 && offer->addr_format == FI_SOCKADDR_IN6 &&
+           !IN6_ARE_ADDR_EQUAL(&v6->sin6_addr, &self.site.ip.v6.sin6_addr);
+}
+
 /* It asks for no more than the loops need, since each capability can cost the provider time. */
 static struct fi_info *find_offer(uint64_t order)
 {
@@ -50,12 +70,13 @@ static struct fi_info *find_offer(uint64_t order)
     hints->fabric_attr->prov_name = strdup(self.site.stack);
 
     uint32_t built = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), running = fi_version();
-    struct fi_info *offers = NULL, *found = NULL;
+    struct fi_info *offers = NULL;
+    const struct fi_info *best = NULL;
     fi_getinfo(built < running ? built : running, NULL, NULL, 0, hints, &offers);
-    for (const struct fi_info *offer = offers; offer && !found; offer = offer->next)
-        if (strcmp(offer->fabric_attr->prov_name, self.site.stack) == 0 &&
-            strcmp(offer->domain_attr->name, self.site.nic) == 0)
-            found = fi_dupinfo(offer);
+    for (const struct fi_info *offer = offers; offer; offer = offer->next)
+        if (is_at_site(offer) && (!best || (has_other_ip(best) && !has_other_ip(offer))))
+            best = offer;
+    struct fi_info *found = best ? fi_dupinfo(best) : NULL;
     fi_freeinfo(offers);
     fi_freeinfo(hints);
     return found;
@@ -81,6 +102,18 @@ static void set_psm2_job(void)
         end +=
             sprintf(end, i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", self.job_key[i]);
     setenv("FI_PSM2_UUID", text, 1);
+}
+
+/* opx ignores the domain's name, and takes the unit only from its variable. */
+static void set_opx_card(void)
+{
+    const char *nic = self.site.nic;
+    if (strcmp(self.site.stack, "opx") != 0 || !*settings.nic)
+        return;
+    if (strncmp(nic, "hfi1_", strlen("hfi1_")) == 0)
+        setenv("FI_OPX_HFI_SELECT", nic + strlen("hfi1_"), 1);
+    else if (strncmp(nic, "ib", strlen("ib")) == 0)
+        setenv("FI_OPX_HFI_SELECT", nic + strlen("ib"), 1);
 }
 
 static void expose_buffer(void)
@@ -116,6 +149,7 @@ void ofi_open(void)
     struct fi_av_attr table = {.type = FI_AV_TABLE};
     buffers_open();
     set_psm2_job();
+    set_opx_card();
     choose_provider();
     check("fi_fabric", fi_fabric(ofi.info->fabric_attr, &ofi.fabric, NULL));
     check("fi_domain", fi_domain(ofi.fabric, ofi.info, &ofi.domain, NULL));

@@ -11,6 +11,7 @@
 #include "core/clock.h"
 #include "core/compiler.h"
 
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -52,6 +53,10 @@ BENCH_API extern struct settings settings;
 struct site {
     char provider[NAME_ROOM], stack[NAME_ROOM], nic[NAME_ROOM], version[NAME_ROOM];
     char medium[NAME_ROOM];
+    union { /* the start of its address, which means something only where providers use IP */
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } ip;
     uint64_t features, offered; /* those asked for, and all that it could grant */
     bool wildcards;
     size_t max_message, max_inject, max_am;

@@ -1,6 +1,7 @@
 #include "frame/options.h"
 
 #include "core/size.h"
+#include "frame/help.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -17,36 +18,9 @@
 struct settings settings = {
     .ranks = 2, .rounds = 21, .round_ms = 10, .window = 64, .timeout_s = 60, .flood = 100000000};
 
-static const char option_help[] =
-    "  --provider LIST  such as psm2,shm,tcp; else FABCTX_PROVIDER; else the library's choice\n"
-    "  --nic NAME       else FABCTX_NIC; else loopback, or under a launcher the provider's choice\n"
-    "  --sizes LIST     message sizes such as 8,4k,1M, at most 1G\n"
-    "  --memory KIND    host or cuda: the buffers of latency, rate and bandwidth (host)\n"
-    "  --verify         before timing, run each loop with every byte checked\n"
-    "  --json, --csv    in place of the aligned table\n"
-    "  --ranks N        processes to start when there is no launcher (2)\n"
-    "  --rounds N       alternating rounds (21)\n"
-    "  --round-ms N     length of one contender's round (10)\n"
-    "  --window N       operations in flight (64)\n"
-    "  --flood N        messages in the flood of `am` (100000000)\n"
-    "  --timeout N      seconds that any one step may take (60)\n"
-    "  --help, --version\n";
-
 static _Noreturn void finish_text(void)
 {
     exit(fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS);
-}
-
-static _Noreturn void show_help(void)
-{
-    puts("Usage: " PROGRAM " COMMAND... [OPTION...]\n\n"
-         "Measures fabctx beside the provider's own interface, in alternating rounds. Alone, it\n"
-         "starts pinned processes on this host. Under mpirun or srun --mpi=pmix, it uses their\n"
-         "ranks. With no Omni-Path card, psm2 runs over shared memory.\n\nCommands:");
-    for (const struct command *const *command = commands; *command; command++)
-        printf("  %-16s %s\n", (*command)->name, (*command)->summary);
-    printf("\nOptions:\n%s", option_help);
-    finish_text();
 }
 
 __attribute__((format(printf, 1, 2))) static _Noreturn void refuse(const char *format, ...)
@@ -93,13 +67,46 @@ static void parse_providers(const char *option, const char *list)
             *letter = (char)tolower((unsigned char)*letter);
 }
 
+static bool parse_size(const char *text, size_t *size)
+{
+    return fcx_parse_size(text + strspn(text, " \t"), size) && *size <= MESSAGE_MAX;
+}
+
+/* Reads a size, or two with "-", ":" or ".." between them. */
+static bool parse_range(const char *item, size_t *first, size_t *last)
+{
+    char head[NAME_ROOM];
+    size_t len = strcspn(item, "-:.");
+    if (!item[len])
+        return parse_size(item, first) && parse_size(item, last);
+    bool dots = item[len] == '.';
+    if (dots && item[len + 1] != '.')
+        return false;
+    const char *tail = item + len + (dots ? 2 : 1);
+    while (len && isspace((unsigned char)item[len - 1]))
+        len--;
+    snprintf(head, sizeof(head), "%.*s", (int)len, item);
+    return parse_size(head, first) && parse_size(tail, last);
+}
+
 static void parse_sizes(const char *list)
 {
     char items[LIST_MAX][NAME_ROOM];
-    settings.size_count = split("--sizes", list, items);
-    for (size_t i = 0; i < settings.size_count; i++)
-        if (!fcx_parse_size(items[i], &settings.sizes[i]) || settings.sizes[i] > MESSAGE_MAX)
-            refuse("--sizes takes sizes from 0 to 1G, such as 8,4k,1MiB, not \"%s\"", items[i]);
+    size_t count = split("--sizes", list, items);
+    settings.size_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t size, last;
+        if (!parse_range(items[i], &size, &last))
+            refuse("--sizes takes sizes from 0 to 1G, such as 8,4k,1MiB or 8-1M, not \"%s\"",
+                   items[i]);
+        if (size > last)
+            refuse("--sizes takes a range with its smaller end first, not \"%s\"", items[i]);
+        for (; size <= last; size = size ? 2 * size : 1) {
+            if (settings.size_count == LIST_MAX)
+                refuse("--sizes takes at most %d sizes, those of ranges included", LIST_MAX);
+            settings.sizes[settings.size_count++] = size;
+        }
+    }
 }
 
 static size_t parse_count(const char *option, const char *text, size_t least, size_t most)
@@ -122,12 +129,6 @@ static void parse_memory(const char *text)
         refuse("--memory takes host or cuda, not \"%s\"", kind);
 }
 
-static bool heeds_memory(const char *command)
-{
-    return strcmp(command, "latency") == 0 || strcmp(command, "rate") == 0 ||
-           strcmp(command, "bandwidth") == 0 || strcmp(command, "jacobi") == 0;
-}
-
 static void set_format(enum format format)
 {
     if (settings.format != FORMAT_TABLE && settings.format != format)
@@ -146,8 +147,6 @@ static void add_command(const struct command **chosen, const char *word)
             end = stpcpy(stpcpy(end, " "), (*command)->name);
         refuse("there is no command \"%s\"; the commands are:%s", word, names);
     }
-    if (chosen[0] && chosen[0]->layout != (*command)->layout)
-        refuse("%s and %s print different tables; run them one at a time", chosen[0]->name, word);
     size_t count = 0;
     while (chosen[count])
         count++;
@@ -200,8 +199,6 @@ static void take_option(int code, const char *word)
     case 'c':
         set_format(code == 'j' ? FORMAT_JSON : FORMAT_CSV);
         break;
-    case 'h':
-        show_help();
     case 'V':
         printf(PROGRAM " %s\n", fabctx_version());
         finish_text();
@@ -209,6 +206,19 @@ static void take_option(int code, const char *word)
         refuse("%s needs a value", word);
     default:
         refuse("there is no option %s", word);
+    }
+}
+
+static void check_commands(const struct command *const *chosen)
+{
+    if (!chosen[0])
+        refuse("name a command, such as info or latency");
+    for (const struct command *const *command = chosen; *command; command++) {
+        if ((*command)->layout != chosen[0]->layout)
+            refuse("%s and %s print different tables; run them one at a time", chosen[0]->name,
+                   (*command)->name);
+        if (settings.cuda && !((*command)->heeds & HEEDS_MEMORY))
+            refuse("%s has no --memory cuda; latency, rate and bandwidth have", (*command)->name);
     }
 }
 
@@ -237,20 +247,23 @@ const struct command *const *options_parse(int argc, char **argv)
                                             {"version", no_argument, NULL, 'V'},
                                             {0}};
     static const struct command *chosen[LIST_MAX + 1];
+    bool help = false;
     for (int code, word = optind; (code = getopt_long(argc, argv, "-:h", options, NULL)) != -1;
          word = optind) {
-        if (code == 1)
+        if (code == 'h' || (code == 1 && strcasecmp(optarg, "help") == 0))
+            help = true;
+        else if (code == 1)
             add_command(chosen, optarg);
         else if (!take_count(code))
             take_option(code, argv[word]);
     }
     for (; optind < argc; optind++)
         add_command(chosen, argv[optind]);
-    if (!chosen[0])
-        refuse("name a command, such as info or latency");
-    for (const struct command **command = chosen; settings.cuda && *command; command++)
-        if (!heeds_memory((*command)->name))
-            refuse("%s has no --memory cuda; latency, rate and bandwidth have", (*command)->name);
+    if (help) {
+        print_help(chosen);
+        finish_text();
+    }
+    check_commands(chosen);
 
     const char *provider = variable_if_set("FABCTX_PROVIDER"), *nic = variable_if_set("FABCTX_NIC");
     if (!settings.provider_count && provider && strcmp(chosen[0]->name, "info") != 0)

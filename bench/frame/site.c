@@ -6,6 +6,7 @@
 #include "frame/worker.h"
 
 #include <fabctx/ep.h>
+#include <fabctx/peer.h>
 #include <fabctx/providers.h>
 
 #include <glob.h>
@@ -76,7 +77,7 @@ bool site_try(struct site *site, const char *provider, uint64_t features, char r
     return !*reason;
 }
 
-static bool stays_on_host(const char *medium)
+bool site_stays_on_host(const char *medium)
 {
     return (strstr(medium, "shared memory") || strstr(medium, "loopback")) &&
            !strstr(medium, "network");
@@ -91,7 +92,7 @@ void site_find(struct site *site, const char *provider, uint64_t features)
     if (!known && !site_try(&last, provider, features, reason))
         fatal("%s", reason);
     *site = last;
-    if (launcher.spans_hosts && stays_on_host(site->medium))
+    if (launcher.spans_hosts && site_stays_on_host(site->medium))
         fatal("the ranks are on several hosts, but here %s has only %s; choose another --provider "
               "or --nic",
               site->provider, site->medium);
@@ -144,6 +145,9 @@ static void probe(const struct order *order, struct result *result)
     SET_TEXT(site.nic, info.nic);
     SET_TEXT(site.version, info.version);
     SET_TEXT(site.medium, info.medium);
+    uint8_t address[FABCTX_ADDRESS_MAX] = {0};
+    must(fabctx_ep_native_address(ep, address, &(size_t){sizeof(address)}));
+    memcpy(&site.ip, address, sizeof(site.ip));
     site.max_message = info.max_message;
     site.max_inject = info.max_inject;
     site.wildcards = info.wildcards;

@@ -10,6 +10,9 @@ void site_find(struct site *site, const char *provider, uint64_t features);
 /* The same, but gives false and the reason if the endpoint cannot be opened. */
 bool site_try(struct site *site, const char *provider, uint64_t features, char reason[TEXT_ROOM]);
 
+/* Whether a medium carries nothing to other hosts. */
+bool site_stays_on_host(const char *medium);
+
 /* The command under which the provider's processes must run here, or NULL. */
 const char *site_wrapper(const char *provider);
 
