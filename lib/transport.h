@@ -21,6 +21,8 @@
 #define FCX_NAME_MAX 96
 #define FCX_SKIPPED_MAX 768
 #define FCX_IOV_MAX 4
+/* Where a receive gets a second piece: the longest first one, so that their sum cannot overflow. */
+#define FCX_MESSAGE_LIMIT ((size_t)(SIZE_MAX > UINT32_MAX ? UINT64_C(64) << 30 : UINT64_C(1) << 29))
 
 /* With FABCTX_SOURCE or FABCTX_DEVICE the top bits of a tag are its envelope: the sender's rank,
  * and above it the mark of a message that stands for a staged transfer. */
@@ -108,6 +110,12 @@ struct fcx_op {
     uint64_t offset;
 };
 
+struct fcx_native_peer {
+    const void *address;
+    size_t len;
+    uint64_t handle; /* the result */
+};
+
 struct fcx_transport;
 struct fid_cq;
 struct fid_domain;
@@ -140,7 +148,7 @@ struct fcx_transport_ops {
 
     /* Records the address, and connects to nothing. */
     int (*peer_add)(struct fcx_transport *, const void *address, size_t len, uint64_t *handle);
-    /* Called when no operation names the peer any more, and all its keys are released. */
+    /* Called once for each add, when no operation names the peer and its keys are released. */
     void (*peer_remove)(struct fcx_transport *, uint64_t handle);
     /* `offset` is where the exported range starts in the peer's registration. */
     int (*key_import)(struct fcx_transport *, uint64_t handle, const void *key, size_t len,
@@ -150,15 +158,23 @@ struct fcx_transport_ops {
     /* Frees the transport. Afterwards the provider touches no record and no buffer. */
     void (*close)(struct fcx_transport *);
 
-    /* These three may be NULL. */
+    /* The rest may be NULL. */
+    /* As `peer_add` for each, at once. After a failure the transport is only closed. */
+    int (*peer_add_all)(struct fcx_transport *, struct fcx_native_peer *, size_t count);
+    /* Comes before the add of a peer on this host whose process ids are not ours, as in another
+     * container. It makes that safe, or refuses. */
+    int (*peer_isolated)(struct fcx_transport *, const void *address, size_t len);
     /* The peer is known to have failed. Poll should report what is pending for it. */
     void (*peer_failed)(struct fcx_transport *, uint64_t handle);
     /* For providers that crash on a peer that is gone. Before the first send to a peer on this
      * host, the library checks its process, and then asks this. */
     bool (*peer_exists)(struct fcx_transport *, uint64_t handle);
-    /* During a long silence: -ENOBUFS, described, if unmatched messages block the provider.
-     * `refusing` says that it has receives in the backlog, beside the `posted` ones. */
-    int (*check_stall)(struct fcx_transport *, size_t posted, bool refusing);
+    /* During a long silence: -ENOBUFS, described, if unmatched messages block the provider. */
+    int (*check_stall)(struct fcx_transport *, size_t posted_receives);
+    /* A post that succeeds if a tagged message is unmatched, and else ends with -ENOMSG. */
+    int (*peek)(struct fcx_transport *, struct fabctx_req *);
+    /* While closing: whether bytes of completed sends are still waiting on this host. */
+    bool (*has_unsent)(struct fcx_transport *);
 };
 
 /* Where a hot send, receive or poll is no more than one libfabric call, the library makes that call
@@ -179,9 +195,14 @@ struct fcx_transport {
     struct fcx_transport_ops ops; /* by value: one load fewer, and open can pick variants */
     size_t max_inject;            /* 0 makes the library copy and send instead */
     size_t max_send_iov, max_recv_iov;
-    /* These two are 0 for no limit. */
-    size_t max_receives;  /* posted at a time */
-    size_t max_unmatched; /* until a longer send has matched, no later one completes */
+    /* These four are 0 for no limit. */
+    size_t max_receives, max_sends; /* posted at a time */
+    size_t max_last_piece_offset;   /* a list whose last piece starts later cannot be truncated */
+    size_t max_unmatched;           /* until a longer send has matched, no later one completes */
+    /* The variables that raise `max_receives` and `max_sends`. The second is NULL unless sends
+     * that have reached the limit are to be reported as a stall. */
+    const char *receives_setting, *sends_setting;
+    bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, not full */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */
     bool no_wildcards;
@@ -227,6 +248,7 @@ struct fcx_fabric {
     const char *medium;
     unsigned tag_bits; /* the low bits of a tag that reach the peer, with the features asked for */
     size_t max_message;
+    size_t max_arrival;  /* if not 0, a longer message could hang a receive that is too short */
     bool local_mr;       /* every buffer must be registered */
     bool mr_on_endpoint; /* registrations belong to the fabric's only transport, and end with it */
     bool device_memory;  /* it takes registered GPU memory directly */
@@ -239,9 +261,10 @@ struct fcx_host {
     /* Sets fabctx_last_error, and returns `status`. */
     int (*fail)(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
     /* A huge, lazily committed area to receive into after the user's buffer, so that the provider
-     * never truncates. The library discards what lands there. Its length is 0 if it is not to be
-     * had. */
-    struct iovec (*spill)(void);
+     * never truncates. The library discards what lands there. See endpoint/spill.h. */
+    size_t (*spill_size)(void);
+    int (*spill_acquire)(struct iovec *);
+    void (*spill_release)(void);
     const struct fcx_psm_host *psm; /* in psm_host.h */
 };
 

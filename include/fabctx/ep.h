@@ -11,6 +11,9 @@ extern "C" {
 /** Ranks are below this. */
 #define FABCTX_RANK_LIMIT (1u << 24)
 
+/** A result of fabctx_ep_close: it could not make sure that all completed sends arrive. */
+#define FABCTX_UNCONFIRMED 1
+
 /** Options of fabctx_ep_open. Zero means the default in every field but `size`. */
 struct fabctx_ep_opts {
     size_t size; /* sizeof this struct */
@@ -49,6 +52,9 @@ struct fabctx_ep_info {
     const char *medium;  /* what carries the bytes, such as "shared memory (no card)" */
     /* With no provider named: those that are listed before this one but did not open, and why. */
     const char *skipped; /* empty if there is none */
+    /* How many the provider holds at a time, or 0 for any number. Further ones wait their turn, so
+     * the earlier ones must not depend on them. */
+    size_t max_receives, max_sends;
 };
 
 /**

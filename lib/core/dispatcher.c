@@ -139,6 +139,8 @@ void fcx_abandon(struct fcx_dispatcher *d, struct fcx_record *record)
 static void account_for(struct fcx_dispatcher *d, const struct fcx_record *record, int status)
 {
     const char *name = fcx_record_name(record), *kind = fcx_kind_name(record->state);
+    /* An owner that knows the peer has just described what became of it. */
+    bool cause = d->driver->knows_arguments;
     switch (status) {
     case -ECANCELED:
         d->counters.cancelled++;
@@ -153,7 +155,8 @@ static void account_for(struct fcx_dispatcher *d, const struct fcx_record *recor
         break;
     case -ECONNRESET:
         d->counters.failed++;
-        fcx_describe(status, "the peer of the %s \"%s\" has failed or was removed", kind, name);
+        fcx_describe(status, "the peer of the %s \"%s\" has failed or was removed%s%s", kind, name,
+                     cause ? "; " : "", cause ? fabctx_last_error() : "");
         break;
     default:
         d->counters.failed++;

@@ -2,6 +2,7 @@
 #ifndef FCX_ADDRESS_H
 #define FCX_ADDRESS_H
 
+#include "endpoint/process.h"
 #include "transport.h"
 
 #include <fabctx/peer.h>
@@ -17,6 +18,9 @@ struct fcx_address {
     char wire[FCX_NAME_MAX];
     const void *native;
     size_t native_len;
+    /* Release 1.0.0 ends here. Where these are missing they are 0. */
+    uint64_t max_message;
+    struct fcx_token token;
 };
 
 size_t fcx_address_encode(const struct fcx_address *address, uint8_t out[FABCTX_ADDRESS_MAX]);

@@ -37,13 +37,13 @@ int fabctx_cancel(struct fabctx_ep *ep, struct fabctx_req *req)
 }
 
 void fcx_ep_for_records(struct fabctx_ep *ep, struct fcx_link *list, uint32_t peer,
-                        bool (*selects)(const struct fcx_record *, uint32_t peer),
+                        fcx_record_filter *selects,
                         void (*act)(struct fabctx_ep *, struct fcx_record *))
 {
     struct fcx_link selected;
     fcx_list_init(&selected);
     FCX_FOR_EACH (link, list) {
-        if (selects(fcx_record_at(link), peer)) {
+        if (selects(ep, fcx_record_at(link), peer)) {
             fcx_list_remove(link);
             fcx_list_append(&selected, link);
         }

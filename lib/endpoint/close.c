@@ -1,14 +1,21 @@
 /* Closing an endpoint, so that every record gets exactly one result. */
 #include "endpoint/endpoint.h"
 
+#include "core/error.h"
 #include "core/wait.h"
 #include "memory/domain.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-static bool is_receive(const struct fcx_record *record, uint32_t peer)
+/* With no limit on draining. The peer may read only once this process has gone on. */
+#define LONGEST_LINGER (5 * FCX_SECOND)
+/* No descriptor says when a socket's bytes have left. */
+#define LONGEST_SLEEP (10 * FCX_MS)
+
+static bool is_receive(const struct fabctx_ep *ep, const struct fcx_record *record, uint32_t peer)
 {
+    (void)ep;
     (void)peer;
     return fcx_kind(record) == FCX_RECV;
 }
@@ -34,23 +41,41 @@ static bool worth_draining(struct fabctx_ep *ep)
            can_still_finish(&ep->core.internal);
 }
 
-static void drain(struct fabctx_ep *ep, int drain_ms)
+/* Makes progress while `waiting` holds, and returns whether that has ended. */
+static bool drain(struct fabctx_ep *ep, bool (*waiting)(struct fabctx_ep *), int64_t deadline)
 {
-    int64_t since = fcx_now(), deadline = fcx_deadline(since, drain_ms);
-    for (;;) {
+    for (int64_t since = fcx_now();;) {
         int ran = fcx_ep_progress(&ep->core);
         int64_t now = fcx_now();
-        if (now >= deadline || !worth_draining(ep))
-            return;
+        if (!waiting(ep))
+            return true;
+        if (now >= deadline)
+            return false;
         if (ran > 0)
             since = now;
         else
-            fcx_idle(&ep->core, since, now, deadline);
+            fcx_idle(&ep->core, since, now, fcx_earlier(deadline, now + LONGEST_SLEEP));
     }
+}
+
+static bool has_unsent_bytes(struct fabctx_ep *ep)
+{
+    return ep->transport->ops.has_unsent && ep->transport->ops.has_unsent(ep->transport);
+}
+
+/* Returns false if sends have completed whose bytes are still on this host. Where records are left,
+ * their -ECANCELED says that the time was too short. */
+static bool drain_all(struct fabctx_ep *ep, int drain_ms)
+{
+    int64_t deadline = fcx_deadline(fcx_now(), drain_ms);
+    if (!drain(ep, worth_draining, deadline) || !drain_ms || !has_unsent_bytes(ep))
+        return true;
+    return drain(ep, has_unsent_bytes, drain_ms < 0 ? fcx_now() + LONGEST_LINGER : deadline);
 }
 
 static void shut_transport(struct fabctx_ep *ep)
 {
+    fcx_ep_finish_removals(ep);
     fcx_ep_for_records(ep, &ep->core.internal, FCX_NO_PEER, is_receive, fcx_ep_stop);
     fcx_ep_harvest(ep);
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
@@ -58,6 +83,7 @@ static void shut_transport(struct fabctx_ep *ep)
             layer->ops->shutting(layer);
     ep->transport->ops.close(ep->transport);
     ep->transport = NULL;
+    fcx_token_destroy(ep->token);
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
         if (layer->ops->shut)
             layer->ops->shut(layer);
@@ -89,8 +115,9 @@ int fabctx_ep_close(struct fabctx_ep *ep, int drain_ms)
         return fcx_leave(d, status);
     fcx_ep_review(ep);
 
+    fcx_ep_finish_removals(ep);
     fcx_ep_for_records(ep, &d->flight, FCX_NO_PEER, is_receive, fcx_ep_stop);
-    drain(ep, drain_ms);
+    bool all_left = drain_all(ep, drain_ms);
     shut_transport(ep);
     fcx_begin_round(d);
     /* Ours go first, since their callbacks may finish the caller's. */
@@ -108,5 +135,9 @@ int fabctx_ep_close(struct fabctx_ep *ep, int drain_ms)
     fcx_domain_drop(ep->domain);
     status = fcx_dispatcher_destroy(d);
     free(ep);
-    return status;
+    if (status || all_left)
+        return status;
+    return fcx_fail(FABCTX_UNCONFIRMED,
+                    "a peer has not yet taken messages whose sends have completed; the kernel goes "
+                    "on trying for about a minute; to be sure, wait for an answer before closing");
 }

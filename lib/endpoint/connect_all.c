@@ -15,7 +15,9 @@ struct job {
 };
 
 enum {
-    WORD_SIZE = 4
+    WORD_SIZE = 4,
+    /* Even to say that it has no memory, a rank needs room for a word from each. */
+    RANKS_ON_STACK = 16384
 };
 
 static int gather(const struct job *job, const void *mine, void *all, size_t len)
@@ -44,17 +46,6 @@ static int agree(const struct job *job, int status, size_t *size)
     return 0;
 }
 
-static int add_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t ranks, size_t size)
-{
-    for (size_t rank = 0; rank < ranks; rank++) {
-        fabctx_peer peer;
-        int status = fabctx_peer_add(ep, addresses + rank * size, size, &peer);
-        if (status)
-            return fcx_fail(status, "cannot add rank %zu: %s", rank, fabctx_last_error());
-    }
-    return 0;
-}
-
 static int exchange(struct fabctx_ep *ep, const struct job *job)
 {
     uint8_t mine[FABCTX_ADDRESS_MAX] = {0};
@@ -74,7 +65,7 @@ static int exchange(struct fabctx_ep *ep, const struct job *job)
 
     status = agree(job, status, &size);
     if (!status && !(status = gather(job, mine, addresses, size)))
-        status = agree(job, add_all(ep, addresses, job->ranks, size), &size);
+        status = agree(job, fcx_ep_add_all(ep, addresses, job->ranks, size), &size);
     free(addresses);
     return status;
 }
@@ -86,9 +77,16 @@ int fabctx_connect_all(struct fabctx_ep *ep, size_t ranks, fabctx_allgather *all
     if (!ranks || ranks > FABCTX_RANK_LIMIT)
         return fcx_fail(-EINVAL, "%s: a job has 1 to %u ranks, not %zu", __func__,
                         FABCTX_RANK_LIMIT, ranks);
+    if (ranks <= RANKS_ON_STACK) {
+        uint8_t words[ranks * WORD_SIZE];
+        return exchange(ep, &(struct job){ranks, allgather, arg, words});
+    }
     struct job job = {ranks, allgather, arg, malloc(ranks * WORD_SIZE)};
     if (!job.words)
-        return fcx_fail_memory("the ranks' addresses");
+        return fcx_fail(-ENOMEM,
+                        "%s: out of memory even for the first all-gather, in which the other "
+                        "ranks are waiting; abort the job",
+                        __func__);
     int status = exchange(ep, &job);
     free(job.words);
     return status;

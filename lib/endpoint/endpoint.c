@@ -27,7 +27,7 @@ static void adopt_side(struct fcx_side *core)
 static bool may_sleep(struct fcx_dispatcher *d, bool *nap)
 {
     struct fabctx_ep *ep = fcx_ep_of(d);
-    if (!fcx_list_empty(&ep->failures))
+    if (!fcx_list_empty(&ep->failures) || !fcx_list_empty(&ep->removals))
         return false;
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
         if (layer->ops->may_sleep && !layer->ops->may_sleep(layer, nap))
@@ -102,9 +102,17 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
 
     fcx_domain_retain(domain);
     ep->host = fcx_host_id();
+    ep->token = fcx_token_create(domain->id);
+    ep->waits_for_busy_peers = config->waits_for_busy_peers;
     ep->connect_timeout = config->transport.connect_timeout_ms * FCX_MS;
     ep->max_message = ep->fabric->max_message;
+    ep->max_arrival = ep->fabric->max_arrival ? ep->fabric->max_arrival : ep->max_message;
+    ep->max_hot_send = ep->max_arrival;
     ep->max_inject = ep->transport->max_inject ? ep->transport->max_inject : FCX_COPIED_INJECT_MAX;
+    ep->max_receives = ep->transport->max_receives;
+    if (ep->features & FABCTX_DEVICE && ep->max_receives > FCX_URGENT_ROOM)
+        ep->max_receives -= FCX_URGENT_ROOM;
+    ep->max_sends = ep->transport->max_sends;
     ep->forbidden_ignore = ep->transport->no_wildcards ? ep->tag_mask : 0;
     ep->hot_directed = ep->features & FABCTX_SOURCE && !ep->transport->no_wildcards;
     ep->sent = (struct fabctx_event){.valid = FABCTX_EV_LEN, .source = FABCTX_PEER_ANY};
@@ -122,7 +130,8 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
     fcx_list_init(&ep->blocked_peers);
     fcx_list_init(&ep->recv_backlog);
     fcx_list_init(&ep->failures);
-    fcx_pool_init(&ep->injections, sizeof(struct fcx_injection));
+    fcx_list_init(&ep->removals);
+    fcx_pool_init(&ep->injections, sizeof(struct fcx_injection) + ep->max_inject);
     fcx_ep_review(ep);
     *created = ep;
     return 0;
@@ -140,7 +149,7 @@ void fcx_ep_add_layer(struct fabctx_ep *ep, struct fcx_layer *layer)
 void fcx_ep_review(struct fabctx_ep *ep)
 {
     ep->has_errands = !fcx_list_empty(&ep->recv_backlog) || !fcx_list_empty(&ep->blocked_peers) ||
-                      !fcx_list_empty(&ep->failures);
+                      !fcx_list_empty(&ep->failures) || !fcx_list_empty(&ep->removals);
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
         ep->has_errands |= layer->ops->progress != NULL;
     /* Other threads pick a path without the lock, so for them it never changes. */
@@ -166,7 +175,7 @@ int fabctx_ep_query(struct fabctx_ep *ep, struct fabctx_ep_info *info)
         .provider = ep->fabric->provider,
         .nic = ep->fabric->nic,
         .tag_mask = ep->tag_mask,
-        .max_message = ep->max_message,
+        .max_message = ep->max_arrival,
         .max_inject = ep->max_inject,
         .max_am = ep->max_am,
         .features = ep->features,
@@ -175,6 +184,8 @@ int fabctx_ep_query(struct fabctx_ep *ep, struct fabctx_ep_info *info)
         .version = ep->fabric->version,
         .medium = ep->fabric->medium,
         .skipped = ep->fabric->skipped,
+        .max_receives = ep->max_receives,
+        .max_sends = ep->max_sends,
     };
     return fcx_options_write("fabctx_ep_info", info, &ours, sizeof(ours));
 }

@@ -14,6 +14,9 @@
 #define FCX_EP_BATCH 64
 /* The most that fabctx_inject copies, where the transport has no inject of its own. */
 #define FCX_COPIED_INJECT_MAX 256
+/* With a diverter, the provider's room for this many receives is kept for urgent ones: those of
+ * active messages, and a few more. */
+#define FCX_URGENT_ROOM 36
 
 /* These give a rank its meaning, and so both ends must agree on them. */
 #define FCX_RANKED_FEATURES (FABCTX_SOURCE | FABCTX_AM | FABCTX_DEVICE)
@@ -112,11 +115,12 @@ struct fabctx_ep {
     uint64_t forbidden_ignore; /* the bits that a receive may not ignore */
     uint64_t last_ignore; /* the one argument of a hot receive that its record has no room for */
     unsigned envelope_shift;
-    bool hot_directed; /* a receive that names its sender can take the hot path */
-    bool has_extras;   /* threads, an envelope or a trace; it never changes */
-    bool has_errands;  /* a round has more to do than polling: layers, backlogs or failures */
-    bool harvested;    /* completions wait among the ready records, and newer ones must not pass */
-    size_t max_message;
+    bool hot_directed;  /* a receive that names its sender can take the hot path */
+    bool has_extras;    /* threads, an envelope or a trace; it never changes */
+    bool has_errands;   /* a round has more to do than polling: layers, backlogs or failures */
+    bool harvested;     /* completions wait among the ready records, and newer ones must not pass */
+    size_t max_message; /* of any operation */
+    size_t max_hot_send; /* no peer takes less */
     struct fabctx_event sent, received;
     int batch_count;
     struct fcx_completion batch[FCX_EP_BATCH]; /* `req` is cleared when an entry is taken */
@@ -125,14 +129,18 @@ struct fabctx_ep {
     struct fcx_fabric *fabric;
     uint64_t features, job, host;
     uint32_t rank;
+    size_t max_arrival; /* the longest message that any receive here survives */
     size_t max_inject, max_am;
+    size_t max_receives, max_sends; /* at the provider; 0 for no limit */
     struct fcx_local_setting local_setting;
-    int64_t connect_timeout; /* negative for none */
+    int64_t connect_timeout;   /* negative for none */
+    bool waits_for_busy_peers; /* the time-out spares a local peer whose endpoint is open */
+    struct fcx_token token;
 
     struct fcx_link blocked_peers;
     struct fcx_link recv_backlog; /* the urgent ones first */
     size_t counted_receives;      /* with a diverter: the others, that the provider has */
-    struct fcx_link failures;
+    struct fcx_link failures, removals;
     fabctx_peer_failure *on_failure;
     void *on_failure_arg;
     struct fcx_pool injections;
@@ -141,6 +149,7 @@ struct fabctx_ep {
     uint64_t callbacks_at_tick;
     int64_t last_tick;
     unsigned ticks, silent_ticks;
+    struct fabctx_req peek;
     char io_error[256]; /* the text of the last -EIO, until its callback runs */
 
     struct fcx_layer *layers; /* the uppermost first */
@@ -178,6 +187,7 @@ struct fcx_ep_config {
     struct fcx_transport_config transport;
     struct fcx_local_setting local_setting;
     uint32_t rank;
+    bool waits_for_busy_peers;
     const char *trace_path;
     size_t trace_events;
 };
@@ -190,6 +200,12 @@ void fcx_ep_add_layer(struct fabctx_ep *ep, struct fcx_layer *layer);
 void fcx_ep_review(struct fabctx_ep *ep);
 /* -EOPNOTSUPP, described, unless the endpoint has `feature`. It needs no lock. */
 int fcx_ep_require(const struct fabctx_ep *ep, const char *call, uint64_t feature);
+
+/* ---- join.c ---- */
+
+/* Gives an endpoint that has no peers all of `count` addresses, `size` bytes apart, or none. It
+ * takes the lock. */
+int fcx_ep_add_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t count, size_t size);
 
 /* ---- submit.c ---- */
 
@@ -214,14 +230,17 @@ int fcx_ep_post_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t 
  * gives FCX_DONE, and gets no callback. */
 int fcx_ep_post_untagged(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer, void *buf,
                          size_t len, struct fabctx_mem *mem);
-/* The checks around a transport call for a peer. The first gives -ECONNRESET if the peer is
- * found to be gone; the second passes the transport's result on. */
-int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id);
-int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result);
 void fcx_ep_retry_backlogs(struct fabctx_ep *ep);
 /* Tries the backlogged receives that compete with none ahead of them; too slow for every poll. */
 void fcx_ep_overtake_receives(struct fabctx_ep *ep);
 void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record);
+
+/* ---- contact.c ---- */
+
+/* The checks around a transport call for a peer. The first gives -ECONNRESET if the peer is
+ * found to be gone; the second passes the transport's result on. */
+int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id);
+int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result);
 
 /* ---- progress.c ---- */
 
@@ -234,6 +253,8 @@ void fcx_ep_finish_refused(struct fabctx_ep *ep, struct fcx_record *record, int 
 void fcx_ep_hold(struct fabctx_ep *ep, struct fcx_record *record);
 /* Makes all that the transport has finished ready. */
 void fcx_ep_harvest(struct fabctx_ep *ep);
+/* Completes a record of ours that has just become ready, and whose callback runs no other. */
+void fcx_ep_deliver_early(struct fabctx_ep *ep, struct fcx_record *record);
 /* These two run callbacks. */
 int fcx_ep_progress(struct fcx_dispatcher *d);
 void fcx_ep_deliver_ready(struct fabctx_ep *ep);
@@ -242,9 +263,10 @@ void fcx_ep_deliver_ready(struct fabctx_ep *ep);
 
 /* Cancels a record in flight, if that can be done. */
 void fcx_ep_stop(struct fabctx_ep *ep, struct fcx_record *record);
+typedef bool fcx_record_filter(const struct fabctx_ep *, const struct fcx_record *, uint32_t peer);
 /* Calls `act` on each record of `list` that `selects`, though acting may finish others. */
 void fcx_ep_for_records(struct fabctx_ep *ep, struct fcx_link *list, uint32_t peer,
-                        bool (*selects)(const struct fcx_record *, uint32_t peer),
+                        fcx_record_filter *selects,
                         void (*act)(struct fabctx_ep *, struct fcx_record *));
 void fcx_ep_expire(struct fcx_dispatcher *d, struct fcx_record *record);
 
@@ -259,9 +281,16 @@ void fcx_ep_handle_failed(struct fabctx_ep *ep, uint64_t handle);
 void fcx_ep_orphan(struct fabctx_ep *ep, struct fcx_record *record);
 /* Drops one of the `holds` of a peer's work. */
 void fcx_ep_release_peer(struct fabctx_ep *ep, uint32_t id);
+/* Stops the records of all peers removed since the last call. It must run before the next poll. */
+void fcx_ep_finish_removals(struct fabctx_ep *ep);
 /* These two run callbacks. */
 void fcx_ep_announce_failures(struct fabctx_ep *ep);
 void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now);
+
+/* ---- stall.c ---- */
+
+/* Leaves -ENOBUFS for progress to give, if a limit of the provider holds up traffic. */
+void fcx_ep_check_stall(struct fabctx_ep *ep);
 
 /* ---- tagged.c ---- */
 

@@ -36,7 +36,7 @@ void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause)
     ep->peers.table[id].obstacles |= FCX_PEER_FAILED;
     work->failure_cause = cause;
     ep->core.counters.failed_peers++;
-    fcx_list_append(&ep->failures, &work->failure);
+    fcx_list_append(&ep->failures, &work->gone);
     fcx_ep_review(ep);
 }
 
@@ -62,38 +62,60 @@ void fcx_ep_orphan(struct fabctx_ep *ep, struct fcx_record *record)
         fcx_grant_grace(&ep->core, record);
 }
 
-static bool names_peer(const struct fcx_record *record, uint32_t peer)
+static bool names_peer(const struct fabctx_ep *ep, const struct fcx_record *record, uint32_t peer)
 {
+    (void)ep;
     return record->peer == peer;
 }
 
-static void abandon(struct fabctx_ep *ep, uint32_t id)
+static bool names_removed_peer(const struct fabctx_ep *ep, const struct fcx_record *record,
+                               uint32_t peer)
 {
-    fcx_ep_for_records(ep, &ep->core.flight, id, names_peer, fcx_ep_orphan);
-    fcx_ep_for_records(ep, &ep->core.internal, id, names_peer, fcx_ep_orphan);
+    (void)peer;
+    if (record->peer == FCX_NO_PEER)
+        return false;
+    const struct fcx_peer *named = &ep->peers.table[record->peer];
+    return named->obstacles & FCX_PEER_REMOVED && named->work &&
+           !fcx_list_empty(&named->work->gone);
+}
+
+static void abandon_records(struct fabctx_ep *ep, fcx_record_filter *selects, uint32_t peer)
+{
+    fcx_ep_for_records(ep, &ep->core.flight, peer, selects, fcx_ep_orphan);
+    fcx_ep_for_records(ep, &ep->core.internal, peer, selects, fcx_ep_orphan);
     /* An escort may post a ready record again, and must find its peer's slot unchanged. */
     FCX_FOR_EACH (link, &ep->core.ready) {
         struct fcx_record *record = fcx_record_at(link);
-        if (names_peer(record, id) && !(record->state & FCX_PEER_LOST)) {
+        if (selects(ep, record, peer) && !(record->state & FCX_PEER_LOST)) {
             record->state |= FCX_PEER_LOST;
-            ep->peers.table[id].work->holds++;
+            ep->peers.table[record->peer].work->holds++;
         }
     }
+}
+
+static void tell_layers(struct fabctx_ep *ep, uint32_t id)
+{
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
         if (layer->ops->peer_gone)
             layer->ops->peer_gone(layer, id);
 }
 
+static struct fcx_peer_work *take_first(struct fcx_link *list)
+{
+    struct fcx_peer_work *work = fabctx_container_of(list->next, struct fcx_peer_work, gone);
+    fcx_list_detach(&work->gone);
+    return work;
+}
+
 void fcx_ep_announce_failures(struct fabctx_ep *ep)
 {
     while (!fcx_list_empty(&ep->failures)) {
-        struct fcx_peer_work *work =
-            fabctx_container_of(ep->failures.next, struct fcx_peer_work, failure);
+        struct fcx_peer_work *work = take_first(&ep->failures);
         uint32_t id = work->id;
-        fcx_list_detach(&work->failure);
         if (ep->transport->ops.peer_failed)
             ep->transport->ops.peer_failed(ep->transport, ep->peers.table[id].handle);
-        abandon(ep, id);
+        abandon_records(ep, names_peer, id);
+        tell_layers(ep, id);
         fabctx_peer_failure *callback = ep->on_failure;
         void *arg = ep->on_failure_arg;
         if (callback) {
@@ -116,24 +138,12 @@ int fabctx_ep_on_peer_failure(struct fabctx_ep *ep, fabctx_peer_failure *callbac
     return fcx_leave(&ep->core, 0);
 }
 
-/* An address that was added twice may have got the same handle both times. */
-static bool handle_is_shared(const struct fcx_peers *peers, uint32_t id)
-{
-    for (size_t other = 0; other < peers->count; other++) {
-        const struct fcx_peer *peer = &peers->table[other];
-        bool vacant = peer->obstacles & FCX_PEER_REMOVED && !peer->work;
-        if (other != id && !vacant && peer->handle == peers->table[id].handle)
-            return true;
-    }
-    return false;
-}
-
 void fcx_ep_release_peer(struct fabctx_ep *ep, uint32_t id)
 {
     struct fcx_peer *peer = &ep->peers.table[id];
     if (--peer->work->holds || !(peer->obstacles & FCX_PEER_REMOVED))
         return;
-    if (ep->transport && !handle_is_shared(&ep->peers, id))
+    if (ep->transport)
         ep->transport->ops.peer_remove(ep->transport, peer->handle);
     fcx_peers_vacate(&ep->peers, id);
 }
@@ -148,12 +158,24 @@ static int remove_locked(struct fabctx_ep *ep, fabctx_peer peer)
     if (!work)
         return -ENOMEM;
     ep->peers.table[id].obstacles |= FCX_PEER_REMOVED;
-    fcx_list_detach(&work->failure);
+    /* Finding its records takes a pass over all, so one pass serves every removal up to then. */
+    fcx_list_detach(&work->gone);
+    fcx_list_append(&ep->removals, &work->gone);
     work->holds++;
-    abandon(ep, id);
+    tell_layers(ep, id);
     fcx_peers_forget_rank(&ep->peers, id);
-    fcx_ep_release_peer(ep, id);
+    fcx_ep_review(ep);
     return 0;
+}
+
+void fcx_ep_finish_removals(struct fabctx_ep *ep)
+{
+    if (fcx_list_empty(&ep->removals))
+        return;
+    abandon_records(ep, names_removed_peer, FCX_NO_PEER);
+    while (!fcx_list_empty(&ep->removals))
+        fcx_ep_release_peer(ep, take_first(&ep->removals)->id);
+    fcx_ep_review(ep);
 }
 
 int fabctx_peer_remove(struct fabctx_ep *ep, fabctx_peer peer)
@@ -179,26 +201,6 @@ static void probe_local_peers(struct fabctx_ep *ep)
     }
 }
 
-static size_t count_posted_receives(struct fcx_link *list)
-{
-    size_t count = 0;
-    FCX_FOR_EACH (link, list)
-        count += fcx_kind(fcx_record_at(link)) == FCX_RECV &&
-                 fcx_phase(fcx_record_at(link)) == FCX_AT_PROVIDER;
-    return count;
-}
-
-static void check_stall(struct fabctx_ep *ep)
-{
-    size_t posted =
-        count_posted_receives(&ep->core.flight) + count_posted_receives(&ep->core.internal);
-    bool refusing = !fcx_list_empty(&ep->recv_backlog);
-    int status =
-        posted || refusing ? ep->transport->ops.check_stall(ep->transport, posted, refusing) : 0;
-    if (status)
-        fcx_defer_error(&ep->core, status);
-}
-
 void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now)
 {
     struct fabctx_ep *ep = fcx_ep_of(d);
@@ -213,9 +215,9 @@ void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now)
         probe_local_peers(ep);
     if (silent)
         fcx_ep_overtake_receives(ep);
-    if (ep->silent_ticks >= LONG_TICKS && ep->transport->ops.check_stall) {
+    if (ep->silent_ticks >= LONG_TICKS) {
         ep->silent_ticks = 0;
-        check_stall(ep);
+        fcx_ep_check_stall(ep);
     }
     fcx_domain_sweep(ep->domain, now);
 }

@@ -52,10 +52,11 @@ static FCX_OUT_OF_LINE int recv_refused(struct fcx_record *record, ssize_t resul
 
 /* The checks that send and receive share. */
 FCX_INLINE bool is_plain(const struct fabctx_ep *ep, uint64_t tag, const void *buf, size_t len,
-                         const struct fabctx_mem *mem, struct fabctx_req *req, enum route route)
+                         const size_t *limit, const struct fabctx_mem *mem, struct fabctx_req *req,
+                         enum route route)
 {
     if (fcx_unlikely(!req) || fcx_unlikely(fcx_record_of(req)->state != FCX_PLAIN_IDLE) ||
-        fcx_unlikely(mem) || fcx_unlikely(len > ep->max_message) ||
+        fcx_unlikely(mem) || fcx_unlikely(len > *limit) ||
         (route < DIRECT && fcx_unlikely(tag > ep->tag_mask)))
         return false;
     if (fcx_likely(buf))
@@ -70,8 +71,8 @@ FCX_INLINE int send_hot(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, cons
                         enum route route)
 {
     struct fcx_record *record = fcx_record_of(req);
-    if (!is_plain(ep, tag, buf, len, mem, req, route) || fcx_unlikely(to >= ep->peers.count) ||
-        fcx_unlikely(ep->peers.table[to].obstacles))
+    if (!is_plain(ep, tag, buf, len, &ep->max_hot_send, mem, req, route) ||
+        fcx_unlikely(to >= ep->peers.count) || fcx_unlikely(ep->peers.table[to].obstacles))
         return fcx_ep_send_carefully(ep, to, tag, buf, len, mem, req);
 
     uint64_t handle = ep->peers.table[to].handle;
@@ -105,7 +106,7 @@ FCX_INLINE int recv_hot(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, ui
                         enum route route, bool enveloped)
 {
     struct fcx_record *record = fcx_record_of(req);
-    if (!is_plain(ep, tag, buf, len, mem, req, route) ||
+    if (!is_plain(ep, tag, buf, len, &ep->max_message, mem, req, route) ||
         fcx_unlikely(ignore & ep->forbidden_ignore) ||
         (from != FABCTX_PEER_ANY &&
          fcx_unlikely(!enveloped || !ep->hot_directed || from >= ep->peers.count ||

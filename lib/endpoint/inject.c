@@ -6,6 +6,15 @@
 
 #include <string.h>
 
+/* For each peer: the copies that a provider may hold, and those that may wait for the diverter. */
+#define COPIES_MAX 64
+#define DIVERTED_MAX 4096
+
+static unsigned *copies_of(struct fcx_peer_work *work, bool diverted)
+{
+    return diverted ? &work->diverted_injections : &work->injections;
+}
+
 static void recycle(struct fabctx_req *req, const struct fabctx_event *event)
 {
     struct fcx_injection *injection = fabctx_container_of(req, struct fcx_injection, req);
@@ -14,24 +23,67 @@ static void recycle(struct fabctx_req *req, const struct fabctx_event *event)
     if (event->status == -EIO)
         fcx_defer_error(&ep->core,
                         fcx_fail(-EIO, "an injected message was lost: %s", fabctx_last_error()));
+    --*copies_of(ep->peers.table[injection->peer].work, injection->diverted);
+    fcx_ep_release_peer(ep, injection->peer);
     fcx_pool_give(&ep->injections, injection);
 }
 
-static int send_copy(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const void *buf, size_t len)
+const struct fabctx_req_ops fcx_injection_ops = {.name = "inject", .complete = recycle};
+
+static int post_diverted(struct fabctx_ep *ep, struct fcx_record *record, uint32_t to,
+                         struct fcx_op *op)
 {
-    static const struct fabctx_req_ops ops = {.name = "inject", .complete = recycle};
+    int status = fcx_ep_begin(ep, record, FCX_SEND | FCX_INTERNAL, to, op);
+    return status ? status
+                  : fcx_ep_end_post(ep, record, fcx_ep_submit_tagged(ep, record, op, NULL));
+}
+
+/* 0 if the peer may have another copy. */
+static int make_room(struct fabctx_ep *ep, const struct fcx_peer_work *work, bool diverted)
+{
+    if (diverted && work->diverted_injections == DIVERTED_MAX)
+        return fcx_fail(-EDEADLK,
+                        "fabctx_inject: %d messages wait behind a send of GPU memory, which "
+                        "cannot go on inside a callback; return from it, or use fabctx_send",
+                        DIVERTED_MAX);
+    if (diverted || work->injections < COPIES_MAX)
+        return 0;
+    /* Most have left long ago, and only a poll shows it. */
+    fcx_ep_finish_removals(ep);
+    fcx_ep_harvest(ep);
+    return work->injections < COPIES_MAX ? 0 : fcx_ep_after_contact(ep, work->id, -EAGAIN);
+}
+
+static int send_copy(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const void *buf, size_t len,
+                     bool diverted)
+{
+    struct fcx_peer_work *work = fcx_peers_work(&ep->peers, to);
+    int status = work ? make_room(ep, work, diverted) : -ENOMEM;
+    if (status)
+        return status;
     struct fcx_injection *injection = fcx_pool_take(&ep->injections);
     if (!injection)
         return fcx_fail_memory("an injected message");
     injection->ep = ep;
+    injection->peer = to;
+    injection->diverted = diverted;
     if (len)
         memcpy(injection->bytes, buf, len);
-    fabctx_req_init(&injection->req, &ops);
+    fabctx_req_init(&injection->req, &fcx_injection_ops);
+
+    struct fcx_record *record = fcx_record_of(&injection->req);
     struct fcx_op op = {.code = FCX_OP_SEND, .tag = tag, .buf = injection->bytes, .len = len};
-    int status = fcx_ep_post_internal(ep, &injection->req, to, &op, NULL);
-    if (status)
+    status = diverted ? post_diverted(ep, record, to, &op)
+                      : fcx_ep_post_internal(ep, &injection->req, to, &op, NULL);
+    if (status) {
         fcx_pool_give(&ep->injections, injection);
-    return status;
+        return status;
+    }
+    ++*copies_of(work, diverted);
+    work->holds++;
+    if (fcx_phase(record) == FCX_READY)
+        fcx_ep_deliver_early(ep, record);
+    return 0;
 }
 
 static int inject_locked(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
@@ -51,12 +103,15 @@ static int inject_locked(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, con
 
     const struct fcx_peer *peer = &ep->peers.table[to];
     struct fcx_transport *transport = ep->transport;
-    if (peer->obstacles & FCX_PEER_BACKLOGGED ||
-        (ep->diverter && ep->diverter->ops->delays_sends(ep->diverter, (uint32_t)to)))
-        return -EAGAIN;
     tag |= ep->envelope;
+    /* The diverter does not run inside a callback, so to try again there would never help. */
+    if (ep->diverter && ep->diverter->ops->delays_sends(ep->diverter, (uint32_t)to))
+        return fcx_in_callback(&ep->core) ? send_copy(ep, (uint32_t)to, tag, buf, len, true)
+                                          : -EAGAIN;
+    if (peer->obstacles & FCX_PEER_BACKLOGGED)
+        return -EAGAIN;
     if (!transport->max_inject)
-        return send_copy(ep, (uint32_t)to, tag, buf, len);
+        return send_copy(ep, (uint32_t)to, tag, buf, len, false);
     if ((status = fcx_ep_before_contact(ep, (uint32_t)to)))
         return status;
     return fcx_ep_after_contact(ep, (uint32_t)to,

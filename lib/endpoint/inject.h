@@ -8,7 +8,12 @@
 struct fcx_injection {
     struct fabctx_req req;
     struct fabctx_ep *ep;
-    char bytes[FCX_COPIED_INJECT_MAX];
+    uint32_t peer;
+    bool diverted;
+    char bytes[]; /* `max_inject` of them */
 };
+
+/* Its `complete` runs no callback, and so need not wait for a round. */
+extern const struct fabctx_req_ops fcx_injection_ops;
 
 #endif

@@ -7,6 +7,7 @@
 #include "memory/domain.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -28,6 +29,8 @@ static int give_address(struct fabctx_ep *ep, bool native, void *buf, size_t *le
         .domain_id = ep->domain->id,
         .native = transport->address,
         .native_len = transport->address_len,
+        .max_message = ep->max_arrival,
+        .token = ep->token,
     };
     uint8_t bytes[FABCTX_ADDRESS_MAX];
     memcpy(address.wire, ep->fabric->wire, sizeof(address.wire));
@@ -69,7 +72,8 @@ static int check_compatible(const struct fabctx_ep *ep, const struct fcx_address
     return 0;
 }
 
-static int add_locked(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
+/* All that may refuse a peer before the transport has its address. */
+static int admit(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
 {
     if (ep->core.closing)
         return fcx_fail(-ESHUTDOWN, "no peer can be added once closing has begun");
@@ -86,21 +90,67 @@ static int add_locked(struct fabctx_ep *ep, const struct fcx_address *address, f
                             holder, address->rank);
         }
     }
+    struct fcx_transport *transport = ep->transport;
+    bool isolated = ep->host && address->host && address->host != ep->host &&
+                    fcx_same_kernel(ep->host, address->host);
+    return isolated && transport->ops.peer_isolated
+               ? transport->ops.peer_isolated(transport, address->native, address->native_len)
+               : 0;
+}
 
+/* Gives the peer a number, but no handle yet. */
+static int enter(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
+{
+    int status = admit(ep, address, id);
+    if (status || (status = fcx_peers_reserve(&ep->peers)))
+        return status;
     struct fcx_peer peer = {
         .rank = address->rank,
         .pid = ep->host && address->host == ep->host ? address->pid : 0,
         .domain_id = address->domain_id,
+        .token = address->token,
         .obstacles = FCX_PEER_UNCONNECTED,
     };
-    int status = fcx_peers_reserve(&ep->peers);
-    if (status || (status = ep->transport->ops.peer_add(ep->transport, address->native,
-                                                        address->native_len, &peer.handle)))
-        return status;
-    *id = fcx_peers_insert(&ep->peers, &peer);
+    uint32_t entered = fcx_peers_insert(&ep->peers, &peer);
+    if (address->max_message && address->max_message < ep->max_arrival) {
+        struct fcx_peer_work *work = fcx_peers_work(&ep->peers, entered);
+        if (!work) {
+            fcx_peers_withdraw(&ep->peers, entered);
+            return -ENOMEM;
+        }
+        work->max_message = address->max_message;
+        if (work->max_message < ep->max_hot_send)
+            ep->max_hot_send = work->max_message;
+    }
+    *id = entered;
+    return 0;
+}
+
+static void tell_layers(struct fabctx_ep *ep, uint32_t id)
+{
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
         if (layer->ops->peer_added)
-            layer->ops->peer_added(layer, (uint32_t)*id);
+            layer->ops->peer_added(layer, id);
+}
+
+static int add_locked(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
+{
+    fabctx_peer entered = FABCTX_PEER_ANY;
+    /* A receive that named a removed peer must not match the one that takes its rank. */
+    fcx_ep_finish_removals(ep);
+    int status = enter(ep, address, &entered);
+    if (status == -EEXIST)
+        *id = entered;
+    if (status)
+        return status;
+    status = ep->transport->ops.peer_add(ep->transport, address->native, address->native_len,
+                                         &ep->peers.table[entered].handle);
+    if (status) {
+        fcx_peers_withdraw(&ep->peers, (uint32_t)entered);
+        return status;
+    }
+    *id = entered;
+    tell_layers(ep, (uint32_t)entered);
     return 0;
 }
 
@@ -108,6 +158,54 @@ static int add(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_p
 {
     fcx_lock(&ep->core);
     return fcx_leave(&ep->core, add_locked(ep, address, id));
+}
+
+static int enter_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t count, size_t size,
+                     struct fcx_native_peer *natives)
+{
+    for (size_t rank = 0; rank < count; rank++) {
+        struct fcx_address address;
+        fabctx_peer id;
+        int status = fcx_address_decode(addresses + rank * size, size, &address);
+        if (status || (status = check_compatible(ep, &address)) ||
+            (status = enter(ep, &address, &id)))
+            return fcx_fail(status, "cannot add rank %zu: %s", rank, fabctx_last_error());
+        natives[rank] = (struct fcx_native_peer){address.native, address.native_len, 0};
+    }
+    return 0;
+}
+
+static int get_handles(struct fcx_transport *transport, struct fcx_native_peer *natives,
+                       size_t count)
+{
+    if (transport->ops.peer_add_all)
+        return transport->ops.peer_add_all(transport, natives, count);
+    for (size_t rank = 0; rank < count; rank++) {
+        struct fcx_native_peer *peer = &natives[rank];
+        int status = transport->ops.peer_add(transport, peer->address, peer->len, &peer->handle);
+        if (status)
+            return fcx_fail(status, "cannot add rank %zu: %s", rank, fabctx_last_error());
+    }
+    return 0;
+}
+
+int fcx_ep_add_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t count, size_t size)
+{
+    struct fcx_native_peer *natives = calloc(count, sizeof(*natives));
+    if (!natives)
+        return fcx_fail_memory("the ranks' addresses");
+    fcx_lock(&ep->core);
+    int status = enter_all(ep, addresses, count, size, natives);
+    if (!status)
+        status = get_handles(ep->transport, natives, count);
+    for (uint32_t id = 0; status && id < ep->peers.count; id++)
+        fcx_peers_withdraw(&ep->peers, id);
+    for (uint32_t id = 0; !status && id < count; id++)
+        ep->peers.table[id].handle = natives[id].handle;
+    for (uint32_t id = 0; !status && id < count; id++)
+        tell_layers(ep, id);
+    free(natives);
+    return fcx_leave(&ep->core, status);
 }
 
 int fabctx_peer_add(struct fabctx_ep *ep, const void *bytes, size_t len, fabctx_peer *peer)

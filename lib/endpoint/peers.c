@@ -112,6 +112,17 @@ void fcx_peers_vacate(struct fcx_peers *peers, uint32_t id)
     peers->first_free = id;
 }
 
+void fcx_peers_withdraw(struct fcx_peers *peers, uint32_t id)
+{
+    peers->table[id].obstacles |= FCX_PEER_REMOVED;
+    fcx_peers_forget_rank(peers, id);
+    /* An endpoint whose only add has failed has no peers yet. */
+    if (id + 1 == peers->count && !peers->table[id].work)
+        peers->count--;
+    else
+        fcx_peers_vacate(peers, id);
+}
+
 struct fcx_peer_work *fcx_peers_work(struct fcx_peers *peers, uint32_t id)
 {
     struct fcx_peer *peer = &peers->table[id];
@@ -124,7 +135,7 @@ struct fcx_peer_work *fcx_peers_work(struct fcx_peers *peers, uint32_t id)
     }
     *work = (struct fcx_peer_work){.id = id, .last_refusal = FCX_NEVER};
     fcx_list_init(&work->blocked);
-    fcx_list_init(&work->failure);
+    fcx_list_init(&work->gone);
     fcx_list_init(&work->backlog);
     return peer->work = work;
 }

@@ -4,6 +4,7 @@
 
 #include "core/compiler.h"
 #include "core/list.h"
+#include "endpoint/process.h"
 
 #include <fabctx/base.h>
 
@@ -19,13 +20,16 @@ enum {
 /* What only a peer in use needs. It is made on demand, and kept. */
 struct fcx_peer_work {
     struct fcx_link blocked; /* on the endpoint's list while there is a backlog */
-    struct fcx_link failure; /* on the endpoint's list until the failure has been announced */
+    struct fcx_link gone;    /* on the endpoint's list of failures or of removals, until handled */
     struct fcx_link backlog;
     uint32_t id;
     unsigned holds;       /* a removed peer stays until these are dropped */
     int64_t last_refusal; /* of a first message; FCX_NEVER if none was refused */
     int64_t refused_for;
+    int64_t next_probe; /* while it refuses: when its endpoint is looked for again */
     const char *failure_cause;
+    size_t max_message;                       /* if it takes less than we do, else 0 */
+    unsigned injections, diverted_injections; /* copies that have not left yet */
     /* The layers' own. */
     struct fcx_rma_peer *rma;
     struct fcx_am_channel *am;
@@ -38,7 +42,8 @@ struct fcx_peer {
     uint32_t rank;
     uint32_t pid;       /* if it runs on this host, else 0 */
     uint32_t domain_id; /* tells its keys from others'; 0 if it does not use fabctx */
-    uint8_t obstacles;  /* FCX_PEER_* */
+    struct fcx_token token;
+    uint8_t obstacles; /* FCX_PEER_* */
 };
 
 _Static_assert(sizeof(struct fcx_peer) <= 32, "with growth and the rank index, 64 bytes at most");
@@ -60,6 +65,8 @@ int fcx_peers_reserve(struct fcx_peers *peers);
 uint32_t fcx_peers_insert(struct fcx_peers *peers, const struct fcx_peer *peer);
 /* Frees the slot of a removed peer. */
 void fcx_peers_vacate(struct fcx_peers *peers, uint32_t id);
+/* Undoes an insert, before anything refers to the peer. */
+void fcx_peers_withdraw(struct fcx_peers *peers, uint32_t id);
 /* NULL, described, without memory. */
 struct fcx_peer_work *fcx_peers_work(struct fcx_peers *peers, uint32_t id);
 fabctx_peer fcx_peers_search(const struct fcx_peers *peers, uint32_t rank);

@@ -2,6 +2,7 @@
 #include "endpoint/endpoint.h"
 
 #include "core/error.h"
+#include "endpoint/inject.h"
 #include "endpoint/spill.h"
 
 #include <fabctx/progress.h>
@@ -9,6 +10,7 @@
 #include <rdma/fi_eq.h>
 #include <rdma/fi_errno.h>
 
+#include <inttypes.h>
 #include <string.h>
 
 void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status)
@@ -41,6 +43,8 @@ static int absorb(struct fabctx_ep *ep, struct fcx_record *record,
                   const struct fcx_completion *completion, int status)
 {
     ep->counted_receives -= (record->state & FCX_COUNTED) != 0;
+    if (status == -EMSGSIZE && ep->transport->truncation_copies_nothing)
+        record->len = 0;
     if (fcx_kind(record) == FCX_RECV && (!status || status == -EMSGSIZE)) {
         record->tag = completion->tag;
         if (!status && completion->len <= record->len) {
@@ -80,10 +84,14 @@ static void settle(struct fabctx_ep *ep, struct fcx_completion *completion, int 
     else if (status && !completion->req)
         fcx_defer_error(&ep->core, -EIO);
     struct fcx_record *record = take(ep, completion);
-    if (record) {
-        fcx_ep_finish(ep, record, absorb(ep, record, completion, status));
+    if (!record)
+        return;
+    fcx_ep_finish(ep, record, absorb(ep, record, completion, status));
+    /* Inside a callback no round will come to make room for the next inject. */
+    if (record->ops == &fcx_injection_ops)
+        fcx_ep_deliver_early(ep, record);
+    else
         ep->harvested = true;
-    }
 }
 
 /* `count` is the result of a poll. */
@@ -137,6 +145,24 @@ static struct fabctx_event event_of(const struct fabctx_ep *ep, const struct fcx
     return event;
 }
 
+static FCX_OUT_OF_LINE void explain_failure(const struct fabctx_ep *ep,
+                                            const struct fcx_record *record, int status)
+{
+    bool lost = status == -ECONNRESET || (status == -ECANCELED && record->state & FCX_PEER_LOST);
+    if (status == -EIO)
+        fcx_describe(0, "%s", ep->io_error);
+    if (!lost || record->state & FCX_INTERNAL)
+        return;
+    const struct fcx_peer *peer =
+        record->peer == FCX_NO_PEER ? NULL : &ep->peers.table[record->peer];
+    if (!peer)
+        fcx_describe(0, "the sender left in the middle of the message");
+    else if (peer->obstacles & FCX_PEER_FAILED && peer->work)
+        fcx_describe(0, "peer %" PRIu32 " has failed: %s", record->peer, peer->work->failure_cause);
+    else
+        fcx_describe(0, "peer %" PRIu32 " was removed", record->peer);
+}
+
 static void deliver(struct fabctx_ep *ep, struct fcx_record *record, int status)
 {
     struct fabctx_event event = event_of(ep, record, status);
@@ -148,11 +174,21 @@ static void deliver(struct fabctx_ep *ep, struct fcx_record *record, int status)
             event.buf = NULL;
         fcx_ep_clear_side(side, fcx_kind(record) == FCX_RECV ? event.len : 0);
     }
+    if (fcx_unlikely(event.status))
+        explain_failure(ep, record, event.status);
     if (fcx_unlikely(record->state & FCX_PEER_LOST))
         fcx_ep_release_peer(ep, record->peer);
-    if (fcx_unlikely(event.status == -EIO))
-        fcx_describe(0, "%s", ep->io_error);
     fcx_complete(&ep->core, record, &event);
+}
+
+static int status_of(const struct fcx_record *ready)
+{
+    return -(int)((ready->state & FCX_STATUS_MASK) >> FCX_STATUS_SHIFT);
+}
+
+void fcx_ep_deliver_early(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    deliver(ep, record, status_of(record));
 }
 
 static FCX_OUT_OF_LINE void deliver_carefully(struct fabctx_ep *ep,
@@ -208,7 +244,7 @@ FCX_INLINE void deliver_ready(struct fabctx_ep *ep, bool extras)
         if (fcx_likely((record->state & ~(uint32_t)FCX_KIND_MASK) == FCX_PLAIN_READY))
             complete_plain_send(ep, record, extras);
         else
-            deliver(ep, record, -(int)((record->state & FCX_STATUS_MASK) >> FCX_STATUS_SHIFT));
+            deliver(ep, record, status_of(record));
     } while (link != last);
 }
 
@@ -248,11 +284,17 @@ FCX_INLINE void deliver_batch(struct fabctx_ep *ep, int count, bool extras)
     ep->batch_count = 0;
 }
 
-static FCX_OUT_OF_LINE void run_layers(struct fabctx_ep *ep)
+FCX_INLINE void run_layers(struct fabctx_ep *ep)
 {
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
         if (layer->ops->progress)
             layer->ops->progress(layer);
+}
+
+static FCX_OUT_OF_LINE void prepare_round(struct fabctx_ep *ep)
+{
+    fcx_ep_finish_removals(ep);
+    run_layers(ep);
 }
 
 /* After the poll, which is what makes room in the provider. */
@@ -267,6 +309,7 @@ static FCX_OUT_OF_LINE void run_errands(struct fabctx_ep *ep)
 
 static FCX_OUT_OF_LINE int drive_only(struct fabctx_ep *ep)
 {
+    fcx_ep_finish_removals(ep);
     fcx_ep_harvest(ep);
     if (ep->transport)
         fcx_ep_retry_backlogs(ep);
@@ -304,7 +347,7 @@ FCX_INLINE int run_round(struct fabctx_ep *ep, bool extras)
 {
     uint64_t mark = fcx_begin_round(&ep->core);
     if (fcx_unlikely(ep->has_errands))
-        run_layers(ep);
+        prepare_round(ep);
     poll_and_deliver(ep, extras);
     if (fcx_unlikely(ep->has_errands))
         run_errands(ep);

@@ -1,46 +1,153 @@
 #include "endpoint/spill.h"
 
+#include "core/error.h"
+#include "core/options.h"
+#include "transport.h"
+
 #include <pthread.h>
-#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
-#define WANTED ((uint64_t)64 << 30)
-#define LEAST ((size_t)16 << 20)
+#define SETTING "FABCTX_SPILL_MEMORY"
+#define MIB ((size_t)1 << 20)
+#define LEAST_SET MIB
+#define LEAST_SHARE (16 * MIB)
+/* The part that it takes of a process's own limit, and of one that all on the host share. */
+#define SHARE_OF_PROCESS 16
+#define SHARE_OF_HOST 256
+#define STRICT_OVERCOMMIT 2
 /* So much stays committed, so that small truncations make no system call. */
-#define KEPT ((size_t)1 << 20)
+#define KEPT MIB
 
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct iovec area;
+static unsigned users;
 
-/* A limit on address space or on overcommitting makes it smaller, and max_message with it. It grows
- * from one unlocked page, because after mlockall(MCL_FUTURE) a new mapping is committed whole. */
-static void map_area(void)
+/* The number after `label` at the start of a line, or 0. */
+static uint64_t read_number(const char *path, const char *label)
+{
+    char line[128];
+    unsigned long long number = 0;
+    FILE *file = fopen(path, "re");
+    while (file && !number && fgets(line, sizeof(line), file))
+        if (strncmp(line, label, strlen(label)) == 0)
+            number = strtoull(line + strlen(label), NULL, 10);
+    if (file)
+        fclose(file);
+    return number;
+}
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static uint64_t room_under(int resource, const char *usage)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return UINT64_MAX;
+    return limit.rlim_cur - least(limit.rlim_cur, read_number("/proc/self/status", usage) << 10);
+}
+
+static size_t fair_share(void)
+{
+    uint64_t room = least(room_under(RLIMIT_AS, "VmSize:"), room_under(RLIMIT_DATA, "VmData:"));
+    uint64_t share = least(FCX_MESSAGE_LIMIT, room / SHARE_OF_PROCESS);
+    if (read_number("/proc/sys/vm/overcommit_memory", "") == STRICT_OVERCOMMIT)
+        share = least(share, (read_number("/proc/meminfo", "CommitLimit:") << 10) / SHARE_OF_HOST);
+    return share < LEAST_SHARE ? LEAST_SHARE : (size_t)share / MIB * MIB;
+}
+
+/* Leaves 0 if there is none. */
+static int read_setting(size_t *len)
+{
+    *len = SIZE_MAX;
+    int status = fcx_setting_size(SETTING, len);
+    *len = *len == SIZE_MAX ? 0 : (size_t)least(*len, FCX_MESSAGE_LIMIT);
+    if (!status && *len && *len < LEAST_SET)
+        return fcx_fail(-EINVAL, SETTING " is %zu bytes; give it 1 MiB at least", *len);
+    return status;
+}
+
+size_t fcx_spill_size(void)
+{
+    pthread_mutex_lock(&mutex);
+    size_t len = area.iov_len;
+    pthread_mutex_unlock(&mutex);
+    return len || (read_setting(&len) == 0 && len) ? len : fair_share();
+}
+
+/* It grows from one unlocked page, because after mlockall(MCL_FUTURE) a new mapping is committed
+ * whole. */
+static bool map_area(size_t len)
 {
     void *page =
         mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (page == MAP_FAILED)
-        return;
+        return false;
     munlock(page, 1);
-    for (size_t len = WANTED > SIZE_MAX / 8 ? SIZE_MAX / 8 + 1 : (size_t)WANTED; len >= LEAST;
-         len /= 4) {
-        void *base = mremap(page, 1, len, MREMAP_MAYMOVE);
-        if (base != MAP_FAILED) {
-            madvise(base, len, MADV_DONTDUMP);
-            area = (struct iovec){base, len};
-            return;
-        }
+    void *base = mremap(page, 1, len, MREMAP_MAYMOVE);
+    if (base == MAP_FAILED) {
+        munmap(page, 1);
+        return false;
     }
-    munmap(page, 1);
+    madvise(base, len, MADV_DONTDUMP);
+    area = (struct iovec){base, len};
+    return true;
 }
 
-struct iovec fcx_spill(void)
+static int create_area(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, map_area);
-    return area;
+    size_t set;
+    int status = read_setting(&set);
+    if (status)
+        return status;
+    size_t len = set ? set : fair_share();
+    /* Emulators and checkers have less address space than any limit says. */
+    while (!map_area(len)) {
+        if (set || len / 4 < LEAST_SHARE)
+            return fcx_fail(
+                -ENOMEM,
+                "there is no address space for a spill area of %zu MiB, without which "
+                "the provider cannot truncate safely; raise `ulimit -v`, or lower " SETTING,
+                len / MIB);
+        len /= 4;
+    }
+    return 0;
+}
+
+int fcx_spill_acquire(struct iovec *spill)
+{
+    pthread_mutex_lock(&mutex);
+    int status = users ? 0 : create_area();
+    if (!status) {
+        users++;
+        *spill = area;
+    }
+    pthread_mutex_unlock(&mutex);
+    return status;
+}
+
+void fcx_spill_release(void)
+{
+    pthread_mutex_lock(&mutex);
+    if (!--users) {
+        munmap(area.iov_base, area.iov_len);
+        area = (struct iovec){0};
+    }
+    pthread_mutex_unlock(&mutex);
 }
 
 void fcx_spill_discard(size_t len)
 {
-    if (len > KEPT && area.iov_len)
+    if (len <= KEPT)
+        return;
+    pthread_mutex_lock(&mutex);
+    if (area.iov_len > KEPT)
         madvise((char *)area.iov_base + KEPT, area.iov_len - KEPT, MADV_DONTNEED);
+    pthread_mutex_unlock(&mutex);
 }

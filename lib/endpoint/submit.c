@@ -2,14 +2,10 @@
 #include "endpoint/endpoint.h"
 
 #include "core/error.h"
-#include "endpoint/process.h"
 #include "memory/mem.h"
 
 /* A receive may overtake the backlog only if it is this short, to bound the search. */
 #define OVERTAKING_LIMIT 64
-/* With a diverter, the provider's room for this many receives is kept for urgent ones: those of
- * active messages, and a few more. */
-#define URGENT_ROOM 36
 
 static bool is_receive(const struct fcx_op *op)
 {
@@ -72,48 +68,6 @@ int fcx_ep_end_post(struct fabctx_ep *ep, struct fcx_record *record, int status)
     return status;
 }
 
-int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
-{
-    const struct fcx_peer *peer = &ep->peers.table[id];
-    struct fcx_transport *transport = ep->transport;
-    /* Only transports that would not survive the attempt have this slot. */
-    if (peer->obstacles & FCX_PEER_UNCONNECTED && peer->pid && transport->ops.peer_exists &&
-        (fcx_process_ended(peer->pid) || !transport->ops.peer_exists(transport, peer->handle)))
-        fcx_ep_peer_failed(ep, id, "it closed its endpoint or ended before the first message");
-    return peer->obstacles & FCX_PEER_GONE ? fcx_ep_check_peer(ep, "cannot send", id) : 0;
-}
-
-/* Returns how long the peer has been tried. Connecting needs progress here too, so a pause in which
- * the caller computed counts for little. */
-static int64_t note_refusal(struct fcx_peer_work *work)
-{
-    int64_t now = fcx_now_coarse();
-    if (work->last_refusal == FCX_NEVER)
-        work->refused_for = 0;
-    else
-        work->refused_for += fcx_earlier(now - work->last_refusal, FCX_TICK);
-    work->last_refusal = now;
-    return work->refused_for;
-}
-
-int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result)
-{
-    struct fcx_peer *peer = &ep->peers.table[id];
-    if (result >= 0) {
-        peer->obstacles &= (uint8_t)~FCX_PEER_UNCONNECTED;
-    } else if (result == -ECONNRESET) {
-        fcx_ep_peer_failed(ep, id, "the provider cannot reach it");
-    } else if (result == -EAGAIN && peer->obstacles & FCX_PEER_UNCONNECTED &&
-               ep->connect_timeout >= 0) {
-        struct fcx_peer_work *work = fcx_peers_work(&ep->peers, id);
-        if (work && note_refusal(work) > ep->connect_timeout)
-            fcx_ep_peer_failed(ep, id, "it accepted no first message within connect_timeout_ms");
-    }
-    return result < 0 && peer->obstacles & FCX_PEER_FAILED
-               ? fcx_ep_check_peer(ep, "cannot send", id)
-               : result;
-}
-
 static int call_transport(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
 {
     struct fcx_transport *transport = ep->transport;
@@ -131,8 +85,7 @@ static int call_transport(struct fabctx_ep *ep, struct fcx_record *record, const
 
 static int attempt_counted(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
 {
-    size_t limit = ep->transport->max_receives;
-    if (limit > URGENT_ROOM && ep->counted_receives >= limit - URGENT_ROOM)
+    if (ep->max_receives && ep->counted_receives >= ep->max_receives)
         return -EAGAIN;
     int result = call_transport(ep, record, op);
     if (result >= 0) {

@@ -39,6 +39,22 @@ int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const
                     call, buf);
 }
 
+static int check_send(struct fabctx_ep *ep, const char *call, fabctx_peer to, size_t len)
+{
+    int status = fcx_ep_check_peer(ep, call, to);
+    if (status || len <= ep->max_hot_send)
+        return status;
+    const struct fcx_peer_work *work = ep->peers.table[to].work;
+    bool theirs = work && work->max_message;
+    size_t limit = theirs ? work->max_message : ep->max_arrival;
+    if (len <= limit)
+        return 0;
+    return fcx_fail(-EMSGSIZE,
+                    "%s: %zu bytes are more than the %zu that %s takes at once on %s; split them, "
+                    "or raise its FABCTX_SPILL_MEMORY or its `ulimit -v`",
+                    call, len, limit, theirs ? "the peer" : "this endpoint", ep->fabric->provider);
+}
+
 static int check_receive(struct fabctx_ep *ep, const char *call, fabctx_peer from, uint64_t ignore)
 {
     if (ignore & ep->forbidden_ignore)
@@ -69,7 +85,7 @@ int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_re
     if (status || (status = fcx_ep_check_tag(ep, call, op->tag)) ||
         (status = fcx_ep_check_buffer(ep, call, op->iov_count ? op->iov : op->buf, op->len)) ||
         (status = receive ? check_receive(ep, call, peer, op->ignore)
-                          : fcx_ep_check_peer(ep, call, peer)) ||
+                          : check_send(ep, call, peer, op->len)) ||
         (status = fcx_ep_begin(ep, fcx_record_of(req), receive ? FCX_RECV : FCX_SEND,
                                (uint32_t)peer, op)))
         return status;

@@ -52,6 +52,12 @@ static int pack(struct fcx_ep_side *side, struct fcx_op *op)
     return 0;
 }
 
+static bool truncates_badly(const struct fcx_transport *transport, const struct fcx_op *op)
+{
+    return op->code == FCX_OP_SEND && transport->max_last_piece_offset &&
+           op->len - op->iov[op->iov_count - 1].iov_len > transport->max_last_piece_offset;
+}
+
 static int keep_pieces(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op)
 {
     struct fcx_ep_side *side = fcx_ep_side_of(ep, record);
@@ -60,7 +66,7 @@ static int keep_pieces(struct fabctx_ep *ep, struct fcx_record *record, struct f
     size_t limit =
         op->code == FCX_OP_SEND ? ep->transport->max_send_iov : ep->transport->max_recv_iov;
     if (op->iov_count > limit || op->iov_count > FCX_IOV_MAX || ep->fabric->local_mr ||
-        ep->diverter)
+        ep->diverter || truncates_badly(ep->transport, op))
         return pack(side, op);
     op->iov = memcpy(side->iov, op->iov, op->iov_count * sizeof(struct iovec));
     return 0;

@@ -6,6 +6,8 @@
 
 const struct fcx_host fcx_host = {
     .fail = fcx_describe,
-    .spill = fcx_spill,
+    .spill_size = fcx_spill_size,
+    .spill_acquire = fcx_spill_acquire,
+    .spill_release = fcx_spill_release,
     .psm = &fcx_psm_host,
 };

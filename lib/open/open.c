@@ -57,6 +57,7 @@ static int read_config(const struct fabctx_ep_opts *opts, struct fcx_ep_config *
     *config = (struct fcx_ep_config){
         .transport = {.features = opts->features, .connect_timeout_ms = opts->connect_timeout_ms},
         .rank = opts->rank,
+        .waits_for_busy_peers = !opts->connect_timeout_ms,
         .trace_path = opts->trace_path,
         .trace_events = opts->trace_events,
     };

@@ -1,6 +1,8 @@
 /* Reading completions, cancelling, and noticing a provider that is stuck. */
 #include "ofi.h"
 
+#include <rdma/fi_tagged.h>
+
 #include <stdlib.h>
 
 #define SAME_PLACE(ours, theirs)                                                                   \
@@ -36,7 +38,8 @@ static FCX_OUT_OF_LINE int read_failure(struct fcx_transport *base, struct fcx_c
 
     *out = (struct fcx_completion){.req = error.entry.op_context, .tag = error.entry.tag};
     int status = fcx_status_of_fi_error(error.entry.err);
-    if (status != -EIO && status != -ENOMSG && out->req)
+    bool expected = status == -ENOMSG ? out->req == transport->peeking : status != -EIO;
+    if (expected && out->req)
         return status;
     fcx_ofi_fail(fabric, "an operation", -abs(error.entry.err));
     return -EIO;
@@ -86,13 +89,13 @@ static bool pool_is_full(struct ofi_transport *transport)
     return false;
 }
 
-static int check_stall(struct fcx_transport *base, size_t posted, bool refusing)
+static int check_stall(struct fcx_transport *base, size_t posted)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
     const struct ofi_fabric *fabric = transport->fabric;
     size_t size = fabric->info->rx_attr->size;
     /* A pool that is full of receives alone is only idle. */
-    if (posted >= size || !(refusing || pool_is_full(transport)))
+    if (posted >= size || !pool_is_full(transport))
         return 0;
     return fabric->host->fail(
         -ENOBUFS,
@@ -100,6 +103,15 @@ static int check_stall(struct fcx_transport *base, size_t posted, bool refusing)
         "with receives, and nothing more can arrive; receive those first, or "
         "raise FI_SHM_RX_SIZE",
         size - posted, size, fabric->base.provider, fabric->base.version);
+}
+
+static int peek(struct fcx_transport *base, struct fabctx_req *req)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    struct fi_msg_tagged any = {.addr = FI_ADDR_UNSPEC, .ignore = UINT64_MAX, .context = req};
+    transport->peeking = req;
+    return ofi_outcome(transport, "fi_trecvmsg",
+                       fi_trecvmsg(transport->ep, &any, FI_PEEK | FI_COMPLETION), FCX_POSTED);
 }
 
 void fcx_ofi_choose_completion_ops(struct ofi_transport *transport)
@@ -111,4 +123,6 @@ void fcx_ofi_choose_completion_ops(struct ofi_transport *transport)
     ops->trywait = trywait;
     if (transport->fabric->quirks & FCX_QUIRK_SHARED_RECEIVE_POOL)
         ops->check_stall = check_stall;
+    if (transport->fabric->quirks & FCX_QUIRK_RXM)
+        ops->peek = peek;
 }

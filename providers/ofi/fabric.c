@@ -7,6 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Room for a receive takes about 500 bytes at open. That for a send is taken when it is used. */
+#define RXM_POOL_SIZE 16384
+
 int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t result)
 {
     return fabric->host->fail(result == -FI_ENOMEM ? -ENOMEM : -EIO,
@@ -53,10 +56,8 @@ void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_host *host, st
                    info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
     base->max_message = info->ep_attr->max_msg_size;
 
-    if (fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION && info->rx_attr->iov_limit > 1)
-        fabric->spill = host->spill();
-    if (fabric->spill.iov_len && fabric->spill.iov_len < base->max_message)
-        base->max_message = fabric->spill.iov_len;
+    if (fcx_ofi_spills(fabric) && base->max_message > FCX_MESSAGE_LIMIT)
+        base->max_message = FCX_MESSAGE_LIMIT;
 }
 
 size_t fcx_ofi_max_inject(const struct ofi_fabric *fabric)
@@ -74,6 +75,7 @@ static void close_fabric(struct fcx_fabric *base)
     /* After a close with sends pending, rxm keeps its domain busy for good. It is then left. */
     if (fabric->fabric && (!fabric->domain || fi_close(&fabric->domain->fid) == 0))
         fi_close(&fabric->fabric->fid);
+    fcx_ofi_close_spill(fabric);
     fi_freeinfo(fabric->info);
     pthread_mutex_destroy(&fabric->mutex);
     free(fabric);
@@ -103,14 +105,22 @@ static struct ofi_fabric *new_fabric(const struct fcx_host *host, struct fi_info
     return fabric;
 }
 
+/* rxm allows more than it offers. A size that the user has set is left alone. */
+static void widen_pools(const struct fi_info *info)
+{
+    if (!getenv(RXM_RECEIVES_SETTING) && info->rx_attr->size < RXM_POOL_SIZE)
+        info->rx_attr->size = RXM_POOL_SIZE;
+    if (!getenv(RXM_SENDS_SETTING) && info->tx_attr->size < RXM_POOL_SIZE)
+        info->tx_attr->size = RXM_POOL_SIZE;
+}
+
 static int open_domain(struct ofi_fabric *fabric)
 {
-    if (fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION && !fabric->spill.iov_len)
-        return fabric->host->fail(
-            -ENOMEM,
-            "%s cannot truncate safely without 16 MiB of spare address space; "
-            "raise `ulimit -v`",
-            fabric->base.provider);
+    if (fabric->quirks & FCX_QUIRK_RXM)
+        widen_pools(fabric->info);
+    int status = fcx_ofi_open_spill(fabric);
+    if (status)
+        return status;
     int result = fi_fabric(fabric->info->fabric_attr, &fabric->fabric, NULL);
     if (result)
         return fcx_ofi_fail(fabric, "fi_fabric", result);

@@ -21,6 +21,9 @@
 /* The first version of the interface that registers by dma-buf. */
 #define OFI_DMABUF_VERSION FI_VERSION(1, 20)
 
+#define RXM_RECEIVES_SETTING "FI_OFI_RXM_RX_SIZE"
+#define RXM_SENDS_SETTING "FI_OFI_RXM_TX_SIZE"
+
 struct ofi_mr {
     struct fcx_mr base;
     struct fcx_link link;
@@ -56,6 +59,11 @@ struct ofi_kept_address {
     char text[];
 };
 
+struct ofi_av_entry {
+    uint32_t adds;       /* an address that is added twice may get the same handle again */
+    uint32_t socket_key; /* over the kernel's TCP; it outlasts a removal, as the connection may */
+};
+
 struct ofi_transport {
     struct fcx_transport base;
     struct fid_ep *ep;
@@ -67,11 +75,14 @@ struct ofi_transport {
     /* Where tags cannot be masked, their envelope travels as CQ data, from this bit up. Else 0. */
     unsigned envelope_shift;
     struct fid_av *av;
-    size_t addresses;
+    size_t addresses;             /* inserted so far */
+    struct ofi_av_entry *entries; /* by handle */
+    size_t entry_count;
     struct ofi_kept_address *kept;
     struct ofi_fabric *fabric;
     struct fi_context2 probe;
     bool probing;
+    const struct fabctx_req *peeking;
     bool claimed_psm2;
 };
 
@@ -122,6 +133,29 @@ enum {
 /* transport.c */
 int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
                            struct fcx_transport **opened);
+
+/* spill.c */
+/* Whether each receive gets a second piece. */
+bool fcx_ofi_spills(const struct ofi_fabric *fabric);
+size_t fcx_ofi_max_arrival(const struct ofi_fabric *fabric);
+int fcx_ofi_open_spill(struct ofi_fabric *fabric);
+void fcx_ofi_close_spill(struct ofi_fabric *fabric);
+
+/* av.c */
+int fcx_ofi_open_av(struct ofi_transport *transport);
+void fcx_ofi_close_av(struct ofi_transport *transport);
+int fcx_ofi_check_address(const struct ofi_transport *transport, const char *address, size_t len);
+
+/* shm.c */
+int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport);
+
+/* tcp.c */
+struct sockaddr;
+/* A hash of an IP address and its port; never 0. */
+uint32_t fcx_ofi_socket_key(const struct sockaddr *address);
+bool fcx_ofi_tcp_has_unsent(struct fcx_transport *base);
+/* Gives the result of fi_close. */
+int fcx_ofi_tcp_close_endpoint(struct ofi_transport *transport);
 
 /* message.c */
 void fcx_ofi_choose_message_ops(struct ofi_transport *transport);

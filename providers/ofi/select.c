@@ -22,6 +22,9 @@ static void set_environment(void)
 {
     /* tcp otherwise stops reading from a peer behind 64 unmatched messages. */
     setenv("FI_TCP_MAX_SAVED", "1073741824", 0);
+    /* These otherwise complete sends into a buffer of their own, which a close throws away. */
+    setenv("FI_TCP_STAGING_SBUF_SIZE", "0", 0);
+    setenv("FI_NET_STAGING_SBUF_SIZE", "0", 0);
 }
 
 /* Providers read their variables once, at the first fi_getinfo of any of them. */
@@ -381,7 +384,7 @@ static void visit_nic(const struct fcx_host *host, const char *provider, struct 
                    .modes = modes,
                    .features = features_of(host, provider, fabric.base.nic),
                    .tag_mask = UINT64_MAX >> (64 - fabric.base.tag_bits),
-                   .max_message = fabric.base.max_message,
+                   .max_message = fcx_ofi_max_arrival(&fabric),
                    .max_inject = fcx_ofi_max_inject(&fabric),
                });
 }

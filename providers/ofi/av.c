@@ -1,0 +1,180 @@
+/* The address vector. It is a table, so a handle is a small number. */
+#include "ofi.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool has_text_addresses(const struct ofi_fabric *fabric)
+{
+    return fabric->quirks & FCX_QUIRK_TEXT_ADDRESS || fabric->info->addr_format == FI_ADDR_STR;
+}
+
+int fcx_ofi_check_address(const struct ofi_transport *transport, const char *address, size_t len)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    if (has_text_addresses(fabric) ? len > 1 && *address && memchr(address, '\0', len)
+                                   : len == transport->base.address_len)
+        return 0;
+    return fabric->host->fail(
+        -EINVAL, "these %zu bytes are no address of %s; pass the whole of what fi_getname gave",
+        len, fabric->base.provider);
+}
+
+static int out_of_memory(const struct ofi_transport *transport)
+{
+    return transport->fabric->host->fail(-ENOMEM, "out of memory for an address");
+}
+
+static int refused(const struct ofi_transport *transport)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    /* Only shm means a number of peers by `ep_cnt`. */
+    if (fabric->quirks & FCX_QUIRK_SHM && transport->addresses >= fabric->info->domain_attr->ep_cnt)
+        return fabric->host->fail(-ENOSPC,
+                                  "%s takes no more than %zu peers, removed ones included; open "
+                                  "another endpoint, or use another provider",
+                                  fabric->base.provider, transport->addresses);
+    return fabric->host->fail(-EINVAL, "%s refused the address; FI_LOG_LEVEL=warn may say why",
+                              fabric->base.provider);
+}
+
+/* Keeps track of an address that has been inserted, unless it is never to be removed. */
+static int note_insert(struct ofi_transport *transport, const void *address, uint64_t handle)
+{
+    transport->addresses++;
+    if (transport->fabric->quirks & FCX_QUIRK_KEEP_ADDRESSES)
+        return 0;
+    if (handle >= transport->entry_count) {
+        size_t count = handle + handle / 4 + 4, old = transport->entry_count;
+        struct ofi_av_entry *entries = reallocarray(transport->entries, count, sizeof(*entries));
+        if (!entries)
+            return out_of_memory(transport);
+        memset(entries + old, 0, (count - old) * sizeof(*entries));
+        transport->entries = entries;
+        transport->entry_count = count;
+    }
+    transport->entries[handle].adds++;
+    if (transport->fabric->quirks & FCX_QUIRK_KERNEL_TCP)
+        transport->entries[handle].socket_key = fcx_ofi_socket_key(address);
+    return 0;
+}
+
+static int insert(struct ofi_transport *transport, const void *address, size_t len,
+                  uint64_t *handle)
+{
+    /* Providers read it as a struct, so it must be aligned. */
+    uint64_t aligned[FCX_NATIVE_ADDRESS_MAX / sizeof(uint64_t)];
+    memcpy(aligned, address, len < sizeof(aligned) ? len : sizeof(aligned));
+    ((char *)aligned)[sizeof(aligned) - 1] = '\0';
+    *handle = FI_ADDR_NOTAVAIL;
+    if (fi_av_insert(transport->av, aligned, 1, handle, 0, NULL) != 1 ||
+        *handle == FI_ADDR_NOTAVAIL)
+        return refused(transport);
+    return note_insert(transport, aligned, *handle);
+}
+
+/* shm crashes on a large message from an address that was removed, and counts every insert against
+ * its limit. So an address stays, and is inserted only once. */
+static int insert_once(struct ofi_transport *transport, const char *text, uint64_t *handle)
+{
+    struct ofi_kept_address *kept;
+    for (kept = transport->kept; kept; kept = kept->next) {
+        if (strcmp(kept->text, text) == 0) {
+            *handle = kept->handle;
+            return 0;
+        }
+    }
+    size_t len = strlen(text) + 1;
+    if (!(kept = malloc(sizeof(*kept) + len)))
+        return out_of_memory(transport);
+    int status = insert(transport, text, len, handle);
+    if (status) {
+        free(kept);
+        return status;
+    }
+    kept->next = transport->kept;
+    kept->handle = *handle;
+    memcpy(kept->text, text, len);
+    transport->kept = kept;
+    return 0;
+}
+
+static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
+{
+    const unsigned kept_text = FCX_QUIRK_KEEP_ADDRESSES | FCX_QUIRK_TEXT_ADDRESS;
+    struct ofi_transport *transport = ofi_transport_of(base);
+    int status = fcx_ofi_check_address(transport, address, len);
+    if (status)
+        return status;
+    return (transport->fabric->quirks & kept_text) == kept_text
+               ? insert_once(transport, address, handle)
+               : insert(transport, address, len, handle);
+}
+
+/* opx maps every local peer again at each call. */
+static int insert_all(struct ofi_transport *transport, struct fcx_native_peer *peers, size_t count,
+                      char *addresses, fi_addr_t *handles)
+{
+    size_t len = transport->base.address_len;
+    for (size_t i = 0; i < count; i++) {
+        int status = fcx_ofi_check_address(transport, peers[i].address, peers[i].len);
+        if (status)
+            return status;
+        memcpy(addresses + i * len, peers[i].address, len);
+        handles[i] = FI_ADDR_NOTAVAIL;
+    }
+    if (fi_av_insert(transport->av, addresses, count, handles, 0, NULL) != (int)count)
+        return refused(transport);
+    int status = 0;
+    for (size_t i = 0; i < count && !status; i++) {
+        peers[i].handle = handles[i];
+        status = handles[i] == FI_ADDR_NOTAVAIL
+                     ? refused(transport)
+                     : note_insert(transport, addresses + i * len, handles[i]);
+    }
+    return status;
+}
+
+static int peer_add_all(struct fcx_transport *base, struct fcx_native_peer *peers, size_t count)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    char *addresses = calloc(count, base->address_len);
+    fi_addr_t *handles = calloc(count, sizeof(*handles));
+    int status = addresses && handles ? insert_all(transport, peers, count, addresses, handles)
+                                      : out_of_memory(transport);
+    free(addresses);
+    free(handles);
+    return status;
+}
+
+static void peer_remove(struct fcx_transport *base, uint64_t handle)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    if (!(transport->fabric->quirks & FCX_QUIRK_KEEP_ADDRESSES) &&
+        !--transport->entries[handle].adds)
+        fi_av_remove(transport->av, &handle, 1, 0);
+}
+
+int fcx_ofi_open_av(struct ofi_transport *transport)
+{
+    const struct ofi_fabric *fabric = transport->fabric;
+    struct fcx_transport_ops *ops = &transport->base.ops;
+    struct fi_av_attr attr = {.type = FI_AV_TABLE};
+    ops->peer_add = peer_add;
+    ops->peer_add_all = has_text_addresses(fabric) ? NULL : peer_add_all;
+    ops->peer_remove = peer_remove;
+    int result = fi_av_open(fabric->domain, &attr, &transport->av, NULL);
+    return result ? fcx_ofi_fail(fabric, "fi_av_open", result) : 0;
+}
+
+void fcx_ofi_close_av(struct ofi_transport *transport)
+{
+    if (transport->av)
+        fi_close(&transport->av->fid);
+    while (transport->kept) {
+        struct ofi_kept_address *kept = transport->kept;
+        transport->kept = kept->next;
+        free(kept);
+    }
+    free(transport->entries);
+}
