@@ -88,7 +88,8 @@ $(STATIC): $(LIB_OBJECTS)
 # ---- Commands that run a program with a library preloaded
 
 # $(1) is the template, and $(2) leads from the command's folder to the modules.
-fill_script = sed -e '/^@PRELOAD@$$/{r providers/preload.sh' -e 'd}' $(1) | sed 's|@MODULE_DIR@|$(2)|'
+fill_script = sed -e '/^@PRELOAD@$$/{r providers/preload.sh' -e 'd}' $(1) | \
+    sed -e 's|@MODULE_DIR@|$(2)|' -e 's|@VERSION@|$(VERSION)|'
 
 $(BUILD)/bin/%: $$(wildcard providers/*/%.in) providers/preload.sh
 	@mkdir -p $(@D)

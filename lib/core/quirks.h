@@ -19,7 +19,7 @@ enum {
     FCX_QUIRK_INJECT_LINGERS = 1 << 8,       /* injected data may wait for later progress */
     FCX_QUIRK_INJECT_PAYS = 1 << 9,          /* inject is final, and cheaper than a completion */
     FCX_QUIRK_INJECT_CROWDS = 1 << 16,   /* but a faster sender keeps the receiver from its lock */
-    FCX_QUIRK_PSM2 = 1 << 10,            /* it stands on libpsm2 */
+    FCX_QUIRK_PSM = 1 << 10,             /* it stands on libpsm2, or on its copy in psm3 */
     FCX_QUIRK_KEEP_ADDRESSES = 1 << 11,  /* fi_av_remove blocks, or leads to a crash */
     FCX_QUIRK_TEXT_ADDRESS = 1 << 12,    /* an address is a string */
     FCX_QUIRK_VERSION_ON_WIRE = 1 << 13, /* different releases cannot talk */

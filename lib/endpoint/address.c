@@ -7,7 +7,7 @@
 
 static const struct fcx_seal seal = {{'F', 'C', 'X', 'A'}, 1, "address", "fabctx_ep_address"};
 
-#define APPENDED_SIZE 11
+#define APPENDED_SIZE 12
 
 _Static_assert(64 + FCX_NAME_MAX + FCX_NATIVE_ADDRESS_MAX <= FABCTX_ADDRESS_MAX, "it must fit");
 
@@ -27,6 +27,7 @@ size_t fcx_address_encode(const struct fcx_address *address, uint8_t out[FABCTX_
         fcx_write_number(&writer, address->max_message, 8);
         fcx_write_number(&writer, address->token.fd, 2);
         fcx_write_number(&writer, address->token.serial, 1);
+        fcx_write_number(&writer, address->lost_tag_bits, 1);
     }
     return fcx_seal_end(&writer);
 }
@@ -50,6 +51,7 @@ int fcx_address_decode(const void *bytes, size_t len, struct fcx_address *addres
     address->max_message = appended ? fcx_read_number(&reader, 8) : 0;
     address->token.fd = appended ? (uint16_t)fcx_read_number(&reader, 2) : 0;
     address->token.serial = appended ? (uint8_t)fcx_read_number(&reader, 1) : 0;
+    address->lost_tag_bits = appended ? (uint8_t)fcx_read_number(&reader, 1) : 0;
     reader.overrun |= address->pid > INT_MAX || address->native_len > FCX_NATIVE_ADDRESS_MAX;
     return fcx_unseal_end(&seal, &reader);
 }

@@ -21,6 +21,7 @@ struct fcx_address {
     /* Release 1.0.0 ends here. Where these are missing they are 0. */
     uint64_t max_message;
     struct fcx_token token;
+    uint8_t lost_tag_bits;
 };
 
 size_t fcx_address_encode(const struct fcx_address *address, uint8_t out[FABCTX_ADDRESS_MAX]);

@@ -50,7 +50,7 @@ static const struct fcx_driver driver = {
 
 static int lay_out_tags(struct fabctx_ep *ep)
 {
-    unsigned bits = ep->fabric->tag_bits;
+    unsigned bits = ep->fabric->tag_bits - ep->transport->lost_tag_bits;
     unsigned reserved = ep->features & FCX_ENVELOPE_FEATURES ? FCX_ENVELOPE_BITS : 0;
     if (bits < GUARANTEED_TAG_BITS + reserved)
         return fcx_fail(-EOPNOTSUPP, "%s has tags of %u bits, and these features need %u%s",
@@ -67,16 +67,18 @@ static int lay_out_tags(struct fabctx_ep *ep)
 
 static int start(struct fabctx_ep *ep, const struct fcx_ep_config *config)
 {
-    int status = lay_out_tags(ep);
-    if (status || (status = ep->fabric->ops->open(ep->fabric, &config->transport, &ep->transport)))
+    int status = ep->fabric->ops->open(ep->fabric, &config->transport, &ep->transport);
+    if (status)
         return status;
-    status = fcx_dispatcher_init(&ep->core, &(struct fcx_dispatcher_config){
-                                                .driver = &driver,
-                                                .threads = ep->features & FABCTX_THREADS,
-                                                .provider_fd = ep->transport->fd,
-                                                .trace_path = config->trace_path,
-                                                .trace_events = config->trace_events,
-                                            });
+    status = lay_out_tags(ep);
+    if (!status)
+        status = fcx_dispatcher_init(&ep->core, &(struct fcx_dispatcher_config){
+                                                    .driver = &driver,
+                                                    .threads = ep->features & FABCTX_THREADS,
+                                                    .provider_fd = ep->transport->fd,
+                                                    .trace_path = config->trace_path,
+                                                    .trace_events = config->trace_events,
+                                                });
     if (status)
         ep->transport->ops.close(ep->transport);
     return status;

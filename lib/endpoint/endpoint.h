@@ -297,6 +297,8 @@ void fcx_ep_check_stall(struct fabctx_ep *ep);
 /* The checks of every user's buffer, and of a tag. They need no lock. */
 int fcx_ep_check_buffer(const struct fabctx_ep *ep, const char *call, const void *buf, size_t len);
 int fcx_ep_check_tag(const struct fabctx_ep *ep, const char *call, uint64_t tag);
+/* fcx_ep_check_peer, and that the peer can tell this tag from others. */
+int fcx_ep_check_receiver(struct fabctx_ep *ep, const char *call, fabctx_peer to, uint64_t tag);
 /* For calls that read or write the buffer with the CPU. */
 int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const void *buf,
                              size_t len);

@@ -98,7 +98,8 @@ static int inject_locked(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, con
                         call, len, ep->max_inject, ep->fabric->provider);
     int status = fcx_ep_check_buffer(ep, call, buf, len);
     if (status || (status = fcx_ep_check_host_memory(ep, call, buf, len)) ||
-        (status = fcx_ep_check_tag(ep, call, tag)) || (status = fcx_ep_check_peer(ep, call, to)))
+        (status = fcx_ep_check_tag(ep, call, tag)) ||
+        (status = fcx_ep_check_receiver(ep, call, to, tag)))
         return status;
 
     const struct fcx_peer *peer = &ep->peers.table[to];

@@ -31,6 +31,7 @@ static int give_address(struct fabctx_ep *ep, bool native, void *buf, size_t *le
         .native_len = transport->address_len,
         .max_message = ep->max_arrival,
         .token = ep->token,
+        .lost_tag_bits = transport->lost_tag_bits,
     };
     uint8_t bytes[FABCTX_ADDRESS_MAX];
     memcpy(address.wire, ep->fabric->wire, sizeof(address.wire));
@@ -72,6 +73,20 @@ static int check_compatible(const struct fabctx_ep *ep, const struct fcx_address
     return 0;
 }
 
+/* psm2 and psm3 mark all but tagged messages in bits whose place depends on the width of tags. */
+static int check_tag_width(const struct fabctx_ep *ep, const struct fcx_address *address)
+{
+    const uint64_t beyond_plain = FCX_RANKED_FEATURES | FABCTX_RMA;
+    if (address->lost_tag_bits == ep->transport->lost_tag_bits ||
+        !(ep->features & address->features & beyond_plain))
+        return 0;
+    return fcx_fail(-EPROTO,
+                    "the peer's tags have another width, because one of the two processes opened "
+                    "%s for CQ data first, as MPI libraries do; set FI_PSM2_TAG_LAYOUT or "
+                    "FI_PSM3_TAG_LAYOUT to tag60 for both",
+                    ep->fabric->provider);
+}
+
 /* All that may refuse a peer before the transport has its address. */
 static int admit(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
 {
@@ -102,7 +117,8 @@ static int admit(struct fabctx_ep *ep, const struct fcx_address *address, fabctx
 static int enter(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
 {
     int status = admit(ep, address, id);
-    if (status || (status = fcx_peers_reserve(&ep->peers)))
+    if (status || (status = check_tag_width(ep, address)) ||
+        (status = fcx_peers_reserve(&ep->peers)))
         return status;
     struct fcx_peer peer = {
         .rank = address->rank,
@@ -111,6 +127,8 @@ static int enter(struct fabctx_ep *ep, const struct fcx_address *address, fabctx
         .token = address->token,
         .obstacles = FCX_PEER_UNCONNECTED,
     };
+    if (address->lost_tag_bits > ep->transport->lost_tag_bits)
+        peer.obstacles |= FCX_PEER_NARROW_TAGS;
     uint32_t entered = fcx_peers_insert(&ep->peers, &peer);
     if (address->max_message && address->max_message < ep->max_arrival) {
         struct fcx_peer_work *work = fcx_peers_work(&ep->peers, entered);

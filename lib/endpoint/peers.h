@@ -14,8 +14,11 @@ enum {
     FCX_PEER_BACKLOGGED = 2,
     FCX_PEER_FAILED = 4,
     FCX_PEER_REMOVED = 8, /* until nothing refers to it, and then until the slot is used again */
+    FCX_PEER_NARROW_TAGS = 16, /* it has only FCX_NARROW_TAG_MASK of our tags */
     FCX_PEER_GONE = FCX_PEER_FAILED | FCX_PEER_REMOVED
 };
+
+#define FCX_NARROW_TAG_MASK (UINT64_MAX >> 4)
 
 /* What only a peer in use needs. It is made on demand, and kept. */
 struct fcx_peer_work {

@@ -25,6 +25,18 @@ int fcx_ep_check_tag(const struct fabctx_ep *ep, const char *call, uint64_t tag)
                     call, tag, ep->tag_mask);
 }
 
+int fcx_ep_check_receiver(struct fabctx_ep *ep, const char *call, fabctx_peer to, uint64_t tag)
+{
+    int status = fcx_ep_check_peer(ep, call, to);
+    if (status || tag <= FCX_NARROW_TAG_MASK ||
+        !(ep->peers.table[to].obstacles & FCX_PEER_NARROW_TAGS))
+        return status;
+    return fcx_fail(-EINVAL,
+                    "%s: the tag 0x%" PRIx64 " has bits outside the tag mask 0x%" PRIx64
+                    " of peer %" PRIu64 "; keep within that",
+                    call, tag, FCX_NARROW_TAG_MASK, to);
+}
+
 int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const void *buf,
                              size_t len)
 {
@@ -39,9 +51,11 @@ int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const
                     call, buf);
 }
 
-static int check_send(struct fabctx_ep *ep, const char *call, fabctx_peer to, size_t len)
+static int check_send(struct fabctx_ep *ep, const char *call, fabctx_peer to,
+                      const struct fcx_op *op)
 {
-    int status = fcx_ep_check_peer(ep, call, to);
+    size_t len = op->len;
+    int status = fcx_ep_check_receiver(ep, call, to, op->tag);
     if (status || len <= ep->max_hot_send)
         return status;
     const struct fcx_peer_work *work = ep->peers.table[to].work;
@@ -85,7 +99,7 @@ int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_re
     if (status || (status = fcx_ep_check_tag(ep, call, op->tag)) ||
         (status = fcx_ep_check_buffer(ep, call, op->iov_count ? op->iov : op->buf, op->len)) ||
         (status = receive ? check_receive(ep, call, peer, op->ignore)
-                          : check_send(ep, call, peer, op->len)) ||
+                          : check_send(ep, call, peer, op)) ||
         (status = fcx_ep_begin(ep, fcx_record_of(req), receive ? FCX_RECV : FCX_SEND,
                                (uint32_t)peer, op)))
         return status;

@@ -2,6 +2,7 @@
 #include "ofi.h"
 
 #include "opx.h"
+#include "psm.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,8 +21,6 @@ int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t resu
 static const char *medium_of(const struct ofi_fabric *fabric)
 {
     const char *stack = fabric->base.provider;
-    if (fabric->quirks & FCX_QUIRK_PSM2 && fabric->host->psm->prepare(false))
-        return fabric->host->psm->prepare(false);
     if (fcx_stack_has(stack, "shm") || fcx_stack_has(stack, "sm2"))
         return "shared memory";
     return strcmp(fabric->base.nic, "lo") == 0 ? "loopback" : "network";
@@ -47,6 +46,7 @@ void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_host *host, st
              info->addr_format == FI_SOCKADDR_IN6 ? " over IPv6" : "", info->ep_attr->protocol,
              info->ep_attr->protocol_version, base->tag_bits);
     base->medium = medium_of(fabric);
+    fcx_ofi_psm_describe(fabric);
     base->local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL;
     base->mr_on_endpoint = info->domain_attr->mr_mode & FI_MR_ENDPOINT;
     base->device_memory = info->caps & FI_HMEM;

@@ -83,7 +83,7 @@ struct ofi_transport {
     struct fi_context2 probe;
     bool probing;
     const struct fabctx_req *peeking;
-    bool claimed_psm2;
+    struct fcx_psm_endpoint *psm; /* NULL on other providers */
 };
 
 static inline struct ofi_fabric *ofi_fabric_of(struct fcx_fabric *fabric)

@@ -2,6 +2,7 @@
 #include "ofi.h"
 
 #include "opx.h"
+#include "psm.h"
 
 #include <fabctx/cq.h>
 
@@ -93,14 +94,19 @@ static int cost_of(const struct fi_info *info, const char *provider)
     return 1;
 }
 
+static const char *nic_of(const struct fi_info *info)
+{
+    return fcx_ofi_psm_is_any_unit(info) ? "any" : info->domain_attr->name;
+}
+
 static bool on_nic(const struct fcx_host *host, const struct fi_info *info, const char *nic)
 {
-    if (!nic || strcasecmp(info->domain_attr->name, nic) == 0)
+    if (!nic || strcasecmp(nic_of(info), nic) == 0)
         return true;
     /* "lo" asks that traffic stay on this host, and these have no other way. */
     const char *stack = info->fabric_attr->prov_name;
     return strcasecmp(nic, "lo") == 0 &&
-           (fcx_stack_has(stack, "shm") || (fcx_stack_has(stack, "psm2") && host->psm->is_local()));
+           (fcx_stack_has(stack, "shm") || fcx_ofi_psm_is_local(host, info));
 }
 
 /* How far an entry's own address reaches, the farthest first. */
@@ -269,7 +275,7 @@ static void name_nics(const char *provider, char names[NAMES_MAX])
     struct fi_info *list = query(provider, 0, (struct wishes){0});
     for (const struct fi_info *info = list; info; info = info->next)
         if (cost_of(info, provider) >= 0)
-            add_name(names, info->domain_attr->name, strlen(info->domain_attr->name));
+            add_name(names, nic_of(info), strlen(nic_of(info)));
     fi_freeinfo(list);
 }
 
@@ -395,7 +401,7 @@ static void visit_provider(const struct fcx_host *host, const char *provider,
     char nics[NAMES_MAX] = "";
     struct fi_info *list = query(provider, 0, (struct wishes){0});
     for (const struct fi_info *info = list; info; info = info->next) {
-        const char *nic = info->domain_attr->name;
+        const char *nic = nic_of(info);
         if (cost_of(info, provider) >= 0 && add_name(nics, nic, strlen(nic)))
             visit_nic(host, provider, best_of(host, list, provider, nic), visit, arg);
     }

@@ -27,6 +27,7 @@ static void close_transport(struct fcx_transport *base)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
     struct ofi_fabric *fabric = transport->fabric;
+    fcx_ofi_psm_closing(transport);
     /* Some providers close no endpoint that has registrations, but operations in flight may still
      * use those, so they go first only if they must. */
     bool busy = transport->ep && close_endpoint(transport) == -FI_EBUSY;
@@ -65,11 +66,11 @@ static int open_queue(struct ofi_transport *transport, uint64_t features)
     return result ? fcx_ofi_fail(fabric, "fi_cq_open", result) : 0;
 }
 
-static int open_endpoint(struct ofi_transport *transport, uint64_t job)
+static int open_endpoint(struct ofi_transport *transport, const struct fcx_transport_config *config)
 {
     const struct ofi_fabric *fabric = transport->fabric;
-    if (fabric->quirks & FCX_QUIRK_PSM2)
-        return fcx_ofi_psm_open_endpoint(transport, job);
+    if (fabric->quirks & FCX_QUIRK_PSM)
+        return fcx_ofi_psm_open_endpoint(transport, config->features, config->job);
     if (fabric->quirks & FCX_QUIRK_SHM)
         return fcx_ofi_shm_open_endpoint(transport);
     int result = fi_endpoint(fabric->domain, fabric->info, &transport->ep, NULL);
@@ -103,7 +104,8 @@ static int start(struct ofi_transport *transport, const struct fcx_transport_con
     struct ofi_fabric *fabric = transport->fabric;
     int status;
     if ((status = open_queue(transport, config->features)) ||
-        (status = open_endpoint(transport, config->job)) || (status = enable(transport)) ||
+        (status = open_endpoint(transport, config)) || (status = enable(transport)) ||
+        (status = fcx_ofi_psm_measure_tags(transport)) ||
         (config->features & FABCTX_ATOMIC && (status = fcx_ofi_check_atomics(transport))))
         return status;
     fcx_ofi_choose_message_ops(transport);
@@ -118,7 +120,7 @@ static void state_limits(struct ofi_transport *transport)
     struct fcx_transport *base = &transport->base;
     unsigned quirks = fabric->quirks;
     /* These allocate as they go, whatever size they state. */
-    if (quirks & FCX_QUIRK_PSM2 || (quirks & FCX_QUIRK_KERNEL_TCP && !(quirks & FCX_QUIRK_RXM)))
+    if (quirks & FCX_QUIRK_PSM || (quirks & FCX_QUIRK_KERNEL_TCP && !(quirks & FCX_QUIRK_RXM)))
         return;
     base->max_receives = fabric->info->rx_attr->size;
     base->max_sends = fabric->info->tx_attr->size;

@@ -1,19 +1,34 @@
 /* Preloaded by fabctx-psm2-shm. libfabric and libpsm2 look for a device node even when they will
- * use only shared memory, so this makes one seem to exist. Nothing else is simulated. */
+ * use only shared memory, so this makes one seem to exist. Like a card, it also gives each endpoint
+ * an id of its own. Nothing else is simulated. */
 #include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <glob.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define EXPORT __attribute__((visibility("default")))
 #define NEXT(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
 static const char node[] = "/dev/hfi1_0";
 
+/* There is a unit for each folder beside the one that HFI_SYSFS_PATH names. */
 static const char *stand_in(const char *path)
 {
-    return strcmp(path, node) == 0 ? "/dev/null" : path;
+    const char *first = getenv("HFI_SYSFS_PATH");
+    char folder[4096];
+    if (!first || !*first || strncmp(path, node, strlen(node) - 1) != 0)
+        return path;
+    snprintf(folder, sizeof(folder), "%.*s%s", (int)strlen(first) - 1, first,
+             path + strlen(node) - 1);
+    return access(folder, F_OK) == 0 ? "/dev/null" : path;
 }
 
 /* The assembler names keep the C library's own declarations and redirections out of the way. */
@@ -44,4 +59,93 @@ int answer_stat64(const char *path, struct stat64 *status)
 int __xstat(int version, const char *path, struct stat *status)
 {
     return NEXT(__xstat)(version, stand_in(path), status);
+}
+
+/* libpsm2's header need not be installed. These are its prototypes, with opaque types. */
+struct psm2_ep;
+struct psm2_ep_open_opts;
+EXPORT int psm2_init(int *major, int *minor);
+EXPORT int psm2_ep_open(const uint8_t *key, const struct psm2_ep_open_opts *opts,
+                        struct psm2_ep **ep, uint64_t *epid);
+EXPORT pid_t answer_getpid(void) __asm__("getpid");
+
+enum {
+    PSM2_OK = 0,
+    PSM2_INTERNAL_ERR = 8,
+    EPID_SHM_ONLY = 0xa, /* the low half of an id; the high half is what getpid says */
+    PID_BITS = 24,
+    ALIASES = 128
+};
+
+/* RTLD_NEXT would miss it where a plug-in has loaded it. */
+#define LIBPSM2(function) ((__typeof__(function) *)find_in_libpsm2(#function))
+
+static void *find_in_libpsm2(const char *name)
+{
+    void *library = dlopen("libpsm2.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    return library ? dlsym(library, name) : NULL;
+}
+
+/* Later releases than 11.2 count no units unless a card is among the devices at this point, and
+ * libfabric then offers no psm2. */
+int psm2_init(int *major, int *minor)
+{
+    __typeof__(psm2_init) *init = LIBPSM2(psm2_init);
+    const char *devices = getenv("PSM2_DEVICES");
+    char *given = devices ? strdup(devices) : NULL;
+    if (given)
+        unsetenv("PSM2_DEVICES");
+    int error = init ? init(major, minor) : PSM2_INTERNAL_ERR;
+    if (given)
+        setenv("PSM2_DEVICES", given, 1);
+    free(given);
+    return error;
+}
+
+/* While libpsm2 opens an endpoint. Its file is empty until libpsm2 has made the id. */
+static _Thread_local struct {
+    pid_t alias;
+    char path[64];
+} opening;
+
+pid_t answer_getpid(void)
+{
+    struct stat file;
+    if (opening.alias && NEXT(stat)(opening.path, &file) == 0 && file.st_size == 0)
+        return opening.alias;
+    return (pid_t)syscall(SYS_getpid);
+}
+
+/* Creates the file of the first id that is free, and returns that id, or 0. */
+static uint64_t claim_epid(void)
+{
+    for (pid_t i = 0, pid = answer_getpid(); i < ALIASES; i++) {
+        pid_t alias = pid | i << PID_BITS;
+        uint64_t epid = (uint64_t)alias << 32 | EPID_SHM_ONLY;
+        snprintf(opening.path, sizeof(opening.path), "/dev/shm/psm2_shm.%u%016" PRIx64 "0",
+                 getuid(), epid);
+        int fd = open(opening.path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+        if (fd >= 0) {
+            close(fd);
+            opening.alias = alias;
+            return epid;
+        }
+        if (errno != EEXIST)
+            break;
+    }
+    return 0;
+}
+
+/* With no card the id is the process id, which a second endpoint shares, and so may a process in
+ * another container. The later one would wipe the queues of the earlier. */
+int psm2_ep_open(const uint8_t *key, const struct psm2_ep_open_opts *opts, struct psm2_ep **ep,
+                 uint64_t *epid)
+{
+    __typeof__(psm2_ep_open) *open_endpoint = LIBPSM2(psm2_ep_open);
+    uint64_t claimed = claim_epid();
+    int error = open_endpoint ? open_endpoint(key, opts, ep, epid) : PSM2_INTERNAL_ERR;
+    opening.alias = 0;
+    if (claimed && (error != PSM2_OK || *epid != claimed))
+        unlink(opening.path);
+    return error;
 }

@@ -70,7 +70,7 @@ JOB_TEST(cancel, the_peer_never_sees_a_send_cancelled_in_the_backlog, 0)
     struct fabctx_counters counters = {.size = sizeof(counters)};
     static const int values[] = {0, 1, 2};
     struct op ops[3];
-    if (job_on_psm2() || job_provider_is("ucx"))
+    if (job_on_psm() || job_provider_is("ucx"))
         job_skip("it takes every send at once, so there is no backlog");
     for (int i = 0; rank->id == 0 && i < 3; i++)
         CHECK_OK(fabctx_send(rank->ep, 1, 1, &values[i], 4, NULL, op_start(&ops[i])));

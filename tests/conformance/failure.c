@@ -233,11 +233,8 @@ JOB_TEST(failure, time_spent_computing_does_not_count_against_a_connection,
          .configure = medium_connect_timeout)
 {
     struct op op;
-    /* PSM2 connects inside the post. */
-    if (job_on_psm2()) {
-        greet(rank);
-        return;
-    }
+    if (job_on_psm() && !job_provider_is("psm2-native"))
+        job_skip("it connects inside the post, with a time-out of its own");
     job_barrier_with(NULL, NULL);
     if (rank->id == 0) {
         CHECK_OK(fabctx_send(rank->ep, 1, 1, NULL, 0, NULL, op_start(&op)));

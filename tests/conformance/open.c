@@ -57,9 +57,9 @@ JOB_TEST(open, bad_options_name_cause_and_remedy, .ranks = 1, .no_endpoint = tru
     struct fabctx_ep *ep;
     opts.nic = "no-such-nic";
     CHECK_ERROR(fabctx_ep_open(&opts, &ep), -ENODEV, "no-such-nic");
-    CHECK(!ep && strstr(fabctx_last_error(), job_on_psm2()            ? "hfi1_0"
-                                             : job_provider_is("shm") ? ": shm"
-                                                                      : "lo"));
+    CHECK(!ep && strstr(fabctx_last_error(), job_on_psm2()                            ? "hfi1_0"
+                                             : job_provider_is("shm") || job_on_psm() ? ": shm"
+                                                                                      : "lo"));
     opts = good;
     opts.provider = "carrier-pigeon";
     CHECK_ERROR(fabctx_ep_open(&opts, &ep), -ENODEV, "carrier-pigeon");
@@ -176,7 +176,7 @@ JOB_TEST(open, further_endpoints_share_a_domain_or_are_refused, .ranks = 1)
         int status = fabctx_ep_open(&opts, &second.ep);
         if (status == -EOPNOTSUPP)
             job_skip("registrations are bound to one endpoint");
-        if (job_on_psm2() && getenv("FABCTX_PSM2_SHM")) {
+        if (job_on_psm() && strstr(rank->info.medium, "shared memory")) {
             CHECK_ERROR(status, -EBUSY, "first one's address");
             break;
         }

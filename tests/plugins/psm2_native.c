@@ -122,3 +122,26 @@ JOB_TEST(psm2_native, a_peer_that_answers_late_is_reached_and_holds_up_no_other,
     if (rank->id == 0)
         CHECK_OK(op_await(rank, &late));
 }
+
+/* libpsm2 has read the variable by then, so only fabctx takes the peer to be behind a card. */
+JOB_TEST(psm2_native, a_peer_behind_the_card_is_tried_only_once, .configure = impatient)
+{
+    char mine[FABCTX_ADDRESS_MAX], theirs[FABCTX_ADDRESS_MAX];
+    size_t len = sizeof(mine);
+    fabctx_peer peer;
+    CHECK_OK(fabctx_ep_address(rank->ep, mine, &len));
+    job_exchange(rank, mine, 1, theirs, sizeof(theirs));
+    setenv("PSM2_DEVICES", "self,hfi", 1);
+    job_barrier_with(nap, NULL);
+    if (rank->id == 0)
+        CHECK_EQ(fabctx_inject(rank->ep, 1, 1, NULL, 0), -ECONNRESET);
+    job_barrier_with(nap, NULL);
+    /* Rank 1 would answer now. */
+    if (rank->id == 0) {
+        CHECK_OK(fabctx_peer_remove(rank->ep, 1));
+        CHECK_OK(fabctx_peer_add(rank->ep, theirs, sizeof(theirs), &peer));
+        CHECK_EQ(fabctx_inject(rank->ep, peer, 1, NULL, 0), -ECONNRESET);
+    }
+    job_barrier(rank);
+    job_leave();
+}

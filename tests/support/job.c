@@ -94,6 +94,11 @@ bool job_on_psm2(void)
     return job_provider_is("psm2") || job_provider_is("psm2-native");
 }
 
+bool job_on_psm(void)
+{
+    return job_on_psm2() || job_provider_is("psm3");
+}
+
 void job_barrier_with(void (*idle)(void *), void *arg)
 {
     unsigned reached = ++board->barriers[self];

@@ -75,6 +75,8 @@ bool job_provider_is(const char *name);
 void job_allow_leaks_on(const char *provider);
 /* psm2 or psm2-native. */
 bool job_on_psm2(void);
+/* Those, or psm3. */
+bool job_on_psm(void);
 /* The options with which the job opens this rank's endpoint. */
 struct fabctx_ep_opts job_options(const struct rank *rank, uint64_t features);
 /* Opens `rank->ep` and adds every rank as a peer. All ranks call it. */

@@ -19,8 +19,11 @@ void leftovers_remove(pid_t pid)
     char pattern[96];
     snprintf(pattern, sizeof(pattern), "/dev/shm/%d:%d:*", (int)pid, (int)getuid());
     remove_matching(pattern);
-    /* Without a card, the upper half of PSM2's endpoint id is the process id. */
-    snprintf(pattern, sizeof(pattern), "/dev/shm/psm2_shm.%d%08x?????????", (int)getuid(),
+    /* Without a card, PSM's endpoint ids hold the process id. */
+    snprintf(pattern, sizeof(pattern), "/dev/shm/psm2_shm.%d??%06x?????????", (int)getuid(),
+             (unsigned)pid);
+    remove_matching(pattern);
+    snprintf(pattern, sizeof(pattern), "/dev/shm/psm3_shm.%d.0x%x????????:*", (int)getuid(),
              (unsigned)pid);
     remove_matching(pattern);
 }

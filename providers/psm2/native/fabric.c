@@ -38,10 +38,17 @@ static int start_library(const struct fcx_host *host)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!host->psm->prepare(true))
         return -ENODEV;
+    /* It starts only once, and would not find its card. */
+    int status = host->psm->check_descriptors();
+    if (status)
+        return status;
     pthread_once(&once, init_library);
     if (init_error != PSM2_OK)
         return host->fail(-ENODEV, "libpsm2 does not start: %s; PSM2_TRACEMASK=0x3 may say more",
                           psm2_error_get_string(init_error));
+    /* Later releases than 11.2 look for no card that they will not use. */
+    if (!units && host->psm->is_local(FCX_PSM2))
+        units = 1;
     if (!units)
         return host->fail(-ENODEV, "libpsm2 finds no usable Omni-Path card; check `opainfo`");
     return 0;
@@ -55,17 +62,31 @@ static void name_unit(int unit, char name[FCX_NAME_MAX])
         snprintf(name, FCX_NAME_MAX, "hfi1_%d", unit);
 }
 
+/* libpsm2 puts HFI_UNIT above what its caller asks for. */
+static int forced_unit(void)
+{
+    const char *text = getenv("HFI_UNIT");
+    char *end;
+    long unit = text ? strtol(text, &end, 0) : ANY_UNIT;
+    return unit >= 0 && unit < units && end != text ? (int)unit : ANY_UNIT;
+}
+
 static int choose_unit(const struct fcx_host *host, const char *nic, int *unit)
 {
     char name[FCX_NAME_MAX];
-    *unit = units == 1 ? 0 : ANY_UNIT;
+    int forced = forced_unit();
+    *unit = units == 1 ? 0 : forced;
     if (!nic || strcasecmp(nic, "any") == 0 ||
-        (strcasecmp(nic, "lo") == 0 && host->psm->is_local()))
+        (strcasecmp(nic, "lo") == 0 && host->psm->is_local(FCX_PSM2)))
         return 0;
     for (*unit = 0; *unit < (int)units; ++*unit) {
         name_unit(*unit, name);
-        if (strcasecmp(nic, name) == 0)
+        if (strcasecmp(nic, name) != 0)
+            continue;
+        if (forced == ANY_UNIT || forced == *unit)
             return 0;
+        return host->fail(-ENODEV, "HFI_UNIT=%d overrides the NIC %s in libpsm2; unset it", forced,
+                          name);
     }
     return host->fail(-ENODEV, "psm2-native has no NIC \"%s\"; use one of: %s%s", nic,
                       units > 1 ? "hfi1_0 to " : "", name);

@@ -25,7 +25,7 @@ struct native_fabric {
 struct native_peer {
     psm2_epaddr_t epaddr; /* NULL until it is connected */
     psm2_epid_t epid;
-    int64_t next_attempt;
+    int64_t next_attempt; /* FCX_NEVER once libpsm2 would not survive another */
     struct fcx_link link;
 };
 
@@ -43,7 +43,9 @@ struct native_transport {
     psm2_ep_t ep;
     psm2_epid_t epid;
     const struct fcx_host *host;
-    struct fcx_link peers;
+    struct fcx_psm_endpoint *record;
+    int64_t connect_timeout; /* 0 for none, as libpsm2 has it */
+    struct fcx_link peers, unanswering;
 };
 
 static inline struct native_transport *native_transport_of(struct fcx_transport *base)
@@ -60,7 +62,7 @@ static inline struct native_peer *native_peer_of(uint64_t handle)
 int fcx_native_fail(const struct fcx_host *host, const char *call, psm2_error_t error);
 int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
                               struct fcx_transport **opened);
-/* Gives -EAGAIN while the peer does not answer. */
+/* Gives -EAGAIN while a peer on this host does not answer. */
 int fcx_native_connect(struct native_transport *transport, struct native_peer *peer);
 void fcx_native_choose_message_ops(struct fcx_transport_ops *ops);
 

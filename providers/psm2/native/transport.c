@@ -38,6 +38,8 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
 {
     struct native_peer *peer = native_peer_of(handle);
     (void)base;
+    if (peer->next_attempt == FCX_NEVER)
+        return;
     fcx_list_remove(&peer->link);
     free(peer);
 }
@@ -45,27 +47,75 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
 static bool peer_exists(struct fcx_transport *base, uint64_t handle)
 {
     const struct native_transport *transport = native_transport_of(base);
-    return transport->host->psm->exists(transport->epid, native_peer_of(handle)->epid);
+    return transport->host->psm->exists(transport->record, &native_peer_of(handle)->epid);
 }
 
-/* libpsm2 can only connect by blocking. It does so in the shortest stretches that it allows, and
- * the library ends them when connect_timeout_ms has passed. */
-int fcx_native_connect(struct native_transport *transport, struct native_peer *peer)
+static psm2_error_t try_to_connect(struct native_transport *transport, struct native_peer *peer,
+                                   int64_t timeout)
+{
+    psm2_epaddr_t epaddr = NULL;
+    psm2_error_t of_peer = PSM2_OK;
+    psm2_error_t error =
+        psm2_ep_connect(transport->ep, 1, &peer->epid, NULL, &of_peer, &epaddr, timeout);
+    /* The card says so of a peer that was added twice. */
+    if (error == PSM2_EPID_ALREADY_CONNECTED)
+        error = PSM2_OK;
+    if (error == PSM2_OK)
+        peer->epaddr = epaddr;
+    return error;
+}
+
+static int unreachable(const struct native_transport *transport, psm2_error_t error)
+{
+    int status = fcx_native_fail(transport->host, "psm2_ep_connect", error);
+    return status == -ENOMEM ? status : -ECONNRESET;
+}
+
+/* libpsm2 can only connect by blocking. Here it does so in the shortest stretches that it allows,
+ * and the library ends them when connect_timeout_ms has passed. */
+static int connect_in_shared_memory(struct native_transport *transport, struct native_peer *peer)
 {
     if (fcx_now_coarse() < peer->next_attempt)
         return -EAGAIN;
-    psm2_epaddr_t epaddr;
-    psm2_error_t of_peer,
-        error = psm2_ep_connect(transport->ep, 1, &peer->epid, NULL, &of_peer, &epaddr, SHORTEST);
-    if (error == PSM2_OK) {
-        peer->epaddr = epaddr;
-        return 0;
-    }
+    int status = transport->host->psm->check_descriptors();
+    if (status)
+        return status;
+    psm2_error_t error = try_to_connect(transport, peer, SHORTEST);
     if (error != PSM2_TIMEOUT)
-        return fcx_native_fail(transport->host, "psm2_ep_connect", error) == -ENOMEM ? -ENOMEM
-                                                                                     : -ECONNRESET;
+        return error == PSM2_OK ? 0 : unreachable(transport, error);
     peer->next_attempt = fcx_now_coarse() + CONNECT_PAUSE;
     return -EAGAIN;
+}
+
+/* After an attempt has timed out, another to the same id fails an assertion in libpsm2. So there is
+ * one, and the id is remembered until close. */
+static int connect_through_card(struct native_transport *transport, struct native_peer *peer)
+{
+    FCX_FOR_EACH (link, &transport->unanswering)
+        if (fabctx_container_of(link, struct native_peer, link)->epid == peer->epid)
+            return unreachable(transport, PSM2_TIMEOUT);
+    psm2_error_t error = try_to_connect(transport, peer, transport->connect_timeout);
+    if (error == PSM2_TIMEOUT) {
+        peer->next_attempt = FCX_NEVER;
+        fcx_list_remove(&peer->link);
+        fcx_list_append(&transport->unanswering, &peer->link);
+    }
+    return error == PSM2_OK ? 0 : unreachable(transport, error);
+}
+
+int fcx_native_connect(struct native_transport *transport, struct native_peer *peer)
+{
+    int same_host = 0;
+    psm2_ep_epid_share_memory(transport->ep, peer->epid, &same_host);
+    return same_host && transport->host->psm->uses_shared_memory(FCX_PSM2)
+               ? connect_in_shared_memory(transport, peer)
+               : connect_through_card(transport, peer);
+}
+
+static void free_peers(struct fcx_link *list)
+{
+    FCX_FOR_EACH (link, list)
+        free(fabctx_container_of(link, struct native_peer, link));
 }
 
 static void close_transport(struct fcx_transport *base)
@@ -73,16 +123,27 @@ static void close_transport(struct fcx_transport *base)
     struct native_transport *transport = native_transport_of(base);
     if (transport->mq)
         psm2_mq_finalize(transport->mq);
-    if (transport->ep)
+    if (transport->ep) {
         psm2_ep_close(transport->ep, PSM2_EP_CLOSE_GRACEFUL, SHORTEST);
-    FCX_FOR_EACH (link, &transport->peers)
-        free(fabctx_container_of(link, struct native_peer, link));
-    transport->host->psm->unclaim();
+        transport->host->psm->end_close(transport->record);
+    }
+    free_peers(&transport->peers);
+    free_peers(&transport->unanswering);
     free(transport);
+}
+
+static int explain_failure(const struct fcx_host *host, psm2_error_t error)
+{
+    if (error == PSM2_TOO_MANY_ENDPOINTS)
+        return host->fail(-EBUSY, "this process has a PSM2 endpoint already, perhaps its MPI "
+                                  "library's, and PSM2 was started to allow only one; set "
+                                  "PSM2_MULTI_EP=1 in the launch environment");
+    return fcx_native_fail(host, "psm2_ep_open", error);
 }
 
 static int start(struct native_transport *transport, int unit, uint64_t job)
 {
+    const struct fcx_host *host = transport->host;
     struct psm2_ep_open_opts opts;
     psm2_uuid_t key;
     psm2_ep_t ep;
@@ -92,13 +153,17 @@ static int start(struct native_transport *transport, int unit, uint64_t job)
     opts.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
     if (unit >= 0)
         opts.unit = unit;
+    int status = host->psm->begin_open(FCX_PSM2, 0, &transport->record);
+    if (status)
+        return status;
     psm2_error_t error = psm2_ep_open(key, &opts, &ep, &transport->epid);
+    host->psm->end_open(transport->record, error == PSM2_OK ? &transport->epid : NULL);
     if (error != PSM2_OK)
-        return fcx_native_fail(transport->host, "psm2_ep_open", error);
+        return explain_failure(host, error);
     transport->ep = ep;
     psm2_error_register_handler(ep, PSM2_ERRHANDLER_NO_HANDLER);
     if ((error = psm2_mq_init(ep, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &mq)) != PSM2_OK)
-        return fcx_native_fail(transport->host, "psm2_mq_init", error);
+        return fcx_native_fail(host, "psm2_mq_init", error);
     transport->mq = mq;
     transport->base.address_len = sizeof(transport->epid);
     memcpy(transport->base.address, &transport->epid, sizeof(transport->epid));
@@ -109,14 +174,9 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
                               struct fcx_transport **opened)
 {
     const struct native_fabric *fabric = (struct native_fabric *)base;
-    int status = fabric->host->psm->claim();
-    if (status)
-        return status;
     struct native_transport *transport = calloc(1, sizeof(*transport));
-    if (!transport) {
-        fabric->host->psm->unclaim();
+    if (!transport)
         return fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
-    }
     /* The one-sided slots stay empty, since no fabric has the feature. */
     transport->base = (struct fcx_transport){.ops = {.peer_add = peer_add,
                                                      .peer_remove = peer_remove,
@@ -128,8 +188,12 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
                                              .fd = -1};
     fcx_native_choose_message_ops(&transport->base.ops);
     transport->host = fabric->host;
+    if (config->connect_timeout_ms > 0)
+        transport->connect_timeout = config->connect_timeout_ms * FCX_MS;
     fcx_list_init(&transport->peers);
-    if ((status = start(transport, fabric->unit, config->job)))
+    fcx_list_init(&transport->unanswering);
+    int status = start(transport, fabric->unit, config->job);
+    if (status)
         close_transport(&transport->base);
     else
         *opened = &transport->base;

@@ -1,0 +1,107 @@
+/* PSM's demands on its process and host: fork, descriptors, /dev/shm and process ids. */
+#include "support/op.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+JOB_TEST(process, children_that_exit_leave_their_parent_reachable, 0)
+{
+    enum {
+        CHILDREN = 8
+    };
+    for (int i = 0; rank->id == 1 && i < CHILDREN; i++)
+        if (fork() == 0)
+            exit(EXIT_SUCCESS);
+    for (int i = 0; rank->id == 1 && i < CHILDREN; i++)
+        CHECK(wait(NULL) > 0);
+    job_barrier(rank);
+    greet(rank);
+}
+
+JOB_TEST(process, a_lack_of_descriptors_is_named, .ranks = 1)
+{
+    struct fabctx_ep_opts opts = job_options(rank, 0);
+    struct rlimit limit;
+    job_close(rank, 0);
+    CHECK_OK(getrlimit(RLIMIT_NOFILE, &limit));
+    int lowest_free = open("/dev/null", O_RDONLY);
+    close(lowest_free);
+    CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)lowest_free, limit.rlim_max}));
+    CHECK_ERROR(fabctx_ep_open(&opts, &rank->ep), -EMFILE, "ulimit -n");
+    CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)lowest_free + 1, limit.rlim_max}));
+    CHECK_OK(fabctx_ep_open(&opts, &rank->ep));
+    CHECK_OK(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+/* For the test's process, and so for all its ranks. */
+static void mount_own_dev_shm(const char *options)
+{
+    if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
+        mount("tmpfs", "/dev/shm", "tmpfs", 0, options) != 0)
+        cr_skip_test("it needs a mount namespace");
+}
+
+static void open_all_at_once(struct rank *rank)
+{
+    struct fabctx_ep_opts opts = job_options(rank, 0);
+    int statuses[JOB_MAX_RANKS], opened = 0;
+    job_barrier(rank);
+    int status = fabctx_ep_open(&opts, &rank->ep);
+    if (status)
+        CHECK_ERROR(status, -ENOSPC, "/dev/shm");
+    job_allgather(rank, &status, statuses, sizeof(status));
+    for (int id = 0; id < rank->count; id++)
+        opened += statuses[id] == 0;
+    CHECK_EQ(opened, 2);
+}
+
+Test(process, ranks_that_do_not_fit_in_dev_shm_are_told_so, .timeout = 3600)
+{
+    mount_own_dev_shm("size=10m");
+    job_run(&(struct job){.ranks = 6, .no_endpoint = true}, open_all_at_once);
+}
+
+/* Goes on as process 1 of a namespace of its own. */
+static void enter_container(void)
+{
+    int status;
+    if (unshare(CLONE_NEWPID) != 0)
+        job_skip("it needs a namespace of process ids");
+    pid_t inside = fork();
+    CHECK(inside >= 0);
+    if (inside == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        return;
+    }
+    CHECK_EQ(waitpid(inside, &status, 0), inside);
+    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+}
+
+static void exchange_between_containers(struct rank *rank)
+{
+    const size_t len = 1 << 20;
+    struct fabctx_ep_opts opts = job_options(rank, 0);
+    enter_container();
+    char *buf = patterned(len, (unsigned)rank->id);
+    job_open(rank, &opts);
+    if (rank->id == 0)
+        send_now(rank, 1, 1, buf, len);
+    else
+        CHECK(recv_now(rank, 1, buf, len).status == 0 && pattern_holds(buf, len, 0));
+    free(buf);
+}
+
+Test(process, containers_with_the_same_process_ids_get_the_right_bytes, .timeout = 3600)
+{
+    if (!job_on_psm2())
+        cr_skip_test("without a NIC, psm3 gives both the same address");
+    mount_own_dev_shm(NULL);
+    job_run(&(struct job){.no_endpoint = true}, exchange_between_containers);
+}
