@@ -50,6 +50,7 @@ struct fcx_region {
     void *addr;
     size_t len;
     unsigned access; /* FABCTX_MEM_REMOTE_* */
+    bool revocable;  /* peers may still use its key after it is deregistered */
     bool on_device;
     int device;    /* its ordinal */
     int dmabuf_fd; /* -1 to register by address */
@@ -59,6 +60,9 @@ struct fcx_region {
 /* A back end's registration begins with this. */
 struct fcx_mr {
     void *desc;
+    /* Not 0 if the back end itself checks remote access from host memory to a revocable
+     * registration, and fails a late one with -EACCES. Peers find it in their struct fcx_rkey. */
+    uint64_t ticket;
 };
 
 /* A peer's registration, made usable by key_import. */
@@ -67,6 +71,7 @@ struct fcx_rkey {
     uint64_t base;   /* the provider's address of offset 0 */
     uint64_t key;    /* the rest is the back end's */
     uint64_t extra[2];
+    uint64_t ticket; /* the registration's; the library sets it after key_import */
 };
 
 /* The words of an atomic, of which the first `len` bytes each count. They stay in place, and are
@@ -137,9 +142,9 @@ struct fcx_transport_ops {
 
     /* Drives the provider, and returns how many successful completions it stored; 0 means that
      * none is waiting. A negative result is the status of the one failed operation in `out[0]`:
-     * -ECANCELED, -EMSGSIZE (the buffer is full, and `tag` is set), -ECONNRESET or -EIO. If its
-     * `req` is NULL, -ECONNRESET means that the peer whose handle is in `tag` has failed, and
-     * -EIO that the transport has. -EIO is described through `fail`. */
+     * -ECANCELED, -EMSGSIZE (the buffer is full, and `tag` is set), -ECONNRESET, -EACCES or -EIO.
+     * If its `req` is NULL, -ECONNRESET means that the peer whose handle is in `tag` has failed,
+     * and -EIO that the transport has. -EIO is described through `fail`. */
     int (*poll)(struct fcx_transport *, struct fcx_completion *out, int max);
     /* Called once at most, on a receive, straight after poll gave 0. Poll reports the outcome. */
     void (*cancel)(struct fcx_transport *, struct fabctx_req *);

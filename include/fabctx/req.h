@@ -22,7 +22,7 @@ enum {
 /** What a callback learns. It lasts until the callback returns. */
 struct fabctx_event {
     /* 0, -ECANCELED, -ETIMEDOUT, -EMSGSIZE (truncated), -ECONNRESET (the peer failed or was
-     * removed), -ENOMSG (a peek found nothing) or -EIO. */
+     * removed), -ENOMSG (a peek found nothing), -EACCES (the peer released the memory) or -EIO. */
     int status;
     uint32_t valid; /* FABCTX_EV_*: which fields below are set */
     size_t len;     /* bytes placed in the buffer, or sent from it */

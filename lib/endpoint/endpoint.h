@@ -38,7 +38,10 @@ struct fcx_one_sided {
     enum fcx_op_code step; /* at the provider now */
     bool notifies;
     uint64_t notice_tag;
-    struct fcx_atomic_words words;
+    union {
+        struct fcx_atomic_words words;
+        size_t put_len; /* with a notice */
+    };
     size_t parts_left; /* of a flush */
     int status;
 };

@@ -13,6 +13,7 @@
 #include <rdma/fi_errno.h>
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 /* The registration modes that this back end can meet. */
 #define OFI_MR_MODES                                                                               \
@@ -29,6 +30,8 @@ struct ofi_mr {
     struct fcx_link link;
     struct fid_mr *fid; /* NULL once its endpoint has taken it along */
     void *addr;
+    size_t len;
+    uint64_t tombstone_access; /* 0 if its key ends with it */
 };
 
 struct ofi_fabric {
@@ -50,6 +53,8 @@ struct ofi_fabric {
      */
     struct ofi_mr *flush_mr;
     uint64_t flush_words[2];
+    struct ofi_tombstones *tombstones;
+    atomic_int parked; /* closed transports that keep it open; each of them closes it once more */
 };
 
 /* A text address that stays in the address vector for good. */
@@ -79,6 +84,8 @@ struct ofi_transport {
     struct ofi_av_entry *entries; /* by handle */
     size_t entry_count;
     struct ofi_kept_address *kept;
+    struct ofi_sibling *sibling; /* of shm_siblings.c */
+    struct ofi_lanes *lanes;     /* of shm_lanes.c */
     struct ofi_fabric *fabric;
     struct fi_context2 probe;
     bool probing;
@@ -122,6 +129,15 @@ int fcx_ofi_key_import(struct fcx_transport *transport, uint64_t handle, const v
 int fcx_ofi_register_own(struct ofi_fabric *fabric);
 /* Closes every provider registration, leaving the handles to be deregistered later. */
 void fcx_ofi_revoke_all(struct ofi_fabric *fabric);
+
+/* tombstone.c */
+/* Closes the provider's registration. It expects the fabric's mutex. */
+void fcx_ofi_leave_tombstone(struct ofi_fabric *fabric, const struct ofi_mr *mr);
+void fcx_ofi_free_tombstones(struct ofi_fabric *fabric);
+
+/* shm_siblings.c and shm_lanes.c: each wraps some of an open transport's ops where it is needed. */
+int fcx_ofi_watch_siblings(struct ofi_transport *transport);
+int fcx_ofi_use_lanes(struct ofi_transport *transport, uint64_t features);
 
 /* What `extra` of a key holds. A peer with no flush word has OFI_NO_FLUSH_WORD for its address. */
 enum {
@@ -176,6 +192,7 @@ int fcx_ofi_put(struct fcx_transport *base, const struct fcx_rkey *rkey, uint64_
                 const void *buf, size_t len, struct fabctx_req *req);
 int fcx_ofi_post_one_sided(struct ofi_transport *transport, const struct fcx_op *op,
                            struct fabctx_req *req);
+size_t fcx_ofi_ordered_write_limit(const struct ofi_fabric *fabric);
 /* -EOPNOTSUPP, described, unless the provider has every atomic that fabctx offers. */
 int fcx_ofi_check_atomics(const struct ofi_transport *transport);
 
