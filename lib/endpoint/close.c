@@ -132,6 +132,7 @@ int fabctx_ep_close(struct fabctx_ep *ep, int drain_ms)
     }
     fcx_peers_destroy(&ep->peers);
     fcx_pool_destroy(&ep->injections);
+    fcx_bounce_pool_destroy(&ep->bounces);
     fcx_domain_drop(ep->domain);
     status = fcx_dispatcher_destroy(d);
     free(ep);

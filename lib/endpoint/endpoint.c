@@ -21,6 +21,7 @@ static void adopt_side(struct fcx_side *core)
     struct fcx_ep_side *side = (struct fcx_ep_side *)core;
     side->mem = NULL;
     side->packed = NULL;
+    side->bounce = NULL;
     side->escort = NULL;
 }
 

@@ -4,6 +4,7 @@
 #define FCX_ENDPOINT_H
 
 #include "core/dispatcher.h"
+#include "endpoint/bounce.h"
 #include "endpoint/peers.h"
 #include "transport.h"
 
@@ -52,6 +53,7 @@ struct fcx_ep_side {
     struct fcx_op op;          /* while in a backlog */
     struct fabctx_mem *mem;    /* a reference, dropped at completion */
     struct fcx_packed *packed; /* the copy that stands for a list of pieces */
+    struct fcx_bounce *bounce; /* the registered copy that the provider has instead */
     const struct fcx_escort *escort;
     void *escort_state;
     union { /* arguments that must stay in place */
@@ -147,6 +149,7 @@ struct fabctx_ep {
     fabctx_peer_failure *on_failure;
     void *on_failure_arg;
     struct fcx_pool injections;
+    struct fcx_bounce_pool bounces;
 
     size_t next_probe; /* the peer whose process is looked for next */
     uint64_t callbacks_at_tick;
@@ -215,7 +218,7 @@ int fcx_ep_add_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t count,
 /* Puts an admitted record in flight for `op`. `peer` may be FCX_NO_PEER. */
 int fcx_ep_begin(struct fabctx_ep *ep, struct fcx_record *record, uint32_t what, uint32_t peer,
                  const struct fcx_op *op);
-/* Sets `op->mr` from `mem`, or registers the buffer if the provider demands it. */
+/* Sets `op->mr` from `mem`, or else registers or bounces the buffer if the provider demands it. */
 int fcx_ep_cover(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
                  struct fabctx_mem *mem);
 /* Gives a record in flight to the transport, or to a backlog. It sets `op->handle`. */

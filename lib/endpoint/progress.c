@@ -168,6 +168,11 @@ static void deliver(struct fabctx_ep *ep, struct fcx_record *record, int status)
     struct fabctx_event event = event_of(ep, record, status);
     if (record->state & FCX_HAS_SIDE) {
         struct fcx_ep_side *side = fcx_ep_side(record);
+        if (side->bounce) {
+            size_t all_or_none = status ? 0 : SIZE_MAX;
+            fcx_bounce_end(side->bounce, fcx_kind(record) == FCX_RECV ? event.len : all_or_none);
+            side->bounce = NULL;
+        }
         if (side->escort && side->escort->finishing && side->escort->finishing(ep, record, &event))
             return;
         if (side->packed)

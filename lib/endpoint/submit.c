@@ -36,6 +36,14 @@ int fcx_ep_begin(struct fabctx_ep *ep, struct fcx_record *record, uint32_t what,
     return status;
 }
 
+static bool is_host_memory(const struct fabctx_ep *ep, const struct fcx_op *op)
+{
+    const struct fcx_device *device = ep->domain->cache.device;
+    struct fcx_memory memory;
+    return !device || (device->classify(op->buf, op->len, &memory) == 0 &&
+                       (memory.kind == FCX_MEMORY_HOST || memory.kind == FCX_MEMORY_PINNED));
+}
+
 int fcx_ep_cover(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
                  struct fabctx_mem *mem)
 {
@@ -45,15 +53,25 @@ int fcx_ep_cover(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op 
     if (!side)
         return -ENOMEM;
     bool ours = record->state & FCX_INTERNAL || side->packed || op->code == FCX_OP_ATOMIC;
-    return fcx_mem_cover(ep->domain, mem, ours, op, &side->mem);
+    if (mem || !ep->fabric->local_mr || !(ours || is_host_memory(ep, op)))
+        return fcx_mem_cover(ep->domain, mem, ours, op, &side->mem);
+    side->bounce = fcx_bounce_small(&ep->bounces, ep->domain, op);
+    int status = side->bounce ? 0 : fcx_mem_cover(ep->domain, NULL, ours, op, &side->mem);
+    /* verbs' cache registers all memory for writing, whatever access is asked for. */
+    if (status == -EIO)
+        side->bounce = fcx_bounce_read_only(ep->domain, op);
+    return side->bounce ? 0 : status;
 }
 
 void fcx_ep_clear_side(struct fcx_ep_side *side, size_t received)
 {
     if (side->mem)
         fcx_mem_drop(side->mem);
+    if (side->bounce)
+        fcx_bounce_end(side->bounce, 0);
     if (side->packed)
         fcx_ep_unpack(side->packed, received);
+    side->bounce = NULL;
     side->mem = NULL;
     side->packed = NULL;
 }
