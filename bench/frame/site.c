@@ -141,6 +141,8 @@ static void probe(const struct order *order, struct result *result)
     if (!*site.provider)
         snprintf(site.provider, sizeof(site.provider), "%.*s", (int)strcspn(info.provider, ";"),
                  info.provider);
+    if (*info.skipped)
+        fprintf(stderr, PROGRAM ": %s is used, since %s\n", site.provider, info.skipped);
     SET_TEXT(site.stack, info.provider);
     SET_TEXT(site.nic, info.nic);
     SET_TEXT(site.version, info.version);

@@ -1,5 +1,6 @@
 /* The command line, and the three forms of output. */
 #include "bench/bench.h"
+#include "support/scripted.h"
 
 #include <fabctx/base.h>
 
@@ -87,6 +88,27 @@ Test(usage, unknown_names_are_refused_with_those_that_exist)
     assert_contains(exited_with(1, shell("fabctx-bench info --provider smh"))->err, "shm");
     assert_contains(exited_with(1, shell("fabctx-bench rate --provider tcp --nic xyz"))->err,
                     " lo");
+}
+
+Test(usage, a_provider_that_was_passed_over_is_named)
+{
+    script_provider("opx", "nics=hfi1_0 fail=fi_domain");
+    script_provider("cxi", "nics=cxi0");
+    const struct outcome *outcome = exited_with(
+        0, shell("env -u FABCTX_NIC FI_PROVIDER=^psm2 fabctx-bench latency --json " BRIEFLY));
+    assert_contains(outcome->err, "cxi is used, since opx did not open (fi_domain failed");
+    assert_json(outcome, ".ok and all(.rows[]; .provider == \"cxi\")");
+}
+
+Test(usage, opx_is_measured_on_any_card_or_on_the_named_one)
+{
+    script_provider("opx", "nics=hfi1_0,hfi1_1");
+    assert_json(exited_with(0, shell("env -u FABCTX_NIC fabctx-bench latency --provider opx "
+                                     "--json " BRIEFLY)),
+                ".rows[0].nic == \"any\"");
+    assert_json(
+        exited_with(0, shell("fabctx-bench latency --provider opx --nic hfi1_1 --json " BRIEFLY)),
+        ".rows[0].nic == \"hfi1_1\"");
 }
 
 Test(usage, an_odd_number_of_ranks_makes_no_pairs)
