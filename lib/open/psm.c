@@ -4,6 +4,7 @@
 #include "psm/close.h"
 #include "psm/fork.h"
 #include "psm/segment.h"
+#include "psm/unblock.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -226,6 +227,8 @@ static void end_open(struct fcx_psm_endpoint *endpoint, const void *epid)
     fcx_segment_attach(&endpoint->segment, endpoint->psm, epid,
                        endpoint->one_sided ? FCX_STAGE_OPEN : FCX_STAGE_QUIET);
     fcx_fork_guard_start(&endpoint->fork_guard, endpoint->segment.path);
+    if (endpoint->psm == FCX_PSM2)
+        fcx_psm2_unblock_start();
 }
 
 static int begin_open(enum fcx_psm psm, uint64_t features, struct fcx_psm_endpoint **opening)
@@ -257,6 +260,8 @@ static void begin_close(struct fcx_psm_endpoint *endpoint, struct fcx_transport 
 
 static void end_close(struct fcx_psm_endpoint *endpoint)
 {
+    if (endpoint->psm == FCX_PSM2)
+        fcx_psm2_unblock_stop();
     fcx_fork_guard_stop(&endpoint->fork_guard);
     fcx_segment_detach(&endpoint->segment);
     free_endpoint(endpoint);
