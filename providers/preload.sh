@@ -7,10 +7,13 @@ preload() {
         exit 125
     fi
     modules=$(readlink -f "$modules")
-    # LD_PRELOAD splits at blanks, and the search path does not.
-    LD_LIBRARY_PATH=$modules${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    # A full path survives a script that sets LD_LIBRARY_PATH, but LD_PRELOAD splits at blanks.
+    case $modules in
+    *' '*) export LD_LIBRARY_PATH="$modules${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" ;;
+    *) set -- "$modules/$1" ;;
+    esac
     LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}$1
     # AddressSanitizer otherwise refuses to start behind a preloaded library.
     ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
-    export LD_LIBRARY_PATH LD_PRELOAD ASAN_OPTIONS
+    export LD_PRELOAD ASAN_OPTIONS
 }

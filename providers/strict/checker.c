@@ -1,13 +1,14 @@
 #include "checker.h"
 
-#include <errno.h>
+#include "suppress.h"
+
 #include <fcntl.h>
+#include <search.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 struct run *run;
@@ -46,6 +47,8 @@ static void attach(void)
         _exit(125);
     }
     close(file);
+    if (run->options.suppressed_checks)
+        site_take_all_frames();
     pthread_atfork(checker_lock, checker_unlock, checker_unlock);
 }
 
@@ -63,22 +66,23 @@ uint64_t mix(uint64_t value)
     return value ^ value >> 31;
 }
 
-/* True once for each site and topic, and never after the table has filled. */
+static int compare_prints(const void *left, const void *right)
+{
+    return ((uintptr_t)left > (uintptr_t)right) - ((uintptr_t)left < (uintptr_t)right);
+}
+
+/* True once for each site and topic. */
 static bool is_news(const struct site *site, const char *topic)
 {
-    static uint64_t seen[64];
-    static size_t count;
-    uint64_t print = (uintptr_t)topic;
-    size_t i = 0;
+    static void *seen;
+    uintptr_t print = (uintptr_t)topic;
 
-    for (int frame = 0; frame < SITE_FRAMES; frame++)
+    for (int frame = 0; frame < SHOWN_FRAMES; frame++)
         print = mix(print + (uintptr_t)site->frames[frame]);
     checker_lock();
-    while (i < count && seen[i] != print)
-        i++;
-    bool news = i == count && count < sizeof seen / sizeof *seen;
+    bool news = !tfind((void *)print, &seen, compare_prints);
     if (news)
-        seen[count++] = print;
+        tsearch((void *)print, &seen, compare_prints);
     checker_unlock();
     return news;
 }
@@ -93,7 +97,8 @@ static void print_with_sites(const char *kind, const char *text, const struct si
 
     fprintf(out, "fabctx-strict: %s in process %d: %s: %s\n", kind, getpid(), site->call, text);
     site_locate(site, &located);
-    site_print(out, &located);
+    if (site->frames[0])
+        site_print(out, &located);
     if (earlier) {
         site_locate(earlier, &located);
         fputs("  earlier,", out);
@@ -104,22 +109,26 @@ static void print_with_sites(const char *kind, const char *text, const struct si
     dprintf(STDERR_FILENO, "%s", whole);
 }
 
-void report(const struct site *site, const struct site *earlier, const char *format, ...)
+bool report(enum check check, const struct site *site, const struct site *earlier,
+            const char *format, ...)
 {
-    char text[280];
+    char text[256], named[280];
     va_list arguments;
 
+    if (is_suppressed(check, site) || (earlier && is_suppressed(check, earlier)))
+        return false;
+    if (!is_news(site, format))
+        return true;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    bool news = is_news(site, format);
-    /* Notes too can fill the table of what has been said. */
-    if ((news || run->reports == 0) && atomic_fetch_add(&run->reports, 1) == 0)
-        snprintf(run->first_report, sizeof run->first_report, "%s: %s", site->call, text);
-    if (news)
-        print_with_sites("violation", text, site, earlier);
+    snprintf(named, sizeof named, "%s [%s]", text, check_name(check));
+    if (atomic_fetch_add(&run->reports, 1) == 0)
+        snprintf(run->first_report, sizeof run->first_report, "%s: %s", site->call, named);
+    print_with_sites("violation", named, site, earlier);
     if (run->options.abort_on_report)
         abort();
+    return true;
 }
 
 void note(const struct site *site, const char *format, ...)
@@ -172,19 +181,4 @@ bool fault_strikes(enum fault fault)
 unsigned fault_size(enum fault fault, unsigned most)
 {
     return 1 + (unsigned)(draw(fault) % most);
-}
-
-/* Mapped throughout, and readable at both ends. Where a sandbox forbids asking, it passes. */
-bool is_readable(const void *address, size_t length)
-{
-    uintptr_t into_page = (uintptr_t)address % (uintptr_t)getpagesize();
-    char *start = (char *)address, ends[2];
-
-    if (length == 0)
-        return true;
-    if (msync(start - into_page, length + into_page, MS_ASYNC) && errno == ENOMEM)
-        return false;
-    struct iovec to = {ends, sizeof ends}, from[] = {{start, 1}, {start + length - 1, 1}};
-    ssize_t copied = process_vm_readv(getpid(), &to, 1, from, 2, 0);
-    return copied == sizeof ends || (copied < 0 && errno != EFAULT);
 }

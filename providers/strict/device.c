@@ -48,7 +48,7 @@ void device_read_ranges(void)
     checker_lock();
     device_count = 0;
     if (text && *text && !parse_devices(text))
-        report(&(struct site){.call = DEVICE_VARIABLE}, NULL,
+        report(CHECK_REGISTRATION, &(struct site){.call = DEVICE_VARIABLE}, NULL,
                "'%s' is not a list of up to %d BASE:LENGTH:DISTANCE:ORDINAL, each with its alias "
                "above it",
                text, MOST_DEVICES);

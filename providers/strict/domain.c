@@ -4,10 +4,7 @@
 #include "queue.h"
 #include "region.h"
 
-struct opened_domain {
-    struct domain domain;
-    size_t context_size; /* for shared receive contexts, which are opened without an info */
-};
+#include <rdma/fi_trigger.h>
 
 static struct fid_domain *real_domain(struct fid_domain *domain)
 {
@@ -17,16 +14,18 @@ static struct fid_domain *real_domain(struct fid_domain *domain)
 static int open_any_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
                              uint64_t flags, void *context, bool scalable, struct site site)
 {
-    struct fi_info *lowered = info_lower(info);
+    struct fi_info *lowered = info ? info_lower(info) : NULL;
 
-    if (!lowered)
+    if (info && !lowered)
         return -FI_ENOMEM;
     library_enter();
     int result = scalable ? fi_scalable_ep(real_domain(domain), lowered, ep, context)
                           : fi_endpoint2(real_domain(domain), lowered, ep, flags, context);
     library_leave();
-    info_free(lowered);
-    return result ? result : endpoint_wrap(ep, (struct domain *)domain, info, &site);
+    if (result == 0)
+        result = endpoint_wrap(ep, (struct domain *)domain, info, &site);
+    object_keep_info(result ? NULL : &(*ep)->fid, lowered);
+    return result;
 }
 
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
@@ -52,10 +51,9 @@ static int open_scalable(struct fid_domain *domain, struct fi_info *info, struct
 static int open_shared_receiver(struct fid_domain *domain, struct fi_rx_attr *attr,
                                 struct fid_ep **ep, void *context)
 {
-    struct opened_domain *opened = (struct opened_domain *)domain;
     int result = fi_srx_context(real_domain(domain), attr, ep, context);
 
-    return result ? result : shared_receiver_wrap(ep, &opened->domain, attr, opened->context_size);
+    return result ? result : shared_receiver_wrap(ep, (struct domain *)domain, attr);
 }
 
 static int open_shared_transmitter(struct fid_domain *domain, struct fi_tx_attr *attr,
@@ -135,11 +133,29 @@ static int query_collective(struct fid_domain *domain, enum fi_collective_op col
     return real->ops->query_collective(real, collective, attr, flags);
 }
 
+/* The provider knows the work by its address, and takes what it needs of the operation during the
+ * call. So the operation names the real endpoint for just that long. */
+static int queue_work(struct fid *real, struct fi_deferred_work *work)
+{
+    if (work->op_type == FI_OP_CNTR_SET || work->op_type == FI_OP_CNTR_ADD)
+        return fi_control(real, FI_QUEUE_WORK, work);
+    if (run->options.mr_mode) {
+        note(&(struct site){.call = "fi_control"},
+             "deferred transfers cannot be checked under --mr-mode, so they give -FI_ENOSYS");
+        return -FI_ENOSYS;
+    }
+    struct fid_ep **named = &work->op.msg->ep; /* the first member of every kind of transfer */
+    struct fid_ep *wrapper = *named;
+    *named = (struct fid_ep *)unwrap((fid_t)wrapper);
+    int result = fi_control(real, FI_QUEUE_WORK, work);
+    *named = wrapper;
+    return result;
+}
+
 static int control(struct object *object, int command, void *argument)
 {
-    /* Deferred work names endpoints inside structures that the provider keeps. */
-    if (command == FI_QUEUE_WORK)
-        return -FI_ENOSYS;
+    if (command == FI_QUEUE_WORK && argument)
+        return queue_work(object->real.fid, argument);
     return fi_control(object->real.fid, command, argument);
 }
 
@@ -161,18 +177,17 @@ static struct fi_ops_domain domain_ops = {
 int domain_wrap(struct fid_domain **domain, uint32_t api_version, const struct fi_info *info)
 {
     static const struct object_class class = {.control = control};
-    struct opened_domain *opened =
-        (struct opened_domain *)object_new(sizeof *opened, &class, &(*domain)->fid);
+    struct domain *opened = (struct domain *)object_new(sizeof *opened, &class, &(*domain)->fid);
 
     if (!opened)
         return -FI_ENOMEM;
-    opened->domain.object.domain.ops = &domain_ops;
-    opened->domain.object.domain.mr = &region_ops;
-    opened->domain.api_version = api_version;
-    opened->domain.mr_mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
-    opened->domain.has_hmem = info->caps & FI_HMEM;
+    opened->object.domain.ops = &domain_ops;
+    opened->object.domain.mr = &region_ops;
+    opened->api_version = api_version;
+    opened->mr_mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
+    opened->has_hmem = info->caps & FI_HMEM;
     opened->context_size = context_size_of(info->mode);
-    *domain = &opened->domain.object.domain;
+    *domain = &opened->object.domain;
     device_read_ranges();
     run->domains++;
     return 0;

@@ -9,11 +9,14 @@ enum {
     OPTION_CUDA_API_PERMITTED = 10
 };
 
+/* FI_BUFFERED_RECV, which libfabric 2 no longer names. */
+#define MODE_BUFFERED_RECV (UINT64_C(1) << 51)
+
 static struct endpoint *new_endpoint(struct fid_ep **ep, const struct endpoint *model);
 
 static ssize_t cancel(fid_t fid, void *context)
 {
-    void *shadow = operation_to_cancel(context);
+    void *shadow = operation_to_cancel((struct endpoint *)fid, context);
 
     /* The provider has finished with it, and only we hold the entry back. */
     if (!shadow && context)
@@ -87,8 +90,8 @@ static void bind_queue(struct direction *direction, struct queue *queue, uint64_
 static void record_binding(struct endpoint *endpoint, struct fid *other, uint64_t flags)
 {
     if (other->fclass == FI_CLASS_CNTR) {
-        endpoint->transmit.counted |= (flags & (FI_SEND | FI_READ | FI_WRITE)) != 0;
-        endpoint->receive.counted |= (flags & FI_RECV) != 0;
+        endpoint->transmit.counted |= flags & (FI_SEND | FI_READ | FI_WRITE);
+        endpoint->receive.counted |= flags & FI_RECV;
     } else if (is_wrapped(other) && other->fclass == FI_CLASS_CQ) {
         if (flags & FI_TRANSMIT)
             bind_queue(&endpoint->transmit, (struct queue *)other, flags);
@@ -98,8 +101,12 @@ static void record_binding(struct endpoint *endpoint, struct fid *other, uint64_
         endpoint->shared_receiver = (struct endpoint *)other;
     }
     /* Receives posted to a shared context complete on the queues of its endpoints. */
-    if (endpoint->shared_receiver && endpoint->receive.queue)
-        endpoint->shared_receiver->receive.selective = endpoint->receive.selective;
+    if (endpoint->shared_receiver) {
+        struct direction *shared = &endpoint->shared_receiver->receive;
+
+        shared->counted |= endpoint->receive.counted;
+        shared->selective |= endpoint->receive.selective;
+    }
 }
 
 static int bind_endpoint(struct object *object, struct fid *other, uint64_t flags)
@@ -142,7 +149,7 @@ static int control(struct object *object, int command, void *argument)
 
 static void closed(struct object *object)
 {
-    operations_abandon((struct endpoint *)object);
+    operations_abandon((struct endpoint *)object, "its endpoint was closed");
 }
 
 static struct fi_ops_ep endpoint_ops = {
@@ -170,6 +177,7 @@ static struct endpoint *new_endpoint(struct fid_ep **ep, const struct endpoint *
     endpoint->identity = model->identity;
     endpoint->original = endpoint;
     endpoint->context_size = model->context_size;
+    endpoint->has_buffered_receives = model->has_buffered_receives;
     endpoint->transmit = model->transmit;
     endpoint->receive = model->receive;
     *ep = &endpoint->object.ep;
@@ -183,20 +191,20 @@ int endpoint_wrap(struct fid_ep **ep, struct domain *domain, const struct fi_inf
     struct endpoint model = {
         .domain = domain,
         .identity = ++opened,
-        .context_size = info_context_size(info, site),
-        .transmit.default_flags = info->tx_attr ? info->tx_attr->op_flags : 0,
-        .receive.default_flags = info->rx_attr ? info->rx_attr->op_flags : 0,
+        .context_size = info ? info_context_size(info, site) : domain->context_size,
+        .has_buffered_receives = info && info->mode & MODE_BUFFERED_RECV,
+        .transmit.default_flags = info && info->tx_attr ? info->tx_attr->op_flags : 0,
+        .receive.default_flags = info && info->rx_attr ? info->rx_attr->op_flags : 0,
     };
 
     return new_endpoint(ep, &model) ? 0 : -FI_ENOMEM;
 }
 
-int shared_receiver_wrap(struct fid_ep **ep, struct domain *domain, const struct fi_rx_attr *attr,
-                         size_t context_size)
+int shared_receiver_wrap(struct fid_ep **ep, struct domain *domain, const struct fi_rx_attr *attr)
 {
     struct endpoint model = {
         .domain = domain,
-        .context_size = context_size,
+        .context_size = domain->context_size,
         .receive.default_flags = attr ? attr->op_flags : 0,
     };
 

@@ -2,6 +2,7 @@
 
 #include "checker.h"
 #include "objects.h"
+#include "suppress.h"
 
 #include <rdma/fi_errno.h>
 
@@ -32,15 +33,17 @@ static void lower(struct fi_info *info)
     info->caps = info_lower_caps(info->caps);
     /* Vectors are rewritten on our stack, so they cannot outlive the call. */
     info->mode &= ~FI_ASYNC_IOV;
-    info->handle = unwrap(info->handle);
+    info->handle = unwrap_if_open(info->handle);
     if (info->tx_attr)
         info->tx_attr->caps = info_lower_caps(info->tx_attr->caps);
     if (info->rx_attr)
         info->rx_attr->caps = info_lower_caps(info->rx_attr->caps);
     if (info->fabric_attr)
-        info->fabric_attr->fabric = (struct fid_fabric *)unwrap((fid_t)info->fabric_attr->fabric);
+        info->fabric_attr->fabric =
+            (struct fid_fabric *)unwrap_if_open((fid_t)info->fabric_attr->fabric);
     if (info->domain_attr) {
-        info->domain_attr->domain = (struct fid_domain *)unwrap((fid_t)info->domain_attr->domain);
+        info->domain_attr->domain =
+            (struct fid_domain *)unwrap_if_open((fid_t)info->domain_attr->domain);
         info->domain_attr->mr_mode &= ~info_hidden_mr_mode();
     }
 }
@@ -104,11 +107,13 @@ static void limit(size_t *value, size_t most)
         *value = most;
 }
 
-static void add_demands(struct fi_info *info, uint64_t contexts, uint64_t claimed_caps, int mr_mode)
+void info_raise(struct fi_info *info, uint64_t contexts, uint64_t claimed_caps, int mr_mode)
 {
     struct fi_domain_attr *domain = info->domain_attr;
 
     info->mode |= contexts;
+    if (!domain || !info->tx_attr || !info->rx_attr || !info->fabric_attr)
+        return;
     info->tx_attr->mode |= contexts;
     info->rx_attr->mode |= contexts;
     info->caps |= claimed_caps;
@@ -125,16 +130,27 @@ static void add_demands(struct fi_info *info, uint64_t contexts, uint64_t claime
     info->fabric_attr->fabric = (struct fid_fabric *)rewrap((fid_t)info->fabric_attr->fabric);
 }
 
+/* psm2 has no connected endpoints, and needs no context for RMA and atomics alone. */
+static bool would_need_context_on_psm2(const struct fi_info *info)
+{
+    enum fi_ep_type type = info->ep_attr ? info->ep_attr->type : FI_EP_UNSPEC;
+
+    return (type == FI_EP_UNSPEC || type == FI_EP_RDM || type == FI_EP_DGRAM) &&
+           (info->caps & (FI_MSG | FI_TAGGED) || !(info->caps & (FI_RMA | FI_ATOMIC)));
+}
+
 static void remember(struct abi abi, const struct fi_info *hints, const struct site *site)
 {
-    bool offers_context = offered_contexts(hints) & FI_CONTEXT;
+    bool rules_out_psm2 =
+        hints && !(offered_contexts(hints) & FI_CONTEXT) && would_need_context_on_psm2(hints);
 
     checker_lock();
     program_abi = abi;
-    if (!offers_context)
+    if (rules_out_psm2)
         hints_without_context = *site;
     checker_unlock();
-    if (!offers_context)
+    run->saw_getinfo = true;
+    if (rules_out_psm2 && !is_suppressed(CHECK_HINTS, site))
         leave_clue(&run->bad_hints, site);
 }
 
@@ -176,7 +192,7 @@ int info_get(const char *symbol_version, void *caller, uint32_t version, const c
 
     int mr_mode = run->options.mr_mode & offered & ~(caps & FI_HMEM ? 0 : FI_MR_HMEM);
     for (struct fi_info *info = result ? NULL : *list; info; info = info->next)
-        add_demands(info, offered_contexts(hints), caps & ~info_lower_caps(caps), mr_mode);
+        info_raise(info, offered_contexts(hints), caps & ~info_lower_caps(caps), mr_mode);
     return result;
 }
 
@@ -185,14 +201,12 @@ size_t info_context_size(const struct fi_info *info, const struct site *site)
     uint64_t mode = info->mode | (info->tx_attr ? info->tx_attr->mode : 0);
 
     /* Judged here and not in fi_getinfo, since programs also probe with hints they never use. */
-    if (!(mode & FI_CONTEXT)) {
-        checker_lock();
-        report(site, hints_without_context.call ? &hints_without_context : NULL,
-               "the hints did not offer FI_CONTEXT, so this program would never get psm2%s. Offer "
-               "FI_CONTEXT | FI_CONTEXT2, and pass a struct fi_context2 with each operation",
-               info->caps & (FI_MSG | FI_TAGGED) ? "" : " for messages");
-        checker_unlock();
-    }
+    checker_lock();
+    if (!(mode & FI_CONTEXT) && hints_without_context.call && would_need_context_on_psm2(info))
+        report(CHECK_HINTS, site, &hints_without_context,
+               "the hints did not offer FI_CONTEXT, so this program would never get psm2. Offer "
+               "FI_CONTEXT | FI_CONTEXT2, and pass a struct fi_context2 with each operation");
+    checker_unlock();
     return context_size_of(mode);
 }
 

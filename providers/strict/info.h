@@ -16,6 +16,8 @@ int info_get(const char *symbol_version, void *caller, uint32_t version, const c
 /* Returns a copy for the provider, or NULL for lack of memory. */
 struct fi_info *info_lower(const struct fi_info *info);
 void info_free(struct fi_info *lowered);
+/* Adds our demands to an info that the provider made. */
+void info_raise(struct fi_info *info, uint64_t contexts, uint64_t claimed_caps, int mr_mode);
 uint64_t info_lower_caps(uint64_t caps);
 /* The mr_mode bits that the provider is kept from seeing. */
 int info_hidden_mr_mode(void);

@@ -1,6 +1,6 @@
 #include "objects.h"
 
-#include "library.h"
+#include "info.h"
 
 #include <stdlib.h>
 
@@ -18,6 +18,8 @@ static int object_close(struct fid *fid)
     if (object->class->closed)
         object->class->closed(object);
     checker_unlock();
+    if (object->lowered)
+        info_free(object->lowered);
     free(object);
     return 0;
 }
@@ -46,7 +48,14 @@ static int object_control(struct fid *fid, int command, void *argument)
 static int object_open_extension(struct fid *fid, const char *name, uint64_t flags, void **ops,
                                  void *context)
 {
-    (void)fid, (void)name, (void)flags, (void)ops, (void)context;
+    struct site site = site_take("fi_open_ops", CALLER);
+    void *real_ops;
+    int result = fi_open_ops(unwrap(fid), name, flags, &real_ops, context);
+
+    (void)ops;
+    if (result)
+        return result;
+    note(&site, "the extension '%s' cannot be checked, so the call gives -FI_ENOSYS", name);
     return -FI_ENOSYS;
 }
 
@@ -56,22 +65,12 @@ static int object_set_ops(struct fid *fid, const char *name, uint64_t flags, voi
     return fi_set_ops(unwrap(fid), name, flags, ops, context);
 }
 
-static int object_describe(const struct fid *fid, char *text, size_t room)
-{
-    const struct fid *real = ((const struct object *)fid)->real.fid;
-
-    if (FI_CHECK_OP(real->ops, struct fi_ops, tostr))
-        return real->ops->tostr(real, text, room);
-    return snprintf(text, room, "%p\n", (const void *)fid) < 0 ? -FI_EINVAL : 0;
-}
-
 static struct fi_ops object_ops = {
     .size = sizeof object_ops,
     .close = object_close,
     .bind = object_bind,
     .control = object_control,
     .ops_open = object_open_extension,
-    .tostr = object_describe,
     .ops_set = object_set_ops,
 };
 
@@ -93,6 +92,14 @@ struct object *object_new(size_t size, const struct object_class *class, struct 
     return object;
 }
 
+void object_keep_info(struct fid *wrapper, struct fi_info *lowered)
+{
+    if (wrapper)
+        ((struct object *)wrapper)->lowered = lowered;
+    else
+        info_free(lowered);
+}
+
 bool is_wrapped(const struct fid *fid)
 {
     return fid && fid->ops == &object_ops;
@@ -103,12 +110,24 @@ struct fid *unwrap(struct fid *fid)
     return is_wrapped(fid) ? ((struct object *)fid)->real.fid : fid;
 }
 
-struct fid *rewrap(struct fid *real)
+static struct fid *counterpart(struct fid *fid, bool is_real)
 {
     checker_lock();
-    struct object *object = real ? LIST_FIRST(&objects) : NULL;
-    while (object && object->real.fid != real)
+    struct object *object = fid ? LIST_FIRST(&objects) : NULL;
+    while (object && fid != (is_real ? object->real.fid : &object->fid))
         object = LIST_NEXT(object, link);
+    if (object)
+        fid = is_real ? &object->fid : object->real.fid;
     checker_unlock();
-    return object ? &object->fid : real;
+    return fid;
+}
+
+struct fid *rewrap(struct fid *real)
+{
+    return counterpart(real, true);
+}
+
+struct fid *unwrap_if_open(struct fid *fid)
+{
+    return counterpart(fid, false);
 }

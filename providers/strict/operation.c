@@ -1,6 +1,9 @@
 #include "operation.h"
 
+#include "context.h"
+#include "post.h"
 #include "region.h"
+#include "suppress.h"
 
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
@@ -71,10 +74,10 @@ static struct operation_list *bucket_of(const void *context)
     return &by_context[mix((uintptr_t)context) % BUCKETS];
 }
 
-static struct operation *find(const void *context)
+/* Several operations may share a context: without FI_CONTEXT, or after a report. */
+static struct operation *next_user(struct operation *operation, const void *context)
 {
-    struct operation *operation = LIST_FIRST(bucket_of(context));
-
+    operation = operation ? LIST_NEXT(operation, in_bucket) : LIST_FIRST(bucket_of(context));
     while (operation && operation->context != context)
         operation = LIST_NEXT(operation, in_bucket);
     return operation;
@@ -109,72 +112,93 @@ static void scribble(struct operation *operation)
 static void verify(struct operation *operation, const char *when)
 {
     const unsigned char *now = operation->context;
+    size_t size = operation->scribbled, offset = 0;
     uint64_t pattern[CONTEXT_WORDS];
-    size_t offset = 0;
 
-    make_pattern(operation, pattern);
-    if (operation->scribbled == 0 || memcmp(now, pattern, operation->scribbled) == 0)
+    if (size == 0)
         return;
-    while (offset < operation->scribbled && now[offset] == ((unsigned char *)pattern)[offset])
-        offset++;
-    report(&operation->site, NULL,
-           "context %p was written in flight, at byte %zu, before %s. Its first %zu bytes belong "
-           "to the provider: begin the object with a struct %s, and leave that alone",
-           operation->context, offset, when, operation->scribbled,
-           operation->scribbled == sizeof(struct fi_context) ? "fi_context" : "fi_context2");
     operation->scribbled = 0;
+    if (!is_writable(now, size)) {
+        report(CHECK_CONTEXT_WRITTEN, &operation->site, NULL,
+               "context %p was unmapped in flight, before %s", operation->context, when);
+        return;
+    }
+    make_pattern(operation, pattern);
+    while (offset < size && now[offset] == ((unsigned char *)pattern)[offset])
+        offset++;
+    if (offset == size)
+        operation->scribbled = size;
+    else
+        report(CHECK_CONTEXT_WRITTEN, &operation->site, NULL,
+               "context %p was written in flight, at byte %zu, before %s. Its first %zu bytes "
+               "belong to the provider: begin the object with a %s, and leave that alone",
+               operation->context, offset, when, size, context_type(size));
 }
 
 /* Returns how many bytes of the context may be overwritten. */
-static size_t check_context(void *context, size_t size, const struct site *site)
+static size_t check_context(const struct post *post)
 {
-    if (size == 0)
+    size_t size = post->endpoint->context_size;
+    void *context = post->context;
+
+    if (size == 0 || !context_is_sound(context, size, &post->site))
         return 0;
-    if ((uintptr_t)context < 4096) {
-        report(site, NULL,
-               "the context is %s, but the operation will yield a completion. Pass a struct "
-               "fi_context2",
-               context ? "a small number" : "NULL");
+    if (post->buffer_is_in_context) {
+        report(CHECK_BAD_CONTEXT, &post->site, NULL,
+               "context %p overlaps the operation's buffer, and the provider writes its first %zu "
+               "bytes. Pass a %s of its own",
+               context, size, context_type(size));
         return 0;
     }
-    struct operation *other = find(context);
-    if (!other)
-        return size;
-    report(site, &other->site, "context %p is used twice at once: %s", context,
-           other->state == OPERATION_CLAIMED ? "it holds a claimed message"
-                                             : "the completion of its last use has not been read");
-    return 0;
+    struct operation *other = next_user(NULL, context);
+    if (other && !other->is_counted) {
+        report(CHECK_CONTEXT_REUSED, &post->site, &other->site,
+               "context %p is used twice at once: %s", context,
+               other->state == OPERATION_CLAIMED
+                   ? "it holds a claimed message"
+                   : "the completion of its last use has not been read");
+        /* A program that shares a context takes it back at the first of the completions. */
+        other->scribbled = 0;
+        return 0;
+    }
+    return is_suppressed(CHECK_CONTEXT_WRITTEN, &post->site) ? 0 : size;
 }
 
-struct operation *operation_start(struct endpoint *endpoint, void *context, uint64_t flags,
-                                  const struct site *site)
+struct operation *operation_start(const struct post *post)
 {
     static uint64_t started;
+    size_t size = check_context(post);
     struct operation *operation = allocate();
 
     if (!operation)
         return NULL;
     *operation = (struct operation){
-        .context = context,
-        .scribbled = check_context(context, endpoint->context_size, site),
+        .context = post->context,
+        .scribbled = size,
+        .owner = post->endpoint->original,
+        .is_counted = post->direction->counted & post->kind && !(post->flags & FI_PEEK),
         .serial = ++started,
-        .flags = flags,
+        .flags = post->flags,
         .state = OPERATION_POSTED,
-        .site = *site,
+        .site = post->site,
     };
-    if (operation->scribbled)
+    if (size)
         scribble(operation);
-    LIST_INSERT_HEAD(bucket_of(context), operation, in_bucket);
-    LIST_INSERT_HEAD(&endpoint->original->in_flight, operation, in_owner);
+    if (operation->is_counted)
+        operation->scribbled = 0;
+    LIST_INSERT_HEAD(bucket_of(post->context), operation, in_bucket);
+    LIST_INSERT_HEAD(&post->endpoint->original->in_flight, operation, in_owner);
     return operation;
 }
 
 struct operation *operation_resume(void *context, uint64_t flags, const struct site *site)
 {
-    struct operation *operation = find(context);
+    struct operation *operation = next_user(NULL, context);
 
-    if (!operation || operation->state != OPERATION_CLAIMED) {
-        report(site, NULL,
+    while (operation && operation->state != OPERATION_CLAIMED)
+        operation = next_user(operation, context);
+    if (!operation) {
+        report(CHECK_CLAIM, site, NULL,
                "FI_CLAIM with context %p, which holds no claimed message. Pass the context of a "
                "completed FI_PEEK | FI_CLAIM",
                context);
@@ -212,9 +236,9 @@ void operation_complete(struct operation *operation, int error)
     if (operation->state != OPERATION_FINISHED)
         return;
     verify(operation, "its completion was read");
-    for (size_t i = 0; i < WATCHED_REGIONS && !error; i++)
+    for (size_t i = 0; i < WATCHED_REGIONS && !error && !operation->is_counted; i++)
         if (operation->descriptors[i] && !region_of(operation->descriptors[i]))
-            report(&operation->site, NULL,
+            report(CHECK_DESCRIPTOR, &operation->site, NULL,
                    "the buffer's region was closed before the completion was read");
     if (!error && (operation->flags & (claiming | FI_DISCARD)) == claiming)
         operation->state = OPERATION_CLAIMED;
@@ -222,26 +246,30 @@ void operation_complete(struct operation *operation, int error)
         operation_end(operation);
 }
 
-void *operation_to_cancel(void *context)
+void *operation_to_cancel(const struct endpoint *endpoint, void *context)
 {
+    struct operation *chosen = NULL;
+    bool is_finished = false;
+
     checker_lock();
-    struct operation *operation = find(context);
-    void *shadow = context;
-    if (operation) {
-        verify(operation, "it was cancelled");
-        shadow = operation->state == OPERATION_POSTED ? operation : NULL;
-    }
+    /* The oldest of this endpoint's; or else one of a shared or a receive context. */
+    for (struct operation *user = next_user(NULL, context); user; user = next_user(user, context))
+        if (user->state != OPERATION_POSTED)
+            is_finished = true;
+        else if (!chosen || user->owner == endpoint->original)
+            chosen = user;
+    if (chosen)
+        verify(chosen, "it was cancelled");
     checker_unlock();
-    return shadow;
+    if (chosen)
+        return chosen;
+    return is_finished ? NULL : context;
 }
 
-void operations_abandon(struct endpoint *endpoint)
+void operations_abandon(struct endpoint *endpoint, const char *when)
 {
     for (struct operation *operation; (operation = LIST_FIRST(&endpoint->in_flight));) {
-        if (is_readable(operation->context, operation->scribbled))
-            verify(operation, "its endpoint was closed");
-        else
-            report(&operation->site, NULL, "context %p was unmapped in flight", operation->context);
+        verify(operation, when);
         LIST_REMOVE(operation, in_bucket);
         LIST_REMOVE(operation, in_owner);
         LIST_INSERT_HEAD(&abandoned, operation, in_owner);

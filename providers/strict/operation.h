@@ -11,7 +11,8 @@ enum operation_state {
     OPERATION_POSTED,
     OPERATION_FINISHED, /* by the provider; the program has yet to read the entry */
     OPERATION_CLAIMED,  /* between a peek that claimed a message and the receive of it */
-    OPERATION_ABANDONED /* its endpoint is closed, but its queue may still yield an entry */
+    OPERATION_ABANDONED /* its endpoint is closed or shut down, but its queue may still yield an
+                           entry */
 };
 
 enum {
@@ -21,7 +22,10 @@ enum {
 struct operation {
     struct fi_context2 shadow;
     void *context;
-    size_t scribbled; /* bytes of the context that we own */
+    size_t scribbled; /* bytes of the context that we watch */
+    const struct endpoint *owner;
+    bool
+        is_counted; /* the program may learn of its end from a counter, before it reads the entry */
     uint64_t serial, flags;
     enum operation_state state;
     struct queue *queue;
@@ -31,9 +35,10 @@ struct operation {
     STAILQ_ENTRY(operation) in_quarantine;
 };
 
+struct post;
+
 /* Checks the context and overwrites it. Returns NULL for lack of memory. */
-struct operation *operation_start(struct endpoint *endpoint, void *context, uint64_t flags,
-                                  const struct site *site);
+struct operation *operation_start(const struct post *post);
 /* Takes up the operation that claimed a message. Reports, and returns NULL, if none did. */
 struct operation *operation_resume(void *context, uint64_t flags, const struct site *site);
 /* Gives the context back to the program. */
@@ -47,8 +52,9 @@ bool operation_note_entry(struct operation *operation, uint64_t flags, int error
 void operation_complete(struct operation *operation, int error);
 
 /* What to hand to the provider's cancel, or NULL if nothing. Takes the lock itself. */
-void *operation_to_cancel(void *context);
-void operations_abandon(struct endpoint *endpoint);
+void *operation_to_cancel(const struct endpoint *endpoint, void *context);
+/* Gives all of its contexts back. `when` ends a sentence about one that was written before. */
+void operations_abandon(struct endpoint *endpoint, const char *when);
 void operations_forget(const struct queue *queue);
 
 #endif

@@ -75,18 +75,21 @@ static bool is_to_fail(const struct post *post)
     const struct direction *direction = post->direction;
 
     return post->operation && direction->queue && queue_may_hold(direction->queue) &&
-           !direction->counted && !(post->flags & (FI_PEEK | FI_CLAIM)) &&
+           !post->operation->is_counted && !(post->flags & (FI_PEEK | FI_CLAIM)) &&
            fault_strikes(post->kind & FI_RECV ? FAULT_RECV_ERROR : FAULT_ERROR);
 }
 
 static ssize_t track(struct post *post)
 {
+    /* The context of a buffered receive is the provider's own. */
+    if (post->endpoint->has_buffered_receives && post->kind & FI_RECV)
+        return 0;
     if (takes_claimed_message(post)) {
         post->operation = operation_resume(post->context, post->flags, &post->site);
         if (!post->operation)
             return -FI_EINVAL;
     } else if (is_tracked(post)) {
-        post->operation = operation_start(post->endpoint, post->context, post->flags, &post->site);
+        post->operation = operation_start(post);
         if (!post->operation)
             return -FI_ENOMEM;
     } else {
@@ -106,10 +109,12 @@ static ssize_t settle(struct post *post, ssize_t result)
     if (!post->operation || (result == 0 && is_tracked(post)))
         return result;
     checker_lock();
-    if (result != 0 && takes_claimed_message(post))
-        post->operation->state = OPERATION_CLAIMED;
-    else if (post->operation->state == OPERATION_POSTED)
-        operation_end(post->operation);
+    if (post->operation->state == OPERATION_POSTED) {
+        if (result != 0 && takes_claimed_message(post))
+            post->operation->state = OPERATION_CLAIMED;
+        else
+            operation_end(post->operation);
+    }
     checker_unlock();
     return result;
 }

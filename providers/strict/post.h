@@ -17,6 +17,7 @@ struct post {
     uint64_t flags; /* given with the call, or the endpoint's defaults */
     bool is_inject; /* fi_inject and its kin, which have neither context nor descriptor */
     void *context;  /* the program's; from post_begin() on, the one for the provider */
+    bool buffer_is_in_context;
     ssize_t result; /* for the program, if the provider is not called */
     struct operation *operation;
     void *descriptors[WATCHED_REGIONS];

@@ -22,20 +22,22 @@ static void check_descriptor(struct post *post, const void *buffer, size_t lengt
     const struct site *site = &post->site;
 
     if (!region)
-        report(site, NULL, "descriptor %p is not that of an open region", descriptor);
+        report(CHECK_DESCRIPTOR, site, NULL, "descriptor %p is not that of an open region",
+               descriptor);
     else if (region->domain != endpoint->domain)
-        report(site, &region->site, "the descriptor belongs to another domain");
+        report(CHECK_DESCRIPTOR, site, &region->site, "the descriptor belongs to another domain");
     else if (length > region->length || (uintptr_t)buffer - region->start > region->length - length)
-        report(site, &region->site,
+        report(CHECK_DESCRIPTOR, site, &region->site,
                "the %zu bytes at %p lie outside their descriptor's region, %zu bytes at %p", length,
                buffer, region->length, (void *)region->start);
     else if (!(region->access & access))
-        report(site, &region->site, "the buffer was registered without %s", access_name(access));
+        report(CHECK_DESCRIPTOR, site, &region->site, "the buffer was registered without %s",
+               access_name(access));
     else if (!region->enabled)
-        report(site, &region->site,
+        report(CHECK_DESCRIPTOR, site, &region->site,
                "the region is not enabled. FI_MR_ENDPOINT needs fi_mr_bind, then fi_mr_enable");
     else if (region->endpoint && endpoint->identity && region->endpoint != endpoint->identity)
-        report(site, &region->site, "the region is bound to another endpoint");
+        report(CHECK_DESCRIPTOR, site, &region->site, "the region is bound to another endpoint");
     else if (!(post->flags & FI_INJECT) && post->descriptor_count < WATCHED_REGIONS)
         post->descriptors[post->descriptor_count++] = descriptor;
 }
@@ -46,18 +48,19 @@ static void check_buffer(struct post *post, const void *buffer, size_t length, v
     const struct domain *domain = post->endpoint->domain;
 
     if (on_device && !domain->has_hmem)
-        report(&post->site, NULL, "%p is device memory, but the hints did not ask for FI_HMEM",
-               buffer);
+        report(CHECK_DESCRIPTOR, &post->site, NULL,
+               "%p is device memory, but the hints did not ask for FI_HMEM", buffer);
     else if (on_device && post->is_inject)
-        report(&post->site, NULL, "%p is device memory, which FI_MR_HMEM forbids to inject",
-               buffer);
+        report(CHECK_DESCRIPTOR, &post->site, NULL,
+               "%p is device memory, which FI_MR_HMEM forbids to inject", buffer);
     else if (descriptor)
         check_descriptor(post, buffer, length, descriptor, access);
     else if (on_device)
-        report(&post->site, NULL, "device buffer %p has no descriptor, which FI_MR_HMEM needs",
-               buffer);
+        report(CHECK_DESCRIPTOR, &post->site, NULL,
+               "device buffer %p has no descriptor, which FI_MR_HMEM needs", buffer);
     else if (region_emulated_mode(domain) & FI_MR_LOCAL && !(post->flags & FI_INJECT))
-        report(&post->site, NULL, "buffer %p has no descriptor, which FI_MR_LOCAL needs", buffer);
+        report(CHECK_DESCRIPTOR, &post->site, NULL,
+               "buffer %p has no descriptor, which FI_MR_LOCAL needs", buffer);
 }
 
 void *post_buffer(struct post *post, const void *buffer, size_t length, void **descriptor,
@@ -67,6 +70,9 @@ void *post_buffer(struct post *post, const void *buffer, size_t length, void **d
     void *given = descriptor ? *descriptor : NULL;
     struct device device = {0};
 
+    if (length > 0 && !is_ignored &&
+        (uintptr_t)buffer - (uintptr_t)post->context < post->endpoint->context_size)
+        post->buffer_is_in_context = true;
     if (run->options.mr_mode) {
         bool on_device = device_find(buffer, &device);
 
@@ -86,7 +92,8 @@ bool post_fits(struct post *post, size_t count)
 {
     if (count <= VECTOR_LIMIT)
         return true;
-    report(&post->site, NULL, "a vector has %zu parts, more than the endpoint's limit", count);
+    report(CHECK_VECTOR, &post->site, NULL,
+           "a vector has %zu parts, more than the endpoint's limit", count);
     post->result = -FI_EINVAL;
     return false;
 }

@@ -3,6 +3,7 @@
 #include "device.h"
 #include "info.h"
 #include "registration.h"
+#include "suppress.h"
 #include "targets.h"
 
 enum {
@@ -46,6 +47,10 @@ static void enable(struct region *region)
 
     checker_lock();
     region->object.mr.key = fi_mr_key(region->object.real.mr);
+    /* With nothing to check, the provider's own descriptor is right wherever the program puts it.
+     */
+    if (!run->options.mr_mode)
+        region->object.mr.mem_desc = fi_mr_desc(region->object.real.mr);
     if (run->options.mr_mode && region->access & REMOTE_ACCESS && !region->target)
         region->target =
             target_publish(region->object.mr.key, start, region->length, region->access);
@@ -62,9 +67,10 @@ static int bind_region(struct object *object, struct fid *other, uint64_t flags)
         return fi_mr_bind(object->real.mr, unwrap(other), flags);
     const struct endpoint *endpoint = (struct endpoint *)other;
     if (region->endpoint || endpoint->domain != region->domain) {
-        report(&region->site, NULL,
-               "its region may be bound to one endpoint only, and of the same domain");
-        return -FI_EINVAL;
+        bool counts =
+            report(CHECK_REGISTRATION, &region->site, NULL,
+                   "its region may be bound to one endpoint only, and of the same domain");
+        return counts ? -FI_EINVAL : 0;
     }
     region->endpoint = endpoint->identity;
     return 0;
@@ -80,9 +86,9 @@ static int control(struct object *object, int command, void *argument)
         int result = fi_mr_enable(object->real.mr);
         if (result)
             return result;
-    } else if (!region->endpoint) {
-        report(&region->site, NULL,
-               "its region was enabled before fi_mr_bind, which FI_MR_ENDPOINT needs");
+    } else if (!region->endpoint &&
+               report(CHECK_REGISTRATION, &region->site, NULL,
+                      "its region was enabled before fi_mr_bind, which FI_MR_ENDPOINT needs")) {
         return -FI_EINVAL;
     }
     enable(region);
@@ -159,13 +165,13 @@ static int register_memory(struct fid *fid, struct registration request, uint64_
 
     if (run->options.mr_mode) {
         int refusal = registration_check(domain, &request, flags, &site);
-        if (refusal)
+        if (refusal && (request.range_count != 1 || !is_suppressed(CHECK_REGISTRATION, &site)))
             return refusal;
         lower(domain, &request, &lowered, &flags);
     }
     if (fault_strikes(FAULT_REGISTRATION))
         return -FI_ENOMEM;
-    request.base_region = unwrap(request.base_region);
+    request.base_region = unwrap_if_open(request.base_region);
     union {
         struct registration ours;
         struct fi_mr_attr theirs;

@@ -46,14 +46,17 @@ static bool check_dma_buffer(const struct domain *domain, const struct dma_buffe
     struct stat file;
 
     if (domain->api_version < FI_VERSION(1, 20) || !domain->has_hmem)
-        report(site, NULL, "FI_MR_DMABUF needs FI_HMEM, and version 1.20 of the interface");
+        report(CHECK_REGISTRATION, site, NULL,
+               "FI_MR_DMABUF needs FI_HMEM, and version 1.20 of the interface");
     else if (fstat(buffer->fd, &file))
-        report(site, NULL, "the dma-buf's fd %d is not open", buffer->fd);
+        report(CHECK_REGISTRATION, site, NULL, "the dma-buf's fd %d is not open", buffer->fd);
     else if ((uintptr_t)buffer->base % (uintptr_t)getpagesize())
-        report(site, NULL, "the dma-buf's base_addr %p is not page-aligned", buffer->base);
+        report(CHECK_REGISTRATION, site, NULL, "the dma-buf's base_addr %p is not page-aligned",
+               buffer->base);
     else if (file.st_size > 0 && buffer->offset + buffer->length > (uint64_t)file.st_size)
-        report(site, NULL, "offset %" PRIu64 " and len %zu run past the dma-buf's %jd bytes",
-               buffer->offset, buffer->length, (intmax_t)file.st_size);
+        report(CHECK_REGISTRATION, site, NULL,
+               "offset %" PRIu64 " and len %zu run past the dma-buf's %jd bytes", buffer->offset,
+               buffer->length, (intmax_t)file.st_size);
     else
         return true;
     return false;
@@ -69,22 +72,22 @@ static bool check_device(const struct domain *domain, const struct registration 
         if (!(flags & (REGISTER_DMABUF | FI_HMEM_DEVICE_ONLY)) &&
             (request->iface == FI_HMEM_SYSTEM || flags & FI_HMEM_HOST_ALLOC || !domain->has_hmem))
             return true;
-        report(site, NULL,
+        report(CHECK_REGISTRATION, site, NULL,
                "%p is registered as device memory, but lies in no range of " DEVICE_VARIABLE,
                range.iov_base);
     } else if (!domain->has_hmem) {
-        report(site, NULL, "%p is device memory, but the domain was opened without FI_HMEM",
-               range.iov_base);
+        report(CHECK_REGISTRATION, site, NULL,
+               "%p is device memory, but the domain was opened without FI_HMEM", range.iov_base);
     } else if (request->iface != FI_HMEM_CUDA) {
-        report(site, NULL,
+        report(CHECK_REGISTRATION, site, NULL,
                "%p is device memory, but iface is %d. Use fi_mr_regattr with FI_HMEM_CUDA",
                range.iov_base, (int)request->iface);
     } else if ((uintptr_t)request->device.cuda != device.ordinal) {
-        report(site, NULL, "%p is on device %d, but device.cuda is %d", range.iov_base,
-               (int)device.ordinal, request->device.cuda);
+        report(CHECK_REGISTRATION, site, NULL, "%p is on device %d, but device.cuda is %d",
+               range.iov_base, (int)device.ordinal, request->device.cuda);
     } else if (range.iov_len > device.base + device.length - (uintptr_t)range.iov_base) {
-        report(site, NULL, "%zu bytes at %p run past the end of device memory", range.iov_len,
-               range.iov_base);
+        report(CHECK_REGISTRATION, site, NULL, "%zu bytes at %p run past the end of device memory",
+               range.iov_len, range.iov_base);
     } else {
         return true;
     }
@@ -98,7 +101,8 @@ int registration_check(const struct domain *domain, const struct registration *r
     struct device device;
 
     if (request->range_count != 1 || !request->ranges) {
-        report(site, NULL, "%zu ranges are given, but mr_iov_limit is 1", request->range_count);
+        report(CHECK_REGISTRATION, site, NULL, "%zu ranges are given, but mr_iov_limit is 1",
+               request->range_count);
         return -FI_EINVAL;
     }
     if (run->options.mr_mode & FI_MR_HMEM) {
@@ -110,7 +114,8 @@ int registration_check(const struct domain *domain, const struct registration *r
     device_find(range.iov_base, &device);
     if (region_emulated_mode(domain) & FI_MR_ALLOCATED &&
         !is_readable((void *)((uintptr_t)range.iov_base + device.distance), range.iov_len)) {
-        report(site, NULL, "FI_MR_ALLOCATED needs memory behind all %zu bytes at %p", range.iov_len,
+        report(CHECK_REGISTRATION, site, NULL,
+               "FI_MR_ALLOCATED needs memory behind all %zu bytes at %p", range.iov_len,
                range.iov_base);
         return -FI_EFAULT;
     }

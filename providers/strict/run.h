@@ -2,6 +2,7 @@
 #ifndef STRICT_RUN_H
 #define STRICT_RUN_H
 
+#include "checks.h"
 #include "site.h"
 
 #include <pthread.h>
@@ -10,7 +11,7 @@
 #include <sys/types.h>
 
 #define RUN_VARIABLE "FABCTX_STRICT_RUN"
-#define RUN_MAGIC UINT64_C(0x7374726963740001)
+#define RUN_MAGIC UINT64_C(0x7374726963740002)
 
 enum fault {
     FAULT_EAGAIN,
@@ -28,6 +29,9 @@ struct options {
     bool summary;
     uint64_t seed;
     double rate[FAULT_KINDS];
+    unsigned disabled_checks, suppressed_checks; /* the second: those that some rule names */
+    size_t suppression_count;
+    struct suppression suppressions[MOST_SUPPRESSIONS];
 };
 
 /* Something that is no violation by itself, but may explain why the command failed. */
@@ -59,6 +63,7 @@ struct run {
     struct options options;
     uint32_t nonce;
     atomic_uint_fast64_t domains, operations, reports, keys, injected[FAULT_KINDS];
+    atomic_bool exec_failed, saw_getinfo;
     char first_report[320];
     struct clue bad_hints;
     atomic_uint suspect_count;

@@ -6,94 +6,133 @@
 #include <inttypes.h>
 #include <link.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+enum {
+    OUR_FRAMES = 4 /* the most that lie between site_take() and the program */
+};
+
+static int frames_to_take = SHOWN_FRAMES;
+
+void site_take_all_frames(void)
+{
+    frames_to_take = SITE_FRAMES;
+}
+
 struct site site_take(const char *call, void *caller)
 {
     struct site site = {.call = call, .frames = {caller}};
-    void *stack[SITE_FRAMES + 4];
-    int depth = backtrace(stack, sizeof stack / sizeof *stack), first = 0;
+    void *stack[SITE_FRAMES + OUR_FRAMES];
+    int depth = backtrace(stack, frames_to_take + OUR_FRAMES), first = 0;
 
     while (first < depth && stack[first] != caller)
         first++;
-    for (int i = 1; i < SITE_FRAMES && first + i < depth; i++)
+    for (int i = 1; i < frames_to_take && first + i < depth; i++)
         site.frames[i] = stack[first + i];
     return site;
 }
 
-void site_locate(const struct site *site, struct located_site *located)
+bool frame_locate(const void *address, struct located_frame *frame)
 {
-    memset(located, 0, sizeof *located);
-    snprintf(located->call, sizeof located->call, "%s", site->call);
-    for (int i = 0; i < SITE_FRAMES && site->frames[i]; i++) {
-        char *module = located->frames[i].module;
-        size_t room = sizeof located->frames[i].module;
-        struct link_map *map;
-        Dl_info found;
+    struct link_map *map;
+    Dl_info found;
 
-        if (!dladdr1(site->frames[i], &found, (void **)&map, RTLD_DL_LINKMAP))
-            return;
-        if (*map->l_name || readlink("/proc/self/exe", module, room - 1) < 0)
-            snprintf(module, room, "%s", found.dli_fname);
-        /* One byte back from a return address lies inside the call. */
-        located->frames[i].offset = (uintptr_t)site->frames[i] - map->l_addr - 1;
-    }
+    *frame = (struct located_frame){0};
+    if (!address || !dladdr1(address, &found, (void **)&map, RTLD_DL_LINKMAP))
+        return false;
+    if (*map->l_name || readlink("/proc/self/exe", frame->module, sizeof frame->module - 1) < 0)
+        snprintf(frame->module, sizeof frame->module, "%s", found.dli_fname);
+    /* One byte back from a return address lies inside the call. */
+    frame->offset = (uintptr_t)address - map->l_addr - 1;
+    return true;
 }
 
-/* Returns what addr2line prints, or NULL if it is not installed. */
-static FILE *start_addr2line(const char *module, char *offset, pid_t *child)
+void site_locate(const struct site *site, struct located_site *located)
 {
-    char *arguments[] = {"addr2line", "-Cfips", "-e", (char *)module, offset, NULL};
+    snprintf(located->call, sizeof located->call, "%s", site->call);
+    for (int i = 0; i < SHOWN_FRAMES; i++)
+        frame_locate(site->frames[i], &located->frames[i]);
+}
+
+void source_open(struct source_reader *reader, const struct located_frame *frame)
+{
+    char offset[24];
+    char *arguments[] = {"addr2line", "-Cfi", "-e", (char *)frame->module, offset, NULL};
     char *no_environment[] = {NULL};
     posix_spawn_file_actions_t actions;
     int ends[2];
 
+    *reader = (struct source_reader){.is_library = strstr(basename(frame->module), ".so")};
+    snprintf(offset, sizeof offset, "0x%" PRIxPTR, frame->offset);
     if (pipe2(ends, O_CLOEXEC))
-        return NULL;
+        return;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    int failed = posix_spawnp(child, arguments[0], &actions, NULL, arguments, no_environment);
+    int failed =
+        posix_spawnp(&reader->child, arguments[0], &actions, NULL, arguments, no_environment);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
-    FILE *output = failed ? NULL : fdopen(ends[0], "r");
-    if (!output)
+    reader->output = failed ? NULL : fdopen(ends[0], "r");
+    if (!reader->output)
         close(ends[0]);
-    return output;
 }
 
-static void print_frame(FILE *out, const char *module, uintptr_t offset)
+/* Cuts a line that is too long, as the names of C++ templates are. */
+static bool read_line(FILE *input, char *text, size_t room)
 {
-    static const char inlined[] = " (inlined by) ";
-    char address[24], line[512];
-    bool named = false;
-    pid_t child;
+    char *line = NULL;
+    size_t capacity = 0;
+    bool is_read = getline(&line, &capacity, input) > 0;
 
-    snprintf(address, sizeof address, "0x%" PRIxPTR, offset);
-    FILE *names = start_addr2line(module, address, &child);
-    while (names && fgets(line, sizeof line, names)) {
-        const char *text = line + (strstr(line, inlined) == line ? strlen(inlined) : 0);
+    if (is_read)
+        snprintf(text, room, "%.*s", (int)strcspn(line, "\n"), line);
+    free(line);
+    return is_read;
+}
 
-        line[strcspn(line, "\n")] = '\0';
+bool source_next(struct source_reader *reader)
+{
+    if (!reader->output)
+        return false;
+    while (read_line(reader->output, reader->function, sizeof reader->function) &&
+           read_line(reader->output, reader->file, sizeof reader->file)) {
+        char *colon = strrchr(reader->file, ':');
+
+        reader->line = colon ? strtoul(colon + 1, NULL, 10) : 0;
+        if (colon)
+            *colon = '\0';
         /* For a stripped library, addr2line guesses the nearest exported name. */
-        if (*text == '?' || (strstr(text, " at ??:") && strstr(basename(module), ".so")))
-            continue;
-        fprintf(out, "    %s (%s+%s)\n", text, basename(module), address);
-        named = true;
+        if (*reader->function != '?' && (*reader->file != '?' || !reader->is_library))
+            return true;
     }
-    if (names) {
-        fclose(names);
-        waitpid(child, NULL, 0);
+    fclose(reader->output);
+    reader->output = NULL;
+    waitpid(reader->child, NULL, 0);
+    return false;
+}
+
+static void print_frame(FILE *out, const struct located_frame *frame)
+{
+    struct source_reader reader;
+    bool named = false;
+
+    for (source_open(&reader, frame); source_next(&reader); named = true) {
+        fprintf(out, "    %s", reader.function);
+        if (reader.line)
+            fprintf(out, " at %s:%lu", basename(reader.file), reader.line);
+        fprintf(out, " (%s+0x%" PRIxPTR ")\n", basename(frame->module), frame->offset);
     }
     if (!named)
-        fprintf(out, "    %s+%s\n", module, address);
+        fprintf(out, "    %s+0x%" PRIxPTR "\n", frame->module, frame->offset);
 }
 
 void site_print(FILE *out, const struct located_site *site)
 {
     fprintf(out, "  %s was called from\n", site->call);
-    for (int i = 0; i < SITE_FRAMES && *site->frames[i].module; i++)
-        print_frame(out, site->frames[i].module, site->frames[i].offset);
+    for (int i = 0; i < SHOWN_FRAMES && *site->frames[i].module; i++)
+        print_frame(out, &site->frames[i]);
 }

@@ -1,5 +1,7 @@
 #include "targets.h"
 
+#include "suppress.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <rdma/fabric.h>
@@ -86,26 +88,28 @@ bool target_check(const struct site *site, int mr_mode, uint64_t key, uint64_t a
     struct target nearest = {0};
 
     if (gave_keys && key >> 56 != KEY_MARK)
-        report(site, NULL,
+        report(CHECK_REMOTE_ACCESS, site, NULL,
                "key %#" PRIx64 " is not the provider's. FI_MR_PROV_KEY needs the key that "
                "fi_mr_key gives at the target, once the region is enabled",
                key);
     else if (mr_mode & FI_MR_VIRT_ADDR && address < 4096)
-        report(site, NULL,
+        report(CHECK_REMOTE_ACCESS, site, NULL,
                "remote address %#" PRIx64 " is an offset, but FI_MR_VIRT_ADDR needs the target's "
                "virtual address",
                address);
     else if (may_be_served(gave_keys && key >> 32 == key_prefix(), &wanted, &nearest))
         return true;
     else if (!nearest.open)
-        report(site, NULL, "key %#" PRIx64 " names no region that is open to peers", key);
+        report(CHECK_REMOTE_ACCESS, site, NULL,
+               "key %#" PRIx64 " names no region that is open to peers", key);
     else if (!covers(&nearest, address, length))
-        report(site, NULL,
+        report(CHECK_REMOTE_ACCESS, site, NULL,
                "the remote range of %" PRIu64 " bytes at %#" PRIx64 " lies outside the region of "
                "key %#" PRIx64 ", which has %" PRIu64 " bytes at %#" PRIx64,
                length, address, key, nearest.length, nearest.start);
     else
-        report(site, NULL, "the region of key %#" PRIx64 " was registered without %s", key,
+        report(CHECK_REMOTE_ACCESS, site, NULL,
+               "the region of key %#" PRIx64 " was registered without %s", key,
                access & ~nearest.access & FI_REMOTE_WRITE ? "FI_REMOTE_WRITE" : "FI_REMOTE_READ");
-    return false;
+    return is_suppressed(CHECK_REMOTE_ACCESS, site);
 }

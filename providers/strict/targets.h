@@ -12,7 +12,7 @@ void target_withdraw(struct target *target);
 /* A key for FI_MR_PROV_KEY, which no other region of this host has. */
 uint64_t target_new_key(void);
 
-/* Reports, and returns false, if no region can serve the access. */
+/* Reports if no region can serve the access. Returns whether it may go to the provider. */
 bool target_check(const struct site *site, int mr_mode, uint64_t key, uint64_t address,
                   uint64_t length, uint64_t access);
 

@@ -1,4 +1,5 @@
 /* Calls on an endpoint that only need the provider's object in place of ours. */
+#include "operation.h"
 #include "region.h"
 
 #include <rdma/fi_cm.h>
@@ -31,7 +32,15 @@ static int accept_from(struct fid_ep *ep, const void *data, size_t length)
 
 static int shut_down(struct fid_ep *ep, uint64_t flags)
 {
-    return fi_shutdown(real_ep(ep), flags);
+    int result = fi_shutdown(real_ep(ep), flags);
+
+    /* The provider may discard what was in flight, with no entry. */
+    if (result == 0) {
+        checker_lock();
+        operations_abandon(((struct endpoint *)ep)->original, "its endpoint was shut down");
+        checker_unlock();
+    }
+    return result;
 }
 
 static int join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_mc **group,

@@ -1,6 +1,8 @@
 #include "running.h"
 
+#include <fabctx/base.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 
 TestSuite(command, .timeout = 180);
@@ -16,6 +18,15 @@ Test(command, help_lists_the_options)
     expect_text(outcome, "--mr-mode LIST");
 }
 
+Test(command, version_is_that_of_the_library)
+{
+    char expected[64];
+
+    snprintf(expected, sizeof expected, "fabctx-strict %d.%d.%d\n", FABCTX_VERSION_MAJOR,
+             FABCTX_VERSION_MINOR, FABCTX_VERSION_PATCH);
+    cr_expect_str_eq(exited_with(0, run_line("fabctx-strict --version"))->out, expected);
+}
+
 Test(command, bad_options_are_named)
 {
     static const char *const cases[][2] = {
@@ -29,6 +40,9 @@ Test(command, bad_options_are_named)
         {"--seed 99999999999999999999 true", "below 2^64"},
         {"--mr-mode local,raw true", "not 'raw'"},
         {"--mr-mode '' true", "not ''"},
+        {"--disable hints,leaks true", "no check is called 'leaks'"},
+        {"--suppressions /no/such/file true", "/no/such/file: No such file"},
+        {"--suppressions / true", "Is a directory"},
     };
 
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
@@ -45,7 +59,59 @@ Test(command, wrapping_nothing_fails)
 
     expect_status(outcome, WRAPPED_NOTHING);
     expect_text(outcome, "wrapped nothing");
-    expect_status(run_line("fabctx-strict no-such-program"), 127);
+}
+
+Test(command, a_program_that_cannot_run_gets_the_cause_alone)
+{
+    static const struct {
+        const char *program, *cause;
+        int status;
+    } cases[] = {
+        {"./nope", "cannot run ./nope: No such file", 127},
+        {"no-such-program", "it is not on the PATH", 127},
+        {"./script", "the interpreter that it names is not", 127},
+        {"./data", "it is not executable", 126},
+        {"/", "it is a directory", 126},
+    };
+
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const struct outcome *outcome =
+            run_line(IN_SCRATCH "echo '#!/no/shell' | tee data >script; chmod +x script; "
+                                "fabctx-strict %s",
+                     cases[i].program);
+
+        expect_status(outcome, cases[i].status);
+        expect_text(outcome, cases[i].cause);
+        expect_no_text(outcome, "wrapped nothing");
+    }
+}
+
+Test(command, a_static_program_is_told_so)
+{
+    const struct outcome *outcome =
+        run_line(IN_SCRATCH "echo 'int main(void) { return 0; }' | cc -static -xc - || exit 77; "
+                            "PATH=$PATH:$PWD fabctx-strict a.out");
+
+    if (outcome->status == 77)
+        cr_skip_test("cc cannot link a static program");
+    expect_status(outcome, WRAPPED_NOTHING);
+    expect_text(outcome, "a.out is statically linked");
+}
+
+Test(command, the_program_may_set_its_own_library_path)
+{
+    expect_clean(run_line("fabctx-strict env LD_LIBRARY_PATH=\"${LD_LIBRARY_PATH-}\" " CORRECT));
+}
+
+Test(command, a_report_does_not_hide_how_the_program_ended)
+{
+    const struct outcome *outcome =
+        run_line("ulimit -c 0; fabctx-strict sh -c '" WRONG "; kill -SEGV $$'");
+
+    expect_status(outcome, REPORTED);
+    expect_text(outcome, "sh was killed by SIGSEGV (signal 11");
+    expect_text(run_line("fabctx-strict sh -c '" WRONG "; exit 9'"), "sh exited with status 9");
+    expect_text(run_line("fabctx-strict sh -c '" CORRECT "; kill -KILL $$'"), "killed by SIGKILL");
 }
 
 Test(command, the_program_keeps_its_status_input_and_arguments)

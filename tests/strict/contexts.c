@@ -74,9 +74,31 @@ Test(contexts, exactly_the_offered_size_is_overwritten)
 
 Test(contexts, a_scalable_endpoint_is_checked_too)
 {
-    if (run_line("fi_info -p sockets")->status)
+    if (!has_sockets_provider())
         cr_skip_test("this libfabric has no sockets provider");
     expect_clean_on("sockets", "correct scalable");
+}
+
+Test(contexts, a_counter_gives_it_back_too)
+{
+    expect_clean(check("", "unusual counted", "shm"));
+}
+
+Test(contexts, a_cancel_finds_its_own_among_those_that_share_one)
+{
+    expect_clean(check("--disable hints", "unusual shared-context", "tcp"));
+}
+
+Test(contexts, deferred_work_reaches_the_provider)
+{
+    if (!has_sockets_provider())
+        cr_skip_test("this libfabric has no sockets provider");
+    expect_clean(check("", "unusual deferred", "sockets"));
+}
+
+Test(contexts, one_sided_hints_need_none)
+{
+    expect_clean_everywhere("unusual one-sided");
 }
 
 Test(contexts, being_killed_in_flight_is_no_violation)

@@ -1,5 +1,6 @@
 #include "running.h"
 
+#include <rdma/fabric.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +43,18 @@ const char *const *providers(void)
     return required && strstr(required, "psm2") ? all : all + 1;
 }
 
+bool has_sockets_provider(void)
+{
+    struct fi_info *all = NULL;
+    bool found = false;
+
+    fi_getinfo(FI_VERSION(1, 17), NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &all);
+    for (const struct fi_info *info = all; info; info = info->next)
+        found |= strcmp(info->fabric_attr->prov_name, "sockets") == 0;
+    fi_freeinfo(all);
+    return found;
+}
+
 void expect_status(const struct outcome *outcome, int status)
 {
     cr_expect_eq(outcome->status, status, "`%s` ended with %d, not %d:\n%s", line, outcome->status,
@@ -52,6 +65,12 @@ void expect_text(const struct outcome *outcome, const char *text)
 {
     cr_expect_not_null(strstr(outcome->out, text), "`%s` did not print \"%s\":\n%s", line, text,
                        outcome->out);
+}
+
+void expect_no_text(const struct outcome *outcome, const char *text)
+{
+    cr_expect_null(strstr(outcome->out, text), "`%s` printed \"%s\":\n%s", line, text,
+                   outcome->out);
 }
 
 void expect_clean(const struct outcome *outcome)

@@ -1,7 +1,10 @@
 #include "options.h"
 
+#include "suppressions.h"
+
 #include <ctype.h>
 #include <errno.h>
+#include <fabctx/base.h>
 #include <getopt.h>
 #include <rdma/fabric.h>
 #include <stdarg.h>
@@ -13,13 +16,18 @@ static const char usage[] =
     "\n"
     "Runs a dynamically linked libfabric program, and its descendants, on a provider made as\n"
     "demanding as the strictest hardware. FI_CONTEXT is required (FI_CONTEXT2 if offered) and its\n"
-    "bytes are overwritten. A context that is NULL, used twice or written in flight is reported.\n"
+    "bytes are overwritten. Contexts that are unfit, reused or written in flight are reported.\n"
     "\n"
     "  --mr-mode LIST      demand and check these bits: local, virt_addr, allocated, prov_key,\n"
     "                      endpoint, hmem, or all; hmem also claims FI_HMEM\n"
+    "  --disable LIST      switch these checks off: bad-context, context-reused, context-written,\n"
+    "                      claim, hints, vector, registration, descriptor, remote-access\n"
+    "  --suppressions FILE silence a check where a function, source file or library matches;\n"
+    "                      each line is CHECK:PATTERN, as for the sanitizers\n"
     "  --abort             abort at the first report, for a debugger or a core file\n"
-    "  --summary           print counts of operations checked and faults injected\n"
+    "  --summary           count operations and faults, and list the suppressions used\n"
     "  -h, --help          print this\n"
+    "  --version           print the version\n"
     "\n"
     "Faults; RATE is a probability from 0 to 1:\n"
     "  --eagain RATE       a post starts a burst of 1 to 8 refusals with -FI_EAGAIN\n"
@@ -37,7 +45,10 @@ enum {
     OPTION_MR_MODE = FAULT_KINDS,
     OPTION_SEED,
     OPTION_ABORT,
-    OPTION_SUMMARY
+    OPTION_SUMMARY,
+    OPTION_DISABLE,
+    OPTION_SUPPRESSIONS,
+    OPTION_VERSION
 };
 
 static const struct option known[] = {
@@ -51,6 +62,9 @@ static const struct option known[] = {
     {"seed", required_argument, NULL, OPTION_SEED},
     {"abort", no_argument, NULL, OPTION_ABORT},
     {"summary", no_argument, NULL, OPTION_SUMMARY},
+    {"disable", required_argument, NULL, OPTION_DISABLE},
+    {"suppressions", required_argument, NULL, OPTION_SUPPRESSIONS},
+    {"version", no_argument, NULL, OPTION_VERSION},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -60,7 +74,7 @@ const char *fault_name(enum fault fault)
     return known[fault].name;
 }
 
-__attribute__((format(printf, 1, 2))) static _Noreturn void refuse(const char *format, ...)
+void refuse(const char *format, ...)
 {
     va_list arguments;
 
@@ -115,7 +129,7 @@ static uint64_t parse_seed(const char *text)
 
 char **options_parse(int argc, char **argv, struct options *options)
 {
-    *options = (struct options){.seed = 1};
+    options->seed = 1;
     for (;;) {
         const char *word = argv[optind];
         int option = getopt_long(argc, argv, "+:h", known, NULL);
@@ -129,6 +143,10 @@ char **options_parse(int argc, char **argv, struct options *options)
         case 'h':
             fputs(usage, stdout);
             exit(0);
+        case OPTION_VERSION:
+            printf("fabctx-strict %d.%d.%d\n", FABCTX_VERSION_MAJOR, FABCTX_VERSION_MINOR,
+                   FABCTX_VERSION_PATCH);
+            exit(0);
         case ':':
             refuse("%s needs a value", word);
         case '?':
@@ -136,6 +154,13 @@ char **options_parse(int argc, char **argv, struct options *options)
         case OPTION_MR_MODE:
             for (char *rest = value; rest;)
                 options->mr_mode |= parse_mr_bit(strsep(&rest, ","));
+            break;
+        case OPTION_DISABLE:
+            for (char *rest = value; rest;)
+                options->disabled_checks |= check_parse(strsep(&rest, ","), "--disable");
+            break;
+        case OPTION_SUPPRESSIONS:
+            suppressions_read(value, options);
             break;
         case OPTION_SEED:
             options->seed = parse_seed(value);

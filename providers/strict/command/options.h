@@ -3,8 +3,11 @@
 
 #include "../run.h"
 
-/* Returns the program and its arguments. Exits after --help, and on a bad option. */
+/* Fills in zeroed options, and returns the program and its arguments. Exits after --help, and on a
+ * bad option. */
 char **options_parse(int argc, char **argv, struct options *options);
 const char *fault_name(enum fault fault);
+/* Exits as for a bad option. */
+__attribute__((format(printf, 1, 2))) _Noreturn void refuse(const char *format, ...);
 
 #endif

@@ -1,5 +1,7 @@
 /* The parent of the checked program: it passes signals on, and judges the whole process tree. */
 #include "options.h"
+#include "program.h"
+#include "suppressions.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -30,7 +32,7 @@ static _Noreturn void give_up(const char *what)
 
 /* Reached through /proc, the mapping survives descendants that close descriptors, and leaves no
  * file behind however this process ends. */
-static struct run *create_run(const struct options *options)
+static struct run *create_run(void)
 {
     int file = memfd_create("fabctx-strict", MFD_CLOEXEC);
     pthread_mutexattr_t shared;
@@ -42,7 +44,6 @@ static struct run *create_run(const struct options *options)
     if (run == MAP_FAILED)
         give_up("map shared memory");
     run->magic = RUN_MAGIC;
-    run->options = *options;
     run->nonce = (uint32_t)getpid();
     pthread_mutexattr_init(&shared);
     pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
@@ -54,7 +55,7 @@ static struct run *create_run(const struct options *options)
     return run;
 }
 
-static pid_t start(char **program, const sigset_t *mask)
+static pid_t start(struct run *run, char **program, const sigset_t *mask)
 {
     /* With SIGCHLD ignored there would be no status to wait for. */
     sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
@@ -70,7 +71,9 @@ static pid_t start(char **program, const sigset_t *mask)
     sigprocmask(SIG_SETMASK, mask, NULL);
     execvp(program[0], program);
     int error = errno;
-    fprintf(stderr, "fabctx-strict: cannot run %s: %s\n", program[0], strerror(error));
+    fprintf(stderr, "fabctx-strict: cannot run %s: %s\n", program[0],
+            program_why_not_run(program[0], error));
+    run->exec_failed = true;
     _exit(error == ENOENT ? 127 : 126);
 }
 
@@ -120,6 +123,7 @@ static void print_summary(const struct run *run)
     for (enum fault fault = 0; fault < FAULT_KINDS; fault++)
         fprintf(stderr, " %s=%" PRIuFAST64, fault_name(fault), atomic_load(&run->injected[fault]));
     fputc('\n', stderr);
+    suppressions_print(&run->options);
 }
 
 static void print_clue(const struct clue *clue, const char *text)
@@ -145,12 +149,53 @@ static int end_as_program_did(int status)
     return 128 + WTERMSIG(status);
 }
 
-static int judge(const struct run *run, int status)
+/* sigabbrev_np would need glibc 2.32. */
+static const char *signal_name(int number)
+{
+#define NAME(signal) [signal] = #signal
+    static const char *const names[NSIG] = {
+        NAME(SIGHUP),  NAME(SIGINT),  NAME(SIGQUIT), NAME(SIGILL),  NAME(SIGTRAP), NAME(SIGABRT),
+        NAME(SIGBUS),  NAME(SIGFPE),  NAME(SIGKILL), NAME(SIGUSR1), NAME(SIGSEGV), NAME(SIGUSR2),
+        NAME(SIGPIPE), NAME(SIGALRM), NAME(SIGTERM), NAME(SIGXCPU), NAME(SIGXFSZ), NAME(SIGSYS),
+    };
+#undef NAME
+
+    return names[number] ? names[number] : "a signal";
+}
+
+/* Our own status may replace the program's, so this is the only trace of it. */
+static void print_ending(const char *name, int status)
+{
+    if (WIFSIGNALED(status))
+        fprintf(stderr, "fabctx-strict: %s was killed by %s (signal %d, %s)\n", name,
+                signal_name(WTERMSIG(status)), WTERMSIG(status), strsignal(WTERMSIG(status)));
+    else if (status)
+        fprintf(stderr, "fabctx-strict: %s exited with status %d\n", name, WEXITSTATUS(status));
+}
+
+static void print_why_nothing_was_wrapped(const struct run *run, const char *name)
+{
+    const char *obstacle = program_why_not_preloaded(name);
+
+    fputs("fabctx-strict: wrapped nothing: no process opened a libfabric domain. ", stderr);
+    if (run->saw_getinfo)
+        fputs("The program got as far as fi_getinfo.\n", stderr);
+    else if (obstacle)
+        fprintf(stderr, "%s %s.\n", name, obstacle);
+    else
+        fputs("The program must use the shared libfabric, and pass its environment on.\n", stderr);
+}
+
+static int judge(const struct run *run, const char *name, int status)
 {
     uint_fast64_t reports = run->reports;
 
+    if (run->exec_failed)
+        return end_as_program_did(status);
     if (run->options.summary)
         print_summary(run);
+    if (reports || (WIFSIGNALED(status) && WTERMSIG(status) != SIGPIPE && !was_interrupted))
+        print_ending(name, status);
     /* The process that reported may have had its output redirected. */
     if (reports) {
         fprintf(stderr, "fabctx-strict: %" PRIuFAST64 " report%s; the first: %s\n", reports,
@@ -158,9 +203,7 @@ static int judge(const struct run *run, int status)
         return EXIT_REPORTED;
     }
     if (!run->domains) {
-        fputs("fabctx-strict: wrapped nothing: no process opened a libfabric domain. The program "
-              "must use the shared libfabric, and pass its environment on.\n",
-              stderr);
+        print_why_nothing_was_wrapped(run, name);
         print_clue(&run->bad_hints, "had hints without FI_CONTEXT, which would never get psm2");
         if (status == 0)
             return EXIT_WRAPPED_NOTHING;
@@ -173,9 +216,8 @@ static int judge(const struct run *run, int status)
 
 int main(int argc, char **argv)
 {
-    struct options options;
-    char **program = options_parse(argc, argv, &options);
-    struct run *run = create_run(&options);
+    struct run *run = create_run();
+    char **program = options_parse(argc, argv, &run->options);
     sigset_t signals, mask;
 
     sigfillset(&signals);
@@ -185,7 +227,7 @@ int main(int argc, char **argv)
     sigdelset(&signals, SIGTTOU);
     sigprocmask(SIG_BLOCK, &signals, &mask);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    int status = wait_for_program(start(program, &mask), &signals);
+    int status = wait_for_program(start(run, program, &mask), &signals);
     wait_for_orphans(&signals);
-    return judge(run, status);
+    return judge(run, program[0], status);
 }

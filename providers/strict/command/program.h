@@ -1,0 +1,10 @@
+/* What can be told of the program from its file. */
+#ifndef STRICT_PROGRAM_H
+#define STRICT_PROGRAM_H
+
+/* Why execvp(name) failed with this errno. */
+const char *program_why_not_run(const char *name, int error);
+/* Why no library can be preloaded into it, or NULL if one can. */
+const char *program_why_not_preloaded(const char *name);
+
+#endif
