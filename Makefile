@@ -329,6 +329,11 @@ install: all
 	install -d '$(DESTDIR)$(BINDIR)' '$(DESTDIR)$(LIBDIR)/fabctx' '$(DESTDIR)$(INCLUDEDIR)'
 	cp -R include/. '$(DESTDIR)$(INCLUDEDIR)'
 	install -m 644 $(STATIC) $(SHARED).$(VERSION) '$(DESTDIR)$(LIBDIR)'
+	$(CC) $(OUR_CPPFLAGS) $(CPPFLAGS) $(OUR_CFLAGS) $(CFLAGS) -c lib/open/libdir.c \
+	    -DFCX_LIBDIR="\"$$(realpath -m -s '$(LIBDIR)' | sed 's/["\\]/\\&/g')\"" \
+	    -o '$(DESTDIR)$(LIBDIR)/libdir.o'
+	$(AR) rs '$(DESTDIR)$(LIBDIR)/$(notdir $(STATIC))' '$(DESTDIR)$(LIBDIR)/libdir.o'
+	rm '$(DESTDIR)$(LIBDIR)/libdir.o'
 	cp -Pf $(SHARED) $(SHARED).$(MAJOR) '$(DESTDIR)$(LIBDIR)'
 	cp -R --remove-destination $(MODULES:%=$(MODULE_DIR)/%) '$(DESTDIR)$(LIBDIR)/fabctx'
 	for name in $(SCRIPTS); do \

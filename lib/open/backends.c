@@ -4,6 +4,7 @@
 #include "core/options.h"
 #include "endpoint/endpoint.h"
 #include "open/host.h"
+#include "open/libdir.h"
 
 #include <ctype.h>
 #include <dlfcn.h>
@@ -17,7 +18,7 @@
 
 struct plugin {
     const char *name;
-    const char *packages; /* what it needs, to be built and to run */
+    const char *packages; /* what it needs to be built; they bring what it needs to run */
 };
 
 static const struct plugin plugins[] = {
@@ -57,13 +58,33 @@ static __attribute__((constructor)) void find_home(void)
              shared ? "" : "/../lib");
 }
 
-static int path_of(const struct plugin *plugin, char *path, size_t room)
+#define PLUGIN_PATH_MAX (PATH_MAX + 64)
+
+static int path_of(const struct plugin *plugin, char path[PLUGIN_PATH_MAX])
 {
     char folder[PATH_MAX];
     int status = fcx_setting_text(NULL, "FABCTX_PLUGIN_DIR", folder, sizeof(folder));
-    if (!status)
-        snprintf(path, room, "%s/libfabctx-%s.so", *folder ? folder : home, plugin->name);
-    return status;
+    if (status)
+        return status;
+    snprintf(path, PLUGIN_PATH_MAX, "%s/libfabctx-%s.so", *folder ? folder : home, plugin->name);
+    if (!*folder && *fcx_installed_libdir && access(path, F_OK) != 0)
+        snprintf(path, PLUGIN_PATH_MAX, "%s/fabctx/libfabctx-%s.so", fcx_installed_libdir,
+                 plugin->name);
+    return 0;
+}
+
+static int explain_unloaded(const struct plugin *plugin, const char *path, const char *cause)
+{
+    if (access(path, F_OK) == 0)
+        return fcx_fail(-ENODEV,
+                        "the %s plug-in is there, but cannot be loaded (%s); a library that it "
+                        "needs may be missing from LD_LIBRARY_PATH, or come with %s",
+                        plugin->name, cause, plugin->packages);
+    return fcx_fail(-ENODEV,
+                    "there is no plug-in %s; if fabctx is installed elsewhere, set "
+                    "FABCTX_PLUGIN_DIR to what `pkg-config --variable=plugindir fabctx` prints. "
+                    "If it is not there either, fabctx was built without the package %s",
+                    path, plugin->packages);
 }
 
 /* UCX takes these signals as it loads. They are given back, unless the user has a wish about it. */
@@ -92,16 +113,13 @@ static void *open_keeping_signals(const char *path)
 /* A plug-in stays loaded: neither UCX nor libpsm2 survives being unloaded. */
 static int load(const struct plugin *plugin, const struct fcx_backend **backend)
 {
-    char path[PATH_MAX + 64];
-    int status = path_of(plugin, path, sizeof(path));
+    char path[PLUGIN_PATH_MAX];
+    int status = path_of(plugin, path);
     if (status)
         return status;
     void *library = open_keeping_signals(path);
     if (!library)
-        return fcx_fail(-ENODEV,
-                        "the %s plug-in cannot be loaded (%s); install the package %s and build "
-                        "fabctx again, or name its folder in FABCTX_PLUGIN_DIR",
-                        plugin->name, dlerror(), plugin->packages);
+        return explain_unloaded(plugin, path, dlerror());
     *backend = dlsym(library, FCX_PLUGIN_ENTRY);
     dlclose(library);
     if (!*backend || (*backend)->abi != FCX_PLUGIN_ABI)
@@ -120,11 +138,11 @@ static int backend_for(const char *provider, const struct fcx_backend **backend)
 /* Continues libfabric's list of the providers that exist. */
 static void mention_plugins(void)
 {
-    char path[PATH_MAX + 64];
+    char path[PLUGIN_PATH_MAX];
     if (!strstr(fabctx_last_error(), " offers: "))
         return;
     for (size_t i = 0, found = 0; i < FCX_COUNT(plugins); i++)
-        if (path_of(&plugins[i], path, sizeof(path)) == 0 && access(path, R_OK) == 0)
+        if (path_of(&plugins[i], path) == 0 && access(path, R_OK) == 0)
             fcx_describe(0, "%s%s%s", fabctx_last_error(),
                          found++ ? ", " : "; plug-ins: ", plugins[i].name);
 }

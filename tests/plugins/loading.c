@@ -51,6 +51,33 @@ Test(loading, a_missing_plug_in_names_the_package)
     exited_with(0, measure_after("true", "shm"));
 }
 
+Test(loading, a_plug_in_that_is_there_is_not_called_missing)
+{
+    const struct outcome *outcome = measure_after("echo damaged >libfabctx-ucx.so", "ucx");
+    assert_contains(exited_with(1, outcome)->err, "is there, but cannot be loaded");
+    assert_contains(outcome->err, "too short");
+}
+
+Test(loading, a_static_program_finds_the_installed_plug_ins)
+{
+    if (shell("grep -q '__[at]san_init' \"$FABCTX_TEST_BUILD/lib/libfabctx.a\"")->status == 0)
+        cr_skip_test("the program is linked without sanitizers");
+    exited_with(0, shell("root=%s; env -u MAKEFLAGS make -s -o all install "
+                         "BUILD=\"$FABCTX_TEST_BUILD\" PREFIX=\"$root/the prefix\" && "
+                         "mkdir -p $root/own/bin && cc -o $root/own/bin/user -Iinclude "
+                         "tests/programs/user_endpoint.c \"$root/the prefix/lib/libfabctx.a\" "
+                         "$(pkg-config --cflags --libs libfabric) -ldl -pthread",
+                         root));
+    setenv("FABCTX_NIC", "lo", 1);
+    assert_contains(exited_with(0, shell("%s/own/bin/user ucx", root))->out, "ucx carried");
+
+    const char *advice =
+        exited_with(1, shell("cd %s && mv 'the prefix' other && own/bin/user ucx", root))->out;
+    assert_contains(advice, "there is no plug-in");
+    assert_contains(advice, "set FABCTX_PLUGIN_DIR");
+    exited_with(0, shell("cd %s && mv other/lib own && own/bin/user ucx", root));
+}
+
 Test(loading, the_environment_names_another_folder)
 {
     exited_with(
