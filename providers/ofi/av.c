@@ -1,6 +1,7 @@
 /* The address vector. It is a table, so a handle is a small number. */
 #include "ofi.h"
 
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -59,6 +60,18 @@ static int note_insert(struct ofi_transport *transport, const void *address, uin
     return 0;
 }
 
+/* A link-local IPv6 address comes with its owner's number for the interface, and ours may differ.
+ */
+static void use_own_interface(const struct ofi_transport *transport, void *address)
+{
+    const struct fi_info *info = transport->fabric->info;
+    const struct sockaddr_in6 *own = info->src_addr;
+    struct sockaddr_in6 *peer = address;
+    if (info->addr_format == FI_SOCKADDR_IN6 && own && own->sin6_scope_id &&
+        IN6_IS_ADDR_LINKLOCAL(&peer->sin6_addr))
+        peer->sin6_scope_id = own->sin6_scope_id;
+}
+
 static int insert(struct ofi_transport *transport, const void *address, size_t len,
                   uint64_t *handle)
 {
@@ -66,6 +79,7 @@ static int insert(struct ofi_transport *transport, const void *address, size_t l
     uint64_t aligned[FCX_NATIVE_ADDRESS_MAX / sizeof(uint64_t)];
     memcpy(aligned, address, len < sizeof(aligned) ? len : sizeof(aligned));
     ((char *)aligned)[sizeof(aligned) - 1] = '\0';
+    use_own_interface(transport, aligned);
     *handle = FI_ADDR_NOTAVAIL;
     if (fi_av_insert(transport->av, aligned, 1, handle, 0, NULL) != 1 ||
         *handle == FI_ADDR_NOTAVAIL)
@@ -121,6 +135,7 @@ static int insert_all(struct ofi_transport *transport, struct fcx_native_peer *p
         if (status)
             return status;
         memcpy(addresses + i * len, peers[i].address, len);
+        use_own_interface(transport, addresses + i * len);
         handles[i] = FI_ADDR_NOTAVAIL;
     }
     if (fi_av_insert(transport->av, addresses, count, handles, 0, NULL) != (int)count)

@@ -1,10 +1,12 @@
 /* Which of a host's IP addresses an endpoint takes, in network namespaces of the tests' own. */
-#include "support/job.h"
+#include "support/op.h"
 #include "support/shell.h"
 
 #include <arpa/inet.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 TestSuite(addresses, .timeout = 120);
 
@@ -70,4 +72,50 @@ Test(addresses, a_link_local_one_comes_before_loopback)
     enter_namespace();
     add_interface("bare", "fe80::2/64");
     cr_assert_str_eq(address_taken_on(NULL), "fe80::2");
+}
+
+/* Makes ranks 0 and 1 two hosts, which number their end of the wire differently. */
+static void talk_between_hosts(struct rank *rank, bool routable)
+{
+    char line[512];
+    pid_t own = getpid(), other;
+    CHECK_OK(unshare(CLONE_NEWNET));
+    job_exchange(rank, &own, (int)rank->other, &other, sizeof(other));
+    snprintf(line, sizeof(line),
+             "ip link add wire index 10 type veth peer name wire index 20 netns %d", other);
+    CHECK(rank->id || system(line) == 0);
+    job_barrier(rank);
+    snprintf(line, sizeof(line),
+             "set -e; ip link set lo up; ip link set wire addrgenmode none; ip link set wire up; "
+             "for net in fe80 %s; do ip address add $net::%d/64 dev wire nodad; done; "
+             "until ip link show wire | grep -q 'state UP'; do sleep 0.05; done",
+             routable ? "fd00:231" : "", rank->id + 1);
+    CHECK_OK(system(line));
+    job_barrier(rank);
+
+    struct fabctx_ep_opts opts = {.size = sizeof(opts), .provider = "tcp", .nic = "wire"};
+    job_open(rank, &opts);
+    greet(rank);
+}
+
+static void talk_with_routable_addresses(struct rank *rank)
+{
+    talk_between_hosts(rank, true);
+}
+
+static void talk_with_link_local_addresses(struct rank *rank)
+{
+    talk_between_hosts(rank, false);
+}
+
+Test(addresses, hosts_with_only_ipv6_can_talk)
+{
+    enter_namespace();
+    job_run(&(struct job){.no_endpoint = true}, talk_with_routable_addresses);
+}
+
+Test(addresses, hosts_with_only_link_local_addresses_can_talk)
+{
+    enter_namespace();
+    job_run(&(struct job){.no_endpoint = true}, talk_with_link_local_addresses);
 }
