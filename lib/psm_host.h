@@ -40,6 +40,8 @@ struct fcx_psm_host {
 
     /* Whether the endpoint with this id, on this host, is still open. */
     bool (*exists)(const struct fcx_psm_endpoint *, const void *epid);
+    /* A transport's `peer_isolated`. */
+    int (*admit_isolated)(const struct fcx_psm_endpoint *, const void *epid);
 };
 
 #endif

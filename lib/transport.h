@@ -211,6 +211,7 @@ struct fcx_transport {
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */
     bool no_wildcards;
+    bool host_only; /* `peer_exists` is to be asked of every peer, since none can be elsewhere */
     uint8_t lost_tag_bits; /* the top ones of the fabric's `tag_bits` that this process lacks */
     int fd; /* with FABCTX_SLEEP: readable when there is work, or -1 if none can be trusted */
     struct fcx_direct direct;

@@ -22,10 +22,15 @@ int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
     const struct fcx_peer *peer = &ep->peers.table[id];
     struct fcx_transport *transport = ep->transport;
     /* Only transports that would not survive the attempt have this slot. */
-    if (peer->obstacles & FCX_PEER_UNCONNECTED && peer->pid && transport->ops.peer_exists) {
-        probe(ep, id);
+    if (peer->obstacles & FCX_PEER_UNCONNECTED && transport->ops.peer_exists &&
+        (peer->pid || transport->host_only)) {
+        if (peer->pid)
+            probe(ep, id);
         if (!transport->ops.peer_exists(transport, peer->handle))
-            fcx_ep_peer_failed(ep, id, "it closed its endpoint before the first message");
+            fcx_ep_peer_failed(ep, id,
+                               peer->pid ? "it closed its endpoint before the first message"
+                                         : "its endpoint is closed, or on another host, which "
+                                           "shared memory cannot reach");
     }
     return peer->obstacles & FCX_PEER_GONE ? fcx_ep_check_peer(ep, "cannot send", id) : 0;
 }

@@ -22,18 +22,19 @@
 struct fcx_psm_endpoint {
     enum fcx_psm psm;
     bool one_sided;
+    bool cross_memory; /* it copies from or to a peer by process id */
     struct fcx_segment segment;
     struct fcx_fork_guard fork_guard;
     int folder_lock; /* while it is being opened, or -1 */
 };
 
 static struct library {
-    const char *name, *devices_variable, *multi_ep_variable;
+    const char *name, *devices_variable, *multi_ep_variable, *copy_variable;
     atomic_uint endpoints;
     bool single_ep; /* what the variable said before any provider of ours set it */
 } libraries[] = {
-    [FCX_PSM2] = {.name = "PSM2", "PSM2_DEVICES", "PSM2_MULTI_EP"},
-    [FCX_PSM3] = {.name = "PSM3", "PSM3_DEVICES", "PSM3_MULTI_EP"},
+    [FCX_PSM2] = {.name = "PSM2", "PSM2_DEVICES", "PSM2_MULTI_EP", "PSM2_KASSIST_MODE"},
+    [FCX_PSM3] = {.name = "PSM3", "PSM3_DEVICES", "PSM3_MULTI_EP", "PSM3_KASSIST_MODE"},
 };
 
 static bool psm2_present;
@@ -124,6 +125,14 @@ void fcx_end_local_setting(const struct fcx_local_setting *setting)
 {
     if (setting->defaulted)
         unsetenv(setting->variable);
+}
+
+static bool uses_cross_memory(enum fcx_psm psm)
+{
+    const char *mode = getenv(libraries[psm].copy_variable);
+    if (psm == FCX_PSM3)
+        return !mode || strcasecmp(mode, "none") != 0;
+    return !mode || strncasecmp(mode, "cma-", strlen("cma-")) == 0;
 }
 
 static int check_descriptors(void)
@@ -236,8 +245,10 @@ static int begin_open(enum fcx_psm psm, uint64_t features, struct fcx_psm_endpoi
     struct fcx_psm_endpoint *endpoint = malloc(sizeof(*endpoint));
     if (!endpoint)
         return fcx_fail_memory("an endpoint");
-    *endpoint = (struct fcx_psm_endpoint){
-        .psm = psm, .one_sided = features & FABCTX_RMA, .folder_lock = -1};
+    *endpoint = (struct fcx_psm_endpoint){.psm = psm,
+                                          .one_sided = features & FABCTX_RMA,
+                                          .cross_memory = uses_cross_memory(psm),
+                                          .folder_lock = -1};
     int status = check_address_is_free(psm, atomic_fetch_add(&libraries[psm].endpoints, 1));
     if (!status)
         status = check_descriptors();
@@ -275,6 +286,24 @@ static bool exists(const struct fcx_psm_endpoint *endpoint, const void *epid)
     return !endpoint->segment.label || fcx_segment_exists(path);
 }
 
+static int admit_isolated(const struct fcx_psm_endpoint *endpoint, const void *epid)
+{
+    const struct library *library = &libraries[endpoint->psm];
+    char path[FCX_SEGMENT_PATH_MAX];
+    fcx_segment_path(endpoint->psm, epid, path);
+    if (strcmp(path, endpoint->segment.path) == 0)
+        return fcx_fail(-EPROTO,
+                        "the peer is in another container with the same process id, and so %s has "
+                        "given it this endpoint's address; let the containers share process ids",
+                        library->name);
+    if (!endpoint->cross_memory || !endpoint->segment.label || !fcx_segment_exists(path))
+        return 0;
+    return fcx_fail(-EPROTO,
+                    "the peer's process ids are not ours, so %s would copy large messages from "
+                    "the wrong process; set %s=none for both, or let the containers share them",
+                    library->name, library->copy_variable);
+}
+
 const struct fcx_psm_host fcx_psm_host = {
     .prepare = prepare,
     .is_local = is_local,
@@ -287,4 +316,5 @@ const struct fcx_psm_host fcx_psm_host = {
     .begin_close = begin_close,
     .end_close = end_close,
     .exists = exists,
+    .admit_isolated = admit_isolated,
 };

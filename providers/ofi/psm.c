@@ -53,6 +53,15 @@ static bool peer_exists(struct fcx_transport *base, uint64_t handle)
            transport->fabric->host->psm->exists(transport->psm, address);
 }
 
+static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    /* Adding it refuses one of another length. */
+    return len == base->address_len
+               ? transport->fabric->host->psm->admit_isolated(transport->psm, address)
+               : 0;
+}
+
 static int create_endpoint(struct ofi_transport *transport, uint64_t job)
 {
     struct fi_info info = *transport->fabric->info;
@@ -112,6 +121,8 @@ int fcx_ofi_psm_open_endpoint(struct ofi_transport *transport, uint64_t features
     opened[psm]++;
     transport->psm = endpoint;
     transport->base.ops.peer_exists = peer_exists;
+    transport->base.ops.peer_isolated = peer_isolated;
+    transport->base.host_only = host->is_local(psm);
     /* A list goes as a header and then its pieces, and a short receive cuts the header. */
     transport->base.max_send_iov = 1;
     return 0;

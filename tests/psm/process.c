@@ -68,27 +68,37 @@ Test(process, ranks_that_do_not_fit_in_dev_shm_are_told_so, .timeout = 3600)
     job_run(&(struct job){.ranks = 6, .no_endpoint = true}, open_all_at_once);
 }
 
-/* Goes on as process 1 of a namespace of its own. */
-static void enter_container(void)
+static void continue_in_child(void)
 {
     int status;
-    if (unshare(CLONE_NEWPID) != 0)
-        job_skip("it needs a namespace of process ids");
-    pid_t inside = fork();
-    CHECK(inside >= 0);
-    if (inside == 0) {
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         return;
     }
-    CHECK_EQ(waitpid(inside, &status, 0), inside);
+    CHECK_EQ(waitpid(child, &status, 0), child);
     _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
-static void exchange_between_containers(struct rank *rank)
+/* Goes on as process `pid` of a namespace of its own. */
+static void enter_container(int pid)
+{
+    if (unshare(CLONE_NEWPID) != 0)
+        job_skip("it needs a namespace of process ids");
+    while (pid--)
+        continue_in_child();
+}
+
+static void set_copy_mode(const char *mode)
+{
+    setenv(job_on_psm2() ? "PSM2_KASSIST_MODE" : "PSM3_KASSIST_MODE", mode, 1);
+}
+
+static void pass_long_message(struct rank *rank)
 {
     const size_t len = 1 << 20;
     struct fabctx_ep_opts opts = job_options(rank, 0);
-    enter_container();
     char *buf = patterned(len, (unsigned)rank->id);
     job_open(rank, &opts);
     if (rank->id == 0)
@@ -98,10 +108,60 @@ static void exchange_between_containers(struct rank *rank)
     free(buf);
 }
 
-Test(process, containers_with_the_same_process_ids_get_the_right_bytes, .timeout = 3600)
+static void check_refusal(struct rank *rank, const char *cause)
 {
-    if (!job_on_psm2())
-        cr_skip_test("without a NIC, psm3 gives both the same address");
+    struct fabctx_ep_opts opts = job_options(rank, 0);
+    CHECK_OK(fabctx_ep_open(&opts, &rank->ep));
+    CHECK_ERROR(fabctx_connect_all(rank->ep, 2, job_allgather, rank), -EPROTO, cause);
+}
+
+static void meet_with_equal_ids(struct rank *rank)
+{
+    enter_container(1);
+    /* fabctx-psm2-shm numbers endpoints as a card does, and psm3 has nothing of the kind. */
+    if (job_on_psm2())
+        pass_long_message(rank);
+    else
+        check_refusal(rank, "same process id");
+}
+
+static void meet_with_cross_memory(struct rank *rank)
+{
+    enter_container(1 + rank->id);
+    set_copy_mode("cma-get");
+    check_refusal(rank, "KASSIST_MODE=none");
+    job_close(rank, 0);
+    job_barrier(rank);
+    set_copy_mode("none");
+    pass_long_message(rank);
+}
+
+static void meet_without_shared_memory(struct rank *rank)
+{
+    struct fabctx_ep_opts opts = job_options(rank, 0);
+    enter_container(1 + rank->id);
+    CHECK(unshare(CLONE_NEWNS) == 0 && mount("tmpfs", "/dev/shm", "tmpfs", 0, NULL) == 0);
+    job_open(rank, &opts);
+    CHECK_ERROR(fabctx_inject(rank->ep, rank->other, 1, NULL, 0), -ECONNRESET, "shared memory");
+}
+
+static void run_in_containers(void (*body)(struct rank *))
+{
     mount_own_dev_shm(NULL);
-    job_run(&(struct job){.no_endpoint = true}, exchange_between_containers);
+    job_run(&(struct job){.no_endpoint = true}, body);
+}
+
+Test(process, containers_with_the_same_process_ids_get_right_bytes_or_a_refusal, .timeout = 3600)
+{
+    run_in_containers(meet_with_equal_ids);
+}
+
+Test(process, containers_never_copy_by_process_id, .timeout = 3600)
+{
+    run_in_containers(meet_with_cross_memory);
+}
+
+Test(process, a_container_with_its_own_dev_shm_is_a_failed_peer, .timeout = 3600)
+{
+    run_in_containers(meet_without_shared_memory);
 }

@@ -50,6 +50,15 @@ static bool peer_exists(struct fcx_transport *base, uint64_t handle)
     return transport->host->psm->exists(transport->record, &native_peer_of(handle)->epid);
 }
 
+static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
+{
+    const struct native_transport *transport = native_transport_of(base);
+    /* Adding it refuses one of another length. */
+    return len == sizeof(psm2_epid_t)
+               ? transport->host->psm->admit_isolated(transport->record, address)
+               : 0;
+}
+
 static psm2_error_t try_to_connect(struct native_transport *transport, struct native_peer *peer,
                                    int64_t timeout)
 {
@@ -181,7 +190,9 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
     transport->base = (struct fcx_transport){.ops = {.peer_add = peer_add,
                                                      .peer_remove = peer_remove,
                                                      .close = close_transport,
-                                                     .peer_exists = peer_exists},
+                                                     .peer_exists = peer_exists,
+                                                     .peer_isolated = peer_isolated},
+                                             .host_only = fabric->host->psm->is_local(FCX_PSM2),
                                              .max_inject = NATIVE_MAX_INJECT,
                                              .max_send_iov = 1,
                                              .max_recv_iov = 1,
