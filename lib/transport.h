@@ -214,6 +214,7 @@ struct fcx_transport {
     bool host_only; /* `peer_exists` is to be asked of every peer, since none can be elsewhere */
     uint8_t lost_tag_bits; /* the top ones of the fabric's `tag_bits` that this process lacks */
     int fd; /* with FABCTX_SLEEP: readable when there is work, or -1 if none can be trusted */
+    bool receiving_at_close; /* set by the library: data may be arriving for some operation */
     struct fcx_direct direct;
     size_t address_len;
     uint8_t address[FCX_NATIVE_ADDRESS_MAX];

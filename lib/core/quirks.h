@@ -29,6 +29,7 @@ enum {
     FCX_QUIRK_TRUNCATION_COPIES_NOTHING = 1 << 18, /* though it reports a full buffer */
     FCX_QUIRK_SHM = 1 << 19,                       /* peers map its file in /dev/shm */
     FCX_QUIRK_KERNEL_TCP = 1 << 20,                /* a send completes once a socket has taken it */
+    FCX_QUIRK_CLOSE_IN_READ_CRASHES = 1 << 22,     /* as when half a long message has arrived */
     FCX_QUIRK_RXM = 1 << 21, /* its pools are small unless more is asked for */
 };
 

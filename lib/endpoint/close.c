@@ -73,6 +73,16 @@ static bool drain_all(struct fabctx_ep *ep, int drain_ms)
     return drain(ep, has_unsent_bytes, drain_ms < 0 ? fcx_now() + LONGEST_LINGER : deadline);
 }
 
+static bool awaits_data(struct fcx_link *list)
+{
+    FCX_FOR_EACH (link, list) {
+        const struct fcx_record *record = fcx_record_at(link);
+        if (fcx_phase(record) == FCX_AT_PROVIDER && fcx_kind(record) != FCX_SEND)
+            return true;
+    }
+    return false;
+}
+
 static void shut_transport(struct fabctx_ep *ep)
 {
     fcx_ep_finish_removals(ep);
@@ -81,6 +91,8 @@ static void shut_transport(struct fabctx_ep *ep)
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
         if (layer->ops->shutting)
             layer->ops->shutting(layer);
+    ep->transport->receiving_at_close =
+        awaits_data(&ep->core.flight) || awaits_data(&ep->core.internal);
     ep->transport->ops.close(ep->transport);
     ep->transport = NULL;
     fcx_token_destroy(ep->token);

@@ -65,9 +65,9 @@ static size_t fair_share(void)
 /* Leaves 0 if there is none. */
 static int read_setting(size_t *len)
 {
-    *len = SIZE_MAX;
+    *len = 0;
     int status = fcx_setting_size(SETTING, len);
-    *len = *len == SIZE_MAX ? 0 : (size_t)least(*len, FCX_MESSAGE_LIMIT);
+    *len = (size_t)least(*len, FCX_MESSAGE_LIMIT);
     if (!status && *len && *len < LEAST_SET)
         return fcx_fail(-EINVAL, SETTING " is %zu bytes; give it 1 MiB at least", *len);
     return status;

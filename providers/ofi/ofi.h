@@ -169,7 +169,8 @@ int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport);
 struct sockaddr;
 /* A hash of an IP address and its port; never 0. */
 uint32_t fcx_ofi_socket_key(const struct sockaddr *address);
-bool fcx_ofi_tcp_has_unsent(struct fcx_transport *base);
+/* Once the transport has an endpoint. */
+void fcx_ofi_tcp_opened(struct ofi_transport *transport);
 /* Gives the result of fi_close. */
 int fcx_ofi_tcp_close_endpoint(struct ofi_transport *transport);
 

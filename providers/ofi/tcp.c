@@ -11,6 +11,7 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -20,6 +21,8 @@
 
 /* The kernel's greatest. It keeps the socket, and so its filter, for the first 60 s of these. */
 #define FIN_WAIT_SECONDS 120
+
+static atomic_uint open_transports;
 
 struct connection {
     int fd;
@@ -110,7 +113,7 @@ static struct connections find_connections(const struct ofi_transport *transport
 }
 
 /* Bytes that are only unacknowledged do not count: the peer has said that it has room for them. */
-bool fcx_ofi_tcp_has_unsent(struct fcx_transport *base)
+static bool has_unsent(struct fcx_transport *base)
 {
     struct connections found = find_connections(ofi_transport_of(base));
     int unsent = 0;
@@ -129,32 +132,65 @@ static bool still_open(const struct connection *connection)
 }
 
 /* The filter cuts each arriving segment down to its header, so that acknowledgements still count
- * and data causes no reset. Nor may unread data be left, which would cause one at once. */
-static void close_without_reset(int fd)
+ * and data causes no reset. */
+static void drop_arriving_data(int fd)
 {
     struct sock_filter keep_header = BPF_STMT(BPF_RET | BPF_K, 1);
     struct sock_fprog filter = {1, &keep_header};
-    int unread = 0;
     setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
-    setsockopt(fd, IPPROTO_TCP, TCP_LINGER2, &(int){FIN_WAIT_SECONDS}, sizeof(int));
+    /* Unread data would cause a reset at the close. */
+    int unread = 0;
     if (ioctl(fd, SIOCINQ, &unread) == 0 && unread > 0)
         recv(fd, NULL, (size_t)unread, MSG_TRUNC | MSG_DONTWAIT);
-    close(fd);
+    setsockopt(fd, IPPROTO_TCP, TCP_LINGER2, &(int){FIN_WAIT_SECONDS}, sizeof(int));
 }
 
-int fcx_ofi_tcp_close_endpoint(struct ofi_transport *transport)
+/* tcp frees a half-finished read twice at a close, but only once when its connection ends. */
+static void end_reads(struct ofi_transport *transport, const struct connections *found)
+{
+    for (size_t i = 0; i < found->count; i++) {
+        drop_arriving_data(found->list[i].fd);
+        shutdown(found->list[i].fd, SHUT_RD);
+    }
+    /* A poll may serve as little as one connection. */
+    struct fcx_completion ignored;
+    for (size_t empty = 0; empty < 2 * found->count + 2;)
+        empty += transport->base.ops.poll(&transport->base, &ignored, 1) == 0 || !ignored.req;
+}
+
+static int close_endpoint(struct ofi_transport *transport, bool unsafe)
 {
     struct connections found = find_connections(transport);
     for (size_t i = 0; i < found.count; i++)
         found.list[i].copy = fcntl(found.list[i].fd, F_DUPFD_CLOEXEC, 0);
+    if (unsafe)
+        end_reads(transport, &found);
     int result = fi_close(&transport->ep->fid);
     for (size_t i = 0; i < found.count; i++) {
         const struct connection *connection = &found.list[i];
-        if (connection->copy >= 0 && still_open(connection))
-            close(connection->copy);
-        else if (connection->copy >= 0)
-            close_without_reset(connection->copy);
+        if (connection->copy < 0)
+            continue;
+        if (!still_open(connection))
+            drop_arriving_data(connection->copy);
+        close(connection->copy);
     }
     free(found.list);
+    return result;
+}
+
+void fcx_ofi_tcp_opened(struct ofi_transport *transport)
+{
+    transport->base.ops.has_unsent = has_unsent;
+    open_transports++;
+}
+
+int fcx_ofi_tcp_close_endpoint(struct ofi_transport *transport)
+{
+    bool unsafe = transport->base.receiving_at_close &&
+                  transport->fabric->quirks & FCX_QUIRK_CLOSE_IN_READ_CRASHES;
+    /* Beside another endpoint, whose connections must not be ended, this one is left open. With no
+     * progress it touches nothing. */
+    int result = !unsafe || open_transports == 1 ? close_endpoint(transport, unsafe) : 0;
+    open_transports--;
     return result;
 }

@@ -74,7 +74,11 @@ static int open_endpoint(struct ofi_transport *transport, const struct fcx_trans
     if (fabric->quirks & FCX_QUIRK_SHM)
         return fcx_ofi_shm_open_endpoint(transport);
     int result = fi_endpoint(fabric->domain, fabric->info, &transport->ep, NULL);
-    return result ? fcx_ofi_fail(fabric, "fi_endpoint", result) : 0;
+    if (result)
+        return fcx_ofi_fail(fabric, "fi_endpoint", result);
+    if (fabric->quirks & FCX_QUIRK_KERNEL_TCP)
+        fcx_ofi_tcp_opened(transport);
+    return 0;
 }
 
 static int enable(struct ofi_transport *transport)
@@ -164,8 +168,6 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         transport->ordered_write_limit = info->ep_attr->max_order_raw_size;
     if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))
         transport->envelope_shift = base->tag_bits - FCX_ENVELOPE_BITS;
-    if (fabric->quirks & FCX_QUIRK_KERNEL_TCP)
-        transport->base.ops.has_unsent = fcx_ofi_tcp_has_unsent;
     state_limits(transport);
     fcx_ofi_choose_completion_ops(transport);
 

@@ -32,9 +32,9 @@ static void truncate_once(struct rank *rank, size_t sent, size_t room, bool rece
 
 static void truncate_every_way(struct rank *rank)
 {
-    static const size_t cases[][2] = {
-        {9, 8},        {100, 8},     {100, 0},           {8192, 8},
-        {20000, 9000}, {1 << 20, 0}, {1 << 20, 1 << 19}, {4 << 20, 8}};
+    static const size_t cases[][2] = {{9, 8},        {100, 8},           {100, 0},    {8192, 8},
+                                      {20000, 9000}, {60000, 100},       {131072, 0}, {300000, 8},
+                                      {1 << 20, 0},  {1 << 20, 1 << 19}, {4 << 20, 8}};
     for (size_t i = 0; i < 2 * sizeof(cases) / sizeof(cases[0]); i++)
         truncate_once(rank, cases[i / 2][0], cases[i / 2][1], i % 2);
 }
@@ -47,4 +47,21 @@ JOB_TEST(truncation, at_every_size_before_and_after_the_post, 0)
 JOB_TEST(truncation, with_an_envelope, .features = FABCTX_SOURCE)
 {
     truncate_every_way(rank);
+}
+
+JOB_TEST(truncation, of_a_list_whose_later_pieces_do_not_fit_at_all, 0)
+{
+    const size_t piece = 1 << 20, room = 100;
+    char *buf = rank->id == 0 ? patterned(3 * piece, 2) : zeroed(room + 8);
+    struct op op;
+    if (rank->id == 0) {
+        struct iovec pieces[] = {{buf, piece}, {buf + piece, piece}, {buf + 2 * piece, piece}};
+        CHECK_OK(fabctx_sendv(rank->ep, 1, 5, pieces, 3, op_start(&op)));
+        CHECK_OK(op_await(rank, &op));
+    } else {
+        CHECK_EQ(recv_now(rank, 5, buf, room).status, -EMSGSIZE);
+        CHECK(pattern_holds(buf, room, 2) && all_bytes_are(buf + room, 8, 0));
+    }
+    greet(rank);
+    free(buf);
 }

@@ -1,0 +1,44 @@
+/* The provider answers a dead, a closed and a busy peer alike. */
+#include "support/op.h"
+
+static void inject_until_refused(struct op *op)
+{
+    struct rank *rank = op->arg;
+    int status;
+    while ((status = fabctx_inject(rank->ep, 2, 1, "x", 1)) == 0 || status == -EAGAIN)
+        CHECK_EQ(fabctx_progress(rank->ep), 0);
+    CHECK_ERROR(status, -ECONNRESET, "peer 2 has failed");
+}
+
+static void lose_peer_in_callback(struct rank *rank, bool dies)
+{
+    struct op op;
+    if (rank->id == 0)
+        send_now(rank, 2, 2, NULL, 0);
+    if (rank->id == 2)
+        recv_now(rank, 2, NULL, 0);
+    job_barrier(rank);
+    if (rank->id == 2 && dies)
+        job_die();
+    if (rank->id == 2)
+        job_close(rank, 0);
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0) {
+        CHECK_OK(fabctx_send(rank->ep, 1, 3, NULL, 0, NULL, op_start(&op)));
+        op.then = inject_until_refused;
+        op.arg = rank;
+        CHECK_OK(op_await(rank, &op));
+    } else if (rank->id == 1) {
+        CHECK_OK(recv_now(rank, 3, NULL, 0).status);
+    }
+}
+
+JOB_TEST(refusals, a_retry_loop_in_a_callback_ends_when_the_peer_has_died, .ranks = 3)
+{
+    lose_peer_in_callback(rank, true);
+}
+
+JOB_TEST(refusals, a_retry_loop_in_a_callback_ends_when_the_peer_has_closed, .ranks = 3)
+{
+    lose_peer_in_callback(rank, false);
+}
