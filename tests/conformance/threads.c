@@ -1,8 +1,10 @@
 /* FABCTX_THREADS. */
+#include "conformance/sleeps.h"
 #include "support/op.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -116,6 +118,13 @@ static void *wait_for_flag(void *arg)
     return NULL;
 }
 
+static void *wait_for_time_out(void *arg)
+{
+    const struct worker *worker = arg;
+    CHECK_EQ(wait_for(worker->rank, worker->flag), -ETIMEDOUT);
+    return NULL;
+}
+
 JOB_TEST(threads, a_sleeper_finishes_the_send_of_a_thread_that_never_polls,
          .features = FABCTX_THREADS | FABCTX_SLEEP)
 {
@@ -123,24 +132,66 @@ JOB_TEST(threads, a_sleeper_finishes_the_send_of_a_thread_that_never_polls,
     char *buf = zeroed(len);
     struct worker sleeper;
     struct flag sent;
+    greet(rank);
     if (rank->id == 0) {
         lower(&sent);
+        hold_next_sleeper();
         start_workers(&sleeper, 1, rank, wait_for_flag, &sent);
-        usleep(50000);
+        await_held_sleeper();
         CHECK_OK(fabctx_send(rank->ep, 1, 1, buf, len, NULL, &sent.req));
+        sleeps_need_wake_ups(true);
+        release_sleeper();
         join_workers(&sleeper, 1);
+        sleeps_need_wake_ups(false);
     } else {
         CHECK_EQ(recv_now(rank, 1, buf, len).len, len);
     }
     free(buf);
 }
 
-static atomic_int waiting, woken;
+/* No provider's descriptor knows of a time-out, so only fabctx can tell the sleeper. */
+JOB_TEST(threads, a_sleeper_learns_of_a_time_out_that_another_thread_sets, .ranks = 1,
+         .features = FABCTX_THREADS | FABCTX_SLEEP)
+{
+    struct worker sleeper;
+    struct flag received;
+    CHECK_OK(fabctx_req_timeout(lower(&received), 1));
+    hold_next_sleeper();
+    start_workers(&sleeper, 1, rank, wait_for_time_out, &received);
+    await_held_sleeper();
+    CHECK_OK(fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, NULL, 0, NULL, &received.req));
+    release_sleeper();
+    join_workers(&sleeper, 1);
+}
+
+static atomic_int waiter_ids[WORKERS], woken;
+
+static bool is_asleep(pid_t thread)
+{
+    char path[64], stat[256] = "";
+    snprintf(path, sizeof(path), "/proc/self/task/%d/stat", thread);
+    FILE *file = fopen(path, "r");
+    CHECK(file && fgets(stat, sizeof(stat), file));
+    fclose(file);
+    return strstr(stat, ") S ");
+}
+
+/* A thread that is still on its way into the wait runs, or waits for a lock whose holder runs. */
+static void await_sleeping_waiters(void)
+{
+    enum {
+        SIGHTINGS = 10 * WORKERS
+    };
+    for (int seen = 0; seen < SIGHTINGS; usleep(1000)) {
+        pid_t thread = waiter_ids[seen % WORKERS];
+        seen = thread && is_asleep(thread) ? seen + 1 : 0;
+    }
+}
 
 static void *wait_once(void *arg)
 {
     const struct worker *worker = arg;
-    waiting++;
+    waiter_ids[worker->index] = gettid();
     CHECK_EQ(fabctx_wait(worker->rank->ep, -1), 0);
     woken++;
     return NULL;
@@ -151,11 +202,13 @@ JOB_TEST(threads, a_wake_or_a_close_ends_every_wait, .ranks = 1,
 {
     struct worker workers[WORKERS];
     struct rank shared = *rank;
+    sleeps_need_wake_ups(true);
     for (int round = 1; round <= 2; round++) {
+        for (int i = 0; i < WORKERS; i++)
+            waiter_ids[i] = 0;
         start_workers(workers, WORKERS, &shared, wait_once, NULL);
-        while (waiting < round * WORKERS)
-            usleep(1000);
-        usleep(300000);
+        usleep(300000); /* past a tick, which must end no wait */
+        await_sleeping_waiters();
         CHECK_EQ(woken, (round - 1) * WORKERS);
         if (round == 1)
             fabctx_wake(rank->ep);
@@ -163,6 +216,18 @@ JOB_TEST(threads, a_wake_or_a_close_ends_every_wait, .ranks = 1,
             job_close(rank, 0);
         join_workers(workers, WORKERS);
     }
+}
+
+JOB_TEST(threads, a_wake_reaches_a_thread_that_is_falling_asleep, .ranks = 1,
+         .features = FABCTX_THREADS | FABCTX_SLEEP)
+{
+    struct worker sleeper;
+    hold_next_sleeper();
+    start_workers(&sleeper, 1, rank, wait_once, NULL);
+    await_held_sleeper();
+    fabctx_wake(rank->ep);
+    release_sleeper();
+    join_workers(&sleeper, 1);
 }
 
 static void *wake_once(void *arg)

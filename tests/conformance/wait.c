@@ -1,4 +1,5 @@
 /* Waiting, waking, and the caller's own poll loop. */
+#include "conformance/sleeps.h"
 #include "support/op.h"
 #include "support/soak.h"
 
@@ -53,21 +54,32 @@ static void block_in_wait(struct rank *rank)
     CHECK(fabctx_wait(rank->ep, -1) > 0);
 }
 
-static void block_in_poll(struct rank *rank)
+/* Makes progress, and returns how long the caller may then sleep. */
+static int progress_and_trywait(struct rank *rank)
 {
-    int limit, ran = fabctx_progress(rank->ep);
+    int limit = 0, ran = fabctx_progress(rank->ep);
     CHECK(ran >= 0);
     int status = ran ? -EAGAIN : fabctx_ep_trywait(rank->ep, &limit);
     CHECK(status == 0 || status == -EAGAIN);
-    if (!status)
-        poll(&(struct pollfd){.fd = fabctx_ep_fd(rank->ep), .events = POLLIN}, 1, limit);
+    return limit;
 }
 
-/* A lost wake-up shows as a round that lasts until the next periodic tick, so the job's limit
- * cannot hold many of them. */
+static void block_in_poll(struct rank *rank)
+{
+    struct pollfd watched = {.fd = fabctx_ep_fd(rank->ep), .events = POLLIN};
+    int limit = progress_and_trywait(rank);
+    if (limit > LONGEST_NAP_MS)
+        await_wake_up(&watched, 1);
+    else
+        poll(&watched, 1, limit);
+}
+
+/* A single lost wake-up fails it. */
 static void exchange(struct rank *rank, long rounds, size_t len, void (*block)(struct rank *))
 {
     long *out = zeroed(len), *in = zeroed(len);
+    greet(rank);
+    sleeps_need_wake_ups(true);
     for (long round = 0; round < rounds; round++) {
         struct op send, receive;
         *out = round;
@@ -80,6 +92,7 @@ static void exchange(struct rank *rank, long rounds, size_t len, void (*block)(s
             block(rank);
         CHECK(!send.event.status && !receive.event.status && *in == round);
     }
+    sleeps_need_wake_ups(false);
     free(out);
     free(in);
 }
@@ -106,8 +119,10 @@ JOB_TEST(wait, the_callers_own_poll_loop_misses_nothing, .features = FABCTX_SLEE
     exchange(rank, 300, 8, block_in_poll);
     exchange(rank, 2, 4 << 20, block_in_poll);
     CHECK_OK(fabctx_recv(rank->ep, FABCTX_PEER_ANY, 2, 0, NULL, 0, NULL, op_start_timed(&op, 20)));
-    while (!op.completions)
-        block_in_poll(rank);
+    while (!op.completions) {
+        int limit = progress_and_trywait(rank);
+        poll(&(struct pollfd){.fd = fabctx_ep_fd(rank->ep), .events = POLLIN}, 1, limit);
+    }
     CHECK_EQ(op.event.status, -ETIMEDOUT);
 }
 
@@ -128,7 +143,7 @@ JOB_TEST(wait, the_descriptor_reports_an_arrival_and_a_wake, .features = FABCTX_
         else
             CHECK_OK(fabctx_inject(rank->ep, rank->other, 1, NULL, 0));
         if (round == 0 || job_provider_is("tcp") || job_provider_is("ucx"))
-            CHECK_EQ(poll(&watched, 1, 20000), 1);
+            CHECK_EQ(await_wake_up(&watched, 1), 1);
     }
     CHECK_EQ(op_await(rank, &op), 0);
 }
