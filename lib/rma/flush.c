@@ -51,6 +51,12 @@ static void part_done(struct fabctx_req *req, const struct fabctx_event *event)
 {
     struct part *part = fabctx_container_of(req, struct part, req);
     struct fcx_rma *rma = part->rma;
+    /* The puts are as uncertain as before, so the next flush must try again. */
+    if (event->status && part->dirty &&
+        !(rma->ep->peers.table[part->peer->id].obstacles & FCX_PEER_REMOVED)) {
+        part->peer->dirty = true;
+        fcx_rma_activate(rma, part->peer);
+    }
     report(part, event->status);
     fcx_list_remove(&part->link);
     fcx_flush_note(part->peer, part->serial, event->status);
@@ -96,8 +102,8 @@ static int add_part(struct fcx_rma *rma, struct fcx_record *flush, struct fcx_rm
 {
     static const struct fabctx_req_ops ops = {.name = "flush", .complete = part_done};
     if (rma->ep->peers.table[peer->id].obstacles & FCX_PEER_GONE) {
+        /* It stays active, and fails every flush, until it is removed. */
         blame(flush, -ECONNRESET);
-        fcx_list_detach(&peer->active);
         return 0;
     }
     struct part *part = fcx_pool_take(&rma->parts);
