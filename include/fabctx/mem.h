@@ -14,7 +14,7 @@ extern "C" {
 enum {
     FABCTX_MEM_REMOTE_READ = 1,  /* get */
     FABCTX_MEM_REMOTE_WRITE = 2, /* put; atomics need both */
-    FABCTX_MEM_UNCACHED = 4      /* bypass the registration cache */
+    FABCTX_MEM_UNCACHED = 4      /* bypass the cache; remote access is checked, and slower */
 };
 
 /** How the provider reaches a registration. */
@@ -98,7 +98,7 @@ FABCTX_API int fabctx_mem_register(struct fabctx_domain *domain, void *addr, siz
  * Give a registration up. Operations in flight keep it alive until they complete.
  *
  * The cache may keep it, and a peer's key then goes on working. To end remote access with the
- * release, register with FABCTX_MEM_UNCACHED.
+ * release, register with FABCTX_MEM_UNCACHED: a peer's later operations then give -EACCES.
  *
  * Ownership: the handle must not be used again.
  * Threads: as fabctx_mem_register.
@@ -154,7 +154,7 @@ FABCTX_API int fabctx_mem_acquire(struct fabctx_mem *mem);
  * Ownership: the buffer stays the caller's.
  * Threads: as fabctx_mem_register.
  * Errors: -ENOSPC if the room is too small or `key` is NULL, with the length in `*len`; -EACCES
- * without a remote flag; -EFAULT if its GPU memory has been freed; -EINVAL.
+ * without a remote flag; -EFAULT if its GPU memory has been freed; -EINVAL; -ENOMEM; -EIO.
  */
 FABCTX_API int fabctx_mem_export(const struct fabctx_mem *mem, void *key, size_t *len);
 

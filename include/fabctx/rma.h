@@ -51,8 +51,8 @@ FABCTX_API size_t fabctx_remote_size(const struct fabctx_remote *remote);
  * Ownership: on success, record and buffer are the library's until `complete`. On failure no
  * callback runs.
  * Threads: as fabctx_remote_import.
- * Errors: -ERANGE outside the registration; -EACCES if it lacks FABCTX_MEM_REMOTE_WRITE; else as
- * fabctx_send.
+ * Errors: -ERANGE outside the registration; -EACCES if it lacks FABCTX_MEM_REMOTE_WRITE or is
+ * known to be released; else as fabctx_send.
  */
 FABCTX_API int fabctx_put(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset,
                           const void *buf, size_t len, struct fabctx_mem *mem,
@@ -62,7 +62,8 @@ FABCTX_API int fabctx_put(struct fabctx_ep *ep, struct fabctx_remote *remote, si
  * Like fabctx_put, then send the peer an empty message with `tag`, which never overtakes the data.
  *
  * The peer takes it with fabctx_recv. It leaves only when the data is visible, so sends posted
- * later may overtake it. `complete` runs when it has left.
+ * later may overtake it. `complete` runs when it has left. Once the put has left, neither a cancel
+ * nor a time-out stops the notice.
  *
  * Ownership: as fabctx_put.
  * Threads: as fabctx_put.
@@ -86,7 +87,8 @@ FABCTX_API int fabctx_get(struct fabctx_ep *ep, struct fabctx_remote *remote, si
  * Complete when every one-sided operation posted so far to `peer`, or with FABCTX_PEER_ANY to any
  * peer, has finished and is visible at its target.
  *
- * Its status is the first error among the operations that it had to wait for.
+ * Its status is the first error among the operations that it had to wait for. If it fails, the
+ * next flush covers the same puts again.
  *
  * Ownership: on success, the record is the library's until `complete`.
  * Threads: as fabctx_put.

@@ -25,6 +25,7 @@ static int try_register(struct fcx_cache *cache, struct fcx_entry *entry)
     const struct fcx_region region = {.addr = (void *)entry->range.start,
                                       .len = fcx_entry_len(entry),
                                       .access = entry->range.traits,
+                                      .revocable = entry->revocable,
                                       .on_device = fcx_entry_on_device(entry),
                                       .device = entry->memory.gpu,
                                       .dmabuf_fd = -1};
@@ -120,6 +121,8 @@ void fcx_entries_close(struct fcx_cache *cache, struct fcx_link *doomed)
 {
     FCX_FOR_EACH (link, doomed) {
         struct fcx_entry *entry = fabctx_container_of(link, struct fcx_entry, idle);
+        if (entry->guard)
+            fcx_guard_revoke(&cache->guards, entry->guard);
         if (entry->mr)
             cache->fabric->ops->mem_deregister(cache->fabric, entry->mr);
         free(entry->refusal);

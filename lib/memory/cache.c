@@ -127,7 +127,8 @@ static FCX_OUT_OF_LINE int miss(struct fcx_cache *cache, struct fabctx_mem *mem)
         .range = {.start = start, .end = start + mem->len, .traits = mem->access & FCX_MEM_REMOTE},
         .users = 1,
         .indexed = !(mem->access & FABCTX_MEM_UNCACHED),
-        .pending = true};
+        .pending = true,
+        .revocable = mem->access & FABCTX_MEM_UNCACHED && mem->access & FCX_MEM_REMOTE};
     cache->counters.entries++;
     cache->counters.bytes += mem->len;
     if (entry->indexed)

@@ -8,6 +8,7 @@
 #include "core/list.h"
 #include "core/pool.h"
 #include "device.h"
+#include "memory/guard.h"
 #include "memory/index.h"
 #include "transport.h"
 
@@ -34,7 +35,9 @@ struct fcx_entry {
     int64_t idle_since;
     struct fcx_memory memory; /* pinned memory counts as FCX_MEMORY_HOST */
     bool by_dmabuf;
-    char *refusal; /* without `mr`: why, if the provider was asked; or NULL */
+    bool revocable;          /* remote access must end with the release */
+    struct fcx_guard *guard; /* from the first export of a revocable entry */
+    char *refusal;           /* without `mr`: why, if the provider was asked; or NULL */
 };
 
 struct fabctx_mem {
@@ -69,6 +72,7 @@ struct fcx_cache {
     pthread_mutex_t mutex;
     pthread_cond_t settled; /* an entry is no longer pending */
     struct fcx_index index;
+    struct fcx_guards guards;
 };
 
 /* Starts with one holder. The environment gives the limits. */

@@ -46,6 +46,7 @@ int fcx_cache_init(struct fcx_cache *cache, struct fcx_fabric *fabric, bool thre
         return status;
     fcx_pool_init(&cache->handles, sizeof(struct fabctx_mem));
     fcx_list_init(&cache->idle);
+    fcx_guards_init(&cache->guards);
     pthread_mutex_init(&cache->mutex, NULL);
     pthread_cond_init(&cache->settled, NULL);
     return 0;
@@ -54,6 +55,7 @@ int fcx_cache_init(struct fcx_cache *cache, struct fcx_fabric *fabric, bool thre
 void fcx_cache_destroy(struct fcx_cache *cache)
 {
     fcx_cache_empty(cache);
+    fcx_guards_destroy(&cache->guards, cache->fabric);
     fcx_index_destroy(&cache->index);
     fcx_pool_destroy(&cache->handles);
     pthread_mutex_destroy(&cache->mutex);

@@ -6,7 +6,7 @@
 
 static const struct fcx_seal seal = {{'F', 'C', 'X', 'K'}, 1, "key", "fabctx_mem_export"};
 
-_Static_assert(64 + FCX_NAME_MAX + FCX_NATIVE_KEY_MAX <= FABCTX_KEY_MAX, "it must fit");
+_Static_assert(FCX_NATIVE_KEY_MAX <= FCX_KEY_NATIVE_ROOM, "it must fit");
 
 size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX])
 {
@@ -18,6 +18,12 @@ size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX])
     fcx_write_number(&writer, key->offset, 8);
     fcx_write_bytes(&writer, key->wire, strlen(key->wire));
     fcx_write_bytes(&writer, key->native, key->native_len);
+    if (key->access & FABCTX_MEM_UNCACHED) {
+        fcx_write_number(&writer, key->ticket, 8);
+        fcx_write_number(&writer, key->guard_value, 8);
+        fcx_write_number(&writer, key->guard_offset, 8);
+        fcx_write_bytes(&writer, key->guard_native, key->guard_native_len);
+    }
     return fcx_seal_end(&writer);
 }
 
@@ -27,6 +33,7 @@ int fcx_key_decode(const void *bytes, size_t len, struct fcx_key *key)
     int status = fcx_unseal_begin(&seal, bytes, len, &reader);
     if (status)
         return status;
+    *key = (struct fcx_key){0};
     key->domain_id = (uint32_t)fcx_read_number(&reader, 4);
     key->access = (uint32_t)fcx_read_number(&reader, 4);
     key->addr = fcx_read_number(&reader, 8);
@@ -34,7 +41,14 @@ int fcx_key_decode(const void *bytes, size_t len, struct fcx_key *key)
     key->offset = fcx_read_number(&reader, 8);
     fcx_read_text(&reader, key->wire, sizeof(key->wire));
     key->native = fcx_read_bytes(&reader, &key->native_len);
+    if (key->access & FABCTX_MEM_UNCACHED) {
+        key->ticket = fcx_read_number(&reader, 8);
+        key->guard_value = fcx_read_number(&reader, 8);
+        key->guard_offset = fcx_read_number(&reader, 8);
+        key->guard_native = fcx_read_bytes(&reader, &key->guard_native_len);
+    }
     reader.overrun |= key->len > UINT64_MAX - key->addr || key->offset > key->addr ||
-                      key->native_len > FCX_NATIVE_KEY_MAX;
+                      key->native_len > FCX_NATIVE_KEY_MAX ||
+                      key->native_len + key->guard_native_len > FCX_KEY_NATIVE_ROOM;
     return fcx_unseal_end(&seal, &reader);
 }

@@ -15,10 +15,20 @@ struct fcx_key {
     char wire[FCX_NAME_MAX];
     const void *native;
     size_t native_len;
+
+    /* These follow only if `access` has FABCTX_MEM_UNCACHED. */
+    uint64_t ticket;      /* of struct fcx_mr */
+    uint64_t guard_value; /* 0 if it has no guard */
+    uint64_t guard_offset;
+    const void *guard_native;
+    size_t guard_native_len;
 };
 
+/* The most that the two native keys may take together. */
+#define FCX_KEY_NATIVE_ROOM (FABCTX_KEY_MAX - FCX_NAME_MAX - 96)
+
 size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX]);
-/* `native` points into `bytes`. */
+/* The native keys point into `bytes`. */
 int fcx_key_decode(const void *bytes, size_t len, struct fcx_key *key);
 
 #endif

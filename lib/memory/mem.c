@@ -5,6 +5,7 @@
 #include "core/options.h"
 #include "memory/key.h"
 
+#include <endian.h>
 #include <string.h>
 
 static struct fabctx_domain *domain_of(const struct fabctx_mem *mem)
@@ -48,7 +49,11 @@ int fabctx_mem_register(struct fabctx_domain *domain, void *addr, size_t len, un
         return status;
     fabctx_mem_release(*registered);
     *registered = NULL;
-    return fcx_cache_acquire(&domain->cache, addr, len, access | FABCTX_MEM_UNCACHED, registered);
+    status = fcx_cache_acquire(&domain->cache, addr, len, access | FABCTX_MEM_UNCACHED, registered);
+    /* The caller asked for no revocable key. */
+    if (!status)
+        (*registered)->access = access;
+    return status;
 }
 
 void fcx_mem_drop(struct fabctx_mem *mem)
@@ -102,6 +107,30 @@ int fabctx_mem_acquire(struct fabctx_mem *mem)
     return 0;
 }
 
+/* Lets peers find out that the registration has been released. `native` is room for `key`. */
+static int make_revocable(const struct fabctx_mem *mem, struct fcx_key *key,
+                          uint8_t native[FCX_NATIVE_KEY_MAX])
+{
+    struct fcx_cache *cache = mem->cache;
+    key->access |= FABCTX_MEM_UNCACHED;
+    key->guard_native = native;
+    key->ticket = mem->mr->ticket;
+    int status = fcx_guard_take(&cache->guards, cache->fabric, &mem->entry->guard);
+    if (status)
+        return status;
+    const struct fcx_guard *guard = mem->entry->guard;
+    const struct fcx_mr *page = fcx_guard_locate(guard, &key->guard_offset);
+    int len = cache->fabric->ops->key_export(cache->fabric, page, native);
+    if (len < 0)
+        return len;
+    /* A key with no room for its guard is still of use. */
+    if (key->native_len + (size_t)len <= FCX_KEY_NATIVE_ROOM) {
+        key->guard_value = le64toh(guard->value);
+        key->guard_native_len = (size_t)len;
+    }
+    return 0;
+}
+
 int fabctx_mem_export(const struct fabctx_mem *mem, void *out, size_t *len)
 {
     int status = check_handle(__func__, mem);
@@ -112,7 +141,7 @@ int fabctx_mem_export(const struct fabctx_mem *mem, void *out, size_t *len)
                         "%s: no peer may reach this memory; register it with FABCTX_MEM_REMOTE_*",
                         __func__);
     struct fcx_fabric *fabric = mem->cache->fabric;
-    uint8_t native[FCX_NATIVE_KEY_MAX], bytes[FABCTX_KEY_MAX];
+    uint8_t native[FCX_NATIVE_KEY_MAX], guard_native[FCX_NATIVE_KEY_MAX], bytes[FABCTX_KEY_MAX];
     int native_len = fabric->ops->key_export(fabric, mem->mr, native);
     if (native_len < 0)
         return native_len;
@@ -124,5 +153,8 @@ int fabctx_mem_export(const struct fabctx_mem *mem, void *out, size_t *len)
                           .native = native,
                           .native_len = (size_t)native_len};
     memcpy(key.wire, fabric->wire, sizeof(key.wire));
-    return fcx_copy_out("key", out, len, bytes, fcx_key_encode(&key, bytes));
+    /* An adopted domain's endpoints may not allow the read of a guard. */
+    if (mem->access & FABCTX_MEM_UNCACHED && key.domain_id)
+        status = make_revocable(mem, &key, guard_native);
+    return status ? status : fcx_copy_out("key", out, len, bytes, fcx_key_encode(&key, bytes));
 }

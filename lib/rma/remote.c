@@ -57,6 +57,29 @@ static int check_key(const struct fabctx_ep *ep, fabctx_peer id, const struct fc
     return 0;
 }
 
+static int import_keys(struct fabctx_remote *remote, uint64_t handle, const struct fcx_key *key)
+{
+    struct fcx_transport *transport = remote->ep->transport;
+    int status = transport->ops.key_import(transport, handle, key->native, key->native_len,
+                                           key->offset, &remote->rkey);
+    remote->rkey.ticket = key->ticket;
+    if (status || !key->guard_value)
+        return status;
+    status = transport->ops.key_import(transport, handle, key->guard_native, key->guard_native_len,
+                                       key->guard_offset, &remote->guard);
+    if (status)
+        transport->ops.key_release(transport, &remote->rkey);
+    return status;
+}
+
+static void release_keys(struct fabctx_remote *remote)
+{
+    struct fcx_transport *transport = remote->ep->transport;
+    transport->ops.key_release(transport, &remote->rkey);
+    if (remote->guard_value)
+        transport->ops.key_release(transport, &remote->guard);
+}
+
 static int import_locked(struct fabctx_ep *ep, fabctx_peer id, const struct fcx_key *key,
                          struct fabctx_remote **imported)
 {
@@ -71,14 +94,16 @@ static int import_locked(struct fabctx_ep *ep, fabctx_peer id, const struct fcx_
         free(remote);
         return fcx_fail_memory("an imported key");
     }
-    *remote = (struct fabctx_remote){.ep = ep,
-                                     .len = key->len,
-                                     .addr = key->addr,
-                                     .access = key->access,
-                                     .references = 1,
-                                     .peer = peer};
-    status = ep->transport->ops.key_import(ep->transport, ep->peers.table[id].handle, key->native,
-                                           key->native_len, key->offset, &remote->rkey);
+    *remote =
+        (struct fabctx_remote){.ep = ep,
+                               .len = key->len,
+                               .addr = key->addr,
+                               .access = key->access,
+                               .hot_access = key->access & FABCTX_MEM_UNCACHED ? 0 : key->access,
+                               .guard_value = key->guard_value,
+                               .references = 1,
+                               .peer = peer};
+    status = import_keys(remote, ep->peers.table[id].handle, key);
     if (status) {
         fcx_rma_peer_drop(ep->rma, peer);
         free(remote);
@@ -110,7 +135,7 @@ void fcx_remote_drop(struct fabctx_remote *remote)
     if (--remote->references)
         return;
     if (ep->transport)
-        ep->transport->ops.key_release(ep->transport, &remote->rkey);
+        release_keys(remote);
     fcx_list_remove(&remote->link);
     fcx_rma_peer_drop(ep->rma, remote->peer);
     free(remote);
@@ -149,10 +174,8 @@ static void peer_gone(struct fcx_layer *layer, uint32_t id)
 
 static void shutting(struct fcx_layer *layer)
 {
-    struct fcx_transport *transport = rma_of(layer)->ep->transport;
     FCX_FOR_EACH (link, &rma_of(layer)->remotes)
-        transport->ops.key_release(transport,
-                                   &fabctx_container_of(link, struct fabctx_remote, link)->rkey);
+        release_keys(fabctx_container_of(link, struct fabctx_remote, link));
 }
 
 static void destroy(struct fcx_layer *layer)
@@ -163,6 +186,7 @@ static void destroy(struct fcx_layer *layer)
     FCX_FOR_EACH (link, &rma->peers)
         free(fabctx_container_of(link, struct fcx_rma_peer, link));
     fcx_pool_destroy(&rma->parts);
+    fcx_pool_destroy(&rma->accesses);
     free(rma);
 }
 
@@ -178,6 +202,7 @@ int fcx_rma_attach(struct fabctx_ep *ep)
     fcx_list_init(&rma->peers);
     fcx_list_init(&rma->active);
     fcx_pool_init(&rma->parts, fcx_flush_part_size());
+    fcx_pool_init(&rma->accesses, fcx_revocable_access_size());
     ep->rma = rma;
     fcx_ep_add_layer(ep, &rma->layer);
     return 0;

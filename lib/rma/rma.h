@@ -9,7 +9,7 @@ struct fcx_rma {
     struct fabctx_ep *ep;
     struct fcx_link remotes, peers;
     struct fcx_link active; /* the peers that a flush of all has to visit */
-    struct fcx_pool parts;
+    struct fcx_pool parts, accesses;
     uint64_t next_serial;
 };
 
@@ -29,10 +29,14 @@ struct fabctx_remote {
     struct fcx_rkey rkey;
     size_t len;
     uint64_t addr;
-    unsigned access;
+    unsigned hot_access; /* `access`, or 0 if it is revocable */
     unsigned references; /* the caller's, and one for each operation in flight */
     struct fcx_rma_peer *peer;
     struct fcx_link link;
+    unsigned access;      /* as in its key */
+    bool released;        /* an operation has found that the peer gave it up */
+    uint64_t guard_value; /* 0 if it has no guard */
+    struct fcx_rkey guard;
 };
 
 /* remote.c */
@@ -45,6 +49,17 @@ static inline void fcx_rma_activate(struct fcx_rma *rma, struct fcx_rma_peer *pe
     if (fcx_list_empty(&peer->active))
         fcx_list_append(&rma->active, &peer->active);
 }
+
+/* transfer.c */
+/* Ends another escort's hold on an operation, and gives the result of `finishing`. */
+bool fcx_rma_resume(struct fabctx_ep *ep, struct fcx_record *record, struct fabctx_remote *remote,
+                    struct fabctx_event *event);
+
+/* revocable.c */
+size_t fcx_revocable_access_size(void);
+/* In place of fcx_ep_submit. It escorts the record until it calls fcx_rma_resume. */
+int fcx_revocable_submit(struct fabctx_remote *remote, struct fcx_record *record,
+                         struct fcx_op *op);
 
 /* flush.c */
 size_t fcx_flush_part_size(void);

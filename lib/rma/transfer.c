@@ -14,17 +14,20 @@ static FCX_OUT_OF_LINE bool take_next_step(struct fabctx_ep *ep, struct fcx_reco
     struct fcx_ep_side *side = fcx_ep_side(record);
     struct fcx_one_sided *state = &side->one_sided;
     const struct fabctx_remote *remote = side->escort_state;
-    if (state->step == FCX_OP_SEND || event->status)
+    /* Once the bytes are on their way it is too late to cancel, so a later step that a cancel or a
+     * time-out took from the backlog goes back there. */
+    bool withdrawn = event->status == -ECANCELED && state->step != FCX_OP_PUT && ep->transport &&
+                     !(record->state & FCX_PEER_LOST);
+    if (withdrawn)
+        record->len = state->put_len;
+    else if (state->step == FCX_OP_SEND || event->status)
         return false;
-    if (record->state & FCX_CANCELLING) {
-        event->status = -ECANCELED;
-        return false;
-    }
+    else
+        state->step = state->step == FCX_OP_PUT ? FCX_OP_FLUSH : FCX_OP_SEND;
 
     struct fcx_op op = {.code = FCX_OP_FLUSH, .rkey = &remote->rkey};
-    if (state->step == FCX_OP_FLUSH)
+    if (state->step == FCX_OP_SEND)
         op = (struct fcx_op){.code = FCX_OP_SEND, .tag = state->notice_tag | ep->envelope};
-    state->step = op.code;
     fcx_list_remove(&record->link);
     fcx_list_append(&ep->core.flight, &record->link);
     fcx_set_phase(record, FCX_AT_PROVIDER);
@@ -47,14 +50,24 @@ static bool finishing(struct fabctx_ep *ep, struct fcx_record *record, struct fa
     return false;
 }
 
+static void escort(struct fcx_record *record, struct fabctx_remote *remote)
+{
+    static const struct fcx_escort ops = {.finishing = finishing};
+    fcx_ep_side(record)->escort = &ops;
+    fcx_ep_side(record)->escort_state = remote;
+}
+
+bool fcx_rma_resume(struct fabctx_ep *ep, struct fcx_record *record, struct fabctx_remote *remote,
+                    struct fabctx_event *event)
+{
+    escort(record, remote);
+    return finishing(ep, record, event);
+}
+
 /* From here on, flushes wait for the operation. */
 static void track(struct fabctx_ep *ep, struct fcx_record *record, struct fabctx_remote *remote)
 {
-    static const struct fcx_escort escort = {.finishing = finishing};
-    struct fcx_ep_side *side = fcx_ep_side(record);
-    side->escort = &escort;
-    side->escort_state = remote;
-    side->one_sided.serial = ep->rma->next_serial++;
+    fcx_ep_side(record)->one_sided.serial = ep->rma->next_serial++;
     remote->references++;
     remote->peer->outstanding++;
     remote->peer->dirty |= fcx_kind(record) == FCX_PUT;
@@ -86,6 +99,9 @@ static int check(struct fabctx_ep *ep, const struct request *request)
     if (op->offset > remote->len || op->len > remote->len - op->offset)
         return fcx_fail(-ERANGE, "%s: %zu bytes at offset %zu lie outside the peer's %zu bytes",
                         call, op->len, (size_t)op->offset, remote->len);
+    if (remote->released)
+        return fcx_fail(-EACCES, "%s: the peer has released this registration; get a new key",
+                        call);
     unsigned lacking = request->access & ~remote->access;
     if (lacking)
         return fcx_fail(-EACCES, "%s: the peer registered this memory without %s", call,
@@ -117,6 +133,8 @@ static int submit(struct fabctx_ep *ep, struct fcx_record *record, struct reques
     if (request->kind == FCX_ATOMIC) {
         side->one_sided.words = request->words;
         op->buf = &side->one_sided.words;
+    } else {
+        side->one_sided.put_len = op->len;
     }
 
     /* An atomic's registration must cover all its words, and its length is that of one. */
@@ -124,12 +142,18 @@ static int submit(struct fabctx_ep *ep, struct fcx_record *record, struct reques
     op->len = request->kind == FCX_ATOMIC ? sizeof(request->words) : len;
     int status = fcx_ep_cover(ep, record, op, request->mem);
     op->len = len;
-    if (status || (len && (status = fcx_ep_submit(ep, record, op))))
+    if (status)
         return status;
+    escort(record, request->remote);
     if (!len)
         fcx_ep_finish(ep, record, 0);
-    track(ep, record, request->remote);
-    return 0;
+    else if (request->remote->access & FABCTX_MEM_UNCACHED)
+        status = fcx_revocable_submit(request->remote, record, op);
+    else
+        status = fcx_ep_submit(ep, record, op);
+    if (!status)
+        track(ep, record, request->remote);
+    return status;
 }
 
 static int post(struct fabctx_ep *ep, struct fabctx_req *req, struct request *request)
@@ -173,8 +197,8 @@ FCX_INLINE bool is_plain(const struct fabctx_ep *ep, const struct fabctx_remote 
 {
     return ep && req && fcx_record_of(req)->state == ep->gate && remote && remote->ep == ep &&
            offset <= remote->len && len - 1 < remote->len - offset &&
-           (remote->access & access) == access && !ep->peers.table[remote->peer->id].obstacles &&
-           ep->core.sides.free;
+           (remote->hot_access & access) == access &&
+           !ep->peers.table[remote->peer->id].obstacles && ep->core.sides.free;
 }
 
 /* The end of a hot post whose record is in flight. It comes after the transport's call, while the
@@ -189,6 +213,7 @@ static int after_hot_post(struct fcx_record *record, struct fabctx_remote *remot
     else if (result < 0 &&
              (result = fcx_ep_end_post(ep, record, fcx_ep_refused(ep, record, op, result))))
         return result;
+    escort(record, remote);
     track(ep, record, remote);
     return 0;
 }

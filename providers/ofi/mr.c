@@ -98,6 +98,14 @@ static int register_fid(struct ofi_fabric *fabric, const struct fcx_region *regi
     return 0;
 }
 
+/* The peers of an adopted domain read no guard, and must get the provider's own answer. */
+static bool leaves_tombstone(const struct ofi_fabric *fabric, const struct fcx_region *region)
+{
+    return region->revocable && !region->on_device && fabric->fabric &&
+           !(mr_mode(fabric) &
+             (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_ENDPOINT));
+}
+
 int fcx_ofi_register(struct fcx_fabric *base, const struct fcx_region *region,
                      struct fcx_mr **registered)
 {
@@ -116,8 +124,10 @@ int fcx_ofi_register(struct fcx_fabric *base, const struct fcx_region *region,
         free(mr);
         return status;
     }
-    mr->base.desc = fi_mr_desc(mr->fid);
+    mr->base = (struct fcx_mr){.desc = fi_mr_desc(mr->fid)};
     mr->addr = region->addr;
+    mr->len = region->len;
+    mr->tombstone_access = leaves_tombstone(fabric, region) ? access_of(fabric, region->access) : 0;
     pthread_mutex_lock(&fabric->mutex);
     fcx_list_append(&fabric->registrations, &mr->link);
     pthread_mutex_unlock(&fabric->mutex);
@@ -131,8 +141,10 @@ void fcx_ofi_deregister(struct fcx_fabric *base, struct fcx_mr *registered)
     struct ofi_mr *mr = (struct ofi_mr *)registered;
     pthread_mutex_lock(&fabric->mutex);
     fcx_list_remove(&mr->link);
+    if (mr->tombstone_access)
+        fcx_ofi_leave_tombstone(fabric, mr);
     pthread_mutex_unlock(&fabric->mutex);
-    if (mr->fid)
+    if (mr->fid && !mr->tombstone_access)
         fi_close(&mr->fid->fid);
     free(mr);
 }

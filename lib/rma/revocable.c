@@ -1,0 +1,126 @@
+/* Operations on memory that its owner may release at any time (FABCTX_MEM_UNCACHED).
+ *
+ * Unless the back end checks such accesses itself, the registration's guard is read twice: before
+ * the operation, so that the provider never sees a key that is long gone, and after it, because one
+ * that raced with the release has reached nothing. The caller's record is held during each read. */
+#include "rma/rma.h"
+
+#include "core/error.h"
+
+#include <endian.h>
+
+enum stage {
+    CHECKING_BEFORE,
+    OPERATING,
+    CHECKING_AFTER,
+    ENDING
+};
+
+struct access {
+    struct fabctx_req check;
+    struct fcx_record *record; /* the caller's; NULL once it no longer waits for `check` */
+    struct fabctx_remote *remote;
+    struct fcx_op op;
+    enum stage stage;
+    uint64_t guard;
+};
+
+size_t fcx_revocable_access_size(void)
+{
+    return sizeof(struct access);
+}
+
+static void free_access(struct access *access)
+{
+    struct fabctx_remote *remote = access->remote;
+    fcx_pool_give(&remote->ep->rma->accesses, access);
+    fcx_remote_drop(remote);
+}
+
+static void checked(struct fabctx_req *req, const struct fabctx_event *event)
+{
+    struct access *access = fabctx_container_of(req, struct access, check);
+    struct fabctx_ep *ep = access->remote->ep;
+    struct fcx_record *record = access->record;
+    if (!record) {
+        free_access(access);
+        return;
+    }
+    if (fcx_phase(record) != FCX_HELD)
+        return;
+    int status = event->status;
+    if (!status && le64toh(access->guard) != access->remote->guard_value)
+        status = -EACCES;
+    if (status || access->stage == CHECKING_AFTER) {
+        access->stage = ENDING;
+        fcx_ep_finish(ep, record, status);
+        return;
+    }
+    access->stage = OPERATING;
+    status = fcx_ep_submit(ep, record, &access->op);
+    if (status)
+        fcx_ep_finish_refused(ep, record, status);
+}
+
+static int read_guard(struct fabctx_ep *ep, struct access *access, enum stage stage)
+{
+    struct fcx_op op = {.code = FCX_OP_GET,
+                        .buf = &access->guard,
+                        .len = sizeof(access->guard),
+                        .rkey = &access->remote->guard};
+    access->stage = stage;
+    access->guard = 0;
+    fcx_ep_hold(ep, access->record);
+    return fcx_ep_post_internal(ep, &access->check, access->remote->peer->id, &op, NULL);
+}
+
+static bool finishing(struct fabctx_ep *ep, struct fcx_record *record, struct fabctx_event *event)
+{
+    struct access *access = fcx_ep_side(record)->escort_state;
+    struct fabctx_remote *remote = access->remote;
+    if (access->stage == OPERATING && !event->status) {
+        int status = read_guard(ep, access, CHECKING_AFTER);
+        if (status)
+            fcx_ep_finish_refused(ep, record, status);
+        return true;
+    }
+    if (event->status == -EACCES) {
+        remote->released = true;
+        fcx_describe(0, "the %s \"%s\" came too late: the peer has released the registration",
+                     fcx_kind_name(record->state), fcx_record_name(record));
+    }
+    access->record = NULL;
+    if (!fcx_in_flight(fcx_record_of(&access->check)))
+        free_access(access);
+    return fcx_rma_resume(ep, record, remote, event);
+}
+
+/* An operation that has been carried out keeps its own status. */
+static void stop(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    const struct access *access = fcx_ep_side(record)->escort_state;
+    if (access->stage == CHECKING_BEFORE || record->state & FCX_PEER_LOST)
+        fcx_ep_finish(ep, record, -ECANCELED);
+}
+
+int fcx_revocable_submit(struct fabctx_remote *remote, struct fcx_record *record, struct fcx_op *op)
+{
+    static const struct fabctx_req_ops check_ops = {.name = "guard", .complete = checked};
+    static const struct fcx_escort escort = {.finishing = finishing, .stop = stop};
+    struct fabctx_ep *ep = remote->ep;
+    struct access *access = fcx_pool_take(&ep->rma->accesses);
+    if (!access)
+        return fcx_fail_memory("a one-sided operation");
+    *access = (struct access){.record = record, .remote = remote, .op = *op, .stage = ENDING};
+    fabctx_req_init(&access->check, &check_ops);
+    remote->references++;
+    bool guarded = remote->guard_value && (!remote->rkey.ticket || op->on_device);
+    int status = guarded ? read_guard(ep, access, CHECKING_BEFORE) : fcx_ep_submit(ep, record, op);
+    if (status) {
+        free_access(access);
+        return status;
+    }
+    fcx_ep_side(record)->escort = &escort;
+    fcx_ep_side(record)->escort_state = access;
+    return 0;
+}
