@@ -5,6 +5,20 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
 
+size_t fcx_ofi_ordered_write_limit(const struct ofi_fabric *fabric)
+{
+    const struct fi_info *info = fabric->info;
+    const char *stack = info->fabric_attr->prov_name;
+    if (!(info->tx_attr->msg_order & FI_ORDER_RAW))
+        return 0;
+    /* These promise 4 KiB, but a write that exceeds one packet goes by their tagged queue, which a
+     * read can pass. A card's packets may be much smaller. Writes that fit are acknowledged anyway.
+     */
+    if (fcx_stack_has(stack, "psm2") || fcx_stack_has(stack, "psm3"))
+        return info->tx_attr->inject_size + 1;
+    return info->ep_attr->max_order_raw_size;
+}
+
 static bool flush_reads(const struct ofi_transport *transport, const struct fcx_rkey *rkey)
 {
     return transport->ordered_write_limit && rkey->extra[OFI_FLUSH_ADDRESS] != OFI_NO_FLUSH_WORD;
@@ -68,6 +82,41 @@ static enum fi_datatype type_of(size_t width)
     return width == sizeof(uint32_t) ? FI_UINT32 : FI_UINT64;
 }
 
+static enum fi_op fi_op_of(enum fabctx_atomic_op op)
+{
+    return op == FABCTX_COMPARE_SWAP ? FI_CSWAP : op == FABCTX_SWAP ? FI_ATOMIC_WRITE : FI_SUM;
+}
+
+/* cxi answers an atomic from its NIC's cache, before the target's CPU can see the new value. */
+static FCX_OUT_OF_LINE int atomic_acknowledged(struct ofi_transport *transport,
+                                               const struct fcx_op *op, void *desc,
+                                               struct fabctx_req *req)
+{
+    const uint64_t flags = FI_COMPLETION | FI_DELIVERY_COMPLETE;
+    struct fcx_atomic_words *words = op->buf;
+    struct fi_ioc operand = {&words->operand, 1}, compare = {&words->compare, 1},
+                  result = {&words->result, 1};
+    struct fi_rma_ioc word = {
+        .addr = op->rkey->base + op->offset, .count = 1, .key = op->rkey->key};
+    struct fi_msg_atomic message = {.msg_iov = &operand,
+                                    .desc = &desc,
+                                    .iov_count = 1,
+                                    .addr = op->handle,
+                                    .rma_iov = &word,
+                                    .rma_iov_count = 1,
+                                    .datatype = type_of(op->len),
+                                    .op = fi_op_of(op->atomic),
+                                    .context = req};
+    if (op->atomic == FABCTX_COMPARE_SWAP)
+        return ofi_outcome(transport, "fi_compare_atomicmsg",
+                           fi_compare_atomicmsg(transport->ep, &message, &compare, &desc, 1,
+                                                &result, &desc, 1, flags),
+                           FCX_POSTED);
+    return ofi_outcome(transport, "fi_fetch_atomicmsg",
+                       fi_fetch_atomicmsg(transport->ep, &message, &result, &desc, 1, flags),
+                       FCX_POSTED);
+}
+
 /* An add is fetched too. It needs an answer anyway, and shm 1.17 frees a buffer twice if asked to
  * acknowledge one that does not fetch. */
 static int atomic(struct ofi_transport *transport, const struct fcx_op *op, void *desc,
@@ -85,7 +134,7 @@ static int atomic(struct ofi_transport *transport, const struct fcx_op *op, void
     return ofi_outcome(transport, "fi_fetch_atomic",
                        fi_fetch_atomic(transport->ep, &words->operand, 1, desc, &words->result,
                                        desc, op->handle, address, op->rkey->key, type_of(op->len),
-                                       op->atomic == FABCTX_SWAP ? FI_ATOMIC_WRITE : FI_SUM, req),
+                                       fi_op_of(op->atomic), req),
                        FCX_POSTED);
 }
 
@@ -103,7 +152,9 @@ int fcx_ofi_post_one_sided(struct ofi_transport *transport, const struct fcx_op 
                                    rkey->base + op->offset, rkey->key, req),
                            FCX_POSTED);
     case FCX_OP_ATOMIC:
-        return atomic(transport, op, desc, req);
+        return fcx_likely(transport->ordered_write_limit)
+                   ? atomic(transport, op, desc, req)
+                   : atomic_acknowledged(transport, op, desc, req);
     default:
         return flush(transport, rkey, req);
     }
