@@ -1,0 +1,39 @@
+/* The file in /dev/shm that stands for an endpoint of shm. */
+#ifndef FCX_OFI_SHM_FILE_H
+#define FCX_OFI_SHM_FILE_H
+
+#include <errno.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SHM_ADDRESS_MAX 256
+
+/* An address is "fi_shm://" and the name, which begins with the id of its process. */
+static inline const char *shm_file_name(const char *address)
+{
+    const char *separator = strstr(address, "://");
+    return separator ? separator + strlen("://") : address;
+}
+
+static inline pid_t shm_file_owner(const char *address)
+{
+    return (pid_t)strtol(shm_file_name(address), NULL, 10);
+}
+
+static inline void shm_file_path(const char *address, char path[PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "/dev/shm/%s", shm_file_name(address));
+}
+
+static inline bool shm_file_is_gone(const char *address)
+{
+    char path[PATH_MAX];
+    shm_file_path(address, path);
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+#endif

@@ -1,0 +1,140 @@
+/* Endpoints of shm that talk to each other within one process. The provider gives them pointers to
+ * each other's memory, and unmaps that at close. So a closed one is only parked, as a process that
+ * has left would be, until all that it is linked with are closed too. */
+#include "ofi.h"
+
+#include "shm_file.h"
+
+#include <sys/mman.h>
+
+struct ofi_sibling {
+    struct fcx_link link;
+    struct ofi_transport *transport;
+    struct fcx_transport_ops inner;
+    uint64_t group; /* equal among those that are linked by any chain of addresses */
+    bool parked;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct fcx_link siblings = {&siblings, &siblings};
+static uint64_t last_group;
+
+static struct ofi_sibling *sibling_at(struct fcx_link *link)
+{
+    return fabctx_container_of(link, struct ofi_sibling, link);
+}
+
+static const char *address_of(const struct ofi_sibling *sibling)
+{
+    return (const char *)sibling->transport->base.address;
+}
+
+static struct ofi_sibling *find(const char *address)
+{
+    FCX_FOR_EACH (link, &siblings)
+        if (strcmp(address_of(sibling_at(link)), address) == 0)
+            return sibling_at(link);
+    return NULL;
+}
+
+static void merge(uint64_t group, uint64_t into)
+{
+    FCX_FOR_EACH (link, &siblings)
+        if (sibling_at(link)->group == group)
+            sibling_at(link)->group = into;
+}
+
+/* Gives false if no such endpoint is open or parked. */
+static bool link_with(struct ofi_sibling *self, const char *address)
+{
+    pthread_mutex_lock(&mutex);
+    const struct ofi_sibling *other = find(address);
+    if (other)
+        merge(other->group, self->group);
+    pthread_mutex_unlock(&mutex);
+    return other;
+}
+
+/* The library's own check of the peer is all that is wanted. */
+static bool peer_exists(struct fcx_transport *base, uint64_t handle)
+{
+    (void)base, (void)handle;
+    return true;
+}
+
+static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
+{
+    struct ofi_sibling *self = ofi_transport_of(base)->sibling;
+    if (!memchr(address, '\0', len))
+        return self->inner.peer_add(base, address, len, handle);
+    bool is_sibling = link_with(self, address);
+    bool gone = !is_sibling && shm_file_is_gone(address);
+    /* Before 2.6, a peer that is gone shares its handle with the next one to be added, which would
+     * then get its messages. */
+    if ((gone || (is_sibling && strcmp(address, address_of(self)) != 0)) && !base->ops.peer_exists)
+        base->ops.peer_exists = peer_exists;
+    if (!gone || shm_file_owner(address) != getpid())
+        return self->inner.peer_add(base, address, len, handle);
+    /* Under its true name, the provider would still find its pointer. */
+    char alias[SHM_ADDRESS_MAX];
+    snprintf(alias, sizeof(alias), "%.*s~", SHM_ADDRESS_MAX - 2, (const char *)address);
+    return self->inner.peer_add(base, alias, strlen(alias) + 1, handle);
+}
+
+static bool any_open(uint64_t group)
+{
+    FCX_FOR_EACH (link, &siblings)
+        if (sibling_at(link)->group == group && !sibling_at(link)->parked)
+            return true;
+    return false;
+}
+
+static void close_transport(struct fcx_transport *base)
+{
+    struct ofi_transport *transport = ofi_transport_of(base);
+    uint64_t group;
+    struct fcx_link doomed;
+    fcx_list_init(&doomed);
+    transport->fabric->parked++;
+
+    pthread_mutex_lock(&mutex);
+    transport->sibling->parked = true;
+    group = transport->sibling->group;
+    if (any_open(group)) {
+        shm_unlink(shm_file_name(address_of(transport->sibling)));
+    } else {
+        FCX_FOR_EACH (link, &siblings) {
+            if (sibling_at(link)->group == group) {
+                fcx_list_remove(link);
+                fcx_list_append(&doomed, link);
+            }
+        }
+    }
+    pthread_mutex_unlock(&mutex);
+
+    FCX_FOR_EACH (link, &doomed) {
+        struct ofi_sibling *sibling = sibling_at(link);
+        struct fcx_fabric *fabric = &sibling->transport->fabric->base;
+        sibling->inner.close(&sibling->transport->base);
+        fabric->ops->close(fabric);
+        free(sibling);
+    }
+}
+
+int fcx_ofi_watch_siblings(struct ofi_transport *transport)
+{
+    if (!(transport->fabric->quirks & FCX_QUIRK_SHM))
+        return 0;
+    struct ofi_sibling *sibling = malloc(sizeof(*sibling));
+    if (!sibling)
+        return transport->fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
+    *sibling = (struct ofi_sibling){.transport = transport, .inner = transport->base.ops};
+    transport->sibling = sibling;
+    transport->base.ops.peer_add = peer_add;
+    transport->base.ops.close = close_transport;
+    pthread_mutex_lock(&mutex);
+    sibling->group = ++last_group;
+    fcx_list_append(&siblings, &sibling->link);
+    pthread_mutex_unlock(&mutex);
+    return 0;
+}
