@@ -111,8 +111,13 @@ static ssize_t read_event_error(struct fid_eq *eq, struct fi_eq_err_entry *entry
 {
     ssize_t size = real_event_ops(eq)->readerr(eq, entry, flags);
 
-    if (size > 0 && entry)
-        entry->fid = rewrap(entry->fid);
+    if (size <= 0 || !entry)
+        return size;
+    const struct fid *real = entry->fid;
+    entry->fid = rewrap(entry->fid);
+    /* The program may have changed fid.context since it opened the object. */
+    if (entry->fid != real && entry->context == real->context)
+        entry->context = entry->fid->context;
     return size;
 }
 

@@ -21,7 +21,8 @@ enum {
     LONGEST_HEADER = 4096,
     /* Walks are rationed, so that a huge heap cannot make every post slow. */
     FIRST_STEPS = 1 << 24,
-    STEPS_PER_POST = 64
+    STEPS_PER_POST = 64,
+    STEPS_PER_PAGE = 64
 };
 
 struct heap {
@@ -85,14 +86,31 @@ static bool find_heap(uintptr_t address, struct heap *heap)
     if (!main_start || address < heap->start || address >= heap->end) {
         /* A thread's heap begins with its arena, the heap before it and its own size. */
         *heap = (struct heap){address / THREAD_HEAP * THREAD_HEAP, 0, LONGEST_HEADER};
-        if (!is_writable((void *)heap->start, LONGEST_HEADER))
+        if (!is_readable((void *)heap->start, LONGEST_HEADER))
             return false;
         size_t size = word_at(heap->start + 2 * WORD);
         if (size > THREAD_HEAP || size % (size_t)getpagesize() || address - heap->start >= size)
             return false;
         heap->end = heap->start + size;
     }
-    return is_mapped((void *)heap->start, address - heap->start);
+    return is_readable((void *)heap->start, heap->header);
+}
+
+/* A wrong start or a race may lead anywhere, and programs put guard pages into their blocks. */
+static uintptr_t walk(uintptr_t at, uintptr_t address, uintptr_t end)
+{
+    uintptr_t page_size = (uintptr_t)getpagesize(), page = at / page_size;
+
+    while (at && at < address) {
+        if (at / page_size != page) {
+            page = at / page_size;
+            steps_left -= STEPS_PER_PAGE;
+            if (!is_readable((void *)at, WORD))
+                return 0;
+        }
+        at = steps_left-- > 0 ? next_block(at, end) : 0;
+    }
+    return at;
 }
 
 /* Returns the first size word above `address`, or 0 if the chain breaks. */
@@ -101,10 +119,8 @@ static uintptr_t end_of_block(const struct heap *heap, uintptr_t address)
     uintptr_t first = first_size_word(heap->start);
 
     for (; first < heap->start + heap->header && first < address; first += ALIGNMENT) {
-        uintptr_t at = may_end_block(first, heap->end) ? first : 0;
+        uintptr_t at = may_end_block(first, heap->end) ? walk(first, address, heap->end) : 0;
 
-        while (at && at < address)
-            at = steps_left-- > 0 ? next_block(at, heap->end) : 0;
         if (at)
             return at;
     }
@@ -119,7 +135,7 @@ size_t room_on_heap(uintptr_t address, size_t wanted)
     steps_left += STEPS_PER_POST;
     for (uintptr_t at = first_size_word(address); at < address + wanted; at += ALIGNMENT)
         is_suspect |= may_end_block(at, at + UINT32_MAX);
-    if (!is_suspect || !find_heap(address, &heap))
+    if (!is_suspect || steps_left <= 0 || !find_heap(address, &heap))
         return wanted;
     uintptr_t end = end_of_block(&heap, address);
     /* Other threads change the heap meanwhile, so a second walk must agree. */

@@ -12,7 +12,7 @@ static struct fid_ep *open_connectable(struct fi_info *info)
 {
     struct fid_ep *ep;
 
-    MUST(fi_endpoint(rig.domain, info, &ep, NULL));
+    MUST(fi_endpoint(rig.domain, info, &ep, info));
     MUST(fi_ep_bind(ep, &events->fid, 0));
     MUST(fi_ep_bind(ep, &rig.cq->fid, FI_TRANSMIT | FI_RECV));
     MUST(fi_enable(ep));
@@ -142,12 +142,14 @@ static void rejected(void)
 
     open_client();
     start_listening();
+    rig.ep->fid.context = &error;
     struct fi_info *request = request_connection();
     MUST(fi_reject(listener, request->handle, NULL, 0));
     fi_freeinfo(request);
     EXPECT(next_event(&event, &entry) == -FI_EAVAIL);
     EXPECT(fi_eq_readerr(events, &error, 0) > 0);
     EXPECT(error.fid == &rig.ep->fid && error.err == FI_ECONNREFUSED);
+    EXPECT(error.context == &error || !error.context); /* not every provider fills it in */
     close_connections();
 }
 

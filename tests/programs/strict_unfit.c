@@ -118,6 +118,23 @@ static void short_on_stack(void)
     EXPECT(identifier == 42);
 }
 
+static volatile uintptr_t escaped;
+
+__attribute__((noinline)) static void let_context_escape(void)
+{
+    struct fi_context2 context;
+
+    escaped = (uintptr_t)&context; // NOLINT(clang-analyzer-core.StackAddressEscape)
+}
+
+static void in_returned_frame(void)
+{
+    open_to_self();
+    let_context_escape();
+    receive((void *)escaped);
+    close_endpoint(); /* so that the call above is no jump */
+}
+
 static void buffer_as_context(void)
 {
     static char out[64] = "payload";
@@ -179,6 +196,7 @@ int main(int argc, char **argv)
         {"thread", short_in_thread},
         {"static", short_static},
         {"stack", short_on_stack},
+        {"returned", in_returned_frame},
         {"buffer", buffer_as_context},
         {"fitting", fitting},
     };

@@ -107,6 +107,18 @@ static void stale_handle(void)
     rig.info->handle = NULL;
 }
 
+/* Memory that is only reserved can be registered, unless FI_MR_ALLOCATED is in force. */
+static void register_reserved(void)
+{
+    void *reserved = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct fid_mr *region;
+
+    rig.hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
+    open_domain();
+    MUST(fi_mr_reg(rig.domain, reserved, 1, FI_RECV, 0, 1, 0, &region, NULL));
+    MUST(fi_close(&region->fid));
+}
+
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
@@ -114,6 +126,7 @@ int main(int argc, char **argv)
         {"counted", counted},
         {"shared-context", cancel_shared_context},
         {"deferred", deferred_send},
+        {"reserved", register_reserved},
         {"stale-handle", stale_handle},
     };
 

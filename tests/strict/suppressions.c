@@ -26,6 +26,12 @@ Test(suppressions, a_context_that_is_not_watched_is_not_overwritten)
     expect_clean(with_rules("context-written:post_receive", "strict_wrong object shm"));
 }
 
+Test(suppressions, a_silenced_registration_is_not_refused)
+{
+    expect_text(check("--mr-mode allocated", "unusual reserved", "tcp"), "[registration]");
+    expect_clean(check("--mr-mode allocated --disable registration", "unusual reserved", "tcp"));
+}
+
 Test(suppressions, a_rule_matches_a_call_a_function_a_file_or_a_module)
 {
     static const char *const rules[] = {

@@ -40,6 +40,7 @@ Test(unfit, short_variables_are_reported)
 {
     expect_unfit("static", "is too short: its object has at most 4 bytes");
     expect_unfit("stack", "is too short");
+    expect_unfit("returned", "lies in no live object");
 }
 
 Test(unfit, address_sanitizer_gives_the_exact_size)
