@@ -1,6 +1,6 @@
 /* What a back end implements. Of the library it includes only this header, device.h,
- * psm_host.h, and the stateless core/{list,clock,compiler,quirks}.h. It never calls a user's
- * callback, and the library serialises all calls on one transport. */
+ * psm_host.h, and the stateless core/{list,clock,compiler,quirks,sockets}.h. It never calls a
+ * user's callback, and the library serialises all calls on one transport. */
 #ifndef FCX_TRANSPORT_H
 #define FCX_TRANSPORT_H
 
@@ -169,6 +169,9 @@ struct fcx_transport_ops {
     /* Comes before the add of a peer on this host whose process ids are not ours, as in another
      * container. It makes that safe, or refuses. */
     int (*peer_isolated)(struct fcx_transport *, const void *address, size_t len);
+    /* Without `max_inject`: as `inject`, but -EMSGSIZE, not described, asks for a copy instead. */
+    int (*try_inject)(struct fcx_transport *, uint64_t handle, uint64_t tag, const void *buf,
+                      size_t len);
     /* The peer is known to have failed. Poll should report what is pending for it. */
     void (*peer_failed)(struct fcx_transport *, uint64_t handle);
     /* For providers that crash on a peer that is gone. Before the first send to a peer on this

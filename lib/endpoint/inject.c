@@ -111,8 +111,13 @@ static int inject_locked(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, con
                                           : -EAGAIN;
     if (peer->obstacles & FCX_PEER_BACKLOGGED)
         return -EAGAIN;
-    if (!transport->max_inject)
-        return send_copy(ep, (uint32_t)to, tag, buf, len, false);
+    if (!transport->max_inject) {
+        status = transport->ops.try_inject
+                     ? transport->ops.try_inject(transport, peer->handle, tag, buf, len)
+                     : -EMSGSIZE;
+        return status == -EMSGSIZE ? send_copy(ep, (uint32_t)to, tag, buf, len, false)
+                                   : fcx_ep_after_contact(ep, (uint32_t)to, status);
+    }
     if ((status = fcx_ep_before_contact(ep, (uint32_t)to)))
         return status;
     return fcx_ep_after_contact(ep, (uint32_t)to,

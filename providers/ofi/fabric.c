@@ -68,6 +68,9 @@ size_t fcx_ofi_max_inject(const struct ofi_fabric *fabric)
 static void close_fabric(struct fcx_fabric *base)
 {
     struct ofi_fabric *fabric = ofi_fabric_of(base);
+    if (fabric->parked-- > 0)
+        return;
+    fcx_ofi_free_tombstones(fabric);
     if (fabric->spill_mr)
         fcx_ofi_deregister(base, &fabric->spill_mr->base);
     if (fabric->flush_mr)

@@ -164,16 +164,19 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         transport->inject_limit = transport->base.max_inject + 1;
     if (!(fabric->quirks & FCX_QUIRK_INJECT_CROWDS))
         transport->tagged_inject_limit = transport->inject_limit;
-    if (info->tx_attr->msg_order & FI_ORDER_RAW)
-        transport->ordered_write_limit = info->ep_attr->max_order_raw_size;
+    transport->ordered_write_limit = fcx_ofi_ordered_write_limit(fabric);
     if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))
         transport->envelope_shift = base->tag_bits - FCX_ENVELOPE_BITS;
     state_limits(transport);
     fcx_ofi_choose_completion_ops(transport);
 
     int status = start(transport, config);
+    if (!status)
+        status = fcx_ofi_use_lanes(transport, config->features);
+    if (!status)
+        status = fcx_ofi_watch_siblings(transport);
     if (status)
-        close_transport(&transport->base);
+        transport->base.ops.close(&transport->base);
     else
         *opened = &transport->base;
     return status;
