@@ -50,10 +50,17 @@ void fcx_ucx_on_sent(void *request, ucs_status_t status, void *unused)
     ucx_finish(request, status);
 }
 
-static FCX_OUT_OF_LINE int status_of(const struct ucx_transport *transport, ucs_status_t status)
+/* Poll's result for a slot whose status is not UCS_OK. */
+static FCX_OUT_OF_LINE int result_of(const struct ucx_transport *transport,
+                                     const struct ucx_slot *slot)
 {
+    ucs_status_t status = slot->status;
+    if (status == UCX_FLUSHED)
+        return ucx_peer_of(slot->tag)->failed ? -ECONNRESET : 1;
     if (status == UCS_ERR_CANCELED)
         return -ECANCELED;
+    if (status == UCS_ERR_REJECTED)
+        return -EACCES;
     int result = fcx_ucx_fail(transport->fabric->host, "an operation", status);
     return result == -ECONNRESET ? result : -EIO;
 }
@@ -73,7 +80,7 @@ static int take_done(struct ucx_transport *transport, struct fcx_completion *out
     struct ucx_slot *slot = transport->done;
     int count = 0;
     if (fcx_unlikely(slot->status != UCS_OK)) {
-        count = status_of(transport, slot->status);
+        count = result_of(transport, slot);
         slot = report(transport, slot, out);
     } else {
         do

@@ -5,8 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #define MAX_MESSAGE ((size_t)PTRDIFF_MAX)
+/* The kernel's fixed inode number for it. */
+#define INITIAL_PID_NAMESPACE 0xEFFFFFFC
 
 /* UCX takes the setting under any of these names. NULL if the user has made none. */
 static const char *users_error_handling(void)
@@ -27,14 +30,30 @@ static bool may_detect_failures(void)
            !strcasecmp(value, "on") || !strcmp(value, "1");
 }
 
+static bool in_own_pid_namespace(void)
+{
+    struct stat namespace;
+    return stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != INITIAL_PID_NAMESPACE;
+}
+
+/* NULL if all may stay. */
+static const char *transports_to_leave_out(uint64_t features)
+{
+    bool cuda = features & FABCTX_DEVICE && !(features & (FABCTX_RMA | FCX_FEATURE_DIRECT));
+    /* sysv reaches across namespaces, and then watches whichever process has the peer's id here. */
+    if (may_detect_failures() && in_own_pid_namespace())
+        return cuda ? "^cuda,sysv" : "^sysv";
+    return cuda ? "^cuda" : NULL;
+}
+
 /* docs/ucx.md gives the reason for each. */
 static void configure(ucp_config_t *config, const char *nic, uint64_t features)
 {
     if (nic)
         ucp_config_modify(config, "NET_DEVICES", nic);
-    if (features & FABCTX_DEVICE && !(features & (FABCTX_RMA | FCX_FEATURE_DIRECT)) &&
-        !getenv("UCX_TLS"))
-        ucp_config_modify(config, "TLS", "^cuda");
+    const char *transports = getenv("UCX_TLS") ? NULL : transports_to_leave_out(features);
+    if (transports)
+        ucp_config_modify(config, "TLS", transports);
     if (!may_detect_failures())
         return;
     if (!users_error_handling())
@@ -47,7 +66,7 @@ static void configure(ucp_config_t *config, const char *nic, uint64_t features)
 
 static uint64_t ucp_features_of(uint64_t features)
 {
-    return UCP_FEATURE_TAG | (features & FABCTX_RMA ? UCP_FEATURE_RMA : 0) |
+    return UCP_FEATURE_TAG | (features & FABCTX_RMA ? UCP_FEATURE_RMA | UCP_FEATURE_AM : 0) |
            (features & FABCTX_ATOMIC ? UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 : 0) |
            (features & FABCTX_SLEEP ? UCP_FEATURE_WAKEUP : 0);
 }
@@ -77,6 +96,8 @@ static int open_context(struct ucx_fabric *fabric, const char *nic, uint64_t fea
     ucp_context_query(fabric->context, &attr);
     fabric->request_size = attr.request_size;
     fabric->detects_failures = may_detect_failures();
+    fabric->has_rma = features & FABCTX_RMA;
+    pthread_mutex_init(&fabric->mutex, NULL);
     fabric->can_sleep = features & FABCTX_SLEEP;
     fabric->base.device_memory =
         features & FABCTX_DEVICE && attr.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA);
@@ -104,6 +125,7 @@ static void close_fabric(struct fcx_fabric *base)
     fcx_ucx_mute();
     ucp_cleanup(ucx_fabric_of(base)->context);
     fcx_ucx_unmute();
+    pthread_mutex_destroy(&ucx_fabric_of(base)->mutex);
     free(base);
 }
 
@@ -119,7 +141,9 @@ static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_conf
     char nic[FCX_NAME_MAX];
     snprintf(nic, sizeof(nic), "%s", config->nic ? config->nic : users_nics ? users_nics : "all");
     fcx_ucx_filter_log();
-    int status = config->nic ? fcx_ucx_check_nic(host, nic) : 0;
+    int status = fcx_ucx_check_descriptors(host, nic);
+    if (!status && config->nic)
+        status = fcx_ucx_check_nic(host, nic);
     if (status)
         return status;
     struct ucx_fabric *fabric = calloc(1, sizeof(*fabric));

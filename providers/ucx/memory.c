@@ -1,5 +1,5 @@
 /* Registrations. A key is the registration's address, followed by UCX's packed key. */
-#include "ucx.h"
+#include "revocable.h"
 
 #include <endian.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 int fcx_ucx_register(struct fcx_fabric *base, const struct fcx_region *region, struct fcx_mr **made)
 {
-    const struct ucx_fabric *fabric = ucx_fabric_of(base);
+    struct ucx_fabric *fabric = ucx_fabric_of(base);
     struct ucx_mr *mr = malloc(sizeof(*mr));
     if (!mr)
         return fabric->host->fail(-ENOMEM, "out of memory for a registration");
@@ -30,13 +30,21 @@ int fcx_ucx_register(struct fcx_fabric *base, const struct fcx_region *region, s
         free(mr);
         return result;
     }
-    *mr = (struct ucx_mr){.base.desc = memh, .address = (uintptr_t)region->addr};
-    *made = &mr->base;
-    return 0;
+    *mr =
+        (struct ucx_mr){.base.desc = memh, .address = (uintptr_t)region->addr, .len = region->len};
+    if (region->revocable && !region->on_device)
+        result = fcx_ucx_issue_ticket(fabric, mr);
+    if (result)
+        fcx_ucx_deregister(base, &mr->base);
+    else
+        *made = &mr->base;
+    return result;
 }
 
 void fcx_ucx_deregister(struct fcx_fabric *base, struct fcx_mr *mr)
 {
+    if (mr->ticket)
+        fcx_ucx_revoke_ticket(ucx_fabric_of(base), (struct ucx_mr *)mr);
     ucp_mem_unmap(ucx_fabric_of(base)->context, mr->desc);
     free(mr);
 }

@@ -1,7 +1,8 @@
 /* Peers. Each is only its address until the first operation needs a UCP endpoint. */
-#include "ucx.h"
+#include "revocable.h"
 
 #include "core/clock.h"
+#include "core/sockets.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -50,6 +51,7 @@ static void on_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
     peer->failed = true;
     peer->ep = NULL;
     move_to(&peer->transport->lost_peers, peer);
+    fcx_ucx_abandon_accesses(peer);
 }
 
 uint64_t fcx_ucx_take_lost_peer(struct ucx_transport *transport)
@@ -86,6 +88,10 @@ static int connect_to(struct ucx_transport *transport, struct ucx_peer *peer)
     ucs_status_t status = create_endpoint(transport, peer);
     int result = status == UCS_OK ? 0 : fcx_ucx_fail(transport->fabric->host, "connecting", status);
     fcx_ucx_unmute();
+    /* That is no fault of the peer's. */
+    int shortage = result ? fcx_ucx_blame_descriptors(transport->fabric->host) : 0;
+    if (shortage)
+        return shortage;
     return result == -EIO ? -ECONNRESET : result;
 }
 
@@ -118,6 +124,7 @@ void fcx_ucx_peer_failed(struct fcx_transport *base, uint64_t handle)
     (void)base;
     peer->failed = true;
     disconnect(peer, true);
+    fcx_ucx_abandon_accesses(peer);
 }
 
 void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle)
@@ -127,6 +134,41 @@ void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle)
     disconnect(peer, peer->failed);
     fcx_list_remove(&peer->link);
     free(peer);
+}
+
+static void forget_flush(struct ucx_transport *transport)
+{
+    if (transport->last_flush)
+        ucp_request_free(transport->last_flush);
+    transport->last_flush = NULL;
+}
+
+/* Flushes one peer after another, and tells whether one has yet to acknowledge all its bytes. */
+static bool awaits_peer(struct ucx_transport *transport)
+{
+    struct fcx_link *peers = &transport->connected_peers;
+    for (;;) {
+        if (transport->last_flush &&
+            ucp_request_check_status(transport->last_flush) == UCS_INPROGRESS)
+            return true;
+        forget_flush(transport);
+        if (fcx_list_empty(peers) || peer_at(peers->next)->flushed)
+            return false;
+        struct ucx_peer *peer = peer_at(peers->next);
+        peer->flushed = true;
+        move_to(peers, peer);
+        ucs_status_ptr_t request =
+            peer->ep ? ucp_ep_flush_nbx(peer->ep, &(ucp_request_param_t){0}) : NULL;
+        transport->last_flush = UCS_PTR_IS_PTR(request) ? request : NULL;
+    }
+}
+
+/* UCX does not say which sockets are its own. Flushes alone would wait for a peer that has all the
+ * bytes, and merely does not poll. */
+bool fcx_ucx_has_unsent(struct fcx_transport *base)
+{
+    return fcx_sockets_have_unsent(fcx_sockets_find(NULL, NULL)) &&
+           awaits_peer(ucx_transport_of(base));
 }
 
 static void flush_worker(struct ucx_transport *transport)
@@ -143,6 +185,7 @@ static void flush_worker(struct ucx_transport *transport)
 
 void fcx_ucx_disconnect_all(struct ucx_transport *transport)
 {
+    forget_flush(transport);
     flush_worker(transport);
     fcx_ucx_release_keys(transport);
     while (!fcx_list_empty(&transport->lost_peers))

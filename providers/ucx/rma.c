@@ -1,5 +1,5 @@
 /* Peers' keys, and one-sided operations. */
-#include "ucx.h"
+#include "revocable.h"
 
 #include <endian.h>
 #include <stdlib.h>
@@ -11,6 +11,7 @@
 /* Unpacking needs a connection, so it waits for the first use. */
 struct ucx_key {
     ucp_rkey_h unpacked;
+    ucp_rkey_h plain; /* the same, unless it has a ticket */
     struct fcx_link link;
     char packed[];
 };
@@ -31,7 +32,7 @@ int fcx_ucx_key_import(struct fcx_transport *base, uint64_t handle, const void *
     struct ucx_key *key = malloc(sizeof(*key) + len - sizeof(address));
     if (!key)
         return host->fail(-ENOMEM, "out of memory for a key");
-    key->unpacked = NULL;
+    key->unpacked = key->plain = NULL;
     memcpy(&address, bytes, sizeof(address));
     memcpy(key->packed, (const char *)bytes + sizeof(address), len - sizeof(address));
     fcx_list_append(&transport->keys, &key->link);
@@ -91,6 +92,12 @@ static ucs_status_ptr_t atomic(ucp_ep_h ep, const struct fcx_op *op, uint64_t ad
     return ucp_atomic_op_nbx(ep, codes[op->atomic], argument, 1, address, key, param);
 }
 
+static void on_flushed(void *request, ucs_status_t status, void *unused)
+{
+    (void)unused;
+    ucx_finish(request, status == UCS_OK ? UCX_FLUSHED : status);
+}
+
 int fcx_ucx_post_one_sided(struct ucx_transport *transport, const struct fcx_op *op,
                            struct fabctx_req *req)
 {
@@ -102,24 +109,34 @@ int fcx_ucx_post_one_sided(struct ucx_transport *transport, const struct fcx_op 
         return status;
     ucp_request_param_t param = transport->send_param;
     param.request = transport->free_slots;
-    if (op->code == FCX_OP_FLUSH)
+    if (op->code == FCX_OP_FLUSH) {
+        param.cb.send = on_flushed;
+        transport->free_slots->tag = op->handle;
         return ucx_outcome(transport, "ucp_ep_flush_nbx", ucp_ep_flush_nbx(peer->ep, &param), req);
+    }
 
     struct ucx_key *key = key_of(op->rkey);
     uint64_t address = op->rkey->base + op->offset;
-    if (!key->unpacked && (status = unpack(transport, peer->ep, key)))
-        return status;
+    ucp_rkey_h rkey = key->plain;
+    if (fcx_unlikely(!rkey)) {
+        /* Only UCX can reach a local GPU buffer. */
+        if (op->rkey->ticket && !op->on_device)
+            return fcx_ucx_post_access(transport, op, req);
+        status = key->unpacked ? 0 : unpack(transport, peer->ep, key);
+        if (status)
+            return status;
+        rkey = key->unpacked;
+        key->plain = op->rkey->ticket ? NULL : rkey;
+    }
     if (op->code == FCX_OP_ATOMIC)
         return ucx_outcome(transport, "ucp_atomic_op_nbx",
-                           atomic(peer->ep, op, address, key->unpacked, &param), req);
+                           atomic(peer->ep, op, address, rkey, &param), req);
     ucx_describe_buffer(&param, op->mr, op->on_device);
     if (op->code == FCX_OP_GET)
         return ucx_outcome(transport, "ucp_get_nbx",
-                           ucp_get_nbx(peer->ep, op->buf, op->len, address, key->unpacked, &param),
-                           req);
+                           ucp_get_nbx(peer->ep, op->buf, op->len, address, rkey, &param), req);
     return ucx_outcome(transport, "ucp_put_nbx",
-                       ucp_put_nbx(peer->ep, op->buf, op->len, address, key->unpacked, &param),
-                       req);
+                       ucp_put_nbx(peer->ep, op->buf, op->len, address, rkey, &param), req);
 }
 
 static FCX_SAME_ARGUMENTS int put_carefully(struct fcx_transport *base, const struct fcx_rkey *rkey,
@@ -140,7 +157,7 @@ int fcx_ucx_put(struct fcx_transport *base, const struct fcx_rkey *rkey, uint64_
 {
     struct ucx_transport *transport = ucx_transport_of(base);
     ucp_ep_h ep = ucx_peer_of(rkey->handle)->ep;
-    ucp_rkey_h key = key_of(rkey)->unpacked;
+    ucp_rkey_h key = key_of(rkey)->plain;
     if (fcx_unlikely(!ep) || fcx_unlikely(!key) || fcx_unlikely(!transport->free_slots))
         return put_carefully(base, rkey, offset, buf, len, req);
     transport->send_param.request = transport->free_slots;

@@ -51,3 +51,26 @@ int fcx_ucx_send(struct fcx_transport *base, uint64_t handle, uint64_t tag, cons
         return send_carefully(base, handle, tag, buf, len, req);
     return send_with(transport, ep, tag, buf, len, &transport->send_param, req);
 }
+
+/* UCX gives one answer for no room now and for a length that it never sends at once. Only a length
+ * that has left at once before is sure to be of the first kind. */
+int fcx_ucx_try_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                       size_t len)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    struct ucx_peer *peer = ucx_peer_of(handle);
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
+    if (!peer->ep)
+        return -EMSGSIZE;
+    ucx_describe_buffer(&param, NULL, false);
+    transport->may_match = true;
+    ucs_status_ptr_t result = ucp_tag_send_nbx(peer->ep, buf, len, tag, &param);
+    ucs_status_t status = UCS_PTR_STATUS(result);
+    if (status == UCS_ERR_NO_RESOURCE)
+        return len < peer->inject_limit ? -EAGAIN : -EMSGSIZE;
+    if (status != UCS_OK)
+        return fcx_ucx_fail(transport->fabric->host, "ucp_tag_send_nbx", status);
+    if (len >= peer->inject_limit)
+        peer->inject_limit = (uint16_t)(len + 1);
+    return FCX_DONE;
+}

@@ -1,5 +1,7 @@
 /* A UCP worker. */
-#include "ucx.h"
+#include "revocable.h"
+
+#include "core/sockets.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,12 +35,17 @@ static void close_transport(struct fcx_transport *base)
     /* UCX would warn of each message that nobody received. */
     fcx_ucx_mute();
     if (transport->worker) {
+        struct fcx_sockets sockets = fcx_sockets_find(NULL, NULL);
+        fcx_sockets_hold(&sockets);
         fcx_ucx_disconnect_all(transport);
         ucp_worker_destroy(transport->worker);
+        fcx_sockets_let_go(sockets);
     }
     fcx_ucx_unmute();
     fcx_ucx_stop_receiving(transport);
     fcx_ucx_free_bounces(transport);
+    fcx_ucx_free_accesses(transport);
+    fcx_ucx_free_replies(transport);
     fcx_ucx_free_peers(transport);
     fcx_ucx_free_slots(transport);
     free(transport);
@@ -63,20 +70,55 @@ static int read_address(struct ucx_transport *transport)
                              len, FCX_NATIVE_ADDRESS_MAX);
 }
 
-static int start(struct ucx_transport *transport, uint64_t features)
+static int handle_am(struct ucx_transport *transport, unsigned id, ucp_am_recv_callback_t handler)
+{
+    ucp_am_handler_param_t param = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = id,
+        .flags = UCP_AM_FLAG_WHOLE_MSG,
+        .cb = handler,
+        .arg = transport};
+    ucs_status_t status = ucp_worker_set_am_recv_handler(transport->worker, &param);
+    return status == UCS_OK
+               ? 0
+               : fcx_ucx_fail(transport->fabric->host, "ucp_worker_set_am_recv_handler", status);
+}
+
+static int create_worker(struct ucx_transport *transport)
 {
     const struct ucx_fabric *fabric = transport->fabric;
     ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    int result = fcx_ucx_check_descriptors(fabric->host, fabric->base.nic);
+    if (result)
+        return result;
     ucp_worker_h worker;
+    fcx_ucx_mute();
     ucs_status_t status = ucp_worker_create(fabric->context, &params, &worker);
-    if (status != UCS_OK)
-        return fcx_ucx_fail(fabric->host, "ucp_worker_create", status);
-    transport->worker = worker;
+    if (status == UCS_OK)
+        transport->worker = worker;
+    else
+        result = fcx_ucx_fail(fabric->host, "ucp_worker_create", status);
+    fcx_ucx_unmute();
+    int shortage = result ? fcx_ucx_blame_shm(fabric->host, "ucp_worker_create failed") : 0;
+    return shortage ? shortage : result;
+}
+
+static int start(struct ucx_transport *transport, uint64_t features)
+{
+    const struct ucx_fabric *fabric = transport->fabric;
+    int result = create_worker(transport);
+    if (result)
+        return result;
     if (features & FABCTX_SLEEP && fabric->can_sleep &&
-        ucp_worker_get_efd(worker, &transport->base.fd) != UCS_OK)
+        ucp_worker_get_efd(transport->worker, &transport->base.fd) != UCS_OK)
         transport->base.fd = -1;
-    int result = read_address(transport);
+    result = read_address(transport);
+    if (!result && fabric->has_rma)
+        result = handle_am(transport, UCX_AM_REQUEST, fcx_ucx_on_request);
+    if (!result && fabric->has_rma)
+        result = handle_am(transport, UCX_AM_ANSWER, fcx_ucx_on_answer);
     return result ? result : fcx_ucx_start_receiving(transport);
 }
 
@@ -87,7 +129,7 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     struct ucx_transport *transport = calloc(1, sizeof(*transport));
     if (!transport)
         return fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
-    /* There is no inject: UCX cannot say which sends it would ever finish at once. */
+    /* There is no `max_inject`: UCX cannot say beforehand which sends it will finish at once. */
     transport->base = (struct fcx_transport){
         .ops = {.send = fcx_ucx_send,
                 .recv = fcx_ucx_recv,
@@ -101,8 +143,10 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
                 .key_import = fcx_ucx_key_import,
                 .key_release = fcx_ucx_key_release,
                 .close = close_transport,
+                .try_inject = fcx_ucx_try_inject,
                 .peer_failed = fcx_ucx_peer_failed,
-                .peer_exists = peer_exists},
+                .peer_exists = peer_exists,
+                .has_unsent = fcx_ucx_has_unsent},
         .max_send_iov = FCX_IOV_MAX,
         .max_recv_iov = FCX_IOV_MAX,
         .fd = -1,
@@ -120,6 +164,8 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     fcx_list_init(&transport->lost_peers);
     fcx_list_init(&transport->keys);
     fcx_list_init(&transport->bounces);
+    fcx_list_init(&transport->accesses);
+    fcx_list_init(&transport->replies);
 
     int status = start(transport, config->features);
     if (status)

@@ -9,21 +9,30 @@
 #include <ucp/api/ucp.h>
 
 #include <errno.h>
+#include <pthread.h>
 
 /* With FABCTX_AM or FABCTX_DEVICE, the tags that have this bit are ours. */
 #define UCX_UNTAGGED (UINT64_C(1) << 63)
+
+/* The status of a flush that UCX calls a success, which it also does when it gives a connection up,
+ * perhaps before it reports that. The slot's `tag` is the peer, for poll to ask. */
+#define UCX_FLUSHED UCS_INPROGRESS
 
 struct ucx_fabric {
     struct fcx_fabric base;
     const struct fcx_host *host;
     ucp_context_h context;
     size_t request_size;
-    bool can_sleep, detects_failures;
+    bool can_sleep, detects_failures, has_rma;
+
+    pthread_mutex_t mutex; /* for the fields below */
+    void *tickets;         /* a tsearch tree of the registrations that have one */
+    uint64_t last_ticket;
 };
 
 struct ucx_mr {
     struct fcx_mr base; /* `desc` is the ucp_mem_h */
-    uint64_t address;
+    uint64_t address, len;
 };
 
 /* A handle is the address of one of these. */
@@ -33,6 +42,8 @@ struct ucx_peer {
     struct ucx_transport *transport;
     struct fcx_link link;
     bool is_self, failed;
+    bool flushed;          /* while closing */
+    uint16_t inject_limit; /* shorter messages are known to leave at once, if there is room */
     uint64_t address[];
 };
 
@@ -75,7 +86,10 @@ struct ucx_transport {
     struct fcx_link lost_peers; /* those whose failure poll has yet to report */
     struct ucx_chunk *chunks;
     struct fcx_link bounces;
-    struct ucx_peer *self; /* for those; NULL until the first */
+    struct ucx_peer *self;             /* for those; NULL until the first */
+    struct fcx_link accesses, replies; /* of revocable.h */
+    uint64_t last_serial;
+    ucs_status_ptr_t last_flush; /* of a peer, while closing; NULL unless it is pending */
 };
 
 static inline struct ucx_fabric *ucx_fabric_of(struct fcx_fabric *base)
@@ -137,6 +151,14 @@ void fcx_ucx_name_nics(char names[UCX_NICS_MAX]);
 /* `nic` may be a list with commas. It is given UCX's spelling. */
 int fcx_ucx_check_nic(const struct fcx_host *host, char *nic);
 
+/* ---- resources.c: each gives 0, or a described error that names the resource ---- */
+
+/* Before a context or a worker is made on these NICs. */
+int fcx_ucx_check_descriptors(const struct fcx_host *host, const char *nic);
+/* These two come after a failure. `what` describes it. */
+int fcx_ucx_blame_descriptors(const struct fcx_host *host);
+int fcx_ucx_blame_shm(const struct fcx_host *host, const char *what);
+
 /* ---- transport.c ---- */
 
 int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
@@ -149,6 +171,7 @@ void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle);
 void fcx_ucx_peer_failed(struct fcx_transport *base, uint64_t handle);
 /* Makes sure that the peer has its `ep`, and the transport a free slot. */
 int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer);
+bool fcx_ucx_has_unsent(struct fcx_transport *base);
 void fcx_ucx_disconnect_all(struct ucx_transport *transport);
 /* Takes the first of `lost_peers`, and gives its handle. */
 uint64_t fcx_ucx_take_lost_peer(struct ucx_transport *transport);
@@ -182,6 +205,8 @@ FCX_INLINE int ucx_outcome(struct ucx_transport *transport, const char *call,
 
 int fcx_ucx_send(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
                  size_t len, struct fabctx_req *req);
+int fcx_ucx_try_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                       size_t len);
 int fcx_ucx_post_send(struct ucx_transport *transport, const struct fcx_op *op,
                       struct fabctx_req *req);
 

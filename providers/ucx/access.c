@@ -1,0 +1,150 @@
+/* The initiator's side of access to revocable memory: one piece at a time. */
+#include "revocable.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct access {
+    struct fcx_link link;
+    struct ucx_slot *slot; /* only to report the outcome */
+    struct ucx_peer *peer;
+    struct ucx_request request; /* the current piece */
+    char *buf;                  /* where that piece's bytes are, or go */
+    size_t left;                /* after that piece */
+    ucs_status_t status;
+    bool sending, unanswered;
+};
+
+static struct access *access_at(struct fcx_link *link)
+{
+    return fabctx_container_of(link, struct access, link);
+}
+
+static void fail(struct access *access, ucs_status_t status)
+{
+    if (access->status == UCS_OK)
+        access->status = status;
+    access->unanswered = false;
+}
+
+static void on_sent(void *request, ucs_status_t status, void *arg);
+
+static void send_next_piece(struct access *access)
+{
+    struct ucx_request *request = &access->request;
+    access->buf += request->len;
+    request->address += request->len;
+    request->len = access->left < UCX_PIECE_MAX ? access->left : UCX_PIECE_MAX;
+    request->serial = ++access->peer->transport->last_serial;
+    access->left -= request->len;
+    access->sending = access->unanswered = true;
+    ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_CONNECTION_RESET);
+    if (access->peer->ep)
+        result = ucx_send_am(
+            access->peer->ep, UCX_AM_REQUEST, (struct iovec){request, sizeof(*request)},
+            (struct iovec){access->buf, request->kind == UCX_REQUEST_PUT ? request->len : 0},
+            on_sent, access);
+    access->sending = UCS_PTR_IS_PTR(result);
+    if (UCS_PTR_IS_ERR(result))
+        fail(access, UCS_PTR_STATUS(result));
+}
+
+/* It loops because this endpoint answers itself inside the send. */
+static void advance(struct access *access)
+{
+    while (!access->sending && !access->unanswered) {
+        if (access->status != UCS_OK || !access->left) {
+            ucx_finish(access->slot, access->status);
+            fcx_list_remove(&access->link);
+            free(access);
+            return;
+        }
+        send_next_piece(access);
+    }
+}
+
+static void on_sent(void *request, ucs_status_t status, void *arg)
+{
+    struct access *access = arg;
+    ucp_request_free(request);
+    access->sending = false;
+    if (status != UCS_OK)
+        fail(access, status);
+    advance(access);
+}
+
+static void take_answer(struct access *access, ucs_status_t status, const void *data, size_t len)
+{
+    size_t expected = access->request.kind == UCX_REQUEST_PUT ? 0 : access->request.len;
+    access->unanswered = false;
+    if (status != UCS_OK || len != expected)
+        fail(access, status != UCS_OK ? status : UCS_ERR_IO_ERROR);
+    else if (len)
+        memcpy(access->buf, data, len);
+    advance(access);
+}
+
+ucs_status_t fcx_ucx_on_answer(void *arg, const void *header, size_t header_len, void *data,
+                               size_t len, const ucp_am_recv_param_t *param)
+{
+    struct ucx_transport *transport = arg;
+    struct ucx_answer answer;
+    (void)param;
+    if (header_len != sizeof(answer))
+        return UCS_OK;
+    memcpy(&answer, header, sizeof(answer));
+    FCX_FOR_EACH (link, &transport->accesses) {
+        struct access *access = access_at(link);
+        if (access->unanswered && access->request.serial == answer.serial) {
+            take_answer(access, (ucs_status_t)answer.status, data, len);
+            break;
+        }
+    }
+    return UCS_OK;
+}
+
+int fcx_ucx_post_access(struct ucx_transport *transport, const struct fcx_op *op,
+                        struct fabctx_req *req)
+{
+    struct access *access = malloc(sizeof(*access));
+    if (!access)
+        return transport->fabric->host->fail(-ENOMEM, "out of memory for a one-sided operation");
+    *access = (struct access){
+        .slot = transport->free_slots,
+        .peer = ucx_peer_of(op->handle),
+        .request = {.ticket = op->rkey->ticket,
+                    .address = op->rkey->base + op->offset,
+                    .kind = op->code == FCX_OP_PUT ? UCX_REQUEST_PUT : UCX_REQUEST_GET},
+        .buf = op->buf,
+        .left = op->len};
+    if (op->code == FCX_OP_ATOMIC) {
+        struct fcx_atomic_words *words = op->buf;
+        access->request.kind = UCX_REQUEST_ATOMIC;
+        access->request.atomic = op->atomic;
+        access->request.operand = words->operand;
+        access->request.compare = words->compare;
+        access->buf = (char *)&words->result;
+    }
+    transport->free_slots = access->slot->next_free;
+    access->slot->req = req;
+    fcx_list_append(&transport->accesses, &access->link);
+    advance(access);
+    return FCX_POSTED;
+}
+
+void fcx_ucx_abandon_accesses(struct ucx_peer *peer)
+{
+    FCX_FOR_EACH (link, &peer->transport->accesses) {
+        struct access *access = access_at(link);
+        if (access->peer == peer) {
+            fail(access, UCS_ERR_CONNECTION_RESET);
+            advance(access);
+        }
+    }
+}
+
+void fcx_ucx_free_accesses(struct ucx_transport *transport)
+{
+    FCX_FOR_EACH (link, &transport->accesses)
+        free(access_at(link));
+}

@@ -1,0 +1,75 @@
+/* Access to revocable host memory. Over shared memory and TCP, UCX checks no keys: it writes to
+ * whichever address a peer names. So these operations travel as active messages, in pieces, and the
+ * owner carries out each piece only if it still has a registration with the request's ticket.
+ *
+ * Like UCX's own headers, these are in the host's byte order. */
+#ifndef FCX_UCX_REVOCABLE_H
+#define FCX_UCX_REVOCABLE_H
+
+#include "ucx.h"
+
+enum {
+    UCX_AM_REQUEST,
+    UCX_AM_ANSWER
+};
+
+/* Bounds what either side buffers for one operation. */
+#define UCX_PIECE_MAX ((size_t)1 << 20)
+
+enum ucx_request_kind {
+    UCX_REQUEST_PUT,
+    UCX_REQUEST_GET,
+    UCX_REQUEST_ATOMIC
+};
+
+/* A put's bytes follow. */
+struct ucx_request {
+    uint64_t serial, ticket, address, len;
+    uint32_t kind;
+    uint32_t atomic; /* an enum fabctx_atomic_op */
+    union fcx_word operand, compare;
+};
+
+/* A get's bytes follow, or an atomic's old value. */
+struct ucx_answer {
+    uint64_t serial;
+    int64_t status; /* a ucs_status_t; UCS_ERR_REJECTED for a stale ticket */
+};
+
+/* The request is UCX's own, for `done` to free: a slot may be on offer to a post further up. */
+static inline ucs_status_ptr_t ucx_send_am(ucp_ep_h ep, unsigned id, struct iovec header,
+                                           struct iovec data, ucp_send_nbx_callback_t done,
+                                           void *arg)
+{
+    ucp_request_param_t param = {
+        .op_attr_mask =
+            UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS,
+        .flags = UCP_AM_SEND_FLAG_EAGER | (id == UCX_AM_REQUEST ? UCP_AM_SEND_FLAG_REPLY : 0),
+        .cb.send = done,
+        .user_data = arg};
+    return ucp_am_send_nbx(ep, id, header.iov_base, header.iov_len, data.iov_base, data.iov_len,
+                           &param);
+}
+
+/* ---- owner.c ---- */
+
+int fcx_ucx_issue_ticket(struct ucx_fabric *fabric, struct ucx_mr *mr);
+void fcx_ucx_revoke_ticket(struct ucx_fabric *fabric, struct ucx_mr *mr);
+ucs_status_t fcx_ucx_on_request(void *arg, const void *header, size_t header_len, void *data,
+                                size_t len, const ucp_am_recv_param_t *param);
+/* After the worker is destroyed. */
+void fcx_ucx_free_replies(struct ucx_transport *transport);
+
+/* ---- access.c ---- */
+
+/* After fcx_ucx_prepare. */
+int fcx_ucx_post_access(struct ucx_transport *transport, const struct fcx_op *op,
+                        struct fabctx_req *req);
+ucs_status_t fcx_ucx_on_answer(void *arg, const void *header, size_t header_len, void *data,
+                               size_t len, const ucp_am_recv_param_t *param);
+/* Fails those that wait for the peer's answer. */
+void fcx_ucx_abandon_accesses(struct ucx_peer *peer);
+/* After the worker is destroyed. */
+void fcx_ucx_free_accesses(struct ucx_transport *transport);
+
+#endif
