@@ -1,50 +1,5 @@
 /* Put, get, flush and atomics. */
-#include "support/op.h"
-
-#include <stdlib.h>
-
-#define BOTH (FABCTX_MEM_REMOTE_READ | FABCTX_MEM_REMOTE_WRITE)
-
-/* Each rank's own memory, and its view of every rank's. */
-struct window {
-    char *allocation, *memory;
-    struct fabctx_mem *mem;
-    struct fabctx_remote *remotes[JOB_MAX_RANKS];
-    char key[FABCTX_KEY_MAX];
-    size_t key_len;
-};
-
-static struct window open_window(struct rank *rank, size_t len, unsigned access)
-{
-    struct window window = {.allocation = zeroed(len + 24), .key_len = FABCTX_KEY_MAX};
-    char key[FABCTX_KEY_MAX];
-    window.memory = window.allocation + 24;
-    CHECK_OK(
-        fabctx_mem_register(fabctx_ep_domain(rank->ep), window.memory, len, access, &window.mem));
-    CHECK_OK(fabctx_mem_export(window.mem, window.key, &window.key_len));
-    for (int id = 0; id < rank->count; id++) {
-        job_exchange(rank, window.key, id, key, sizeof(key));
-        CHECK_OK(fabctx_remote_import(rank->ep, id, key, sizeof(key), &window.remotes[id]));
-        CHECK_EQ(fabctx_remote_size(window.remotes[id]), len);
-    }
-    return window;
-}
-
-static void close_window(struct rank *rank, struct window *window)
-{
-    job_barrier(rank);
-    for (int id = 0; id < rank->count; id++)
-        fabctx_remote_release(window->remotes[id]);
-    fabctx_mem_release(window->mem);
-    free(window->allocation);
-}
-
-static void flush_now(struct rank *rank, fabctx_peer peer)
-{
-    struct op flush;
-    CHECK_OK(fabctx_flush(rank->ep, peer, op_start(&flush)));
-    CHECK_EQ(op_await(rank, &flush), 0);
-}
+#include "support/window.h"
 
 JOB_TEST(rma, put_and_get_every_size_by_offset, .features = FABCTX_RMA)
 {
@@ -253,22 +208,93 @@ JOB_TEST(rma, handles_may_be_released_in_flight_and_after_close, .features = FAB
     free(out);
 }
 
-JOB_TEST(rma, a_flush_to_a_dead_peer_ends, .features = FABCTX_RMA)
+static int flush_status(struct rank *rank, fabctx_peer peer)
+{
+    struct op flush;
+    CHECK_OK(fabctx_flush(rank->ep, peer, op_start(&flush)));
+    return op_await(rank, &flush);
+}
+
+JOB_TEST(rma, a_flush_fails_until_the_dead_peer_is_removed, .ranks = 3, .features = FABCTX_RMA)
 {
     struct window window = open_window(rank, 8, BOTH);
-    struct op put, flush;
+    struct op put = {0};
+    char word[8] = "1234567";
     job_allow_leaks_on("psm2"); /* the buffer of a read that is never answered */
-    greet(rank);
+    if (rank->id == 0)
+        CHECK_OK(access_now(rank, ACCESS_GET, window.remotes[1], word, 8));
+    job_barrier(rank);
+    /* Rank 1 never polls again, so it never takes the put. */
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0)
+        CHECK_OK(post_access(rank, ACCESS_PUT, window.remotes[1], word, 8, &put));
+    job_barrier_with(NULL, NULL);
     if (rank->id == 1)
         job_die();
-    job_await_end(1);
-    int status = fabctx_put(rank->ep, window.remotes[1], 0, "12345678", 8, NULL, op_start(&put));
-    CHECK(status == 0 || status == -ECONNRESET);
-    CHECK_OK(fabctx_flush(rank->ep, FABCTX_PEER_ANY, op_start(&flush)));
-    op_await(rank, &flush);
-    /* Where the put is a store into shared memory, nothing can tell. */
-    CHECK(flush.event.status == -ECONNRESET || flush.event.status == 0);
+    if (rank->id == 0) {
+        job_await_end(1);
+        for (int attempt = 0; attempt < 3; attempt++)
+            CHECK(means_peer_lost(flush_status(rank, FABCTX_PEER_ANY)));
+        CHECK_OK(fabctx_peer_remove(rank->ep, 1));
+        CHECK_OK(access_now(rank, ACCESS_PUT, window.remotes[2], "7654321", 8));
+        CHECK_EQ(flush_status(rank, FABCTX_PEER_ANY), 0);
+    }
+    job_barrier(rank);
+    CHECK(rank->id != 2 || strcmp(window.memory, "7654321") == 0);
     job_close(rank, 0);
-    CHECK_EQ(put.completions, status == 0);
+    CHECK(rank->id != 0 || put.completions == 1);
     close_window(rank, &window);
+}
+
+/* With `crowded`, other puts fill the provider, so that the later steps wait in the backlog. */
+static void withdraw_put_notify(struct rank *rank, size_t len, bool by_timeout, bool crowded)
+{
+    enum {
+        CROWD = 3000
+    };
+    struct window window = open_window(rank, len + 8, BOTH);
+    struct op op, *crowd = zeroed(CROWD * sizeof(*crowd));
+    char *out = patterned(len, 3), word[8];
+    int status = 0;
+    if (rank->id == 0)
+        CHECK_OK(access_now(rank, ACCESS_GET, window.remotes[1], word, 8));
+    job_barrier(rank);
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0) {
+        CHECK_OK(fabctx_put_notify(rank->ep, window.remotes[1], 0, out, len, NULL, ACCESS_TAG,
+                                   by_timeout ? op_start_timed(&op, 1) : op_start(&op)));
+        for (size_t i = 0; crowded && i < CROWD; i++)
+            CHECK_OK(
+                fabctx_put(rank->ep, window.remotes[1], len, word, 8, NULL, op_start(&crowd[i])));
+        progress_for(rank, 20);
+        CHECK(by_timeout || fabctx_cancel(rank->ep, &op.req) == 0);
+        progress_for(rank, 20);
+    }
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0) {
+        status = op_await(rank, &op);
+        CHECK(status || op.event.len == len);
+        op_await_all(rank, crowd, crowded ? CROWD : 0);
+        flush_now(rank, 1);
+    }
+    job_exchange(rank, &status, 0, &status, sizeof(status));
+    /* Only a put that the provider had no room for can be withdrawn. */
+    if (rank->id == 1 && status)
+        CHECK(all_bytes_are(window.memory, len, 0));
+    else if (rank->id == 1)
+        CHECK(!recv_now(rank, ACCESS_TAG, NULL, 0).status && pattern_holds(window.memory, len, 3));
+    close_window(rank, &window);
+    free(out);
+    free(crowd);
+}
+
+JOB_TEST(rma, a_put_that_has_left_notifies_despite_a_cancel_or_time_out, .features = FABCTX_RMA)
+{
+    for (int by_timeout = 0; by_timeout < 2; by_timeout++) {
+        withdraw_put_notify(rank, 8, by_timeout, false);
+        withdraw_put_notify(rank, 100000, by_timeout, false);
+        /* The others have no such limit, or wait inside the post. */
+        if (job_provider_is("shm"))
+            withdraw_put_notify(rank, 8, by_timeout, true);
+    }
 }

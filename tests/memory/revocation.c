@@ -1,0 +1,52 @@
+/* A release that comes while an operation is on its way. */
+#include "memory/memory.h"
+#include "support/window.h"
+
+/* The owner answers what has reached it before the release, if `answers`, and the initiator goes on
+ * only afterwards. */
+static void race(struct rank *rank, enum access_kind kind, size_t len, bool answers)
+{
+    struct window window = open_window(rank, len, BOTH | FABCTX_MEM_UNCACHED);
+    char *buf = patterned(len, 2);
+    struct op op;
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0)
+        CHECK_OK(post_access(rank, kind, window.remotes[1], buf, len, &op));
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 1) {
+        progress_for(rank, answers ? 10 : 0);
+        fabctx_mem_release(window.mem);
+        window.mem = NULL;
+        memset(window.memory, 0, len);
+    }
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0) {
+        int status = op_await(rank, &op);
+        /* ucx carries a short one out at its first contact. */
+        CHECK(status == -EACCES || (!status && answers && len == 8 && job_provider_is("ucx")));
+    }
+    job_barrier(rank);
+    CHECK(all_bytes_are(window.memory, len, 0));
+    close_window(rank, &window);
+    free(buf);
+}
+
+JOB_TEST(memory, an_operation_that_races_with_the_release_fails_harmlessly,
+         .features = FABCTX_ATOMIC)
+{
+    struct window lasting = open_window(rank, 8, BOTH);
+    uint64_t word;
+    if (rank->id == 0)
+        CHECK_OK(access_now(rank, ACCESS_ATOMIC, lasting.remotes[1], &word, 8));
+    /* Where the provider chooses the keys, a key cannot outlive its registration. */
+    for (int answers = 0; answers <= !must_be_direct(); answers++) {
+        race(rank, ACCESS_ATOMIC, 8, answers);
+        for (size_t len = 8; len <= 2 << 20; len *= 1 << 18) {
+            race(rank, ACCESS_PUT, len, answers);
+            race(rank, ACCESS_GET, len, answers);
+        }
+    }
+    if (rank->id == 0)
+        CHECK(access_now(rank, ACCESS_ATOMIC, lasting.remotes[1], &word, 8) == 0 && word == 1);
+    close_window(rank, &lasting);
+}
