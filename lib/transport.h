@@ -210,6 +210,7 @@ struct fcx_transport {
     /* The variables that raise `max_receives` and `max_sends`. The second is NULL unless sends
      * that have reached the limit are to be reported as a stall. */
     const char *receives_setting, *sends_setting;
+    bool fails_own_contexts;        /* a failure may come with a `req` that is the provider's own */
     bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, not full */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */

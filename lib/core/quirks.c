@@ -31,12 +31,15 @@ static const struct {
     {"tcp", EVERY_VERSION,
      FCX_QUIRK_UNSAFE_SHORT_TRUNCATION | FCX_QUIRK_KERNEL_TCP | FCX_QUIRK_INJECT_LINGERS},
     {"tcp", FI_VERSION(1, 18), FCX_QUIRK_CLOSE_IN_READ_CRASHES},
+    {"tcp", FI_VERSION(1, 22), FCX_QUIRK_UNSAFE_TRUNCATION},
+    {"net", FI_VERSION(1, 22), FCX_QUIRK_UNSAFE_TRUNCATION},
     {"net", EVERY_VERSION,
      FCX_QUIRK_UNSAFE_SHORT_TRUNCATION | FCX_QUIRK_KERNEL_TCP | FCX_QUIRK_INJECT_LINGERS},
-    {"sockets", EVERY_VERSION, FCX_QUIRK_INJECT_LINGERS},
+    {"sockets", EVERY_VERSION,
+     FCX_QUIRK_NO_DESCRIPTOR | FCX_QUIRK_INJECT_LINGERS | FCX_QUIRK_LOST_PEER_IS_ENOENT},
     {"ofi_rxm", EVERY_VERSION,
      FCX_QUIRK_TRUNCATED_LEN_WHOLE | FCX_QUIRK_UNSAFE_SHORT_TRUNCATION | FCX_QUIRK_RXM},
-    {"ofi_rxm", FI_VERSION(2, 0), FCX_QUIRK_EARLY_MULTI_RELEASE},
+    {"ofi_rxm", FI_VERSION(2, 0), FCX_QUIRK_EARLY_MULTI_RELEASE | FCX_QUIRK_FIXED_RECEIVE_POOL},
     {"ofi_rxd", EVERY_VERSION, FCX_QUIRK_INJECT_LINGERS | FCX_QUIRK_NO_DESCRIPTOR},
     {"efa", EVERY_VERSION, FCX_QUIRK_NO_DESCRIPTOR},
     {"opx", EVERY_VERSION, FCX_QUIRK_NO_DESCRIPTOR | FCX_QUIRK_TRUNCATION_COPIES_NOTHING},
@@ -63,7 +66,8 @@ unsigned fcx_quirks_of(const struct fi_info *info)
         if (fi_version() < table[i].before &&
             fcx_stack_has(info->fabric_attr->prov_name, table[i].layer))
             quirks |= table[i].quirks;
-    return quirks;
+    /* rxm does the truncating for the provider under it. */
+    return quirks & FCX_QUIRK_RXM ? quirks & ~(unsigned)FCX_QUIRK_UNSAFE_TRUNCATION : quirks;
 }
 
 int fcx_status_of_fi_error(int error)

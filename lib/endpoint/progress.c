@@ -83,6 +83,10 @@ static void settle(struct fabctx_ep *ep, struct fcx_completion *completion, int 
         fcx_ep_handle_failed(ep, completion->tag);
     else if (status && !completion->req)
         fcx_defer_error(&ep->core, -EIO);
+    /* So rxm reports that a long message's sender has left. The receive then stays in flight. */
+    else if (status && ep->transport->fails_own_contexts &&
+             !fcx_initialised(fcx_record_of(completion->req)))
+        completion->req = NULL;
     struct fcx_record *record = take(ep, completion);
     if (!record)
         return;

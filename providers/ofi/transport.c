@@ -126,7 +126,9 @@ static void state_limits(struct ofi_transport *transport)
     /* These allocate as they go, whatever size they state. */
     if (quirks & FCX_QUIRK_PSM || (quirks & FCX_QUIRK_KERNEL_TCP && !(quirks & FCX_QUIRK_RXM)))
         return;
-    base->max_receives = fabric->info->rx_attr->size;
+    if (!(quirks & (FCX_QUIRK_RXM | FCX_QUIRK_SHM)) ||
+        quirks & (FCX_QUIRK_FIXED_RECEIVE_POOL | FCX_QUIRK_SHARED_RECEIVE_POOL))
+        base->max_receives = fabric->info->rx_attr->size;
     base->max_sends = fabric->info->tx_attr->size;
     if (quirks & FCX_QUIRK_RXM) {
         base->receives_setting = RXM_RECEIVES_SETTING;
@@ -157,6 +159,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         .truncation_copies_nothing = fabric->quirks & FCX_QUIRK_TRUNCATION_COPIES_NOTHING,
         .max_unmatched =
             fabric->quirks & FCX_QUIRK_SENDS_END_IN_ORDER ? fcx_ofi_max_inject(fabric) : 0,
+        .fails_own_contexts = fabric->quirks & FCX_QUIRK_RXM,
         .no_wildcards = fabric->quirks & FCX_QUIRK_NO_WILDCARDS,
         .fd = -1,
     };
