@@ -37,7 +37,10 @@ static FCX_OUT_OF_LINE int read_failure(struct fcx_transport *base, struct fcx_c
     }
 
     *out = (struct fcx_completion){.req = error.entry.op_context, .tag = error.entry.tag};
-    int status = fcx_status_of_fi_error(error.entry.err);
+    int status = fcx_ofi_status_of(fabric, error.entry.err);
+    /* rxm adds such an entry when a long message's sender has left. The queue is sound. */
+    if (status == -ECONNRESET && !out->req && fabric->quirks & FCX_QUIRK_RXM)
+        return 1;
     bool expected = status == -ENOMSG ? out->req == transport->peeking : status != -EIO;
     if (expected && out->req)
         return status;

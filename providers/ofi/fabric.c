@@ -18,6 +18,13 @@ int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t resu
                               fabric->base.provider, fi_strerror((int)-result));
 }
 
+int fcx_ofi_status_of(const struct ofi_fabric *fabric, int error)
+{
+    return abs(error) == FI_ENOENT && fabric->quirks & FCX_QUIRK_LOST_PEER_IS_ENOENT
+               ? -ECONNRESET
+               : fcx_status_of_fi_error(error);
+}
+
 static const char *medium_of(const struct ofi_fabric *fabric)
 {
     const char *stack = fabric->base.provider;

@@ -10,8 +10,7 @@ FCX_OUT_OF_LINE int fcx_ofi_refusal(const struct ofi_transport *transport, const
     if (result == -FI_EAGAIN ||
         (result == -FI_ENOMEM && fabric->quirks & FCX_QUIRK_SHARED_RECEIVE_POOL))
         return -EAGAIN;
-    if (fcx_status_of_fi_error((int)result) == -ECONNRESET ||
-        (result == -FI_ENOENT && fabric->quirks & FCX_QUIRK_LOST_PEER_IS_ENOENT))
+    if (fcx_ofi_status_of(fabric, (int)result) == -ECONNRESET)
         return -ECONNRESET;
     return fcx_ofi_fail(fabric, call, result);
 }

@@ -115,6 +115,8 @@ int fcx_ofi_list(const struct fcx_host *host, const char *provider, fabctx_provi
 void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_host *host, struct fi_info *info);
 /* The transport's `max_inject`. */
 size_t fcx_ofi_max_inject(const struct ofi_fabric *fabric);
+/* Our status for a libfabric error of either sign. */
+int fcx_ofi_status_of(const struct ofi_fabric *fabric, int error);
 /* Describes the failure of the libfabric call `call`, and returns our status for it. */
 int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t result);
 

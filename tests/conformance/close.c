@@ -36,6 +36,8 @@ JOB_TEST(close, it_drains_sends_and_injects, 0)
         COUNT = 2000
     };
     const size_t large = 8 << 20;
+    if (job_provider_is("sockets;ofi_rxm"))
+        job_skip("its receiver drops messages that it has acknowledged when the sender closes");
     char *buf = rank->id == 0 ? patterned(large, 1) : zeroed(large);
     struct op *ops = zeroed(COUNT * sizeof(*ops));
     if (rank->id == 0) {

@@ -235,6 +235,8 @@ JOB_TEST(open, no_thread_is_started, .no_endpoint = true)
     struct fabctx_ep_opts opts = job_options(rank, FABCTX_THREADS | FABCTX_SLEEP | FABCTX_AM);
     if (job_provider_is("ucx"))
         job_skip("UCX starts a thread of its own");
+    if (job_provider_is("sockets;ofi_rxm"))
+        job_skip("sockets starts threads of its own");
     unsetenv("FI_PSM2_NAME_SERVER");
     int before = count_entries("/proc/self/task");
     job_open(rank, &opts);
