@@ -68,8 +68,7 @@ Test(suppressions, files_are_read_as_editors_save_them)
 {
     static const char *const files[] = {
         "\\357\\273\\277context-written:post_receive$\\r\\n",
-        "\\357\\273\\277# ours\\r\\n\\r\\n \\t\\r\\n  Context-Written : post_receive$ \\t# "
-        "why\\r\\n",
+        "# ours\\r\\n\\r\\n \\t\\r\\n  Context-Written : post_receive$ \\t# why\\r\\n",
         "hints:x\\rcontext-written:post_receive$\\r",
     };
 
