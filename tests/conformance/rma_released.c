@@ -115,7 +115,9 @@ JOB_TEST(rma, access_to_revocable_memory_ends_with_its_owner_or_at_close, .ranks
     if (rank->id == 0) {
         CHECK(means_peer_lost(op_await(rank, &to_dead)));
         job_close(rank, 0);
-        CHECK(to_silent.completions == 1 && to_silent.event.status == -ECANCELED);
+        CHECK_EQ(to_silent.completions, 1);
+        /* sockets may fail it first, having spent seconds on the dead peer. */
+        CHECK(to_silent.event.status == -ECANCELED || strstr(job_provider(), "sockets"));
     }
     job_barrier_with(NULL, NULL);
     if (rank->id == 2)
