@@ -47,6 +47,14 @@ public:
         ended_with(fabctx_ep_close(native(), drain_ms));
     }
 
+    /* The same, but false where the C call gives FABCTX_UNCONFIRMED. */
+    bool close_confirmed(int drain_ms = default_drain_ms)
+    {
+        int status = fabctx_ep_close(native(), drain_ms);
+        ended_with(status);
+        return status == 0;
+    }
+
     fabctx_ep_info query() const
     {
         return detail::queried<fabctx_ep_info>(fabctx_ep_query, native());

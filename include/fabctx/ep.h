@@ -27,7 +27,8 @@ struct fabctx_ep_opts {
     /* Only endpoints with the same job name can be peers; else FABCTX_JOB; else the launcher's. */
     const char *job;
     /* A peer that accepts no first message for this long, while progress is made here, has failed;
-     * else FABCTX_CONNECT_TIMEOUT_MS; else 60,000. Negative means no limit. */
+     * else FABCTX_CONNECT_TIMEOUT_MS; else 60,000. Negative means no limit. Unless it is given
+     * here, it spares a peer on this host whose endpoint is known to be open. */
     int64_t connect_timeout_ms;
     const char *trace_path; /* write a trace here at close; else FABCTX_TRACE */
     size_t trace_events;    /* events that the trace keeps; nonzero switches tracing on */
@@ -88,6 +89,10 @@ FABCTX_API int fabctx_ep_query(struct fabctx_ep *ep, struct fabctx_ep_info *info
  * shuts the provider, and completes what is left with -ECANCELED. A negative `drain_ms` has no
  * limit. Posts from the callbacks give -ESHUTDOWN. psm2 itself takes up to 2 s more if a peer
  * does not close too.
+ *
+ * On tcp it also waits for the bytes of completed sends to leave this host, for at most 5 s if
+ * `drain_ms` is negative. If they have not, it returns FABCTX_UNCONFIRMED, and fabctx_last_error
+ * explains. With a `drain_ms` of 0, or once it has cancelled a send, it does not check.
  *
  * Ownership: `ep` is freed, and all records return to the caller.
  * Threads: no other thread may start a call on `ep` once this has begun. Waits in progress end.

@@ -82,7 +82,8 @@ typedef void fabctx_peer_failure(void *arg, fabctx_peer peer, int status);
  * Set the callback that runs once, from progress, for each peer that is known to have failed.
  *
  * A peer has failed when the provider reports its connection lost, when it accepts no first
- * message within the connect time-out, or when it ran on this host and its process has ended. Work
+ * message within the connect time-out, or when it ran on this host and its process has ended,
+ * or it refuses messages and has closed its endpoint. Work
  * that waits on it fails as in fabctx_peer_remove, and new sends give -ECONNRESET. Messages that
  * have already arrived can still be received. NULL clears the callback.
  *
@@ -104,7 +105,8 @@ typedef int fabctx_allgather(void *arg, const void *mine, void *all, size_t len)
  *
  * Every rank calls it, on an endpoint that has no peers yet. It calls `allgather` up to three
  * times, the same on every rank, and a failure on one rank is reported on all. A rank whose open
- * failed passes NULL for `ep`, so that the others do not wait for it.
+ * failed passes NULL for `ep`, so that the others do not wait for it. Above 16,384 ranks, one that
+ * cannot allocate four bytes for each gives -ENOMEM without telling the others.
  *
  * Ownership: `arg` stays the caller's. After a failure, close the endpoint.
  * Threads: one thread; not from a callback.

@@ -17,7 +17,7 @@ extern "C" {
  * Ownership: each record returns to the caller in its `complete`.
  * Threads: one at a time on an endpoint, or any with FABCTX_THREADS. One thread runs callbacks at
  * a time; the others get 0.
- * Errors: -EIO if the provider failed; -ENOBUFS if unmatched messages have blocked it for 5 s;
+ * Errors: -EIO if the provider failed; -ENOBUFS if one of its pools has held up traffic for 5 s;
  * -EBADMSG if a peer sent malformed internal traffic; -EINVAL. The endpoint stays usable.
  */
 FABCTX_API int fabctx_progress(struct fabctx_ep *ep);

@@ -23,8 +23,8 @@ extern "C" {
  * callback runs.
  * Threads: one at a time on an endpoint, or any with FABCTX_THREADS. Callbacks may call it.
  * Errors: -EBUSY for a record in flight; -ENOENT for an unknown peer; -ECONNRESET for a failed
- * one; -EMSGSIZE past `max_message`; -EINVAL, also for a tag outside `tag_mask`; -ESHUTDOWN;
- * -ENOMEM; -EIO.
+ * one; -EMSGSIZE past `max_message`, ours or the peer's; -EINVAL, also for a tag outside
+ * `tag_mask`; -ESHUTDOWN; -ENOMEM; -EIO.
  */
 FABCTX_API int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
                            size_t len, struct fabctx_mem *mem, struct fabctx_req *req);
@@ -34,7 +34,8 @@ FABCTX_API int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, c
  *
  * `from` is FABCTX_PEER_ANY, or with FABCTX_SOURCE a peer. The event has the length, the tag and,
  * with FABCTX_SOURCE, the sender if it has been added. A longer message fills the buffer and
- * completes with -EMSGSIZE, and traffic goes on.
+ * completes with -EMSGSIZE, and traffic goes on. On opx it leaves the buffer alone, and the length
+ * is 0.
  *
  * Ownership: as fabctx_send.
  * Threads: as fabctx_send.
@@ -47,10 +48,13 @@ FABCTX_API int fabctx_recv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag,
 /**
  * Send at most `max_inject` bytes of host memory with no record and no callback.
  *
+ * A message may need further progress here to leave, if the peer is not connected or is behind.
+ *
  * Ownership: the bytes are copied before it returns.
  * Threads: as fabctx_send.
  * Errors: -EAGAIN if the provider is busy or the peer has a backlog: make progress, then try
- * again. Otherwise as fabctx_send.
+ * again, also inside a callback. There, -EDEADLK once 4,096 wait behind a send of GPU memory.
+ * Otherwise as fabctx_send.
  */
 FABCTX_API int fabctx_inject(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
                              size_t len);
@@ -72,7 +76,8 @@ FABCTX_API int fabctx_sendv(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag,
  *
  * Ownership: as fabctx_sendv.
  * Threads: as fabctx_send.
- * Errors: as fabctx_recv; -EINVAL past FABCTX_IOV_MAX; -EMSGSIZE past `max_message` in all.
+ * Errors: as fabctx_recv; -EINVAL past FABCTX_IOV_MAX; -EMSGSIZE past the provider's
+ * longest message in all.
  */
 FABCTX_API int fabctx_recvv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
                             const struct iovec *iov, size_t count, struct fabctx_req *req);

@@ -72,7 +72,7 @@ void run_on_endpoints(int ranks, uint64_t features, void (*body)(fabctx::endpoin
             });
             chosen(ep, *rank);
             barrier(ep, *rank);
-            ep.close();
+            CHECK(ep.close_confirmed());
         } catch (const std::exception &exception) {
             job_fail(__FILE__, __LINE__, "uncaught: %s", exception.what());
         }
