@@ -67,13 +67,15 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
     struct ofi_sibling *self = ofi_transport_of(base)->sibling;
     if (!memchr(address, '\0', len))
         return self->inner.peer_add(base, address, len, handle);
-    bool is_sibling = link_with(self, address);
+    /* A forked child has its parent's list too. */
+    bool in_process = shm_file_owner(address) == getpid();
+    bool is_sibling = in_process && link_with(self, address);
     bool gone = !is_sibling && shm_file_is_gone(address);
     /* Before 2.6, a peer that is gone shares its handle with the next one to be added, which would
      * then get its messages. */
     if ((gone || (is_sibling && strcmp(address, address_of(self)) != 0)) && !base->ops.peer_exists)
         base->ops.peer_exists = peer_exists;
-    if (!gone || shm_file_owner(address) != getpid())
+    if (!gone || !in_process)
         return self->inner.peer_add(base, address, len, handle);
     /* Under its true name, the provider would still find its pointer. */
     char alias[SHM_ADDRESS_MAX];
