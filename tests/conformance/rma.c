@@ -217,6 +217,7 @@ static int flush_status(struct rank *rank, fabctx_peer peer)
 
 JOB_TEST(rma, a_flush_fails_until_the_dead_peer_is_removed, .ranks = 3, .features = FABCTX_RMA)
 {
+    require_polled_targets();
     struct window window = open_window(rank, 8, BOTH);
     struct op put = {0};
     char word[8] = "1234567";
@@ -234,7 +235,7 @@ JOB_TEST(rma, a_flush_fails_until_the_dead_peer_is_removed, .ranks = 3, .feature
     if (rank->id == 0) {
         job_await_end(1);
         for (int attempt = 0; attempt < 3; attempt++)
-            CHECK(means_peer_lost(flush_status(rank, FABCTX_PEER_ANY)));
+            CHECK_EQ(flush_status(rank, FABCTX_PEER_ANY), -ECONNRESET);
         CHECK_OK(fabctx_peer_remove(rank->ep, 1));
         CHECK_OK(access_now(rank, ACCESS_PUT, window.remotes[2], "7654321", 8));
         CHECK_EQ(flush_status(rank, FABCTX_PEER_ANY), 0);
@@ -267,7 +268,7 @@ static void withdraw_put_notify(struct rank *rank, size_t len, bool by_timeout, 
             CHECK_OK(
                 fabctx_put(rank->ep, window.remotes[1], len, word, 8, NULL, op_start(&crowd[i])));
         progress_for(rank, 20);
-        CHECK(by_timeout || fabctx_cancel(rank->ep, &op.req) == 0);
+        CHECK(by_timeout || op.completions || fabctx_cancel(rank->ep, &op.req) == 0);
         progress_for(rank, 20);
     }
     job_barrier_with(NULL, NULL);

@@ -97,6 +97,7 @@ JOB_TEST(rma, nothing_reaches_released_memory, .ranks = 3, .features = FABCTX_AT
 JOB_TEST(rma, access_to_revocable_memory_ends_with_its_owner_or_at_close, .ranks = 3,
          .features = FABCTX_RMA)
 {
+    require_polled_targets();
     struct window window = open_window(rank, 8, REVOCABLE);
     struct op to_dead, to_silent;
     char word[8];
@@ -113,11 +114,9 @@ JOB_TEST(rma, access_to_revocable_memory_ends_with_its_owner_or_at_close, .ranks
     if (rank->id == 1)
         job_die();
     if (rank->id == 0) {
-        CHECK(means_peer_lost(op_await(rank, &to_dead)));
+        CHECK_EQ(op_await(rank, &to_dead), -ECONNRESET);
         job_close(rank, 0);
-        CHECK_EQ(to_silent.completions, 1);
-        /* sockets may fail it first, having spent seconds on the dead peer. */
-        CHECK(to_silent.event.status == -ECANCELED || strstr(job_provider(), "sockets"));
+        CHECK(to_silent.completions == 1 && to_silent.event.status == -ECANCELED);
     }
     job_barrier_with(NULL, NULL);
     if (rank->id == 2)

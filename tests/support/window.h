@@ -49,10 +49,11 @@ static inline void flush_now(struct rank *rank, fabctx_peer peer)
     CHECK_EQ(op_await(rank, &flush), 0);
 }
 
-/* sockets reports a lost connection as any other error. */
-static inline bool means_peer_lost(int status)
+/* For a case in which a rank dies before it has seen an operation. */
+static inline void require_polled_targets(void)
 {
-    return status == -ECONNRESET || (status == -EIO && strstr(job_provider(), "sockets"));
+    if (job_provider_is("sockets;ofi_rxm"))
+        job_skip("the threads of sockets answer for a target that does not poll");
 }
 
 enum access_kind {
