@@ -156,7 +156,10 @@ static void truncate_one(const struct step *step, uint64_t tag, size_t len, bool
         post_recv(FABCTX_PEER_ANY, tag, 0, 0, room, &recv);
     finish_with(&recv, -EMSGSIZE);
     finish(&send);
-    pattern_check(buffers.in, room, step->from, tag);
+    /* opx copies nothing. */
+    size_t placed = strcmp(self.site.provider, "opx") == 0 ? 0 : room;
+    expect("the length of a truncated message", recv.event.len, placed);
+    pattern_check(buffers.in, placed, step->from, tag);
     expect("the byte after a short buffer", (uint8_t)buffers.in[room], 0);
 }
 

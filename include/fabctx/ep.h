@@ -69,7 +69,7 @@ struct fabctx_ep_info {
  * Threads: any. Endpoints that share a domain count as one for every thread rule.
  * Errors: -ENODEV for an unknown provider or NIC, with those that exist in fabctx_last_error;
  * -EOPNOTSUPP for a feature that the provider lacks; -EBUSY if the provider allows no further
- * endpoint; -EINVAL; -ENOMEM; -EIO.
+ * endpoint; -ENOSPC if /dev/shm is too small; -EMFILE; -EINVAL; -ENOMEM; -EIO.
  */
 FABCTX_API int fabctx_ep_open(const struct fabctx_ep_opts *opts, struct fabctx_ep **ep);
 

@@ -81,6 +81,8 @@ void fcx_queue_deliver_error(struct fabctx_cq *cq, const struct fi_cq_err_entry 
         event.status = fcx_status_of_fi_error(entry->err);
         if (cq->quirks & FCX_QUIRK_TRUNCATED_LEN_WHOLE && event.len >= entry->olen)
             event.len -= entry->olen;
+        if (cq->quirks & FCX_QUIRK_TRUNCATION_COPIES_NOTHING)
+            event.len = 0;
         /* Most providers report a length of 0 for a truncated message, whatever they placed. */
         if (event.status != -EMSGSIZE || !event.len) {
             event.len = 0;

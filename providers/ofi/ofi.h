@@ -165,6 +165,8 @@ void fcx_ofi_close_av(struct ofi_transport *transport);
 int fcx_ofi_check_address(const struct ofi_transport *transport, const char *address, size_t len);
 
 /* shm.c */
+/* For when shm is not listed: -ENOSPC, described, if /dev/shm is the reason. */
+int fcx_ofi_shm_check_room(const struct fcx_host *host);
 int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport);
 
 /* tcp.c */

@@ -285,6 +285,9 @@ static int explain_missing(const struct fcx_host *host, const char *provider)
     const char *filter = getenv("FI_PROVIDER");
     if (provider && fcx_stack_has(provider, "psm2") && !host->psm->prepare(true))
         return -ENODEV;
+    int status = provider && fcx_stack_has(provider, "shm") ? fcx_ofi_shm_check_room(host) : 0;
+    if (status)
+        return status;
     name_providers(names);
     return host->fail(
         -ENODEV, "no provider \"%.64s\" is usable here%s%.64s; libfabric %u.%u offers: %s",

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 /* ---- Signals ----
@@ -137,6 +138,27 @@ static int peer_isolated(struct fcx_transport *base, const void *address, size_t
                       "the wrong process, and that cannot be switched off (%s); set "
                       "FI_SHM_DISABLE_CMA=1 on every rank, or use tcp",
                       strerror(error));
+}
+
+/* ---- The file ---- */
+
+/* With the default sizes of queues. */
+#define FILE_MIB 16
+
+int fcx_ofi_shm_check_room(const struct fcx_host *host)
+{
+    struct statvfs folder;
+    if (statvfs("/dev/shm", &folder) != 0)
+        return 0;
+    uint64_t free_mib = (uint64_t)folder.f_bavail * folder.f_bsize >> 20;
+    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    if (free_mib >= (uint64_t)cpus * FILE_MIB)
+        return 0;
+    return host->fail(
+        -ENOSPC,
+        "shm needs %d MiB of /dev/shm for each of the %ld CPUs, and %" PRIu64
+        " MiB are free; remove the files of dead processes, or give the container more",
+        FILE_MIB, cpus, free_mib);
 }
 
 /* shm names its file after the process id, and refuses to start if a killed process with the same
