@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -161,6 +162,27 @@ int fcx_ofi_shm_check_room(const struct fcx_host *host)
         FILE_MIB, cpus, free_mib);
 }
 
+/* shm 2.6 crashes if it cannot make or map its file, so that is tried first. */
+static int try_file(const struct fcx_host *host)
+{
+    const size_t size = (size_t)FILE_MIB << 20;
+    char name[64];
+    snprintf(name, sizeof(name), "fabctx-%d-%" PRIx64, (int)gettid(), (uint64_t)fcx_now());
+    int fd = shm_open(name, O_RDWR | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
+    void *mapped = fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_NONE, MAP_SHARED, fd, 0);
+    int error = mapped == MAP_FAILED ? errno : 0;
+    if (!error)
+        munmap(mapped, size);
+    if (fd >= 0) {
+        shm_unlink(name);
+        close(fd);
+    }
+    if (!error)
+        return 0;
+    return host->fail(error == EMFILE || error == ENOMEM || error == ENOSPC ? -error : -EIO,
+                      "shm cannot make and map a file in /dev/shm: %s", strerror(error));
+}
+
 /* shm names its file after the process id, and refuses to start if a killed process with the same
  * id has left one. A peer that still maps that file would also take it for ours. */
 static void make_name_unique(struct ofi_transport *transport)
@@ -176,8 +198,8 @@ static void make_name_unique(struct ofi_transport *transport)
 
 int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport)
 {
-    int status = create_endpoint(transport);
-    if (status)
+    int status = try_file(transport->fabric->host);
+    if (status || (status = create_endpoint(transport)))
         return status;
     make_name_unique(transport);
     transport->base.ops.peer_isolated = peer_isolated;

@@ -19,9 +19,6 @@ static void key_release(struct fcx_transport *base, struct fcx_rkey *rkey)
 
 static int close_endpoint(struct ofi_transport *transport)
 {
-    /* shm 2.6 crashes in closing an endpoint that it could not enable. */
-    if (transport->fabric->quirks & FCX_QUIRK_SHM && !transport->base.address_len)
-        return 0;
     return transport->fabric->quirks & FCX_QUIRK_KERNEL_TCP ? fcx_ofi_tcp_close_endpoint(transport)
                                                             : fi_close(&transport->ep->fid);
 }
