@@ -12,6 +12,7 @@
 
 #include <rdma/fi_cm.h>
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/statvfs.h>
@@ -19,10 +20,8 @@
 #define TABLE_PLACES 256
 /* Every poll visits each lane. Further peers share those that there are. */
 #define MAX_LANES 16
-/* A lane receives nothing. */
-#define LANE_RX_SIZE 8
-/* A lane touches about 100 KiB, but the endpoints themselves may yet need much more. */
-#define ROOM_FOR_A_LANE ((uint64_t)32 << 20)
+/* What a lane takes in /dev/shm until it is trimmed. Each peer may be opening one too. */
+#define ROOM_FOR_A_LANE ((uint64_t)4 << 20)
 
 struct lane {
     struct lane *next;
@@ -48,31 +47,49 @@ struct ofi_lanes {
     struct route routes[TABLE_PLACES];
 };
 
-static int enable(const struct ofi_transport *transport, struct fid_ep *ep)
+/* The provider fills the unused end of its file with zeros, which commits it. */
+static void trim_file(const char *address)
+{
+    static const char zeros[4096];
+    char path[PATH_MAX], block[sizeof(zeros)];
+    const off_t step = sizeof(block);
+    shm_file_path(address, path);
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    off_t end = lseek(fd, 0, SEEK_END), start = end;
+    while (start >= step && pread(fd, block, sizeof(block), start - step) == step &&
+           memcmp(block, zeros, sizeof(block)) == 0)
+        start -= step;
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start, end - start);
+    close(fd);
+}
+
+static bool enable(const struct ofi_transport *transport, struct fid_ep *ep)
 {
     char name[192];
     snprintf(name, sizeof(name), "%.160s.%" PRIx64, (const char *)transport->base.address,
              (uint64_t)fcx_now());
-    return fi_setname(&ep->fid, name, strlen(name) + 1) || fi_ep_bind(ep, &transport->av->fid, 0) ||
-           fi_ep_bind(ep, &transport->cq->fid, FI_TRANSMIT | FI_RECV) || fi_enable(ep);
+    if (fi_setname(&ep->fid, name, strlen(name) + 1) || fi_ep_bind(ep, &transport->av->fid, 0) ||
+        fi_ep_bind(ep, &transport->cq->fid, FI_TRANSMIT | FI_RECV) || fi_enable(ep))
+        return false;
+    trim_file(name);
+    return true;
 }
 
-static bool has_room(void)
+static bool has_room(const struct ofi_transport *transport)
 {
     struct statvfs disk;
     return statvfs("/dev/shm", &disk) != 0 || !disk.f_blocks ||
-           (uint64_t)disk.f_bavail * disk.f_frsize >= ROOM_FOR_A_LANE;
+           (uint64_t)disk.f_bavail * disk.f_frsize >= ROOM_FOR_A_LANE * (transport->addresses + 4);
 }
 
 static struct lane *open_lane(struct ofi_transport *transport)
 {
-    struct fi_info *info = has_room() ? fi_dupinfo(transport->fabric->info) : NULL;
-    struct lane *lane = info ? calloc(1, sizeof(*lane)) : NULL;
-    if (lane)
-        info->rx_attr->size = LANE_RX_SIZE;
-    bool opened = lane && fi_endpoint(transport->fabric->domain, info, &lane->ep, NULL) == 0;
-    fi_freeinfo(info);
-    if (opened && enable(transport, lane->ep) == 0) {
+    const struct ofi_fabric *fabric = transport->fabric;
+    struct lane *lane = has_room(transport) ? calloc(1, sizeof(*lane)) : NULL;
+    bool opened = lane && fi_endpoint(fabric->domain, fabric->info, &lane->ep, NULL) == 0;
+    if (opened && enable(transport, lane->ep)) {
         lane->next = transport->lanes->lanes;
         transport->lanes->lanes = lane;
         return lane;

@@ -3,6 +3,7 @@
 
 #include <glob.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define LONG ((size_t)1 << 20)
@@ -105,12 +106,15 @@ JOB_TEST(lanes, an_unmatched_long_send_holds_up_no_one_sided_operation, .ranks =
     free(buf);
 }
 
-static size_t count_own_files(void)
+static size_t count_own_files(size_t *bytes)
 {
     char pattern[64];
     glob_t found;
     snprintf(pattern, sizeof(pattern), "/dev/shm/%d:*", (int)getpid());
     size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    struct stat file;
+    for (size_t i = 0; i < count; i++)
+        *bytes += stat(found.gl_pathv[i], &file) == 0 ? (size_t)file.st_blocks * 512 : 0;
     globfree(&found);
     return count;
 }
@@ -129,7 +133,8 @@ JOB_TEST(lanes, a_late_peer_survives_an_initiator_that_has_closed, .ranks = 3,
         CHECK_OK(post_access(rank, ACCESS_ATOMIC, window.remotes[1], &word, 8, &unanswered));
         job_close(rank, 0);
         /* At most the file that rank 1 has yet to open. */
-        CHECK(count_own_files() <= 1);
+        size_t bytes = 0;
+        CHECK(count_own_files(&bytes) <= 1 && bytes < (size_t)3 << 20);
     }
     job_barrier_with(NULL, NULL);
     if (rank->id == 1)
