@@ -83,7 +83,7 @@ typedef void fabctx_peer_failure(void *arg, fabctx_peer peer, int status);
  *
  * A peer has failed when the provider reports its connection lost, when it accepts no first
  * message within the connect time-out, or when it ran on this host and its process has ended,
- * or it refuses messages and has closed its endpoint. Work
+ * or it has closed its endpoint and something waits on it. Work
  * that waits on it fails as in fabctx_peer_remove, and new sends give -ECONNRESET. Messages that
  * have already arrived can still be received. NULL clears the callback.
  *

@@ -87,3 +87,20 @@ int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result)
                ? fcx_ep_check_peer(ep, "cannot send", id)
                : result;
 }
+
+void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_t now)
+{
+    FCX_FOR_EACH (link, records) {
+        const struct fcx_record *record = fcx_record_at(link);
+        if (fcx_kind(record) == FCX_RECV || record->peer == FCX_NO_PEER)
+            continue;
+        const struct fcx_peer *peer = &ep->peers.table[record->peer];
+        if (!peer->pid || peer->obstacles & FCX_PEER_GONE)
+            continue;
+        struct fcx_peer_work *work = fcx_peers_work(&ep->peers, record->peer);
+        if (work && now >= work->next_probe) {
+            probe(ep, record->peer);
+            work->next_probe = now + FCX_TICK;
+        }
+    }
+}

@@ -247,6 +247,8 @@ void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record);
  * found to be gone; the second passes the transport's result on. */
 int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id);
 int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result);
+/* Fails the local peers that have closed while something of the list `records` is on its way. */
+void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_t now);
 
 /* ---- progress.c ---- */
 

@@ -213,6 +213,10 @@ void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now)
     /* Probing makes system calls, so it is rare while messages flow. */
     if (++ep->ticks % LONG_TICKS == 0 || silent || !fcx_list_empty(&ep->blocked_peers))
         probe_local_peers(ep);
+    if (ep->ticks % LONG_TICKS == 0) {
+        fcx_ep_probe_targets(ep, &d->flight, now);
+        fcx_ep_probe_targets(ep, &d->internal, now);
+    }
     if (silent)
         fcx_ep_overtake_receives(ep);
     if (ep->silent_ticks >= LONG_TICKS) {

@@ -4,18 +4,21 @@
 
 #include "core/error.h"
 
+/* Sends up to this need no receive to finish, so they wait only for a peer that computes. */
+#define EAGER_MAX 16384
+
 struct posted {
     size_t receives, long_sends;
 };
 
-static void count_posted(const struct fabctx_ep *ep, struct fcx_link *list, struct posted *posted)
+static void count_posted(struct fcx_link *list, struct posted *posted)
 {
     FCX_FOR_EACH (link, list) {
         const struct fcx_record *record = fcx_record_at(link);
         if (fcx_phase(record) != FCX_AT_PROVIDER)
             continue;
         posted->receives += fcx_kind(record) == FCX_RECV;
-        posted->long_sends += fcx_kind(record) == FCX_SEND && record->len > ep->max_inject;
+        posted->long_sends += fcx_kind(record) == FCX_SEND && record->len > EAGER_MAX;
     }
 }
 
@@ -57,8 +60,8 @@ void fcx_ep_check_stall(struct fabctx_ep *ep)
         peek(ep);
     if (!sends_wait && !transport->ops.check_stall)
         return;
-    count_posted(ep, &ep->core.flight, &posted);
-    count_posted(ep, &ep->core.internal, &posted);
+    count_posted(&ep->core.flight, &posted);
+    count_posted(&ep->core.internal, &posted);
 
     int status = 0;
     if (transport->ops.check_stall && (posted.receives || receives_wait))

@@ -42,3 +42,21 @@ JOB_TEST(refusals, a_retry_loop_in_a_callback_ends_when_the_peer_has_closed, .ra
 {
     lose_peer_in_callback(rank, false);
 }
+
+JOB_TEST(refusals, a_send_that_was_taken_for_a_closed_peer_is_reported, 0)
+{
+    static char buf[1 << 20];
+    struct op op;
+    greet(rank);
+    job_barrier(rank);
+    if (rank->id == 1)
+        job_close(rank, 0);
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 1)
+        return;
+    CHECK_OK(fabctx_send(rank->ep, 1, 1, buf, sizeof(buf), NULL, op_start(&op)));
+    while (!op.overdues)
+        CHECK(fabctx_wait(rank->ep, -1) >= 0);
+    CHECK_ERROR(fabctx_inject(rank->ep, 1, 1, NULL, 0), -ECONNRESET, "closed its endpoint");
+    job_close(rank, -1);
+}
