@@ -177,6 +177,8 @@ struct fcx_transport_ops {
     /* For providers that crash on a peer that is gone. Before the first send to a peer on this
      * host, the library checks its process, and then asks this. */
     bool (*peer_exists)(struct fcx_transport *, uint64_t handle);
+    /* For a local peer whose endpoint is open: true if it cannot be connected to all the same. */
+    bool (*peer_unreachable)(struct fcx_transport *, uint64_t handle);
     /* During a long silence: -ENOBUFS, described, if unmatched messages block the provider. */
     int (*check_stall)(struct fcx_transport *, size_t posted_receives);
     /* A post that succeeds if a tagged message is unmatched, and else ends with -ENOMSG. */

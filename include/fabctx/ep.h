@@ -11,7 +11,7 @@ extern "C" {
 /** Ranks are below this. */
 #define FABCTX_RANK_LIMIT (1u << 24)
 
-/** A result of fabctx_ep_close: it could not make sure that all completed sends arrive. */
+/** A result of fabctx_ep_close: it could not make sure that all that was sent arrives. */
 #define FABCTX_UNCONFIRMED 1
 
 /** Options of fabctx_ep_open. Zero means the default in every field but `size`. */
@@ -90,9 +90,11 @@ FABCTX_API int fabctx_ep_query(struct fabctx_ep *ep, struct fabctx_ep_info *info
  * limit. Posts from the callbacks give -ESHUTDOWN. psm2 itself takes up to 2 s more if a peer
  * does not close too.
  *
- * On tcp it also waits for the bytes of completed sends to leave this host, for at most 5 s if
- * `drain_ms` is negative. If they have not, it returns FABCTX_UNCONFIRMED, and fabctx_last_error
- * explains. With a `drain_ms` of 0, or once it has cancelled a send, it does not check.
+ * Over TCP it also waits for the bytes of completed sends to leave this host, for at most 5 s if
+ * `drain_ms` is negative. If those, injects or active messages have not left, it returns
+ * FABCTX_UNCONFIRMED. With a `drain_ms` of 0 it does not check, and where it cancels a send, that
+ * -ECANCELED may be the only sign. Providers do not name their sockets, so a full one of another
+ * endpoint to the same peer, or on ucx any full one of the process, can cause the wait too.
  *
  * Ownership: `ep` is freed, and all records return to the caller.
  * Threads: no other thread may start a call on `ep` once this has begun. Waits in progress end.

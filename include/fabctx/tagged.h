@@ -23,7 +23,7 @@ extern "C" {
  * callback runs.
  * Threads: one at a time on an endpoint, or any with FABCTX_THREADS. Callbacks may call it.
  * Errors: -EBUSY for a record in flight; -ENOENT for an unknown peer; -ECONNRESET for a failed
- * one; -EMSGSIZE past `max_message`, ours or the peer's; -EINVAL, also for a tag outside
+ * one; -EMSGSIZE past the peer's `max_message`; -EINVAL, also for a tag outside
  * `tag_mask`; -ESHUTDOWN; -ENOMEM; -EIO.
  */
 FABCTX_API int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,

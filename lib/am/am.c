@@ -93,13 +93,14 @@ static bool may_sleep(struct fcx_layer *layer, bool *nap)
 
 /* An answer that is asked for must be awaited too. Sent to a closed socket, it would make the peer
  * lose the packs that it has yet to read. */
-static bool draining(struct fcx_layer *layer)
+static bool draining(struct fcx_layer *layer, bool messages_only)
 {
     struct fcx_am *am = am_of(layer);
     FCX_FOR_EACH (link, &am->all) {
         const struct fcx_am_channel *channel =
             fabctx_container_of(link, struct fcx_am_channel, all);
-        if (channel->open || !fcx_list_empty(&channel->sealed) || channel->asking)
+        if (channel->open || !fcx_list_empty(&channel->sealed) ||
+            (channel->asking && !messages_only))
             return true;
     }
     return false;

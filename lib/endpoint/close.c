@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 #include "core/wait.h"
+#include "endpoint/inject.h"
 #include "memory/domain.h"
 
 #include <errno.h>
@@ -32,13 +33,18 @@ static bool can_still_finish(struct fcx_link *list)
     return false;
 }
 
-static bool worth_draining(struct fabctx_ep *ep)
+static bool layer_drains(struct fabctx_ep *ep, bool messages_only)
 {
     for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
-        if (layer->ops->draining && layer->ops->draining(layer))
+        if (layer->ops->draining && layer->ops->draining(layer, messages_only))
             return true;
-    return !fcx_list_empty(&ep->core.ready) || can_still_finish(&ep->core.flight) ||
-           can_still_finish(&ep->core.internal);
+    return false;
+}
+
+static bool worth_draining(struct fabctx_ep *ep)
+{
+    return layer_drains(ep, false) || !fcx_list_empty(&ep->core.ready) ||
+           can_still_finish(&ep->core.flight) || can_still_finish(&ep->core.internal);
 }
 
 /* Makes progress while `waiting` holds, and returns whether that has ended. */
@@ -63,14 +69,30 @@ static bool has_unsent_bytes(struct fabctx_ep *ep)
     return ep->transport->ops.has_unsent && ep->transport->ops.has_unsent(ep->transport);
 }
 
-/* Returns false if sends have completed whose bytes are still on this host. Where records are left,
- * their -ECANCELED says that the time was too short. */
+/* Injects and active messages have no record of the caller's, whose -ECANCELED would tell. */
+static bool loses_messages_unseen(struct fabctx_ep *ep)
+{
+    FCX_FOR_EACH (link, &ep->core.internal) {
+        const struct fcx_record *record = fcx_record_at(link);
+        if (record->ops == &fcx_injection_ops && !(record->state & FCX_PEER_LOST))
+            return true;
+    }
+    /* Other records of ours may be parts of one of the caller's. */
+    return !can_still_finish(&ep->core.flight) &&
+           (layer_drains(ep, true) || can_still_finish(&ep->core.internal));
+}
+
+/* Returns false if messages that the caller takes for sent are still on this host. */
 static bool drain_all(struct fabctx_ep *ep, int drain_ms)
 {
     int64_t deadline = fcx_deadline(fcx_now(), drain_ms);
-    if (!drain(ep, worth_draining, deadline) || !drain_ms || !has_unsent_bytes(ep))
+    bool drained = drain(ep, worth_draining, deadline);
+    if (!drain_ms)
         return true;
-    return drain(ep, has_unsent_bytes, drain_ms < 0 ? fcx_now() + LONGEST_LINGER : deadline);
+    if (!drained)
+        return !loses_messages_unseen(ep);
+    return !has_unsent_bytes(ep) ||
+           drain(ep, has_unsent_bytes, drain_ms < 0 ? fcx_now() + LONGEST_LINGER : deadline);
 }
 
 static bool awaits_data(struct fcx_link *list)
@@ -151,6 +173,6 @@ int fabctx_ep_close(struct fabctx_ep *ep, int drain_ms)
     if (status || all_left)
         return status;
     return fcx_fail(FABCTX_UNCONFIRMED,
-                    "a peer has not yet taken messages whose sends have completed; the kernel goes "
-                    "on trying for about a minute; to be sure, wait for an answer before closing");
+                    "a peer has not yet taken all that was sent to it, and may never get the rest; "
+                    "give the close more time, or wait for an answer before closing");
 }

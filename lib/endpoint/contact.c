@@ -37,7 +37,10 @@ int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
 
 static bool only_busy(const struct fabctx_ep *ep, const struct fcx_peer *peer)
 {
-    return find_token(ep, peer) == FCX_TOKEN_HELD && fcx_process_within_reach(peer->pid);
+    struct fcx_transport *transport = ep->transport;
+    return find_token(ep, peer) == FCX_TOKEN_HELD && fcx_process_within_reach(peer->pid) &&
+           !(transport->ops.peer_unreachable &&
+             transport->ops.peer_unreachable(transport, peer->handle));
 }
 
 static void time_connection(struct fabctx_ep *ep, struct fcx_peer_work *work, int64_t now)
@@ -92,7 +95,8 @@ void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_
 {
     FCX_FOR_EACH (link, records) {
         const struct fcx_record *record = fcx_record_at(link);
-        if (fcx_kind(record) == FCX_RECV || record->peer == FCX_NO_PEER)
+        if (fcx_kind(record) == FCX_RECV || record->peer == FCX_NO_PEER ||
+            record->state & FCX_DISPENSABLE)
             continue;
         const struct fcx_peer *peer = &ep->peers.table[record->peer];
         if (!peer->pid || peer->obstacles & FCX_PEER_GONE)

@@ -70,8 +70,9 @@ struct fcx_layer_ops {
     void (*progress)(struct fcx_layer *);
     /* Whether progress has nothing to do. Sets `*nap` if it must be polled soon all the same. */
     bool (*may_sleep)(struct fcx_layer *, bool *nap);
-    /* Whether a closing endpoint should go on draining for its sake. */
-    bool (*draining)(struct fcx_layer *);
+    /* Whether a closing endpoint should go on draining for its sake. With `messages_only`, whether
+     * that is because some have not left. */
+    bool (*draining)(struct fcx_layer *, bool messages_only);
     /* Takes over a user's tagged operation, which is in flight and has its arguments in the
      * record: it submits or holds it, and gives 0, or else an error. */
     int (*divert)(struct fcx_layer *, struct fcx_record *, struct fcx_op *, struct fabctx_mem *);

@@ -130,7 +130,7 @@ static int enter(struct fabctx_ep *ep, const struct fcx_address *address, fabctx
     if (address->lost_tag_bits > ep->transport->lost_tag_bits)
         peer.obstacles |= FCX_PEER_NARROW_TAGS;
     uint32_t entered = fcx_peers_insert(&ep->peers, &peer);
-    if (address->max_message && address->max_message < ep->max_arrival) {
+    if (address->max_message && address->max_message != ep->max_arrival) {
         struct fcx_peer_work *work = fcx_peers_work(&ep->peers, entered);
         if (!work) {
             fcx_peers_withdraw(&ep->peers, entered);

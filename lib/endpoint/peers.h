@@ -31,7 +31,7 @@ struct fcx_peer_work {
     int64_t refused_for;
     int64_t next_probe; /* while it refuses: when its endpoint is looked for again */
     const char *failure_cause;
-    size_t max_message;                       /* if it takes less than we do, else 0 */
+    size_t max_message;                       /* if it is known to differ from ours, else 0 */
     unsigned injections, diverted_injections; /* copies that have not left yet */
     /* The layers' own. */
     struct fcx_rma_peer *rma;

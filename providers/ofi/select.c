@@ -23,6 +23,7 @@ static void set_environment(void)
 {
     /* tcp otherwise stops reading from a peer behind 64 unmatched messages. */
     setenv("FI_TCP_MAX_SAVED", "1073741824", 0);
+    setenv("FI_NET_MAX_SAVED", "1073741824", 0);
     /* These otherwise complete sends into a buffer of their own, which a close throws away. */
     setenv("FI_TCP_STAGING_SBUF_SIZE", "0", 0);
     setenv("FI_NET_STAGING_SBUF_SIZE", "0", 0);

@@ -2,6 +2,7 @@
 #include "ofi.h"
 
 #include "core/clock.h"
+#include "shm_file.h"
 
 #include <rdma/fi_cm.h>
 
@@ -183,6 +184,15 @@ static int try_file(const struct fcx_host *host)
                       "shm cannot make and map a file in /dev/shm: %s", strerror(error));
 }
 
+/* A clean-up script may have removed either file, and a connection needs both. */
+static bool peer_unreachable(struct fcx_transport *base, uint64_t handle)
+{
+    const struct ofi_kept_address *kept = ofi_transport_of(base)->kept;
+    while (kept && kept->handle != handle)
+        kept = kept->next;
+    return (kept && shm_file_is_gone(kept->text)) || shm_file_is_gone((const char *)base->address);
+}
+
 /* shm names its file after the process id, and refuses to start if a killed process with the same
  * id has left one. A peer that still maps that file would also take it for ours. */
 static void make_name_unique(struct ofi_transport *transport)
@@ -203,5 +213,6 @@ int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport)
         return status;
     make_name_unique(transport);
     transport->base.ops.peer_isolated = peer_isolated;
+    transport->base.ops.peer_unreachable = peer_unreachable;
     return 0;
 }

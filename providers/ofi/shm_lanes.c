@@ -261,7 +261,9 @@ static void close_transport(struct fcx_transport *base)
 int fcx_ofi_use_lanes(struct ofi_transport *transport, uint64_t features)
 {
     struct fcx_transport_ops *ops = &transport->base.ops;
-    if (!(features & FABCTX_RMA) || !(transport->fabric->quirks & FCX_QUIRK_SENDS_END_IN_ORDER))
+    /* A lane could not use registrations that are bound to the first endpoint. */
+    if (!(features & FABCTX_RMA) || transport->fabric->base.mr_on_endpoint ||
+        !(transport->fabric->quirks & FCX_QUIRK_SENDS_END_IN_ORDER))
         return 0;
     transport->lanes = calloc(1, sizeof(*transport->lanes));
     if (!transport->lanes)

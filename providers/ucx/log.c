@@ -18,7 +18,7 @@ static bool is_routine(const char *format)
         /* A setting of ours, for a transport that is not in use. */
         "invalid configuration", "not available, please use",
         /* UCX answers the first message of a sender that has closed since. */
-        "shmat(shmid=", "open(file_name=", "mm ep failed to connect"};
+        "shmat(shmid=", "(file_name=", "mm ep failed to connect"};
     for (size_t i = 0; i < FCX_COUNT(routine); i++)
         if (strstr(format, routine[i]))
             return true;

@@ -1,5 +1,9 @@
 /* The provider answers a dead, a closed and a busy peer alike. */
+#include "support/leftovers.h"
 #include "support/op.h"
+
+#include <stdlib.h>
+#include <unistd.h>
 
 static void inject_until_refused(struct op *op)
 {
@@ -59,4 +63,19 @@ JOB_TEST(refusals, a_send_that_was_taken_for_a_closed_peer_is_reported, 0)
         CHECK(fabctx_wait(rank->ep, -1) >= 0);
     CHECK_ERROR(fabctx_inject(rank->ep, 1, 1, NULL, 0), -ECONNRESET, "closed its endpoint");
     job_close(rank, -1);
+}
+
+JOB_TEST(refusals, a_live_peer_whose_file_was_removed_fails, .no_endpoint = true)
+{
+    struct fabctx_ep_opts opts = job_options(rank, 0);
+    struct op op;
+    setenv("FABCTX_CONNECT_TIMEOUT_MS", "100", 1);
+    CHECK_OK(fabctx_ep_open(&opts, &rank->ep));
+    if (rank->id == 1)
+        leftovers_remove(getpid());
+    CHECK_OK(fabctx_connect_all(rank->ep, 2, job_allgather, rank));
+    if (rank->id == 1)
+        return;
+    int status = fabctx_send(rank->ep, 1, 1, NULL, 0, NULL, op_start(&op));
+    CHECK_EQ(status ? status : op_await(rank, &op), -ECONNRESET);
 }

@@ -79,8 +79,10 @@ JOB_TEST(spill, a_send_that_the_peer_cannot_take_is_refused, .ranks = 3, .no_end
     } else if (rank->id == 1) {
         CHECK_EQ(rank->info.max_message, limit);
         CHECK_EQ(recv_now(rank, 1, NULL, 0).status, -EMSGSIZE);
+        send_now(rank, 2, 2, buf, more);
     } else {
         CHECK(recv_now(rank, 1, buf, more).len == more && pattern_holds(buf, more, 1));
+        CHECK_EQ(recv_now(rank, 2, buf, more).len, more);
     }
     free(buf);
 }

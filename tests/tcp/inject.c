@@ -38,6 +38,26 @@ JOB_TEST(inject, a_stalled_peer_pushes_back_and_holds_up_no_other, .ranks = 3)
         receive_numbered(rank, rank->id == 1 ? all[0] : 1);
 }
 
+JOB_TEST(inject, close_tells_of_one_that_it_drops, 0)
+{
+    if (rank->id == 0) {
+        CHECK_OK(inject_numbered(rank, 1, 0));
+        CHECK_ERROR(fabctx_ep_close(rank->ep, 50), FABCTX_UNCONFIRMED, "not yet taken");
+        rank->ep = NULL;
+    }
+    job_barrier_with(NULL, NULL);
+}
+
+JOB_TEST(inject, close_tells_of_an_active_message_that_it_drops, .features = FABCTX_AM)
+{
+    if (rank->id == 0) {
+        CHECK_OK(fabctx_am_send(rank->ep, 1, 0, payload, 8));
+        CHECK_ERROR(fabctx_ep_close(rank->ep, 50), FABCTX_UNCONFIRMED, "not yet taken");
+        rank->ep = NULL;
+    }
+    job_barrier_with(NULL, NULL);
+}
+
 static void inject_many(struct op *op)
 {
     struct rank *rank = op->arg;

@@ -124,3 +124,17 @@ JOB_TEST(limits, sends_that_fill_the_pool_are_reported, .features = FABCTX_ATOMI
         await_stall(rank, "FI_OFI_RXM_TX_SIZE");
     finish_stalled(rank, ops, 0);
 }
+
+static void use_net(struct fabctx_ep_opts *opts)
+{
+    /* Later releases have made it their tcp. */
+    if (fi_version() < FI_VERSION(1, 18))
+        opts->provider = "net";
+}
+
+JOB_TEST(limits, a_message_passes_hundreds_of_unmatched_ones, .configure = use_net)
+{
+    for (int i = 0; rank->id == 0 && i <= 500; i++)
+        send_now(rank, 1, i == 500, NULL, 0);
+    CHECK(rank->id == 0 || recv_now(rank, 1, NULL, 0).status == 0);
+}
