@@ -53,6 +53,16 @@ static int lay_out_tags(struct fabctx_ep *ep)
 {
     unsigned bits = ep->fabric->tag_bits - ep->transport->lost_tag_bits;
     unsigned reserved = ep->features & FCX_ENVELOPE_FEATURES ? FCX_ENVELOPE_BITS : 0;
+    /* Lost bits come out of the rank, so that tags stay as other processes have them. A transfer's
+     * mark is the top bit, though, and must move down with all below it. */
+    if (reserved && !(ep->features & FABCTX_DEVICE))
+        reserved -= ep->transport->lost_tag_bits;
+    ep->rank_limit = reserved && reserved < FCX_ENVELOPE_BITS ? 1u << reserved : FABCTX_RANK_LIMIT;
+    if (reserved && ep->rank >= ep->rank_limit)
+        return fcx_fail(-EINVAL,
+                        "the rank is %" PRIu32 ", and %s has tags of only %u bits in this process, "
+                        "so ranks must be below %" PRIu32,
+                        ep->rank, ep->fabric->provider, bits, ep->rank_limit);
     if (bits < GUARANTEED_TAG_BITS + reserved)
         return fcx_fail(-EOPNOTSUPP, "%s has tags of %u bits, and these features need %u%s",
                         ep->fabric->provider, bits, GUARANTEED_TAG_BITS + reserved,

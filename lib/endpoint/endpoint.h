@@ -134,7 +134,7 @@ struct fabctx_ep {
     struct fabctx_domain *domain;
     struct fcx_fabric *fabric;
     uint64_t features, job, host;
-    uint32_t rank;
+    uint32_t rank, rank_limit;
     size_t max_arrival; /* the longest message that any receive here survives */
     size_t max_inject, max_am;
     size_t max_receives, max_sends; /* at the provider; 0 for no limit */

@@ -76,7 +76,7 @@ static int check_compatible(const struct fabctx_ep *ep, const struct fcx_address
 /* psm2 and psm3 mark all but tagged messages in bits whose place depends on the width of tags. */
 static int check_tag_width(const struct fabctx_ep *ep, const struct fcx_address *address)
 {
-    const uint64_t beyond_plain = FCX_RANKED_FEATURES | FABCTX_RMA;
+    const uint64_t beyond_plain = FABCTX_AM | FABCTX_DEVICE | FABCTX_RMA;
     if (address->lost_tag_bits == ep->transport->lost_tag_bits ||
         !(ep->features & address->features & beyond_plain))
         return 0;
@@ -93,9 +93,9 @@ static int admit(struct fabctx_ep *ep, const struct fcx_address *address, fabctx
     if (ep->core.closing)
         return fcx_fail(-ESHUTDOWN, "no peer can be added once closing has begun");
     if (ep->peers.ranked) {
-        if (address->rank >= FABCTX_RANK_LIMIT)
+        if (address->rank >= ep->rank_limit)
             return fcx_fail(-EINVAL, "the peer's rank is %" PRIu32 "; ranks must be below %u",
-                            address->rank, FABCTX_RANK_LIMIT);
+                            address->rank, ep->rank_limit);
         fabctx_peer holder = fcx_peers_by_rank(&ep->peers, address->rank);
         if (holder != FABCTX_PEER_ANY) {
             *id = holder;

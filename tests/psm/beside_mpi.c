@@ -75,8 +75,9 @@ JOB_TEST(beside_mpi, tags_keep_64_bits_if_fabctx_is_first, 0)
 
 JOB_TEST(beside_mpi, the_highest_ranks_are_told_apart, .ranks = 3, .no_endpoint = true)
 {
+    const uint32_t limit = job_provider_is("psm2-native") ? FABCTX_RANK_LIMIT : 1u << 21;
     /* The two senders differ only in the top bit of their ranks. */
-    const uint32_t ranks[] = {0, FABCTX_RANK_LIMIT - 1, FABCTX_RANK_LIMIT / 2 - 1};
+    const uint32_t ranks[] = {0, limit - 1, limit / 2 - 1};
     struct fabctx_ep_opts opts = job_options(rank, FABCTX_SOURCE);
     struct {
         char bytes[1024];
@@ -84,6 +85,8 @@ JOB_TEST(beside_mpi, the_highest_ranks_are_told_apart, .ranks = 3, .no_endpoint 
     size_t len = sizeof(mine);
     fabctx_peer peer;
     open_domain_for_cq_data(NULL);
+    opts.rank = limit;
+    CHECK_ERROR(fabctx_ep_open(&opts, &rank->ep), -EINVAL, "ranks must be below");
     opts.rank = ranks[rank->id];
     CHECK_OK(fabctx_ep_open(&opts, &rank->ep));
     CHECK_OK(fabctx_ep_address(rank->ep, &mine, &len));
@@ -117,9 +120,19 @@ JOB_TEST(beside_mpi, a_peer_with_narrower_tags_is_sent_none_that_it_would_mistak
     }
 }
 
+JOB_TEST(beside_mpi, with_sources_tags_keep_39_bits_between_unlike_layouts, .no_endpoint = true)
+{
+    const uint64_t mask = (UINT64_C(1) << 39) - 1;
+    open_after_mpi(rank, rank->id == 1, FABCTX_SOURCE);
+    CHECK_EQ(rank->info.tag_mask, mask);
+    check_every_bit(rank, mask);
+    send_now(rank, rank->other, mask, NULL, 0);
+    CHECK_EQ(recv_now(rank, mask, NULL, 0).source, rank->other);
+}
+
 JOB_TEST(beside_mpi, other_traffic_between_unlike_layouts_is_refused, .no_endpoint = true)
 {
-    const uint64_t features[] = {FABCTX_SOURCE, FABCTX_AM, FABCTX_RMA};
+    const uint64_t features[] = {FABCTX_AM, FABCTX_RMA};
     if (job_provider_is("psm2-native"))
         job_skip("its tags have one layout");
     if (rank->id == 1)
