@@ -30,7 +30,7 @@ enum {
     FCX_QUIRK_SHM = 1 << 19,                       /* peers map its file in /dev/shm */
     FCX_QUIRK_KERNEL_TCP = 1 << 20,                /* a send completes once a socket has taken it */
     FCX_QUIRK_CLOSE_IN_READ_CRASHES = 1 << 21,     /* as when half a long message has arrived */
-    FCX_QUIRK_LOST_PEER_IS_ENOENT = 1 << 22,       /* where others give ENOTCONN */
+    FCX_QUIRK_VAGUE_ABOUT_LOST_PEERS = 1 << 22,    /* it gives ENOENT or EIO for them */
     FCX_QUIRK_FIXED_RECEIVE_POOL = 1 << 23,        /* on rxm; later ones allocate as they go */
     FCX_QUIRK_RXM = 1 << 24, /* its pools are small unless more is asked for */
 };

@@ -20,7 +20,8 @@ int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t resu
 
 int fcx_ofi_status_of(const struct ofi_fabric *fabric, int error)
 {
-    return abs(error) == FI_ENOENT && fabric->quirks & FCX_QUIRK_LOST_PEER_IS_ENOENT
+    return (abs(error) == FI_ENOENT || abs(error) == FI_EIO) &&
+                   fabric->quirks & FCX_QUIRK_VAGUE_ABOUT_LOST_PEERS
                ? -ECONNRESET
                : fcx_status_of_fi_error(error);
 }
