@@ -120,7 +120,8 @@ $(BUILD)/obj/providers/strict/interpose.o: override CFLAGS := \
 
 $(MODULE_DIR)/libfabctx-strict.so: $(call objects,providers/strict/*.c) providers/strict/exports.map
 	@mkdir -p $(@D)
-	$(LINK) -shared -Wl,-z,defs -Wl,--version-script=$(filter %.map,$^) -o $@ $(filter %.o,$^) -ldl
+	$(LINK) -shared -static-libgcc -Wl,-z,defs -Wl,--version-script=$(filter %.map,$^) -o $@ \
+	    $(filter %.o,$^) -ldl
 
 $(MODULE_DIR)/strict-supervisor: $(call objects,providers/strict/command/*.c providers/strict/site.c)
 	@mkdir -p $(@D)
