@@ -174,6 +174,10 @@ struct fcx_transport_ops {
                       size_t len);
     /* The peer is known to have failed. Poll should report what is pending for it. */
     void (*peer_failed)(struct fcx_transport *, uint64_t handle);
+    /* No one-sided operation is left for the peer. */
+    void (*peer_idle)(struct fcx_transport *, uint64_t handle);
+    /* The peer has failed or been removed while some were left, which may never end. */
+    void (*peer_abandoned)(struct fcx_transport *, uint64_t handle);
     /* For providers that crash on a peer that is gone. Before the first send to a peer on this
      * host, the library checks its process, and then asks this. */
     bool (*peer_exists)(struct fcx_transport *, uint64_t handle);

@@ -99,6 +99,8 @@ FABCTX_API int fabctx_mem_register(struct fabctx_domain *domain, void *addr, siz
  *
  * The cache may keep it, and a peer's key then goes on working. To end remote access with the
  * release, register with FABCTX_MEM_UNCACHED: a peer's later operations then give -EACCES.
+ * A long transfer that has begun may still go on, and crashes this process if the memory is
+ * unmapped. Before freeing it, have the peers flush and tell you so.
  *
  * Ownership: the handle must not be used again.
  * Threads: as fabctx_mem_register.

@@ -82,6 +82,7 @@ void fcx_flush_note(struct fcx_rma_peer *peer, uint64_t serial, int status)
 {
     if (--peer->outstanding == 0 && !peer->dirty)
         fcx_list_detach(&peer->active);
+    fcx_rma_tell_if_idle(peer);
     FCX_FOR_EACH (link, &peer->parts) {
         struct part *part = part_at(link);
         if (part->serial < serial)

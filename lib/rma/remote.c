@@ -17,7 +17,7 @@ static struct fcx_rma_peer *hold_peer(struct fcx_rma *rma, uint32_t id)
 {
     struct fcx_peer_work *work = fcx_peers_work(&rma->ep->peers, id);
     if (work && !work->rma && (work->rma = malloc(sizeof(*work->rma)))) {
-        *work->rma = (struct fcx_rma_peer){.id = id, .references = 1};
+        *work->rma = (struct fcx_rma_peer){.id = id, .references = 1, .ep = rma->ep};
         fcx_list_init(&work->rma->active);
         fcx_list_init(&work->rma->parts);
         fcx_list_append(&rma->peers, &work->rma->link);
@@ -165,6 +165,9 @@ static void peer_gone(struct fcx_layer *layer, uint32_t id)
     struct fcx_rma_peer *state = peer->work->rma;
     if (!state)
         return;
+    struct fcx_transport *transport = rma->ep->transport;
+    if (!fcx_rma_is_idle(state) && transport && transport->ops.peer_abandoned)
+        transport->ops.peer_abandoned(transport, peer->handle);
     fcx_flush_abandon(state);
     if (peer->obstacles & FCX_PEER_REMOVED) {
         fcx_list_detach(&state->active);

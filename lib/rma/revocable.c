@@ -1,8 +1,9 @@
 /* Operations on memory that its owner may release at any time (FABCTX_MEM_UNCACHED).
  *
- * Unless the back end checks such accesses itself, the registration's guard is read twice: before
- * the operation, so that the provider never sees a key that is long gone, and after it, because one
- * that raced with the release has reached nothing. The caller's record is held during each read. */
+ * Unless the back end checks such accesses itself, the registration's guard is read before the
+ * operation, so that the provider never sees a key that is long gone. A get reads it again, because
+ * one that raced with the release has read nothing. A put or an atomic must not: its target may see
+ * the effect, and then release or stop polling. The caller's record is held during each read. */
 #include "rma/rma.h"
 
 #include "core/error.h"
@@ -34,6 +35,8 @@ static void free_access(struct access *access)
 {
     struct fabctx_remote *remote = access->remote;
     fcx_pool_give(&remote->ep->rma->accesses, access);
+    remote->peer->accesses--;
+    fcx_rma_tell_if_idle(remote->peer);
     fcx_remote_drop(remote);
 }
 
@@ -78,7 +81,7 @@ static bool finishing(struct fabctx_ep *ep, struct fcx_record *record, struct fa
 {
     struct access *access = fcx_ep_side(record)->escort_state;
     struct fabctx_remote *remote = access->remote;
-    if (access->stage == OPERATING && !event->status) {
+    if (access->stage == OPERATING && access->op.code == FCX_OP_GET && !event->status) {
         int status = read_guard(ep, access, CHECKING_AFTER);
         if (status)
             fcx_ep_finish_refused(ep, record, status);
@@ -114,6 +117,7 @@ int fcx_revocable_submit(struct fabctx_remote *remote, struct fcx_record *record
     *access = (struct access){.record = record, .remote = remote, .op = *op, .stage = ENDING};
     fabctx_req_init(&access->check, &check_ops);
     remote->references++;
+    remote->peer->accesses++;
     bool guarded = remote->guard_value && (!remote->rkey.ticket || op->on_device);
     int status = guarded ? read_guard(ep, access, CHECKING_BEFORE) : fcx_ep_submit(ep, record, op);
     if (status) {

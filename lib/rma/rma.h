@@ -19,6 +19,8 @@ struct fcx_rma_peer {
     uint32_t id;
     unsigned references; /* its slot's until it is removed, its remotes', and its parts' */
     size_t outstanding;  /* operations whose callback has not run, and parts of flushes */
+    size_t accesses;     /* of revocable.c, whose reads may outlast a cancelled operation */
+    struct fabctx_ep *ep;
     struct fcx_rkey flush_key;
     struct fcx_link link, active;
     struct fcx_link parts; /* of flushes, oldest first */
@@ -48,6 +50,18 @@ static inline void fcx_rma_activate(struct fcx_rma *rma, struct fcx_rma_peer *pe
 {
     if (fcx_list_empty(&peer->active))
         fcx_list_append(&rma->active, &peer->active);
+}
+
+static inline bool fcx_rma_is_idle(const struct fcx_rma_peer *peer)
+{
+    return !peer->outstanding && !peer->accesses;
+}
+
+static inline void fcx_rma_tell_if_idle(const struct fcx_rma_peer *peer)
+{
+    struct fcx_transport *transport = peer->ep->transport;
+    if (fcx_rma_is_idle(peer) && transport && transport->ops.peer_idle)
+        transport->ops.peer_idle(transport, peer->flush_key.handle);
 }
 
 /* transfer.c */

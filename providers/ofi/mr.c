@@ -26,6 +26,9 @@ _Static_assert(BY_DMABUF == FI_MR_DMABUF && sizeof(struct dmabuf) == sizeof(stru
 /* Little-endian. */
 struct wire_key {
     uint64_t key, base, flush_address, flush_key;
+    /* Only where a tombstone will be left. A peer of 1.0.0 would take that for the memory, so it
+     * knows only the first key, which ends with the release. */
+    uint64_t guarded_key;
 };
 
 static int mr_mode(const struct ofi_fabric *fabric)
@@ -127,7 +130,9 @@ int fcx_ofi_register(struct fcx_fabric *base, const struct fcx_region *region,
     mr->base = (struct fcx_mr){.desc = fi_mr_desc(mr->fid)};
     mr->addr = region->addr;
     mr->len = region->len;
-    mr->tombstone_access = leaves_tombstone(fabric, region) ? access_of(fabric, region->access) : 0;
+    mr->access = region->access;
+    mr->leaves_tombstone = leaves_tombstone(fabric, region);
+    mr->guarded = NULL;
     pthread_mutex_lock(&fabric->mutex);
     fcx_list_append(&fabric->registrations, &mr->link);
     pthread_mutex_unlock(&fabric->mutex);
@@ -141,10 +146,10 @@ void fcx_ofi_deregister(struct fcx_fabric *base, struct fcx_mr *registered)
     struct ofi_mr *mr = (struct ofi_mr *)registered;
     pthread_mutex_lock(&fabric->mutex);
     fcx_list_remove(&mr->link);
-    if (mr->tombstone_access)
-        fcx_ofi_leave_tombstone(fabric, mr);
+    if (mr->guarded)
+        fcx_ofi_leave_tombstone(fabric, mr, access_of(fabric, mr->access));
     pthread_mutex_unlock(&fabric->mutex);
-    if (mr->fid && !mr->tombstone_access)
+    if (mr->fid)
         fi_close(&mr->fid->fid);
     free(mr);
 }
@@ -196,34 +201,59 @@ static uint64_t base_of(const struct ofi_fabric *fabric, const struct ofi_mr *mr
     return mr_mode(fabric) & FI_MR_VIRT_ADDR ? (uintptr_t)mr->addr : 0;
 }
 
+/* NULL if the provider has no room for it. The first key then serves all peers. */
+static struct fid_mr *guarded_fid(struct ofi_fabric *fabric, struct ofi_mr *mr)
+{
+    struct fcx_region region = {
+        .addr = mr->addr, .len = mr->len, .access = mr->access, .dmabuf_fd = -1};
+    struct fid_mr *fresh = NULL;
+    pthread_mutex_lock(&fabric->mutex);
+    struct fid_mr *fid = mr->guarded;
+    pthread_mutex_unlock(&fabric->mutex);
+    if (fid || register_fid(fabric, &region, &fresh))
+        return fid;
+    /* Another thread may be exporting it too. */
+    pthread_mutex_lock(&fabric->mutex);
+    fid = mr->guarded = mr->guarded ? mr->guarded : fresh;
+    pthread_mutex_unlock(&fabric->mutex);
+    if (fid != fresh)
+        fi_close(&fresh->fid);
+    return fid;
+}
+
 int fcx_ofi_key_export(struct fcx_fabric *base, const struct fcx_mr *registered, void *out)
 {
-    const struct ofi_fabric *fabric = ofi_fabric_of(base);
-    const struct ofi_mr *mr = (const struct ofi_mr *)registered, *flush = fabric->flush_mr;
+    struct ofi_fabric *fabric = ofi_fabric_of(base);
+    struct ofi_mr *mr = (struct ofi_mr *)registered;
+    const struct ofi_mr *flush = fabric->flush_mr;
     if (!mr->fid)
         return fabric->host->fail(-ESHUTDOWN, "the registration ended with its endpoint");
+    struct fid_mr *guarded = mr->leaves_tombstone ? guarded_fid(fabric, mr) : NULL;
     struct wire_key key = {
         .key = htole64(fi_mr_key(mr->fid)),
         .base = htole64(base_of(fabric, mr)),
         .flush_address = htole64(flush ? base_of(fabric, flush) : OFI_NO_FLUSH_WORD),
         .flush_key = htole64(flush ? fi_mr_key(flush->fid) : 0),
+        .guarded_key = htole64(guarded ? fi_mr_key(guarded) : 0),
     };
-    memcpy(out, &key, sizeof(key));
-    return sizeof(key);
+    size_t len = guarded ? sizeof(key) : offsetof(struct wire_key, guarded_key);
+    memcpy(out, &key, len);
+    return (int)len;
 }
 
 int fcx_ofi_key_import(struct fcx_transport *transport, uint64_t handle, const void *bytes,
                        size_t len, uint64_t offset, struct fcx_rkey *rkey)
 {
     struct wire_key key;
-    if (len < sizeof(key))
+    bool guarded = len >= sizeof(key);
+    if (len < offsetof(struct wire_key, guarded_key))
         return ofi_transport_of(transport)->fabric->host->fail(-EINVAL,
                                                                "the key is not one of libfabric's");
-    memcpy(&key, bytes, sizeof(key));
+    memcpy(&key, bytes, guarded ? sizeof(key) : len);
     *rkey = (struct fcx_rkey){
         .handle = handle,
         .base = le64toh(key.base) + offset,
-        .key = le64toh(key.key),
+        .key = le64toh(guarded ? key.guarded_key : key.key),
         .extra = {[OFI_FLUSH_ADDRESS] = le64toh(key.flush_address),
                   [OFI_FLUSH_KEY] = le64toh(key.flush_key)},
     };

@@ -31,7 +31,9 @@ struct ofi_mr {
     struct fid_mr *fid; /* NULL once its endpoint has taken it along */
     void *addr;
     size_t len;
-    uint64_t tombstone_access; /* 0 if its key ends with it */
+    unsigned access;
+    bool leaves_tombstone;
+    struct fid_mr *guarded; /* with that, once exported: the key for peers that read guards */
 };
 
 struct ofi_fabric {
@@ -133,8 +135,8 @@ int fcx_ofi_register_own(struct ofi_fabric *fabric);
 void fcx_ofi_revoke_all(struct ofi_fabric *fabric);
 
 /* tombstone.c */
-/* Closes the provider's registration. It expects the fabric's mutex. */
-void fcx_ofi_leave_tombstone(struct ofi_fabric *fabric, const struct ofi_mr *mr);
+/* Closes `guarded`. It expects the fabric's mutex. */
+void fcx_ofi_leave_tombstone(struct ofi_fabric *fabric, const struct ofi_mr *mr, uint64_t access);
 void fcx_ofi_free_tombstones(struct ofi_fabric *fabric);
 
 /* shm_siblings.c and shm_lanes.c: each wraps some of an open transport's ops where it is needed. */

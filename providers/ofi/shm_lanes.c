@@ -1,10 +1,9 @@
 /* Before 2.6, an endpoint of shm takes its peers' answers strictly in order, so a peer that gives
- * none holds up all others. One-sided operations that need an answer therefore leave by a lane: a
- * further endpoint, on the same queue and address vector, that serves one peer.
+ * none holds up all others. So a one-sided operation that would queue behind another peer's leaves
+ * by a lane: a further endpoint, on the same queue and address vector, that then serves its peer.
  *
- * A lane takes one of the 256 places in its peer's table. None is used while there is only one
- * peer, so a server's clients cost it no more than before, nor in a job that is too large for it.
- */
+ * A lane is a last resort. It takes one of the 256 places in its peer's table, and the peer crashes
+ * if it cannot open the lane's file. */
 #include "ofi.h"
 
 #include "core/clock.h"
@@ -27,23 +26,24 @@ struct lane {
     struct lane *next;
     struct fid_ep *ep;
     unsigned peers;
-    unsigned failed_peers; /* it may be stuck until they can be removed */
-    bool needed;           /* a peer may yet open its file */
+    unsigned abandoned; /* peers for which it may wait for ever */
+    bool needed;        /* a peer may yet open its file */
 };
 
 struct route {
     char *address;     /* NULL unless it is a peer now */
-    struct lane *lane; /* NULL before the first operation */
+    struct lane *lane; /* NULL while the main endpoint has sufficed */
     unsigned adds;
     bool introduced; /* the peer has answered the lane's greeting */
-    bool failed;
+    bool abandoned;
+    bool on_main; /* the main endpoint may be waiting for its answer */
 };
 
 struct ofi_lanes {
     struct fcx_transport_ops inner;
     struct lane *lanes;
-    unsigned others; /* addresses ever added, but for the endpoint's own */
-    bool isolated;   /* a new lane would not know that cross-memory attach is unsafe */
+    unsigned on_main; /* routes */
+    bool isolated;    /* a new lane would not know that cross-memory attach is unsafe */
     struct route routes[TABLE_PLACES];
 };
 
@@ -106,8 +106,8 @@ static struct lane *pick_lane(struct ofi_transport *transport)
     struct lane *best = NULL;
     unsigned count = 0;
     for (struct lane *lane = transport->lanes->lanes; lane; lane = lane->next) {
-        count += !lane->failed_peers;
-        if (!lane->failed_peers && (!best || lane->peers < best->peers))
+        count += !lane->abandoned;
+        if (!lane->abandoned && (!best || lane->peers < best->peers))
             best = lane;
     }
     struct lane *fresh = count < MAX_LANES && (!best || best->peers) ? open_lane(transport) : NULL;
@@ -120,27 +120,41 @@ static void leave_lane(struct route *route)
     if (!route->lane)
         return;
     route->lane->peers--;
-    route->lane->failed_peers -= route->failed;
+    route->lane->abandoned -= route->abandoned;
     if (!route->introduced && !shm_file_is_gone(route->address) &&
         (kill(shm_file_owner(route->address), 0) == 0 || errno != ESRCH))
         route->lane->needed = true;
-    *route = (struct route){.address = route->address, .adds = route->adds};
+    route->lane = NULL;
+    route->introduced = route->abandoned = false;
 }
 
-static int post_on_lane(struct ofi_transport *transport, const struct fcx_op *op,
-                        struct fabctx_req *req)
+static int post_on_main(struct ofi_transport *transport, struct route *route,
+                        const struct fcx_op *op, struct fabctx_req *req)
 {
-    struct route *route = &transport->lanes->routes[op->handle];
-    if (route->lane && route->lane->failed_peers)
+    int result = fcx_ofi_post_one_sided(transport, op, req);
+    if (result == FCX_POSTED && !route->on_main) {
+        route->on_main = true;
+        transport->lanes->on_main++;
+    }
+    return result;
+}
+
+static int post_one_sided(struct ofi_transport *transport, const struct fcx_op *op,
+                          struct fabctx_req *req)
+{
+    struct ofi_lanes *lanes = transport->lanes;
+    struct route *route = &lanes->routes[op->handle];
+    if (route->lane && route->lane->abandoned && !route->abandoned)
         leave_lane(route);
-    if (!route->lane && route->address && !transport->lanes->isolated &&
+    bool behind_others = lanes->on_main > route->on_main;
+    if (!route->lane && behind_others && route->address && !lanes->isolated &&
         transport->addresses <= TABLE_PLACES / 2) {
         route->lane = pick_lane(transport);
         if (route->lane)
             route->lane->peers++;
     }
     if (!route->lane)
-        return fcx_ofi_post_one_sided(transport, op, req);
+        return post_on_main(transport, route, op, req);
 
     struct fid_ep *own = transport->ep;
     transport->ep = route->lane->ep;
@@ -154,7 +168,7 @@ static int post_on_lane(struct ofi_transport *transport, const struct fcx_op *op
 static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabctx_req *req)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
-    return op->rkey && op->handle < TABLE_PLACES ? post_on_lane(transport, op, req)
+    return op->rkey && op->handle < TABLE_PLACES ? post_one_sided(transport, op, req)
                                                  : transport->lanes->inner.post(base, op, req);
 }
 
@@ -193,11 +207,6 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
     forget(route);
     /* Without memory for this, the peer has no lane. */
     route->address = strdup(address);
-    lanes->others += strcmp(address, (const char *)base->address) != 0;
-    if (lanes->others > 1) {
-        base->ops.post = post;
-        base->ops.put = put;
-    }
     return 0;
 }
 
@@ -209,15 +218,25 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
     lanes->inner.peer_remove(base, handle);
 }
 
-static void peer_failed(struct fcx_transport *base, uint64_t handle)
+static void peer_idle(struct fcx_transport *base, uint64_t handle)
 {
     struct ofi_lanes *lanes = ofi_transport_of(base)->lanes;
-    if (handle < TABLE_PLACES && lanes->routes[handle].lane && !lanes->routes[handle].failed) {
-        lanes->routes[handle].failed = true;
-        lanes->routes[handle].lane->failed_peers++;
+    if (handle >= TABLE_PLACES)
+        return;
+    struct route *route = &lanes->routes[handle];
+    lanes->on_main -= route->on_main;
+    if (route->abandoned)
+        route->lane->abandoned--;
+    route->on_main = route->abandoned = false;
+}
+
+static void peer_abandoned(struct fcx_transport *base, uint64_t handle)
+{
+    struct ofi_lanes *lanes = ofi_transport_of(base)->lanes;
+    if (handle < TABLE_PLACES && lanes->routes[handle].lane && !lanes->routes[handle].abandoned) {
+        lanes->routes[handle].abandoned = true;
+        lanes->routes[handle].lane->abandoned++;
     }
-    if (lanes->inner.peer_failed)
-        lanes->inner.peer_failed(base, handle);
 }
 
 static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
@@ -271,7 +290,10 @@ int fcx_ofi_use_lanes(struct ofi_transport *transport, uint64_t features)
     transport->lanes->inner = *ops;
     ops->peer_add = peer_add;
     ops->peer_remove = peer_remove;
-    ops->peer_failed = peer_failed;
+    ops->peer_idle = peer_idle;
+    ops->peer_abandoned = peer_abandoned;
+    ops->post = post;
+    ops->put = put;
     ops->peer_isolated = peer_isolated;
     ops->close = close_transport;
     return 0;

@@ -1,25 +1,22 @@
 /* A peer checks that a revocable registration exists before it uses the key, but the release can
  * come in between. shm would then never answer, psm2 would hang a long write, and tcp would drop
- * the connection. So the key lives on for a while, over scratch memory, and the peer learns of the
- * release from its next check. This needs a provider that takes offsets and keys of our choice. */
+ * the connection. So the key lives on for a while, over scratch memory. This needs a provider that
+ * takes offsets and keys of our choice. */
 #include "ofi.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 /* How many later releases a key outlives. */
 #define TOMBSTONES 1024
-#define SMALLEST_SCRATCH ((size_t)1 << 16)
-
-/* Each is at least twice the one before. Its pages are committed only by a late write. */
-struct scratch {
-    struct scratch *smaller;
-    void *addr;
-    size_t len;
-};
+#define LARGEST_SCRATCH ((size_t)64 << 20)
+#define SMALLEST_SCRATCH ((size_t)64 << 10)
+/* The scratch takes no more than this part of a limited address space. */
+#define SHARE_OF_LIMIT 256
 
 struct ofi_tombstones {
-    struct scratch *scratch;
+    struct iovec scratch; /* its pages are committed only by a late write */
     size_t next;
     struct fid_mr *fids[TOMBSTONES];
 };
@@ -37,36 +34,31 @@ static void *map_lazily(size_t len)
     return NULL;
 }
 
-static void *scratch_for(struct ofi_tombstones *tombstones, size_t len)
+/* Empty if there is no room. */
+static struct iovec map_scratch(void)
 {
-    struct scratch *largest = tombstones->scratch;
-    if (largest && largest->len >= len)
-        return largest->addr;
-    size_t least = largest ? 2 * largest->len : SMALLEST_SCRATCH;
-    struct scratch *scratch = malloc(sizeof(*scratch));
-    if (!scratch)
-        return NULL;
-    *scratch = (struct scratch){.smaller = largest, .len = len > least ? len : least};
-    scratch->addr = map_lazily(scratch->len);
-    if (!scratch->addr) {
-        free(scratch);
-        return NULL;
+    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &limit);
+    for (size_t len = LARGEST_SCRATCH; len >= SMALLEST_SCRATCH; len /= 2) {
+        void *addr = len <= limit.rlim_cur / SHARE_OF_LIMIT ? map_lazily(len) : NULL;
+        if (addr)
+            return (struct iovec){addr, len};
     }
-    tombstones->scratch = scratch;
-    return scratch->addr;
+    return (struct iovec){0};
 }
 
-void fcx_ofi_leave_tombstone(struct ofi_fabric *fabric, const struct ofi_mr *mr)
+void fcx_ofi_leave_tombstone(struct ofi_fabric *fabric, const struct ofi_mr *mr, uint64_t access)
 {
-    uint64_t key = fi_mr_key(mr->fid);
-    if (!fabric->tombstones)
-        fabric->tombstones = calloc(1, sizeof(*fabric->tombstones));
+    uint64_t key = fi_mr_key(mr->guarded);
+    if (!fabric->tombstones && (fabric->tombstones = calloc(1, sizeof(*fabric->tombstones))))
+        fabric->tombstones->scratch = map_scratch();
     struct ofi_tombstones *tombstones = fabric->tombstones;
-    void *scratch = tombstones ? scratch_for(tombstones, mr->len) : NULL;
-    fi_close(&mr->fid->fid);
+    struct iovec scratch = tombstones ? tombstones->scratch : (struct iovec){0};
+    size_t len = mr->len < scratch.iov_len ? mr->len : scratch.iov_len;
+    fi_close(&mr->guarded->fid);
     struct fid_mr *fid;
-    if (!scratch ||
-        fi_mr_reg(fabric->domain, scratch, mr->len, mr->tombstone_access, 0, key, 0, &fid, NULL))
+    if (!tombstones || !len ||
+        fi_mr_reg(fabric->domain, scratch.iov_base, len, access, 0, key, 0, &fid, NULL))
         return;
     struct fid_mr **slot = &tombstones->fids[tombstones->next++ % TOMBSTONES];
     if (*slot)
@@ -81,11 +73,7 @@ void fcx_ofi_free_tombstones(struct ofi_fabric *fabric)
         return;
     for (size_t i = 0; i < TOMBSTONES && tombstones->fids[i]; i++)
         fi_close(&tombstones->fids[i]->fid);
-    while (tombstones->scratch) {
-        struct scratch *scratch = tombstones->scratch;
-        tombstones->scratch = scratch->smaller;
-        munmap(scratch->addr, scratch->len);
-        free(scratch);
-    }
+    if (tombstones->scratch.iov_len)
+        munmap(tombstones->scratch.iov_base, tombstones->scratch.iov_len);
     free(tombstones);
 }

@@ -22,8 +22,11 @@ static void race(struct rank *rank, enum access_kind kind, size_t len, bool answ
     job_barrier_with(NULL, NULL);
     if (rank->id == 0) {
         int status = op_await(rank, &op);
-        /* ucx carries a short one out at its first contact. */
-        CHECK(status == -EACCES || (!status && answers && len == 8 && job_provider_is("ucx")));
+        /* ucx carries a short one out at its first contact. Elsewhere only a get checks again. */
+        bool may_succeed = job_provider_is("ucx") ? len == 8 : kind != ACCESS_GET;
+        CHECK(status == -EACCES || (!status && answers && may_succeed));
+        if (!status)
+            CHECK_EQ(access_now(rank, kind, window.remotes[1], buf, len), -EACCES);
     }
     job_barrier(rank);
     CHECK(all_bytes_are(window.memory, len, 0));
@@ -31,8 +34,7 @@ static void race(struct rank *rank, enum access_kind kind, size_t len, bool answ
     free(buf);
 }
 
-JOB_TEST(memory, an_operation_that_races_with_the_release_fails_harmlessly,
-         .features = FABCTX_ATOMIC)
+JOB_TEST(memory, an_operation_that_races_with_the_release_is_harmless, .features = FABCTX_ATOMIC)
 {
     struct window lasting = open_window(rank, 8, BOTH);
     uint64_t word;
@@ -49,4 +51,32 @@ JOB_TEST(memory, an_operation_that_races_with_the_release_fails_harmlessly,
     if (rank->id == 0)
         CHECK(access_now(rank, ACCESS_ATOMIC, lasting.remotes[1], &word, 8) == 0 && word == 1);
     close_window(rank, &lasting);
+}
+
+static void set_flag(struct rank *rank, enum access_kind kind, bool releases)
+{
+    struct window window = open_window(rank, 8, BOTH | FABCTX_MEM_UNCACHED);
+    uint64_t word = 1;
+    if (rank->id == 0)
+        CHECK_OK(access_now(rank, kind, window.remotes[1], &word, 8));
+    while (rank->id == 1 && !*(volatile uint64_t *)window.memory)
+        progress_once(rank);
+    if (rank->id == 1 && releases) {
+        fabctx_mem_release(window.mem);
+        window.mem = NULL;
+    }
+    if (rank->id == 0 || releases)
+        job_barrier(rank);
+    else
+        job_barrier_with(NULL, NULL);
+    close_window(rank, &window);
+}
+
+JOB_TEST(memory, a_target_that_has_seen_a_flag_may_release_or_stop, .features = FABCTX_ATOMIC)
+{
+    greet(rank);
+    for (int releases = 0; releases < 2; releases++) {
+        set_flag(rank, ACCESS_PUT, releases);
+        set_flag(rank, ACCESS_ATOMIC, releases);
+    }
 }

@@ -3,7 +3,9 @@
 
 #include <glob.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define LONG ((size_t)1 << 20)
@@ -54,10 +56,7 @@ static void outlast(struct rank *rank, enum fate fate)
     if (rank->id == 0) {
         work_with(rank, window.remotes[0], 0);
         work_with(rank, window.remotes[2], 2);
-        send_now(rank, 2, 1, buf, LONG);
         CHECK_EQ(stuck[0].completions, 0);
-    } else if (rank->id == 2) {
-        CHECK_OK(recv_now(rank, 1, buf, LONG).status);
     }
     if (rank->id == 1)
         job_barrier_with(NULL, NULL);
@@ -86,24 +85,77 @@ JOB_TEST(lanes, a_dead_peer_holds_up_no_other, .ranks = 3, .features = FABCTX_AT
     outlast(rank, DIES);
 }
 
-JOB_TEST(lanes, an_unmatched_long_send_holds_up_no_one_sided_operation, .ranks = 3,
-         .features = FABCTX_ATOMIC)
+JOB_TEST(lanes, the_only_other_peer_holds_up_no_operation_on_oneself, .features = FABCTX_ATOMIC)
+{
+    struct window window = open_window(rank, LONG, BOTH | FABCTX_MEM_UNCACHED);
+    struct op withdrawn;
+    uint64_t word;
+    if (rank->id == 0)
+        work_with(rank, window.remotes[1], 1);
+    job_barrier(rank);
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0) {
+        /* Its read of the guard stays with the provider. */
+        CHECK_OK(post_access(rank, ACCESS_GET, window.remotes[1], &word, 8, &withdrawn));
+        CHECK_OK(fabctx_cancel(rank->ep, &withdrawn.req));
+        CHECK_EQ(op_await(rank, &withdrawn), -ECANCELED);
+        work_with(rank, window.remotes[0], 0);
+    }
+    job_barrier_with(NULL, NULL);
+    close_window(rank, &window);
+}
+
+/* More of them than there are lanes. */
+#define VICTIMS 20
+
+JOB_TEST(lanes, removed_peers_leave_the_lanes_that_they_block, .features = FABCTX_ATOMIC)
 {
     struct window window = open_window(rank, LONG, BOTH);
-    char *buf = zeroed(LONG);
-    struct op send;
-    greet(rank);
-    if (rank->id == 0) {
-        CHECK_OK(fabctx_send(rank->ep, 1, 1, buf, LONG, NULL, op_start(&send)));
-        work_with(rank, window.remotes[2], 2);
+    static struct op stuck[VICTIMS];
+    static uint64_t word, results[VICTIMS];
+    struct statvfs disk;
+    CHECK_OK(statvfs("/dev/shm", &disk));
+    if ((uint64_t)disk.f_blocks * disk.f_frsize < 512 * (uint64_t)LONG)
+        job_skip("/dev/shm is too small for so many lanes");
+    for (int i = 0; i < VICTIMS; i++) {
+        struct fabctx_ep_opts opts = job_options(rank, FABCTX_ATOMIC);
+        struct rank victim = *rank;
+        struct fabctx_mem *mem = NULL;
+        static char mine[FABCTX_ADDRESS_MAX], address[FABCTX_ADDRESS_MAX];
+        char my_key[FABCTX_KEY_MAX] = {0}, key[FABCTX_KEY_MAX];
+        size_t len = sizeof(mine), key_len = sizeof(my_key);
+        if (rank->id == 1) {
+            CHECK_OK(fabctx_ep_open(&opts, &victim.ep));
+            CHECK_OK(fabctx_ep_address(victim.ep, mine, &len));
+            CHECK_OK(fabctx_mem_register(fabctx_ep_domain(victim.ep), &word, 8, BOTH, &mem));
+            CHECK_OK(fabctx_mem_export(mem, my_key, &key_len));
+        }
+        job_exchange(rank, mine, 1, address, sizeof(address));
+        job_exchange(rank, my_key, 1, key, sizeof(key));
+        fabctx_peer peer = 0;
+        struct fabctx_remote *remote = NULL;
+        if (rank->id == 0) {
+            CHECK_OK(fabctx_peer_add(rank->ep, address, sizeof(address), &peer));
+            CHECK_OK(fabctx_remote_import(rank->ep, peer, key, sizeof(key), &remote));
+            CHECK_OK(access_now(rank, ACCESS_GET, remote, &results[i], 8));
+        }
+        job_barrier(&victim);
+        job_barrier_with(NULL, NULL);
+        if (rank->id == 0) {
+            CHECK_OK(post_access(rank, ACCESS_GET, remote, &results[i], 8, &stuck[i]));
+            fabctx_remote_release(remote);
+            CHECK_OK(fabctx_peer_remove(rank->ep, peer));
+        }
+        job_barrier_with(NULL, NULL);
+        fabctx_mem_release(mem);
+        if (rank->id == 1)
+            job_close(&victim, 0);
     }
-    job_barrier(rank);
-    if (rank->id == 0)
-        CHECK_OK(op_await(rank, &send));
-    else if (rank->id == 1)
-        CHECK_OK(recv_now(rank, 1, buf, LONG).status);
+    if (rank->id == 0) {
+        work_with(rank, window.remotes[1], 1);
+        job_close(rank, 0);
+    }
     close_window(rank, &window);
-    free(buf);
 }
 
 static size_t count_own_files(size_t *bytes)
@@ -119,17 +171,37 @@ static size_t count_own_files(size_t *bytes)
     return count;
 }
 
+/* A lane's greeting would crash the targets, which have no descriptor left for its file. */
+JOB_TEST(lanes, peers_that_are_served_in_turn_need_none, .ranks = 3, .features = FABCTX_ATOMIC)
+{
+    struct window window = open_window(rank, LONG, BOTH);
+    struct rlimit before;
+    size_t bytes = 0;
+    greet(rank);
+    CHECK_OK(getrlimit(RLIMIT_NOFILE, &before));
+    if (rank->id != 0)
+        CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, before.rlim_max}));
+    job_barrier(rank);
+    for (int turn = 0; rank->id == 0 && turn < 6; turn++)
+        work_with(rank, window.remotes[turn % 3], turn % 3);
+    job_barrier(rank);
+    CHECK_OK(setrlimit(RLIMIT_NOFILE, &before));
+    CHECK_EQ(count_own_files(&bytes), 1);
+    close_window(rank, &window);
+}
+
 JOB_TEST(lanes, a_late_peer_survives_an_initiator_that_has_closed, .ranks = 3,
          .features = FABCTX_ATOMIC)
 {
     struct window window = open_window(rank, LONG, BOTH);
-    struct op unanswered;
-    uint64_t word;
+    struct op unanswered, ahead;
+    uint64_t word, other_word;
     if (rank->id == 0)
         work_with(rank, window.remotes[2], 2);
     job_barrier(rank);
     job_barrier_with(NULL, NULL);
     if (rank->id == 0) {
+        CHECK_OK(post_access(rank, ACCESS_GET, window.remotes[2], &other_word, 8, &ahead));
         CHECK_OK(post_access(rank, ACCESS_ATOMIC, window.remotes[1], &word, 8, &unanswered));
         job_close(rank, 0);
         /* At most the file that rank 1 has yet to open. */
