@@ -60,8 +60,8 @@ struct fcx_region {
 /* A back end's registration begins with this. */
 struct fcx_mr {
     void *desc;
-    /* Not 0 if the back end itself checks remote access from host memory to a revocable
-     * registration, and fails a late one with -EACCES. Peers find it in their struct fcx_rkey. */
+    /* Not 0 if the back end can carry remote access from host memory out at the owner, which fails
+     * a late one with -EACCES. It does so for a revocable key. Peers find it in struct fcx_rkey. */
     uint64_t ticket;
 };
 
@@ -71,7 +71,8 @@ struct fcx_rkey {
     uint64_t base;   /* the provider's address of offset 0 */
     uint64_t key;    /* the rest is the back end's */
     uint64_t extra[2];
-    uint64_t ticket; /* the registration's; the library sets it after key_import */
+    uint64_t ticket; /* the registration's; the library sets these two after key_import */
+    bool revocable;
 };
 
 /* The words of an atomic, of which the first `len` bytes each count. They stay in place, and are

@@ -114,7 +114,6 @@ static int make_revocable(const struct fabctx_mem *mem, struct fcx_key *key,
     struct fcx_cache *cache = mem->cache;
     key->access |= FABCTX_MEM_UNCACHED;
     key->guard_native = native;
-    key->ticket = mem->mr->ticket;
     int status = fcx_guard_take(&cache->guards, cache->fabric, &mem->entry->guard);
     if (status)
         return status;
@@ -150,6 +149,7 @@ int fabctx_mem_export(const struct fabctx_mem *mem, void *out, size_t *len)
                           .addr = (uintptr_t)mem->addr,
                           .len = mem->len,
                           .offset = offset_of(mem),
+                          .ticket = mem->mr->ticket,
                           .native = native,
                           .native_len = (size_t)native_len};
     memcpy(key.wire, fabric->wire, sizeof(key.wire));

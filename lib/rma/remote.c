@@ -63,6 +63,7 @@ static int import_keys(struct fabctx_remote *remote, uint64_t handle, const stru
     int status = transport->ops.key_import(transport, handle, key->native, key->native_len,
                                            key->offset, &remote->rkey);
     remote->rkey.ticket = key->ticket;
+    remote->rkey.revocable = key->access & FABCTX_MEM_UNCACHED;
     if (status || !key->guard_value)
         return status;
     status = transport->ops.key_import(transport, handle, key->guard_native, key->guard_native_len,

@@ -32,7 +32,7 @@ int fcx_ucx_register(struct fcx_fabric *base, const struct fcx_region *region, s
     }
     *mr =
         (struct ucx_mr){.base.desc = memh, .address = (uintptr_t)region->addr, .len = region->len};
-    if (region->revocable && !region->on_device)
+    if (region->access && !region->on_device)
         result = fcx_ucx_issue_ticket(fabric, mr);
     if (result)
         fcx_ucx_deregister(base, &mr->base);

@@ -1,6 +1,7 @@
 /* Access to revocable host memory. Over shared memory and TCP, UCX checks no keys: it writes to
  * whichever address a peer names. So these operations travel as active messages, in pieces, and the
  * owner carries out each piece only if it still has a registration with the request's ticket.
+ * Other puts and gets take this way too where UCX has none of its own.
  *
  * Like UCX's own headers, these are in the host's byte order. */
 #ifndef FCX_UCX_REVOCABLE_H

@@ -11,7 +11,8 @@
 /* Unpacking needs a connection, so it waits for the first use. */
 struct ucx_key {
     ucp_rkey_h unpacked;
-    ucp_rkey_h plain; /* the same, unless it has a ticket */
+    ucp_rkey_h
+        plain; /* the same, once UCX has taken a put or a get with it, unless it is revocable */
     struct fcx_link link;
     char packed[];
 };
@@ -117,26 +118,30 @@ int fcx_ucx_post_one_sided(struct ucx_transport *transport, const struct fcx_op 
 
     struct ucx_key *key = key_of(op->rkey);
     uint64_t address = op->rkey->base + op->offset;
-    ucp_rkey_h rkey = key->plain;
-    if (fcx_unlikely(!rkey)) {
-        /* Only UCX can reach a local GPU buffer. */
-        if (op->rkey->ticket && !op->on_device)
+    /* Only UCX can reach a local GPU buffer. */
+    bool owner_can = op->rkey->ticket && !op->on_device;
+    if (fcx_unlikely(!key->plain)) {
+        if (op->rkey->revocable && owner_can)
             return fcx_ucx_post_access(transport, op, req);
         status = key->unpacked ? 0 : unpack(transport, peer->ep, key);
         if (status)
             return status;
-        rkey = key->unpacked;
-        key->plain = op->rkey->ticket ? NULL : rkey;
     }
     if (op->code == FCX_OP_ATOMIC)
         return ucx_outcome(transport, "ucp_atomic_op_nbx",
-                           atomic(peer->ep, op, address, rkey, &param), req);
+                           atomic(peer->ep, op, address, key->unpacked, &param), req);
     ucx_describe_buffer(&param, op->mr, op->on_device);
-    if (op->code == FCX_OP_GET)
-        return ucx_outcome(transport, "ucp_get_nbx",
-                           ucp_get_nbx(peer->ep, op->buf, op->len, address, rkey, &param), req);
-    return ucx_outcome(transport, "ucp_put_nbx",
-                       ucp_put_nbx(peer->ep, op->buf, op->len, address, rkey, &param), req);
+    bool gets = op->code == FCX_OP_GET;
+    ucs_status_ptr_t result =
+        gets ? ucp_get_nbx(peer->ep, op->buf, op->len, address, key->unpacked, &param)
+             : ucp_put_nbx(peer->ep, op->buf, op->len, address, key->unpacked, &param);
+    /* UCX 1.22 has software atomics only in its older protocols, and put and get only in the newer.
+     */
+    if (result == UCS_STATUS_PTR(UCS_ERR_UNSUPPORTED) && owner_can)
+        return fcx_ucx_post_access(transport, op, req);
+    if (!UCS_PTR_IS_ERR(result) && !op->rkey->revocable)
+        key->plain = key->unpacked;
+    return ucx_outcome(transport, gets ? "ucp_get_nbx" : "ucp_put_nbx", result, req);
 }
 
 static FCX_SAME_ARGUMENTS int put_carefully(struct fcx_transport *base, const struct fcx_rkey *rkey,

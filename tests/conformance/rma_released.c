@@ -35,9 +35,9 @@ static void use_in_every_way(struct rank *rank, struct fabctx_remote *remote)
     CHECK(op_await(rank, &op) == 0 && half == 9);
 }
 
-JOB_TEST(rma, revocable_memory_takes_every_operation, .features = FABCTX_ATOMIC)
+static void take_every_operation(struct rank *rank, unsigned access)
 {
-    struct window window = open_window(rank, LARGEST, REVOCABLE);
+    struct window window = open_window(rank, LARGEST, access);
     for (int target = 0; target < 2; target++) {
         if (rank->id == 0)
             use_in_every_way(rank, window.remotes[target]);
@@ -47,6 +47,16 @@ JOB_TEST(rma, revocable_memory_takes_every_operation, .features = FABCTX_ATOMIC)
     job_barrier(rank);
     CHECK(*(uint64_t *)window.memory == 7 && ((uint32_t *)window.memory)[2] == 9);
     close_window(rank, &window);
+}
+
+JOB_TEST(rma, revocable_memory_takes_every_operation, .features = FABCTX_ATOMIC)
+{
+    take_every_operation(rank, REVOCABLE);
+}
+
+JOB_TEST(rma, ordinary_memory_takes_puts_and_gets_beside_atomics, .features = FABCTX_ATOMIC)
+{
+    take_every_operation(rank, BOTH);
 }
 
 static void expect_too_late(struct rank *rank, const char *key, enum access_kind kind, size_t len)
