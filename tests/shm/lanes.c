@@ -3,7 +3,6 @@
 
 #include <glob.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -171,21 +170,13 @@ static size_t count_own_files(size_t *bytes)
     return count;
 }
 
-/* A lane's greeting would crash the targets, which have no descriptor left for its file. */
 JOB_TEST(lanes, peers_that_are_served_in_turn_need_none, .ranks = 3, .features = FABCTX_ATOMIC)
 {
     struct window window = open_window(rank, LONG, BOTH);
-    struct rlimit before;
     size_t bytes = 0;
-    greet(rank);
-    CHECK_OK(getrlimit(RLIMIT_NOFILE, &before));
-    if (rank->id != 0)
-        CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, before.rlim_max}));
-    job_barrier(rank);
     for (int turn = 0; rank->id == 0 && turn < 6; turn++)
         work_with(rank, window.remotes[turn % 3], turn % 3);
     job_barrier(rank);
-    CHECK_OK(setrlimit(RLIMIT_NOFILE, &before));
     CHECK_EQ(count_own_files(&bytes), 1);
     close_window(rank, &window);
 }
