@@ -35,7 +35,10 @@ has_library = $(shell $(CC) $(CPPFLAGS) $(2) -include $(1) -E -xc /dev/null >/de
 FABRIC_CFLAGS ?= $(call package_cflags,libfabric)
 FABRIC_LIBS ?= $(or $(call package_libs,libfabric),-lfabric)
 
-OUR_CPPFLAGS := -D_GNU_SOURCE -Iinclude -Ilib $(FABRIC_CFLAGS)
+# Builds for testing check the library's invariants with FCX_ASSERT.
+ASSERTIONS ?= $(SANITIZE)
+
+OUR_CPPFLAGS := -D_GNU_SOURCE $(if $(ASSERTIONS),-DFCX_ASSERTIONS) -Iinclude -Ilib $(FABRIC_CFLAGS)
 OUR_CFLAGS := -std=c11 -Wall -Wextra -Wshadow $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden \
     -pthread $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 # gcc clears small structs with `rep stos`, whose start-up costs more than a whole hot path.
@@ -68,9 +71,11 @@ $(BUILD)/obj/%.o: %.c
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
+include providers/rules.mk
+
 # ---- The library
 
-LIB_OBJECTS := $(call objects,lib/*.c lib/*/*.c providers/ofi/*.c providers/cuda/*.c)
+LIB_OBJECTS := $(call objects,lib/*/*.c $(BUILT_IN))
 
 $(SHARED): $(LIB_OBJECTS) lib/fabctx.map
 	@mkdir -p $(@D)
@@ -84,85 +89,6 @@ $(STATIC): $(LIB_OBJECTS)
 	@mkdir -p $(@D)
 	rm -f $@
 	$(AR) qcs $@ $^
-
-# ---- Commands that run a program with a library preloaded
-
-# $(1) is the template, and $(2) leads from the command's folder to the modules.
-fill_script = sed -e '/^@PRELOAD@$$/{r providers/preload.sh' -e 'd}' $(1) | \
-    sed -e 's|@MODULE_DIR@|$(2)|' -e 's|@VERSION@|$(VERSION)|'
-
-$(BUILD)/bin/%: $$(wildcard providers/*/%.in) providers/preload.sh
-	@mkdir -p $(@D)
-	$(call fill_script,$<,../lib/fabctx) >$@
-	chmod +x $@
-
-SCRIPTS += fabctx-psm2-shm
-MODULES += libfabctx-psm2-shm.so psm2-shm
-
-# Preloaded libraries also enter programs that have no sanitizer run-time.
-$(MODULE_DIR)/libfabctx-psm2-shm.so: providers/psm2/shm_discovery.c
-	@mkdir -p $(@D)
-	$(filter-out -fsanitize=%,$(LINK)) $(OUR_CPPFLAGS) -shared -o $@ $< -ldl
-
-$(MODULE_DIR)/psm2-shm: $(shell find providers/psm2/sysfs -type f)
-	@mkdir -p $(@D)
-	rm -rf $@
-	cp -R providers/psm2/sysfs $@
-
-SCRIPTS += fabctx-strict
-MODULES += libfabctx-strict.so strict-supervisor
-
-$(BUILD)/obj/providers/strict/%.o $(MODULE_DIR)/libfabctx-strict.so $(MODULE_DIR)/strict-supervisor: \
-    OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
-# Its dlsym must end in a jump.
-$(BUILD)/obj/providers/strict/interpose.o: override CFLAGS := \
-    $(filter-out -fsanitize=% --coverage,$(CFLAGS)) -O2 -foptimize-sibling-calls
-
-$(MODULE_DIR)/libfabctx-strict.so: $(call objects,providers/strict/*.c) providers/strict/exports.map
-	@mkdir -p $(@D)
-	$(LINK) -shared -static-libgcc -Wl,-z,defs -Wl,--version-script=$(filter %.map,$^) -o $@ \
-	    $(filter %.o,$^) -ldl
-
-$(MODULE_DIR)/strict-supervisor: $(call objects,providers/strict/command/*.c providers/strict/site.c)
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -ldl
-
-# ---- The plug-ins, each if its library is there
-
-UCX_CFLAGS ?= $(call package_cflags,ucx)
-UCX_LIBS ?= $(or $(call package_libs,ucx),-lucp) -luct -lucs
-PSM2_LIBS ?= -lpsm2
-HAS_UCX := $(call has_library,ucp/api/ucp.h,$(UCX_CFLAGS),$(UCX_LIBS))
-HAS_PSM2 := $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),$(call has_library,psm2.h,,$(PSM2_LIBS)))
-MODULES += $(if $(HAS_UCX),libfabctx-ucx.so) $(if $(HAS_PSM2),libfabctx-psm2-native.so)
-
-# The headers of newer UCX use a keyword that C11 lacks.
-$(BUILD)/obj/providers/ucx/%.o $(BUILD)/tidy/providers/ucx/%.ok: OUR_CPPFLAGS += $(UCX_CFLAGS) -Dasm=__asm__
-$(BUILD)/obj/providers/ucx/%.o $(BUILD)/obj/providers/psm2/%.o: OUR_CFLAGS += -fno-plt
-
-$(MODULE_DIR)/libfabctx-ucx.so: $(call objects,providers/ucx/*.c)
-	@mkdir -p $(@D)
-	$(LINK) -shared -o $@ $^ $(UCX_LIBS)
-
-$(MODULE_DIR)/libfabctx-psm2-native.so: $(call objects,providers/psm2/native/*.c)
-	@mkdir -p $(@D)
-	$(LINK) -shared -o $@ $^ $(PSM2_LIBS)
-
-# ---- libfabctx-pmix, if PMIx is there
-
-PMIX_CFLAGS ?= $(call package_cflags,pmix)
-PMIX_LIBS ?= $(or $(call package_libs,pmix),-lpmix)
-HAS_PMIX := $(call has_library,pmix.h,$(PMIX_CFLAGS),$(PMIX_LIBS))
-PMIX_SHARED := $(if $(HAS_PMIX),$(BUILD)/lib/libfabctx-pmix.so)
-
-$(BUILD)/obj/providers/pmix/%.o: OUR_CPPFLAGS += $(PMIX_CFLAGS)
-
-$(BUILD)/lib/libfabctx-pmix.so: $(call objects,providers/pmix/*.c) providers/pmix/fabctx-pmix.map \
-    $(SHARED)
-	$(LINK) -shared -Wl,-soname,$(@F).$(MAJOR) -Wl,--version-script=$(filter %.map,$^) \
-	    -o $@.$(VERSION) $(filter %.o,$^) -L$(@D) -lfabctx -Wl,-rpath,'$$ORIGIN' $(PMIX_LIBS)
-	ln -sf $(@F).$(VERSION) $@.$(MAJOR)
-	ln -sf $(@F).$(MAJOR) $@
 
 # ---- The benchmark, and its baselines that need a library of their own
 
@@ -195,96 +121,7 @@ run: all
 
 include bench/compare/compare.mk
 
-# ---- Tests: each folder of tests/ is a Criterion binary, and each file of programs/ a program
-
-SUITES := $(filter-out cxx support gpu device_sim programs fuzz,$(notdir $(patsubst %/,%,$(wildcard tests/*/))))
-TEST_PROGRAMS := $(patsubst tests/programs/%.c,%,$(wildcard tests/programs/*.c))
-CRITERION_LIBS ?= $(or $(call package_libs,criterion),-lcriterion)
-
-$(BUILD)/obj/tests/%.o: OUR_CPPFLAGS += -Itests $(call package_cflags,criterion)
-
-# Any test may use tests/gpu, which needs the simulated driver unless it is to run on a card.
-GPU_SUPPORT := $(BUILD)/tests/libgpu.a
-DEVICE_SIM := $(BUILD)/tests/device_sim/libcuda.so.1
-CUDA_CFLAGS ?= -isystem $(or $(CUDA_HOME),/usr/local/cuda)/include
-
-$(GPU_SUPPORT): $(call objects,tests/gpu/*.c) | $(DEVICE_SIM) $(BUILD)/tests/cuda-abi.ok
-	$(AR) rcs $@ $^
-
-$(DEVICE_SIM): $(call objects,tests/device_sim/*.c)
-	@mkdir -p $(@D)
-	$(LINK) -shared -Wl,-soname,$(@F) -o $@ $^
-
-# We declare the driver's interface ourselves. A cuda.h, if recent enough, must agree.
-$(BUILD)/tests/cuda-abi.ok: tests/gpu/test_api.h providers/cuda/driver_api.h
-	@mkdir -p $(@D)
-	if echo '_Static_assert(CUDA_VERSION >= 12010, "");' | \
-	    $(CC) $(CUDA_CFLAGS) -include cuda.h -fsyntax-only -xc - 2>/dev/null; then \
-	    $(CC) $(CUDA_CFLAGS) -include cuda.h -fsyntax-only -xc $<; fi
-	@touch $@
-
-$(TEST_PROGRAMS:%=$(BUILD)/tests/%): $(BUILD)/tests/%: $(BUILD)/obj/tests/programs/%.o $(SHARED) \
-    $(GPU_SUPPORT)
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $< $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS)
-
-# Open MPI is one of the programs on which fabctx-strict must raise no false alarm.
-OMPI_CFLAGS := $(call package_cflags,ompi-c)
-$(BUILD)/obj/tests/strict/mpi/%.o: OUR_CPPFLAGS += $(OMPI_CFLAGS)
-$(BUILD)/tests/strict: | $(if $(OMPI_CFLAGS),$(BUILD)/tests/strict_mpi)
-$(BUILD)/tests/strict_mpi: $(BUILD)/obj/tests/strict/mpi/exchange.o
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $< $(call package_libs,ompi-c)
-$(BUILD)/obj/tests/strict/mpi/%.o $(BUILD)/tests/strict_mpi: \
-    OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
-$(BUILD)/tidy/tests/strict/mpi/%.ok: OUR_CPPFLAGS += $(OMPI_CFLAGS)
-
-$(BUILD)/tests/pmix_ring: $(BUILD)/lib/libfabctx-pmix.so
-$(BUILD)/tests/pmix_ring: private USE_FABCTX += -lfabctx-pmix
-
-# The unit tests reach inside, so they link the static library.
-$(BUILD)/tests/unit $(BUILD)/tests/device: USE_FABCTX = $(STATIC)
-$(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
-    $$(call objects,tests/$$*/*.c tests/support/*.c) $(SHARED) $(STATIC) $(GPU_SUPPORT)
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $(filter %.o,$^) $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS) $(CRITERION_LIBS)
-
-tests: all $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
-
-include tests/cxx/rules.mk
-include tests/support/scripted/rules.mk
-
-# The examples are built as the library was.
-$(BUILD)/obj/tests/examples/%.o $(BUILD)/tidy/tests/examples/%.ok: OUR_CPPFLAGS += \
-    -DTEST_CC='"$(CC)"' -DTEST_CXX='"$(CC_CXX)"' \
-    -DTEST_FLAGS='"$(filter -fsanitize=% -fno-sanitize% --coverage,$(OUR_CFLAGS) $(CFLAGS))"'
-
-test: tests
-	@BUILD=$(BUILD) tests/run $(TESTS)
-
-soak: tests
-	@BUILD=$(BUILD) FABCTX_TEST_SOAK=1 JOBS=1 SUITE_SECONDS=3700 tests/run $(or $(TESTS),conformance) \
-	    -- --filter 'soak/*'
-
-# The library is built anew for the fuzzers, by clang and with coverage.
-FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/*.c))
-FUZZ_RUNS ?= 50000
-
-$(BUILD)/fuzz/lib/libfabctx.a: $(wildcard lib/*.h lib/*/*.[ch] providers/*/*.[ch])
-	$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' SANITIZE=fuzzer-no-link,address,undefined $@
-
-$(FUZZERS): $(BUILD)/fuzz/%: tests/fuzz/%.c $(BUILD)/fuzz/lib/libfabctx.a
-	clang $(OUR_CPPFLAGS) -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-	    -o $@ $^ $(SYSTEM_LIBS)
-
-fuzz: $(FUZZERS)
-	@for fuzzer in $^; do \
-	    IPATH_NO_BACKTRACE=1 $$fuzzer -seed=1 -runs=$(FUZZ_RUNS) -max_len=1200 -len_control=10 \
-	        -timeout=20 -artifact_prefix=$$fuzzer- 2>$$fuzzer.log || { cat $$fuzzer.log; exit 1; }; \
-	    echo "$$fuzzer: $$(grep DONE $$fuzzer.log)"; done
-
-test-gpu: tests
-	@BUILD=$(BUILD) FABCTX_TEST_GPU=1 tests/run $(TESTS)
+include tests/rules.mk
 
 # ---- Style
 

@@ -1,4 +1,4 @@
-/* Hints to the compiler about the hot paths. */
+/* Hints to the compiler about the fast paths, and other macros that all files share. */
 #ifndef FCX_COMPILER_H
 #define FCX_COMPILER_H
 
@@ -13,5 +13,13 @@
 #define FCX_SAME_ARGUMENTS __attribute__((noipa))
 #endif
 #define FCX_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Checks an invariant in builds for testing. A released library never aborts. */
+#ifdef FCX_ASSERTIONS
+#include <assert.h>
+#define FCX_ASSERT(condition) assert(condition)
+#else
+#define FCX_ASSERT(condition) ((void)sizeof(!(condition)))
+#endif
 
 #endif

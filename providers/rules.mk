@@ -1,0 +1,82 @@
+# ---- The back ends that are linked into libfabctx
+
+BUILT_IN := providers/ofi/*.c providers/cuda/*.c
+
+# ---- Commands that run a program with a library preloaded
+
+# $(1) is the template, and $(2) leads from the command's folder to the modules.
+fill_script = sed -e '/^@PRELOAD@$$/{r providers/preload.sh' -e 'd}' $(1) | \
+    sed -e 's|@MODULE_DIR@|$(2)|' -e 's|@VERSION@|$(VERSION)|'
+
+$(BUILD)/bin/%: $$(wildcard providers/*/%.in) providers/preload.sh
+	@mkdir -p $(@D)
+	$(call fill_script,$<,../lib/fabctx) >$@
+	chmod +x $@
+
+SCRIPTS += fabctx-psm2-shm
+MODULES += libfabctx-psm2-shm.so psm2-shm
+
+# Preloaded libraries also enter programs that have no sanitizer run-time.
+$(MODULE_DIR)/libfabctx-psm2-shm.so: providers/psm2/shm_discovery.c
+	@mkdir -p $(@D)
+	$(filter-out -fsanitize=%,$(LINK)) $(OUR_CPPFLAGS) -shared -o $@ $< -ldl
+
+$(MODULE_DIR)/psm2-shm: $(shell find providers/psm2/sysfs -type f)
+	@mkdir -p $(@D)
+	rm -rf $@
+	cp -R providers/psm2/sysfs $@
+
+SCRIPTS += fabctx-strict
+MODULES += libfabctx-strict.so strict-supervisor
+
+$(BUILD)/obj/providers/strict/%.o $(MODULE_DIR)/libfabctx-strict.so $(MODULE_DIR)/strict-supervisor: \
+    OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
+# Its dlsym must end in a jump.
+$(BUILD)/obj/providers/strict/interpose.o: override CFLAGS := \
+    $(filter-out -fsanitize=% --coverage,$(CFLAGS)) -O2 -foptimize-sibling-calls
+
+$(MODULE_DIR)/libfabctx-strict.so: $(call objects,providers/strict/*.c) providers/strict/exports.map
+	@mkdir -p $(@D)
+	$(LINK) -shared -static-libgcc -Wl,-z,defs -Wl,--version-script=$(filter %.map,$^) -o $@ \
+	    $(filter %.o,$^) -ldl
+
+$(MODULE_DIR)/strict-supervisor: $(call objects,providers/strict/command/*.c providers/strict/site.c)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -ldl
+
+# ---- The plug-ins, each if its library is there
+
+UCX_CFLAGS ?= $(call package_cflags,ucx)
+UCX_LIBS ?= $(or $(call package_libs,ucx),-lucp) -luct -lucs
+PSM2_LIBS ?= -lpsm2
+HAS_UCX := $(call has_library,ucp/api/ucp.h,$(UCX_CFLAGS),$(UCX_LIBS))
+HAS_PSM2 := $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),$(call has_library,psm2.h,,$(PSM2_LIBS)))
+MODULES += $(if $(HAS_UCX),libfabctx-ucx.so) $(if $(HAS_PSM2),libfabctx-psm2-native.so)
+
+# The headers of newer UCX use a keyword that C11 lacks.
+$(BUILD)/obj/providers/ucx/%.o $(BUILD)/tidy/providers/ucx/%.ok: OUR_CPPFLAGS += $(UCX_CFLAGS) -Dasm=__asm__
+$(BUILD)/obj/providers/ucx/%.o $(BUILD)/obj/providers/psm2/%.o: OUR_CFLAGS += -fno-plt
+
+$(MODULE_DIR)/libfabctx-ucx.so: $(call objects,providers/ucx/*.c)
+	@mkdir -p $(@D)
+	$(LINK) -shared -o $@ $^ $(UCX_LIBS)
+
+$(MODULE_DIR)/libfabctx-psm2-native.so: $(call objects,providers/psm2/native/*.c)
+	@mkdir -p $(@D)
+	$(LINK) -shared -o $@ $^ $(PSM2_LIBS)
+
+# ---- libfabctx-pmix, if PMIx is there
+
+PMIX_CFLAGS ?= $(call package_cflags,pmix)
+PMIX_LIBS ?= $(or $(call package_libs,pmix),-lpmix)
+HAS_PMIX := $(call has_library,pmix.h,$(PMIX_CFLAGS),$(PMIX_LIBS))
+PMIX_SHARED := $(if $(HAS_PMIX),$(BUILD)/lib/libfabctx-pmix.so)
+
+$(BUILD)/obj/providers/pmix/%.o: OUR_CPPFLAGS += $(PMIX_CFLAGS)
+
+$(BUILD)/lib/libfabctx-pmix.so: $(call objects,providers/pmix/*.c) providers/pmix/fabctx-pmix.map \
+    $(SHARED)
+	$(LINK) -shared -Wl,-soname,$(@F).$(MAJOR) -Wl,--version-script=$(filter %.map,$^) \
+	    -o $@.$(VERSION) $(filter %.o,$^) -L$(@D) -lfabctx -Wl,-rpath,'$$ORIGIN' $(PMIX_LIBS)
+	ln -sf $(@F).$(VERSION) $@.$(MAJOR)
+	ln -sf $(@F).$(MAJOR) $@

@@ -1,0 +1,91 @@
+# Each folder of tests/ is a Criterion binary, and each file of programs/ a program
+
+SUITES := $(filter-out cxx sim support gpu device_sim programs fuzz,$(notdir $(patsubst %/,%,$(wildcard tests/*/))))
+TEST_PROGRAMS := $(patsubst tests/programs/%.c,%,$(wildcard tests/programs/*.c))
+CRITERION_LIBS ?= $(or $(call package_libs,criterion),-lcriterion)
+
+$(BUILD)/obj/tests/%.o: OUR_CPPFLAGS += -Itests $(call package_cflags,criterion)
+
+# Any test may use tests/gpu, which needs the simulated driver unless it is to run on a card.
+GPU_SUPPORT := $(BUILD)/tests/libgpu.a
+DEVICE_SIM := $(BUILD)/tests/device_sim/libcuda.so.1
+CUDA_CFLAGS ?= -isystem $(or $(CUDA_HOME),/usr/local/cuda)/include
+
+$(GPU_SUPPORT): $(call objects,tests/gpu/*.c) | $(DEVICE_SIM) $(BUILD)/tests/cuda-abi.ok
+	$(AR) rcs $@ $^
+
+$(DEVICE_SIM): $(call objects,tests/device_sim/*.c)
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,-soname,$(@F) -o $@ $^
+
+# We declare the driver's interface ourselves. A cuda.h, if recent enough, must agree.
+$(BUILD)/tests/cuda-abi.ok: tests/gpu/test_api.h providers/cuda/driver_api.h
+	@mkdir -p $(@D)
+	if echo '_Static_assert(CUDA_VERSION >= 12010, "");' | \
+	    $(CC) $(CUDA_CFLAGS) -include cuda.h -fsyntax-only -xc - 2>/dev/null; then \
+	    $(CC) $(CUDA_CFLAGS) -include cuda.h -fsyntax-only -xc $<; fi
+	@touch $@
+
+$(TEST_PROGRAMS:%=$(BUILD)/tests/%): $(BUILD)/tests/%: $(BUILD)/obj/tests/programs/%.o $(SHARED) \
+    $(GPU_SUPPORT)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $< $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS)
+
+# Open MPI is one of the programs on which fabctx-strict must raise no false alarm.
+OMPI_CFLAGS := $(call package_cflags,ompi-c)
+$(BUILD)/obj/tests/strict/mpi/%.o: OUR_CPPFLAGS += $(OMPI_CFLAGS)
+$(BUILD)/tests/strict: | $(if $(OMPI_CFLAGS),$(BUILD)/tests/strict_mpi)
+$(BUILD)/tests/strict_mpi: $(BUILD)/obj/tests/strict/mpi/exchange.o
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $< $(call package_libs,ompi-c)
+$(BUILD)/obj/tests/strict/mpi/%.o $(BUILD)/tests/strict_mpi: \
+    OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
+$(BUILD)/tidy/tests/strict/mpi/%.ok: OUR_CPPFLAGS += $(OMPI_CFLAGS)
+
+$(BUILD)/tests/pmix_ring: $(BUILD)/lib/libfabctx-pmix.so
+$(BUILD)/tests/pmix_ring: private USE_FABCTX += -lfabctx-pmix
+
+# The unit tests reach inside, so they link the static library.
+$(BUILD)/tests/unit $(BUILD)/tests/device: USE_FABCTX = $(STATIC)
+$(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
+    $$(call objects,tests/$$*/*.c tests/support/*.c) $(SHARED) $(STATIC) $(GPU_SUPPORT)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $(filter %.o,$^) $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS) $(CRITERION_LIBS)
+
+tests: all $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
+
+include tests/cxx/rules.mk
+include tests/support/scripted/rules.mk
+-include tests/sim/rules.mk
+
+# The examples are built as the library was.
+$(BUILD)/obj/tests/examples/%.o $(BUILD)/tidy/tests/examples/%.ok: OUR_CPPFLAGS += \
+    -DTEST_CC='"$(CC)"' -DTEST_CXX='"$(CC_CXX)"' \
+    -DTEST_FLAGS='"$(filter -fsanitize=% -fno-sanitize% --coverage,$(OUR_CFLAGS) $(CFLAGS))"'
+
+test: tests
+	@BUILD=$(BUILD) tests/run $(TESTS)
+
+soak: tests
+	@BUILD=$(BUILD) FABCTX_TEST_SOAK=1 JOBS=1 SUITE_SECONDS=3700 tests/run $(or $(TESTS),conformance) \
+	    -- --filter 'soak/*'
+
+# The library is built anew for the fuzzers, by clang and with coverage.
+FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/*.c))
+FUZZ_RUNS ?= 50000
+
+$(BUILD)/fuzz/lib/libfabctx.a: $(wildcard lib/*.h lib/*/*.[ch] providers/*/*.[ch])
+	$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CFLAGS='-O1 -g' SANITIZE=fuzzer-no-link,address,undefined $@
+
+$(FUZZERS): $(BUILD)/fuzz/%: tests/fuzz/%.c $(BUILD)/fuzz/lib/libfabctx.a
+	clang $(OUR_CPPFLAGS) -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+	    -o $@ $^ $(SYSTEM_LIBS)
+
+fuzz: $(FUZZERS)
+	@for fuzzer in $^; do \
+	    IPATH_NO_BACKTRACE=1 $$fuzzer -seed=1 -runs=$(FUZZ_RUNS) -max_len=1200 -len_control=10 \
+	        -timeout=20 -artifact_prefix=$$fuzzer- 2>$$fuzzer.log || { cat $$fuzzer.log; exit 1; }; \
+	    echo "$$fuzzer: $$(grep DONE $$fuzzer.log)"; done
+
+test-gpu: tests
+	@BUILD=$(BUILD) FABCTX_TEST_GPU=1 tests/run $(TESTS)
