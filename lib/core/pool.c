@@ -2,10 +2,15 @@
 
 #include <stdlib.h>
 
-enum {
-    ITEMS_PER_CHUNK = 64,
-    ALIGNMENT = _Alignof(max_align_t)
-};
+#define ALIGNMENT _Alignof(max_align_t)
+
+/* Builds for testing allocate each object alone. Any take that grows the pool can then be made to
+ * fail, and an overflow runs into the allocator's red zone instead of the next object. */
+#ifdef FCX_ASSERTIONS
+#define ITEMS_PER_CHUNK 1
+#else
+#define ITEMS_PER_CHUNK 64
+#endif
 
 void fcx_pool_init(struct fcx_pool *pool, size_t item_size)
 {

@@ -49,6 +49,8 @@ FCX_INLINE bool detach(struct fcx_cache *cache, struct fabctx_mem *mem)
     const struct fcx_cache_limits *limits = &cache->limits;
 
     fcx_pool_give(&cache->handles, mem);
+    /* A caller who passes a released handle gets an error, so all but `entry` stays readable. */
+    FCX_UNPOISON(&mem->cache, sizeof(*mem) - offsetof(struct fabctx_mem, cache));
     if (--entry->users)
         return fcx_cache_leave(cache);
     /* An entry that is too large by itself must not push all the others out first. */
