@@ -12,7 +12,7 @@
 #include <sys/uio.h>
 
 /* Plug-ins are built with their library, and refused if this differs. */
-#define FCX_PLUGIN_ABI 2
+#define FCX_PLUGIN_ABI 3
 #define FCX_PLUGIN_ENTRY "fabctx_plugin"
 #define FCX_PLUGIN_EXPORT __attribute__((visibility("default")))
 
@@ -194,7 +194,7 @@ struct fcx_transport_ops {
 
 /* Where a hot send, receive or poll is no more than one libfabric call, the library makes that call
  * itself. Going through the vtable would cost a third of all that it adds. */
-struct fcx_direct {
+struct fcx_inline_calls {
     struct fid_ep *ep;   /* NULL if the vtable must be used */
     struct fid_cq *cq;   /* with `ep`: it fills completions directly */
     size_t inject_limit; /* sends shorter than this are injected */
@@ -226,7 +226,7 @@ struct fcx_transport {
     uint8_t lost_tag_bits; /* the top ones of the fabric's `tag_bits` that this process lacks */
     int fd; /* with FABCTX_SLEEP: readable when there is work, or -1 if none can be trusted */
     bool receiving_at_close; /* set by the library: data may be arriving for some operation */
-    struct fcx_direct direct;
+    struct fcx_inline_calls inline_calls;
     size_t address_len;
     uint8_t address[FCX_NATIVE_ADDRESS_MAX];
 };
@@ -276,7 +276,7 @@ struct fcx_fabric {
 };
 
 /* The library's services. A plug-in does not link against the library, which may be static. */
-struct fcx_host {
+struct fcx_services {
     /* Sets fabctx_last_error, and returns `status`. */
     int (*fail)(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
     /* A huge, lazily committed area to receive into after the user's buffer, so that the provider
@@ -285,7 +285,12 @@ struct fcx_host {
     int (*spill_acquire)(struct iovec *);
     void (*spill_release)(void);
     const struct fcx_psm_host *psm; /* in psm_host.h */
+    /* Writes the names of the installed plug-ins, as "a, b", for an error text. */
+    void (*name_plugins)(char *names, size_t size);
 };
+
+/* Code that is linked into the library may use them directly. */
+extern const struct fcx_services fcx_services;
 
 /* Among a fabric's features, beside FABCTX_DEVICE: take GPU memory directly even where staging
  * carries messages faster. FABCTX_RMA implies it. */
@@ -300,21 +305,36 @@ struct fcx_fabric_config {
 
 struct fcx_backend {
     unsigned abi; /* FCX_PLUGIN_ABI */
-    int (*open)(const struct fcx_host *, const struct fcx_fabric_config *, struct fcx_fabric **);
+    int (*open)(const struct fcx_services *, const struct fcx_fabric_config *,
+                struct fcx_fabric **);
     /* Visits each NIC of `provider`, or of all if NULL; a missing one straight after `fail`. The
      * library adds the features that it provides itself, and its own `max_inject`. */
-    int (*list)(const struct fcx_host *, const char *provider, fabctx_provider_visitor *,
+    int (*list)(const struct fcx_services *, const char *provider, fabctx_provider_visitor *,
                 void *arg);
+    /* Only for FCX_OTHER_PROVIDERS, and may be NULL. When the user names no provider, it gives the
+     * next one to try, or NULL after the last. `*position` starts at 0. */
+    const char *(*next_default)(const struct fcx_services *, const struct fcx_fabric_config *,
+                                size_t *position);
 };
 
-/* A plug-in exports `const struct fcx_backend fabctx_plugin`. This one is built in. */
-extern const struct fcx_backend fcx_ofi_backend;
-/* For a configuration with no provider: the next one to try, or NULL. `*position` starts at 0. */
-const char *fcx_ofi_next_default(const struct fcx_host *host,
-                                 const struct fcx_fabric_config *config, size_t *position);
+/* The entry for each name that no other entry has, and for a user who names no provider. */
+#define FCX_OTHER_PROVIDERS ""
+
+struct fcx_backend_entry {
+    const char *provider; /* in lower case */
+    /* NULL for a plug-in: a file libfabctx-PROVIDER.so that exports a `const struct fcx_backend`
+     * named FCX_PLUGIN_ENTRY. The other fields are for plug-ins. */
+    const struct fcx_backend *built_in;
+    const char *packages;                       /* what it needs to be built and to run */
+    void *(*load)(const char *path, int flags); /* in place of dlopen, or NULL */
+};
+
+/* In providers/backends.c, which holds nothing else, so that a test that links the static library
+ * can define its own list. It ends with an entry of zeros. */
+extern const struct fcx_backend_entry fcx_backends[];
 
 /* A fabric on the caller's libfabric domain, for registration only. */
-int fcx_ofi_adopt(const struct fcx_host *host, struct fid_domain *domain,
+int fcx_ofi_adopt(const struct fcx_services *services, struct fid_domain *domain,
                   const struct fi_info *info, struct fcx_fabric **adopted);
 void fcx_ofi_bind(struct fcx_fabric *fabric, struct fid_ep *ep);
 struct fid_mr *fcx_ofi_mr_fid(const struct fcx_mr *mr);

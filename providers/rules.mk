@@ -1,6 +1,7 @@
 # ---- The back ends that are linked into libfabctx
 
-BUILT_IN := providers/ofi/*.c providers/cuda/*.c
+BUILT_IN := providers/backends.c providers/ofi/*.c providers/cuda/*.c providers/ucx/loader.c
+OUR_CPPFLAGS += -Iproviders
 
 # ---- Commands that run a program with a library preloaded
 
@@ -57,7 +58,7 @@ MODULES += $(if $(HAS_UCX),libfabctx-ucx.so) $(if $(HAS_PSM2),libfabctx-psm2-nat
 $(BUILD)/obj/providers/ucx/%.o $(BUILD)/tidy/providers/ucx/%.ok: OUR_CPPFLAGS += $(UCX_CFLAGS) -Dasm=__asm__
 $(BUILD)/obj/providers/ucx/%.o $(BUILD)/obj/providers/psm2/%.o: OUR_CFLAGS += -fno-plt
 
-$(MODULE_DIR)/libfabctx-ucx.so: $(call objects,providers/ucx/*.c)
+$(MODULE_DIR)/libfabctx-ucx.so: $(filter-out %/loader.o,$(call objects,providers/ucx/*.c))
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $^ $(UCX_LIBS)
 

@@ -135,10 +135,10 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
     ep->recv = fcx_ep_recv_carefully;
     ep->gate = FCX_GATE_SHUT;
     ep->has_extras = ep->core.threads || ep->envelope_mask || ep->core.trace;
-    ep->direct_ep = ep->transport->direct.ep;
-    ep->direct_cq = ep->transport->direct.cq;
-    ep->inject_limit = ep->transport->direct.inject_limit;
-    ep->pieces[1] = ep->transport->direct.spill;
+    ep->direct_ep = ep->transport->inline_calls.ep;
+    ep->direct_cq = ep->transport->inline_calls.cq;
+    ep->inject_limit = ep->transport->inline_calls.inject_limit;
+    ep->pieces[1] = ep->transport->inline_calls.spill;
     fcx_peers_init(&ep->peers, ep->features & FCX_RANKED_FEATURES);
     fcx_list_init(&ep->blocked_peers);
     fcx_list_init(&ep->recv_backlog);

@@ -17,7 +17,7 @@ enum route {
 /* In these, the record is in flight and has kept the arguments, so that no register had to. */
 static int translate(const struct fabctx_ep *ep, const char *direct_call, ssize_t result)
 {
-    return direct_call ? ep->transport->direct.refusal(ep->transport, direct_call, result)
+    return direct_call ? ep->transport->inline_calls.refusal(ep->transport, direct_call, result)
                        : (int)result;
 }
 

@@ -334,7 +334,7 @@ FCX_INLINE int poll_batch(struct fabctx_ep *ep)
         return 0;
     return fcx_likely(count >= 0)
                ? (int)count
-               : ep->transport->direct.read_failure(ep->transport, ep->batch, count);
+               : ep->transport->inline_calls.read_failure(ep->transport, ep->batch, count);
 }
 
 FCX_INLINE void poll_and_deliver(struct fabctx_ep *ep, bool extras)

@@ -3,28 +3,15 @@
 #include "core/error.h"
 #include "core/options.h"
 #include "endpoint/endpoint.h"
-#include "open/host.h"
 #include "open/libdir.h"
 
 #include <ctype.h>
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-struct plugin {
-    const char *name;
-    const char *packages; /* what it needs to be built; they bring what it needs to run */
-};
-
-static const struct plugin plugins[] = {
-    {"psm2-native", "libpsm2-dev (Debian) or libpsm2-devel (RHEL)"},
-    {"ucx", "libucx-dev (Debian) or ucx-devel (RHEL)"},
-};
 
 int fcx_provider_name(const char *given, const char *variable, char name[FCX_NAME_MAX])
 {
@@ -34,12 +21,16 @@ int fcx_provider_name(const char *given, const char *variable, char name[FCX_NAM
     return status;
 }
 
-static const struct plugin *plugin_named(const char *name)
+static const struct fcx_backend_entry *entry_for(const char *provider)
 {
-    for (size_t i = 0; i < FCX_COUNT(plugins); i++)
-        if (strcmp(plugins[i].name, name) == 0)
-            return &plugins[i];
-    return NULL;
+    const struct fcx_backend_entry *others = NULL;
+    for (const struct fcx_backend_entry *entry = fcx_backends; entry->provider; entry++) {
+        if (strcmp(entry->provider, provider) == 0)
+            return entry;
+        if (strcmp(entry->provider, FCX_OTHER_PROVIDERS) == 0)
+            others = entry;
+    }
+    return others;
 }
 
 static char home[PATH_MAX]; /* the folder of the plug-ins, if nothing else names one */
@@ -51,7 +42,8 @@ static __attribute__((constructor)) void find_home(void)
     Dl_info info;
     struct link_map *map = NULL;
     char file[PATH_MAX];
-    bool shared = dladdr1(plugins, &info, (void **)&map, RTLD_DL_LINKMAP) && map && *map->l_name;
+    bool shared =
+        dladdr1(fcx_backends, &info, (void **)&map, RTLD_DL_LINKMAP) && map && *map->l_name;
     if (!realpath(shared ? map->l_name : "/proc/self/exe", file))
         return;
     snprintf(home, sizeof(home), "%.*s%s/fabctx", (int)(strrchr(file, '/') - file), file,
@@ -60,26 +52,28 @@ static __attribute__((constructor)) void find_home(void)
 
 #define PLUGIN_PATH_MAX (PATH_MAX + 64)
 
-static int path_of(const struct plugin *plugin, char path[PLUGIN_PATH_MAX])
+static int path_of(const struct fcx_backend_entry *plugin, char path[PLUGIN_PATH_MAX])
 {
     char folder[PATH_MAX];
     int status = fcx_setting_text(NULL, "FABCTX_PLUGIN_DIR", folder, sizeof(folder));
     if (status)
         return status;
-    snprintf(path, PLUGIN_PATH_MAX, "%s/libfabctx-%s.so", *folder ? folder : home, plugin->name);
+    snprintf(path, PLUGIN_PATH_MAX, "%s/libfabctx-%s.so", *folder ? folder : home,
+             plugin->provider);
     if (!*folder && *fcx_installed_libdir && access(path, F_OK) != 0)
         snprintf(path, PLUGIN_PATH_MAX, "%s/fabctx/libfabctx-%s.so", fcx_installed_libdir,
-                 plugin->name);
+                 plugin->provider);
     return 0;
 }
 
-static int explain_unloaded(const struct plugin *plugin, const char *path, const char *cause)
+static int explain_unloaded(const struct fcx_backend_entry *plugin, const char *path,
+                            const char *cause)
 {
     if (access(path, F_OK) == 0)
         return fcx_fail(-ENODEV,
                         "the %s plug-in is there, but cannot be loaded (%s); a library that it "
                         "needs may be missing from LD_LIBRARY_PATH, or come with %s",
-                        plugin->name, cause, plugin->packages);
+                        plugin->provider, cause, plugin->packages);
     return fcx_fail(-ENODEV,
                     "there is no plug-in %s; if fabctx is installed elsewhere, set "
                     "FABCTX_PLUGIN_DIR to what `pkg-config --variable=plugindir fabctx` prints. "
@@ -87,37 +81,15 @@ static int explain_unloaded(const struct plugin *plugin, const char *path, const
                     path, plugin->packages);
 }
 
-/* UCX takes these signals as it loads. They are given back, unless the user has a wish about it. */
-static void *open_keeping_signals(const char *path)
-{
-    static const int signals[] = {SIGHUP, SIGILL, SIGBUS, SIGFPE, SIGSEGV};
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    const int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
-    void *library = dlopen(path, flags | RTLD_NOLOAD);
-    if (library)
-        return library;
-    bool keep_hangup = !getenv("UCX_DEBUG_SIGNO");
-    bool keep_faults = !getenv("UCX_ERROR_SIGNALS") && !getenv("UCX_HANDLE_ERRORS");
-    struct sigaction before[FCX_COUNT(signals)];
-    pthread_mutex_lock(&mutex);
-    for (size_t i = 0; i < FCX_COUNT(signals); i++)
-        sigaction(signals[i], NULL, &before[i]);
-    library = dlopen(path, flags);
-    for (size_t i = 0; i < FCX_COUNT(signals); i++)
-        if (signals[i] == SIGHUP ? keep_hangup : keep_faults)
-            sigaction(signals[i], &before[i], NULL);
-    pthread_mutex_unlock(&mutex);
-    return library;
-}
-
-/* A plug-in stays loaded: neither UCX nor libpsm2 survives being unloaded. */
-static int load(const struct plugin *plugin, const struct fcx_backend **backend)
+/* A plug-in stays loaded: the libraries that it needs may not survive being unloaded. */
+static int load(const struct fcx_backend_entry *plugin, const struct fcx_backend **backend)
 {
     char path[PLUGIN_PATH_MAX];
     int status = path_of(plugin, path);
     if (status)
         return status;
-    void *library = open_keeping_signals(path);
+    void *library =
+        (plugin->load ? plugin->load : dlopen)(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library)
         return explain_unloaded(plugin, path, dlerror());
     *backend = dlsym(library, FCX_PLUGIN_ENTRY);
@@ -130,21 +102,22 @@ static int load(const struct plugin *plugin, const struct fcx_backend **backend)
 
 static int backend_for(const char *provider, const struct fcx_backend **backend)
 {
-    const struct plugin *plugin = plugin_named(provider);
-    *backend = &fcx_ofi_backend;
-    return plugin ? load(plugin, backend) : 0;
+    const struct fcx_backend_entry *entry = entry_for(provider);
+    if (!entry)
+        return fcx_fail(-ENODEV, "this build has no back end for the provider \"%s\"", provider);
+    *backend = entry->built_in;
+    return *backend ? 0 : load(entry, backend);
 }
 
-/* Continues libfabric's list of the providers that exist. */
-static void mention_plugins(void)
+void fcx_name_plugins(char *names, size_t size)
 {
     char path[PLUGIN_PATH_MAX];
-    if (!strstr(fabctx_last_error(), " offers: "))
-        return;
-    for (size_t i = 0, found = 0; i < FCX_COUNT(plugins); i++)
-        if (path_of(&plugins[i], path) == 0 && access(path, R_OK) == 0)
-            fcx_describe(0, "%s%s%s", fabctx_last_error(),
-                         found++ ? ", " : "; plug-ins: ", plugins[i].name);
+    *names = '\0';
+    for (const struct fcx_backend_entry *entry = fcx_backends; entry->provider; entry++) {
+        size_t used = strlen(names);
+        if (!entry->built_in && path_of(entry, path) == 0 && access(path, R_OK) == 0)
+            snprintf(names + used, size - used, "%s%s", used ? ", " : "", entry->provider);
+    }
 }
 
 static int open_and_use(const struct fcx_fabric_config *config, const char *skipped,
@@ -152,16 +125,22 @@ static int open_and_use(const struct fcx_fabric_config *config, const char *skip
 {
     const struct fcx_backend *backend;
     struct fcx_fabric *fabric;
-    int status = backend_for(config->provider ? config->provider : "", &backend);
+    int status = backend_for(config->provider ? config->provider : FCX_OTHER_PROVIDERS, &backend);
     if (status)
         return status;
-    status = backend->open(&fcx_host, config, &fabric);
-    if (status == -ENODEV)
-        mention_plugins();
+    status = backend->open(&fcx_services, config, &fabric);
     if (status)
         return status;
     snprintf(fabric->skipped, sizeof(fabric->skipped), "%s", skipped);
     return use(arg, fabric);
+}
+
+static const char *next_default(const struct fcx_fabric_config *config, size_t *position)
+{
+    const struct fcx_backend *backend;
+    if (config->provider || backend_for(FCX_OTHER_PROVIDERS, &backend) || !backend->next_default)
+        return NULL;
+    return backend->next_default(&fcx_services, config, position);
 }
 
 int fcx_open_fabric(const struct fcx_fabric_config *config, fcx_fabric_user *use, void *arg)
@@ -170,8 +149,7 @@ int fcx_open_fabric(const struct fcx_fabric_config *config, fcx_fabric_user *use
     char skipped[FCX_SKIPPED_MAX] = "";
     size_t position = 0;
     int first_failure = 0;
-    while (!config->provider &&
-           (named.provider = fcx_ofi_next_default(&fcx_host, config, &position))) {
+    while ((named.provider = next_default(config, &position))) {
         int status = open_and_use(&named, skipped, use, arg);
         if (!status && first_failure)
             fcx_describe(0, "%s was opened, since %s", named.provider, skipped);
@@ -201,7 +179,6 @@ static void complete_and_visit(void *arg, const struct fabctx_provider_info *par
     char reason[FCX_ERROR_MAX];
     info.size = sizeof(info);
     if (info.missing) {
-        mention_plugins();
         snprintf(reason, sizeof(reason), "%s", fabctx_last_error());
         info.missing = reason;
     } else {
@@ -218,7 +195,8 @@ static int list(const char *provider, struct visitor *visitor)
 {
     const struct fcx_backend *backend;
     if (backend_for(provider, &backend) == 0)
-        return backend->list(&fcx_host, *provider ? provider : NULL, complete_and_visit, visitor);
+        return backend->list(&fcx_services, *provider ? provider : NULL, complete_and_visit,
+                             visitor);
     complete_and_visit(
         visitor, &(struct fabctx_provider_info){.name = provider, .missing = fabctx_last_error()});
     return 0;
@@ -231,9 +209,9 @@ int fabctx_providers(const char *given, fabctx_provider_visitor *visit, void *ar
     if (!visit)
         return fcx_fail_null(__func__, "the visitor");
     int status = fcx_provider_name(given, NULL, name);
-    if (status || (status = list(name, &visitor)) || *name)
-        return status;
-    for (size_t i = 0; i < FCX_COUNT(plugins) && !status; i++)
-        status = list(plugins[i].name, &visitor);
+    if (status || *name)
+        return status ? status : list(name, &visitor);
+    for (const struct fcx_backend_entry *entry = fcx_backends; entry->provider && !status; entry++)
+        status = list(entry->provider, &visitor);
     return status;
 }

@@ -16,14 +16,14 @@ int fcx_ofi_check_address(const struct ofi_transport *transport, const char *add
     if (has_text_addresses(fabric) ? len > 1 && *address && memchr(address, '\0', len)
                                    : len == transport->base.address_len)
         return 0;
-    return fabric->host->fail(
+    return fabric->services->fail(
         -EINVAL, "these %zu bytes are no address of %s; pass the whole of what fi_getname gave",
         len, fabric->base.provider);
 }
 
 static int out_of_memory(const struct ofi_transport *transport)
 {
-    return transport->fabric->host->fail(-ENOMEM, "out of memory for an address");
+    return transport->fabric->services->fail(-ENOMEM, "out of memory for an address");
 }
 
 static int refused(const struct ofi_transport *transport)
@@ -31,12 +31,13 @@ static int refused(const struct ofi_transport *transport)
     const struct ofi_fabric *fabric = transport->fabric;
     /* Only shm means a number of peers by `ep_cnt`. */
     if (fabric->quirks & FCX_QUIRK_SHM && transport->addresses >= fabric->info->domain_attr->ep_cnt)
-        return fabric->host->fail(-ENOSPC,
-                                  "%s takes no more than %zu peers, removed ones included; open "
-                                  "another endpoint, or use another provider",
-                                  fabric->base.provider, transport->addresses);
-    return fabric->host->fail(-EINVAL, "%s refused the address; FI_LOG_LEVEL=warn may say why",
-                              fabric->base.provider);
+        return fabric->services->fail(
+            -ENOSPC,
+            "%s takes no more than %zu peers, removed ones included; open "
+            "another endpoint, or use another provider",
+            fabric->base.provider, transport->addresses);
+    return fabric->services->fail(-EINVAL, "%s refused the address; FI_LOG_LEVEL=warn may say why",
+                                  fabric->base.provider);
 }
 
 /* Keeps track of an address that has been inserted, unless it is never to be removed. */

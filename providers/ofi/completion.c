@@ -100,7 +100,7 @@ static int check_stall(struct fcx_transport *base, size_t posted)
     /* A pool that is full of receives alone is only idle. */
     if (posted >= size || !pool_is_full(transport))
         return 0;
-    return fabric->host->fail(
+    return fabric->services->fail(
         -ENOBUFS,
         "%zu unmatched messages fill the pool of %zu entries that %s of %s shares "
         "with receives, and nothing more can arrive; receive those first, or "
@@ -121,7 +121,7 @@ void fcx_ofi_choose_completion_ops(struct ofi_transport *transport)
 {
     struct fcx_transport_ops *ops = &transport->base.ops;
     ops->poll = transport->envelope_shift ? poll_enveloped : poll_plain;
-    transport->base.direct.read_failure = read_failure;
+    transport->base.inline_calls.read_failure = read_failure;
     ops->cancel = cancel;
     ops->trywait = trywait;
     if (transport->fabric->quirks & FCX_QUIRK_SHARED_RECEIVE_POOL)

@@ -1,6 +1,7 @@
 /* A libfabric fabric and domain. */
 #include "ofi.h"
 
+#include "backend.h"
 #include "opx.h"
 #include "psm.h"
 
@@ -13,9 +14,9 @@
 
 int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t result)
 {
-    return fabric->host->fail(result == -FI_ENOMEM ? -ENOMEM : -EIO,
-                              "%s failed on %s: %s; FI_LOG_LEVEL=warn may say more", call,
-                              fabric->base.provider, fi_strerror((int)-result));
+    return fabric->services->fail(result == -FI_ENOMEM ? -ENOMEM : -EIO,
+                                  "%s failed on %s: %s; FI_LOG_LEVEL=warn may say more", call,
+                                  fabric->base.provider, fi_strerror((int)-result));
 }
 
 int fcx_ofi_status_of(const struct ofi_fabric *fabric, int error)
@@ -34,11 +35,12 @@ static const char *medium_of(const struct ofi_fabric *fabric)
     return strcmp(fabric->base.nic, "lo") == 0 ? "loopback" : "network";
 }
 
-void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_host *host, struct fi_info *info)
+void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_services *services,
+                      struct fi_info *info)
 {
     struct fcx_fabric *base = &fabric->base;
     uint64_t tag_format = info->ep_attr->mem_tag_format;
-    fabric->host = host;
+    fabric->services = services;
     fabric->info = info;
     fabric->quirks = fcx_quirks_of(info);
 
@@ -101,16 +103,16 @@ static const struct fcx_fabric_ops fabric_ops = {
 };
 
 /* Takes `info` over, also on failure. */
-static struct ofi_fabric *new_fabric(const struct fcx_host *host, struct fi_info *info)
+static struct ofi_fabric *new_fabric(const struct fcx_services *services, struct fi_info *info)
 {
     struct ofi_fabric *fabric = info ? calloc(1, sizeof(*fabric)) : NULL;
     if (!fabric) {
         fi_freeinfo(info);
-        host->fail(-ENOMEM, "out of memory for a domain");
+        services->fail(-ENOMEM, "out of memory for a domain");
         return NULL;
     }
     fabric->base.ops = &fabric_ops;
-    fcx_ofi_describe(fabric, host, info);
+    fcx_ofi_describe(fabric, services, info);
     fcx_list_init(&fabric->registrations);
     pthread_mutex_init(&fabric->mutex, NULL);
     return fabric;
@@ -139,14 +141,14 @@ static int open_domain(struct ofi_fabric *fabric)
     return result ? fcx_ofi_fail(fabric, "fi_domain", result) : 0;
 }
 
-static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_config *config,
+static int open_fabric(const struct fcx_services *services, const struct fcx_fabric_config *config,
                        struct fcx_fabric **opened)
 {
     struct fi_info *info;
-    int status = fcx_ofi_select(host, config, &info);
+    int status = fcx_ofi_select(services, config, &info);
     if (status)
         return status;
-    struct ofi_fabric *fabric = new_fabric(host, info);
+    struct ofi_fabric *fabric = new_fabric(services, info);
     if (!fabric)
         return -ENOMEM;
     fabric->nic_named = config->nic != NULL;
@@ -162,14 +164,14 @@ static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_conf
     return status;
 }
 
-int fcx_ofi_adopt(const struct fcx_host *host, struct fid_domain *domain,
+int fcx_ofi_adopt(const struct fcx_services *services, struct fid_domain *domain,
                   const struct fi_info *info, struct fcx_fabric **adopted)
 {
     if (info->domain_attr->mr_mode & (FI_MR_RAW | FI_MR_RMA_EVENT))
-        return host->fail(-EOPNOTSUPP,
-                          "the domain demands FI_MR_RAW or FI_MR_RMA_EVENT, which fabctx "
-                          "does not meet; leave them out of the hints");
-    struct ofi_fabric *fabric = new_fabric(host, fi_dupinfo(info));
+        return services->fail(-EOPNOTSUPP,
+                              "the domain demands FI_MR_RAW or FI_MR_RMA_EVENT, which fabctx "
+                              "does not meet; leave them out of the hints");
+    struct ofi_fabric *fabric = new_fabric(services, fi_dupinfo(info));
     if (!fabric)
         return -ENOMEM;
     fabric->domain = domain;
@@ -182,5 +184,7 @@ void fcx_ofi_bind(struct fcx_fabric *fabric, struct fid_ep *ep)
     ofi_fabric_of(fabric)->bound_ep = ep;
 }
 
-const struct fcx_backend fcx_ofi_backend = {
-    .abi = FCX_PLUGIN_ABI, .open = open_fabric, .list = fcx_ofi_list};
+const struct fcx_backend fcx_ofi_backend = {.abi = FCX_PLUGIN_ABI,
+                                            .open = open_fabric,
+                                            .list = fcx_ofi_list,
+                                            .next_default = fcx_ofi_next_default};

@@ -213,10 +213,10 @@ void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
         ops->recv = transport->pieces[1].iov_len ? recv_spilling : recv_plain;
     if (transport->envelope_shift)
         return;
-    struct fcx_direct *direct = &transport->base.direct;
-    direct->ep = transport->ep;
-    direct->cq = transport->cq;
-    direct->inject_limit = transport->tagged_inject_limit;
-    direct->spill = transport->pieces[1];
-    direct->refusal = direct_refusal;
+    struct fcx_inline_calls *inline_calls = &transport->base.inline_calls;
+    inline_calls->ep = transport->ep;
+    inline_calls->cq = transport->cq;
+    inline_calls->inject_limit = transport->tagged_inject_limit;
+    inline_calls->spill = transport->pieces[1];
+    inline_calls->refusal = direct_refusal;
 }

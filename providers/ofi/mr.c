@@ -86,10 +86,11 @@ static int register_fid(struct ofi_fabric *fabric, const struct fcx_region *regi
         result = fi_mr_regattr(fabric->domain, attr, by_dmabuf ? BY_DMABUF : 0, fid);
     }
     if (result == -FI_ENOSYS && region->on_device)
-        return fabric->host->fail(-EOPNOTSUPP,
-                                  "%s of %s cannot register GPU memory; use a libfabric that was "
-                                  "built with CUDA, and let it find libcudart and libnvidia-ml",
-                                  fabric->base.provider, fabric->base.version);
+        return fabric->services->fail(
+            -EOPNOTSUPP,
+            "%s of %s cannot register GPU memory; use a libfabric that was "
+            "built with CUDA, and let it find libcudart and libnvidia-ml",
+            fabric->base.provider, fabric->base.version);
     if (result)
         return fcx_ofi_fail(fabric, "fi_mr_regattr", result);
     if (!fabric->base.mr_on_endpoint)
@@ -114,14 +115,14 @@ int fcx_ofi_register(struct fcx_fabric *base, const struct fcx_region *region,
 {
     struct ofi_fabric *fabric = ofi_fabric_of(base);
     if (base->mr_on_endpoint && !fabric->bound_ep)
-        return fabric->host->fail(
+        return fabric->services->fail(
             -EINVAL,
             "%s binds registrations to an endpoint, and this domain has none; "
             "on an adopted domain, call fabctx_domain_bind first",
             base->provider);
     struct ofi_mr *mr = malloc(sizeof(*mr));
     if (!mr)
-        return fabric->host->fail(-ENOMEM, "out of memory for a registration");
+        return fabric->services->fail(-ENOMEM, "out of memory for a registration");
     int status = register_fid(fabric, region, &mr->fid);
     if (status) {
         free(mr);
@@ -227,7 +228,7 @@ int fcx_ofi_key_export(struct fcx_fabric *base, const struct fcx_mr *registered,
     struct ofi_mr *mr = (struct ofi_mr *)registered;
     const struct ofi_mr *flush = fabric->flush_mr;
     if (!mr->fid)
-        return fabric->host->fail(-ESHUTDOWN, "the registration ended with its endpoint");
+        return fabric->services->fail(-ESHUTDOWN, "the registration ended with its endpoint");
     struct fid_mr *guarded = mr->leaves_tombstone ? guarded_fid(fabric, mr) : NULL;
     struct wire_key key = {
         .key = htole64(fi_mr_key(mr->fid)),
@@ -247,8 +248,8 @@ int fcx_ofi_key_import(struct fcx_transport *transport, uint64_t handle, const v
     struct wire_key key;
     bool guarded = len >= sizeof(key);
     if (len < offsetof(struct wire_key, guarded_key))
-        return ofi_transport_of(transport)->fabric->host->fail(-EINVAL,
-                                                               "the key is not one of libfabric's");
+        return ofi_transport_of(transport)->fabric->services->fail(
+            -EINVAL, "the key is not one of libfabric's");
     memcpy(&key, bytes, guarded ? sizeof(key) : len);
     *rkey = (struct fcx_rkey){
         .handle = handle,

@@ -38,7 +38,7 @@ struct ofi_mr {
 
 struct ofi_fabric {
     struct fcx_fabric base;
-    const struct fcx_host *host;
+    const struct fcx_services *services;
     struct fi_info *info;
     struct fid_fabric *fabric; /* NULL if the domain is the caller's */
     struct fid_domain *domain;
@@ -107,14 +107,17 @@ static inline struct ofi_transport *ofi_transport_of(struct fcx_transport *trans
 
 /* select.c */
 /* The best match for the configuration, in a list of its own; or a described error. */
-int fcx_ofi_select(const struct fcx_host *host, const struct fcx_fabric_config *config,
+int fcx_ofi_select(const struct fcx_services *services, const struct fcx_fabric_config *config,
                    struct fi_info **info);
-int fcx_ofi_list(const struct fcx_host *host, const char *provider, fabctx_provider_visitor *visit,
-                 void *arg);
+int fcx_ofi_list(const struct fcx_services *services, const char *provider,
+                 fabctx_provider_visitor *visit, void *arg);
+const char *fcx_ofi_next_default(const struct fcx_services *services,
+                                 const struct fcx_fabric_config *config, size_t *position);
 
 /* fabric.c */
 /* Fills in all that `info` tells, and opens nothing. */
-void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_host *host, struct fi_info *info);
+void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_services *services,
+                      struct fi_info *info);
 /* The transport's `max_inject`. */
 size_t fcx_ofi_max_inject(const struct ofi_fabric *fabric);
 /* Our status for a libfabric error of either sign. */
@@ -168,7 +171,7 @@ int fcx_ofi_check_address(const struct ofi_transport *transport, const char *add
 
 /* shm.c */
 /* For when shm is not listed: -ENOSPC, described, if /dev/shm is the reason. */
-int fcx_ofi_shm_check_room(const struct fcx_host *host);
+int fcx_ofi_shm_check_room(const struct fcx_services *services);
 int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport);
 
 /* tcp.c */

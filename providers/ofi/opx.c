@@ -30,7 +30,7 @@ static int set(const struct ofi_fabric *fabric, const char *variable, const char
     char *saved = old ? strdup(old) : NULL;
     if ((old && !saved) || setenv(variable, value, 1) != 0) {
         free(saved);
-        return fabric->host->fail(-ENOMEM, "out of memory for setting %s", variable);
+        return fabric->services->fail(-ENOMEM, "out of memory for setting %s", variable);
     }
     *override = (struct ofi_opx_override){variable, saved};
     return 0;

@@ -20,9 +20,9 @@ static enum fcx_psm psm_of(const struct fi_info *info)
     return fcx_stack_has(info->fabric_attr->prov_name, "psm3") ? FCX_PSM3 : FCX_PSM2;
 }
 
-bool fcx_ofi_psm_is_local(const struct fcx_host *host, const struct fi_info *info)
+bool fcx_ofi_psm_is_local(const struct fcx_services *services, const struct fi_info *info)
 {
-    return fcx_quirks_of(info) & FCX_QUIRK_PSM && host->psm->is_local(psm_of(info));
+    return fcx_quirks_of(info) & FCX_QUIRK_PSM && services->psm->is_local(psm_of(info));
 }
 
 bool fcx_ofi_psm_is_any_unit(const struct fi_info *info)
@@ -33,7 +33,7 @@ bool fcx_ofi_psm_is_any_unit(const struct fi_info *info)
 
 void fcx_ofi_psm_describe(struct ofi_fabric *fabric)
 {
-    const struct fcx_psm_host *psm = fabric->host->psm;
+    const struct fcx_psm_host *psm = fabric->services->psm;
     if (!(fabric->quirks & FCX_QUIRK_PSM))
         return;
     if (psm_of(fabric->info) == FCX_PSM2 && psm->prepare(false))
@@ -50,7 +50,7 @@ static bool peer_exists(struct fcx_transport *base, uint64_t handle)
     uint64_t address[ADDRESS_WORDS] = {0};
     size_t len = sizeof(address);
     return fi_av_lookup(transport->av, handle, address, &len) != 0 ||
-           transport->fabric->host->psm->exists(transport->psm, address);
+           transport->fabric->services->psm->exists(transport->psm, address);
 }
 
 static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
@@ -58,7 +58,7 @@ static int peer_isolated(struct fcx_transport *base, const void *address, size_t
     struct ofi_transport *transport = ofi_transport_of(base);
     /* Adding it refuses one of another length. */
     return len == base->address_len
-               ? transport->fabric->host->psm->admit_isolated(transport->psm, address)
+               ? transport->fabric->services->psm->admit_isolated(transport->psm, address)
                : 0;
 }
 
@@ -83,30 +83,31 @@ static int explain_failure(const struct ofi_fabric *fabric, int result, size_t o
 {
     if (result != -FI_EINVAL)
         return fcx_ofi_fail(fabric, "fi_endpoint", result);
-    int status = opened ? 0 : fabric->host->psm->blame_multi_ep(psm_of(fabric->info));
+    int status = opened ? 0 : fabric->services->psm->blame_multi_ep(psm_of(fabric->info));
     if (status)
         return status;
     if (opened >= fabric->info->domain_attr->tx_ctx_cnt && opened)
-        return fabric->host->fail(
+        return fabric->services->fail(
             -EBUSY,
             "%s has no context for another endpoint, and takes none back until its "
             "last domain closes; close all its endpoints and registrations first",
             fabric->base.provider);
-    return fabric->host->fail(-EIO,
-                              "%s could not open an endpoint on %s and does not say why: its "
-                              "contexts may be taken, its port down, or a setting of PSM wrong; "
-                              "FI_LOG_LEVEL=warn shows PSM's error",
-                              fabric->base.provider, fabric->base.nic);
+    return fabric->services->fail(
+        -EIO,
+        "%s could not open an endpoint on %s and does not say why: its "
+        "contexts may be taken, its port down, or a setting of PSM wrong; "
+        "FI_LOG_LEVEL=warn shows PSM's error",
+        fabric->base.provider, fabric->base.nic);
 }
 
 int fcx_ofi_psm_open_endpoint(struct ofi_transport *transport, uint64_t features, uint64_t job)
 {
     static atomic_size_t opened[FCX_PSM3 + 1];
     const struct ofi_fabric *fabric = transport->fabric;
-    const struct fcx_psm_host *host = fabric->host->psm;
+    const struct fcx_psm_host *services = fabric->services->psm;
     enum fcx_psm psm = psm_of(fabric->info);
     struct fcx_psm_endpoint *endpoint;
-    int status = host->begin_open(psm, features, &endpoint);
+    int status = services->begin_open(psm, features, &endpoint);
     if (status)
         return status;
 
@@ -115,14 +116,14 @@ int fcx_ofi_psm_open_endpoint(struct ofi_transport *transport, uint64_t features
     int result = create_endpoint(transport, job);
     if (!result)
         result = fi_getname(&transport->ep->fid, address, &len);
-    host->end_open(endpoint, result ? NULL : address);
+    services->end_open(endpoint, result ? NULL : address);
     if (result)
         return explain_failure(fabric, result, opened[psm]);
     opened[psm]++;
     transport->psm = endpoint;
     transport->base.ops.peer_exists = peer_exists;
     transport->base.ops.peer_isolated = peer_isolated;
-    transport->base.host_only = host->is_local(psm);
+    transport->base.host_only = services->is_local(psm);
     /* A list goes as a header and then its pieces, and a short receive cuts the header. */
     transport->base.max_send_iov = 1;
     return 0;
@@ -181,7 +182,7 @@ static int probe_tag_bits(struct ofi_transport *transport)
 static int find_tag_bits(struct ofi_transport *transport)
 {
     enum fcx_psm psm = psm_of(transport->fabric->info);
-    if (transport->fabric->host->psm->reaches_itself(psm))
+    if (transport->fabric->services->psm->reaches_itself(psm))
         return probe_tag_bits(transport);
     const char *layout = getenv(psm == FCX_PSM2 ? "FI_PSM2_TAG_LAYOUT" : "FI_PSM3_TAG_LAYOUT");
     return layout && strcasecmp(layout, "tag60") == 0 ? 64 - FLAG_BITS : 64;
@@ -209,11 +210,11 @@ void fcx_ofi_psm_closing(struct ofi_transport *transport)
 {
     /* Until it has an address it is not enabled, and nobody can have reached it. */
     if (transport->psm && transport->base.address_len)
-        transport->fabric->host->psm->begin_close(transport->psm, &transport->base);
+        transport->fabric->services->psm->begin_close(transport->psm, &transport->base);
 }
 
 void fcx_ofi_psm_closed(struct ofi_transport *transport)
 {
     if (transport->psm)
-        transport->fabric->host->psm->end_close(transport->psm);
+        transport->fabric->services->psm->end_close(transport->psm);
 }

@@ -5,7 +5,7 @@
 #include "ofi.h"
 
 /* For any entry. Whether it is one of PSM's, and its traffic cannot leave this host. */
-bool fcx_ofi_psm_is_local(const struct fcx_host *host, const struct fi_info *info);
+bool fcx_ofi_psm_is_local(const struct fcx_services *services, const struct fi_info *info);
 /* For any entry. Whether it leaves the choice of a card to psm2, which gives it the last one's
  * name all the same. */
 bool fcx_ofi_psm_is_any_unit(const struct fi_info *info);

@@ -167,7 +167,7 @@ int fcx_ofi_check_atomics(const struct ofi_transport *transport)
         if (fi_fetch_atomicvalid(transport->ep, type_of(width), FI_SUM, &count) ||
             fi_fetch_atomicvalid(transport->ep, type_of(width), FI_ATOMIC_WRITE, &count) ||
             fi_compare_atomicvalid(transport->ep, type_of(width), FI_CSWAP, &count))
-            return fabric->host->fail(
+            return fabric->services->fail(
                 -EOPNOTSUPP, "%s lacks some atomics on %zu-bit words; do without FABCTX_ATOMIC",
                 fabric->base.provider, 8 * width);
     return 0;

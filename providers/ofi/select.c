@@ -30,11 +30,11 @@ static void set_environment(void)
 }
 
 /* Providers read their variables once, at the first fi_getinfo of any of them. */
-static void prepare(const struct fcx_host *host)
+static void prepare(const struct fcx_services *services)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_environment);
-    host->psm->prepare(false);
+    services->psm->prepare(false);
 }
 
 static uint32_t api_version(uint64_t caps)
@@ -100,14 +100,14 @@ static const char *nic_of(const struct fi_info *info)
     return fcx_ofi_psm_is_any_unit(info) ? "any" : info->domain_attr->name;
 }
 
-static bool on_nic(const struct fcx_host *host, const struct fi_info *info, const char *nic)
+static bool on_nic(const struct fcx_services *services, const struct fi_info *info, const char *nic)
 {
     if (!nic || strcasecmp(nic_of(info), nic) == 0)
         return true;
     /* "lo" asks that traffic stay on this host, and these have no other way. */
     const char *stack = info->fabric_attr->prov_name;
     return strcasecmp(nic, "lo") == 0 &&
-           (fcx_stack_has(stack, "shm") || fcx_ofi_psm_is_local(host, info));
+           (fcx_stack_has(stack, "shm") || fcx_ofi_psm_is_local(services, info));
 }
 
 /* How far an entry's own address reaches, the farthest first. */
@@ -149,24 +149,24 @@ static bool is_better(const struct fi_info *info, const struct fi_info *best, co
     return scope_of(info) != SCOPE_NOT_IP && scope_of(info) < scope_of(best);
 }
 
-static struct fi_info *best_of(const struct fcx_host *host, struct fi_info *list,
+static struct fi_info *best_of(const struct fcx_services *services, struct fi_info *list,
                                const char *provider, const char *nic)
 {
     struct fi_info *best = NULL;
     for (struct fi_info *info = list; info; info = info->next)
-        if (cost_of(info, provider) >= 0 && on_nic(host, info, nic) &&
+        if (cost_of(info, provider) >= 0 && on_nic(services, info, nic) &&
             (!best || is_better(info, best, provider)))
             best = info;
     return best;
 }
 
-static struct fi_info *find_with(const struct fcx_host *host,
+static struct fi_info *find_with(const struct fcx_services *services,
                                  const struct fcx_fabric_config *config, struct wishes wishes)
 {
     struct fi_info *list = query(config->provider, config->features, wishes);
     bool any_card = !config->nic || (strcasecmp(config->nic, OFI_OPX_ANY_NIC) == 0 &&
                                      fcx_stack_has(config->provider, "opx"));
-    struct fi_info *best = best_of(host, list, config->provider, any_card ? NULL : config->nic);
+    struct fi_info *best = best_of(services, list, config->provider, any_card ? NULL : config->nic);
     best = best ? fi_dupinfo(best) : NULL;
     if (best && any_card)
         fcx_ofi_opx_name_any(best, list);
@@ -175,13 +175,13 @@ static struct fi_info *find_with(const struct fcx_host *host,
 }
 
 /* Replaces `*info` if the same stack can grant `more` as well. */
-static void wish_for(const struct fcx_host *host, const struct fcx_fabric_config *config,
+static void wish_for(const struct fcx_services *services, const struct fcx_fabric_config *config,
                      struct wishes more, struct wishes *granted, struct fi_info **info)
 {
     more.caps |= granted->caps;
     more.order |= granted->order;
     more.no_local_mr |= granted->no_local_mr;
-    struct fi_info *better = find_with(host, config, more);
+    struct fi_info *better = find_with(services, config, more);
     if (!better || strcmp(better->fabric_attr->prov_name, (*info)->fabric_attr->prov_name) != 0) {
         fi_freeinfo(better);
         return;
@@ -223,25 +223,26 @@ static bool better_without_local_mr(const struct fi_info *info)
            (fcx_stack_has(stack, "verbs") || fcx_stack_has(stack, "efa"));
 }
 
-static struct fi_info *find(const struct fcx_host *host, const struct fcx_fabric_config *config)
+static struct fi_info *find(const struct fcx_services *services,
+                            const struct fcx_fabric_config *config)
 {
     struct wishes wishes = {0};
-    struct fi_info *info = find_with(host, config, wishes);
+    struct fi_info *info = find_with(services, config, wishes);
     if (!info)
         return NULL;
     if (fcx_quirks_of(info) & FCX_QUIRK_NO_WILDCARDS &&
         config->features & (FABCTX_SOURCE | FABCTX_DEVICE)) {
         fi_freeinfo(info);
         wishes.caps = FI_DIRECTED_RECV;
-        info = find_with(host, config, wishes);
+        info = find_with(services, config, wishes);
     }
     if (info && wants_hmem(info, config->features))
-        wish_for(host, config, (struct wishes){.caps = FI_HMEM}, &wishes, &info);
+        wish_for(services, config, (struct wishes){.caps = FI_HMEM}, &wishes, &info);
     /* If reads follow writes, a put needs no acknowledgement of its own. */
     if (info && config->features & FABCTX_RMA)
-        wish_for(host, config, (struct wishes){.order = FI_ORDER_RAW}, &wishes, &info);
+        wish_for(services, config, (struct wishes){.order = FI_ORDER_RAW}, &wishes, &info);
     else if (info && better_without_local_mr(info))
-        wish_for(host, config, (struct wishes){.no_local_mr = true}, &wishes, &info);
+        wish_for(services, config, (struct wishes){.no_local_mr = true}, &wishes, &info);
     return info;
 }
 
@@ -280,66 +281,69 @@ static void name_nics(const char *provider, char names[NAMES_MAX])
     fi_freeinfo(list);
 }
 
-static int explain_missing(const struct fcx_host *host, const char *provider)
+static int explain_missing(const struct fcx_services *services, const char *provider)
 {
     char names[NAMES_MAX] = "";
     const char *filter = getenv("FI_PROVIDER");
-    if (provider && fcx_stack_has(provider, "psm2") && !host->psm->prepare(true))
+    if (provider && fcx_stack_has(provider, "psm2") && !services->psm->prepare(true))
         return -ENODEV;
-    int status = provider && fcx_stack_has(provider, "shm") ? fcx_ofi_shm_check_room(host) : 0;
+    int status = provider && fcx_stack_has(provider, "shm") ? fcx_ofi_shm_check_room(services) : 0;
     if (status)
         return status;
+    char plugins[NAMES_MAX];
     name_providers(names);
-    return host->fail(
-        -ENODEV, "no provider \"%.64s\" is usable here%s%.64s; libfabric %u.%u offers: %s",
+    services->name_plugins(plugins, sizeof(plugins));
+    return services->fail(
+        -ENODEV, "no provider \"%.64s\" is usable here%s%.64s; libfabric %u.%u offers: %s%s%s",
         provider ? provider : "tcp", filter ? " while FI_PROVIDER is " : "", filter ? filter : "",
-        FI_MAJOR(fi_version()), FI_MINOR(fi_version()), *names ? names : "none");
+        FI_MAJOR(fi_version()), FI_MINOR(fi_version()), *names ? names : "none",
+        *plugins ? "; plug-ins: " : "", plugins);
 }
 
-static int explain(const struct fcx_host *host, const struct fcx_fabric_config *config,
+static int explain(const struct fcx_services *services, const struct fcx_fabric_config *config,
                    const char *const *providers, size_t count)
 {
     char nics[NAMES_MAX] = "";
     for (size_t i = 0; i < count; i++) {
-        struct fi_info *plain =
-            find(host, &(struct fcx_fabric_config){.provider = providers[i], .nic = config->nic});
+        struct fi_info *plain = find(
+            services, &(struct fcx_fabric_config){.provider = providers[i], .nic = config->nic});
         fi_freeinfo(plain);
         if (plain)
-            return host->fail(-EOPNOTSUPP,
-                              "%s cannot grant the features asked for; "
-                              "`fabctx-bench info` lists what each provider can",
-                              providers[i]);
+            return services->fail(-EOPNOTSUPP,
+                                  "%s cannot grant the features asked for; "
+                                  "`fabctx-bench info` lists what each provider can",
+                                  providers[i]);
         name_nics(providers[i], nics);
     }
     if (!*nics)
-        return explain_missing(host, config->provider);
-    return host->fail(-ENODEV, "%s has no NIC \"%s\"; use one of: %s",
-                      config->provider ? config->provider : "this host", config->nic, nics);
+        return explain_missing(services, config->provider);
+    return services->fail(-ENODEV, "%s has no NIC \"%s\"; use one of: %s",
+                          config->provider ? config->provider : "this host", config->nic, nics);
 }
 
-int fcx_ofi_select(const struct fcx_host *host, const struct fcx_fabric_config *config,
+int fcx_ofi_select(const struct fcx_services *services, const struct fcx_fabric_config *config,
                    struct fi_info **info)
 {
     const char *const *providers = config->provider ? &config->provider : preferred;
     size_t count = config->provider ? 1 : FCX_COUNT(preferred);
     struct fcx_fabric_config named = *config;
-    prepare(host);
+    prepare(services);
     for (size_t i = 0; i < count; i++) {
         named.provider = providers[i];
-        if ((*info = find(host, &named)))
+        if ((*info = find(services, &named)))
             return 0;
     }
-    return explain(host, config, providers, count);
+    return explain(services, config, providers, count);
 }
 
-const char *fcx_ofi_next_default(const struct fcx_host *host,
+const char *fcx_ofi_next_default(const struct fcx_services *services,
                                  const struct fcx_fabric_config *config, size_t *position)
 {
     struct fcx_fabric_config named = *config;
-    prepare(host);
+    prepare(services);
     while (*position < FCX_COUNT(preferred)) {
         named.provider = preferred[(*position)++];
-        struct fi_info *info = find(host, &named);
+        struct fi_info *info = find(services, &named);
         fi_freeinfo(info);
         if (info)
             return named.provider;
@@ -365,25 +369,26 @@ static void name_modes(const struct fi_info *info, char modes[NAMES_MAX])
             add_name(modes, known[i].name, strlen(known[i].name));
 }
 
-static uint64_t features_of(const struct fcx_host *host, const char *provider, const char *nic)
+static uint64_t features_of(const struct fcx_services *services, const char *provider,
+                            const char *nic)
 {
     static const uint64_t sets[] = {FABCTX_AM, FABCTX_RMA, FABCTX_RMA | FABCTX_ATOMIC};
     uint64_t features = 0;
     for (size_t i = 0; i < FCX_COUNT(sets); i++) {
         struct fcx_fabric_config config = {.provider = provider, .nic = nic, .features = sets[i]};
-        struct fi_info *info = find_with(host, &config, (struct wishes){0});
+        struct fi_info *info = find_with(services, &config, (struct wishes){0});
         features |= info ? sets[i] : 0;
         fi_freeinfo(info);
     }
     return features;
 }
 
-static void visit_nic(const struct fcx_host *host, const char *provider, struct fi_info *info,
-                      fabctx_provider_visitor *visit, void *arg)
+static void visit_nic(const struct fcx_services *services, const char *provider,
+                      struct fi_info *info, fabctx_provider_visitor *visit, void *arg)
 {
     struct ofi_fabric fabric = {0};
     char modes[NAMES_MAX] = "";
-    fcx_ofi_describe(&fabric, host, info);
+    fcx_ofi_describe(&fabric, services, info);
     name_modes(info, modes);
     visit(arg, &(struct fabctx_provider_info){
                    .name = provider,
@@ -392,14 +397,14 @@ static void visit_nic(const struct fcx_host *host, const char *provider, struct 
                    .version = fabric.base.version,
                    .medium = fabric.base.medium,
                    .modes = modes,
-                   .features = features_of(host, provider, fabric.base.nic),
+                   .features = features_of(services, provider, fabric.base.nic),
                    .tag_mask = UINT64_MAX >> (64 - fabric.base.tag_bits),
                    .max_message = fcx_ofi_max_arrival(&fabric),
                    .max_inject = fcx_ofi_max_inject(&fabric),
                });
 }
 
-static void visit_provider(const struct fcx_host *host, const char *provider,
+static void visit_provider(const struct fcx_services *services, const char *provider,
                            fabctx_provider_visitor *visit, void *arg)
 {
     char nics[NAMES_MAX] = "";
@@ -407,29 +412,29 @@ static void visit_provider(const struct fcx_host *host, const char *provider,
     for (const struct fi_info *info = list; info; info = info->next) {
         const char *nic = nic_of(info);
         if (cost_of(info, provider) >= 0 && add_name(nics, nic, strlen(nic)))
-            visit_nic(host, provider, best_of(host, list, provider, nic), visit, arg);
+            visit_nic(services, provider, best_of(services, list, provider, nic), visit, arg);
     }
     fi_freeinfo(list);
     if (!*nics) {
-        explain_missing(host, provider);
+        explain_missing(services, provider);
         visit(arg,
               &(struct fabctx_provider_info){.name = provider, .missing = fabctx_last_error()});
     }
 }
 
-int fcx_ofi_list(const struct fcx_host *host, const char *provider, fabctx_provider_visitor *visit,
-                 void *arg)
+int fcx_ofi_list(const struct fcx_services *services, const char *provider,
+                 fabctx_provider_visitor *visit, void *arg)
 {
     char names[NAMES_MAX] = "", *rest = NULL;
-    prepare(host);
+    prepare(services);
     if (provider) {
-        visit_provider(host, provider, visit, arg);
+        visit_provider(services, provider, visit, arg);
         return 0;
     }
     for (size_t i = 0; i < FCX_COUNT(expected); i++)
         add_name(names, expected[i], strlen(expected[i]));
     name_providers(names);
     for (char *name = strtok_r(names, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest))
-        visit_provider(host, name, visit, arg);
+        visit_provider(services, name, visit, arg);
     return 0;
 }

@@ -123,7 +123,7 @@ static int forbid_cma(const char *address)
 static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
-    const struct fcx_host *host = transport->fabric->host;
+    const struct fcx_services *services = transport->fabric->services;
     int status = fcx_ofi_check_address(transport, address, len);
     if (status)
         return status;
@@ -135,11 +135,12 @@ static int peer_isolated(struct fcx_transport *base, const void *address, size_t
         error = forbid_cma((const char *)base->address);
     if (!error || (error == ENOTSUP && getenv("FI_SHM_DISABLE_CMA")))
         return 0;
-    return host->fail(-EPROTO,
-                      "the peer is in another namespace of process ids, where shm would copy from "
-                      "the wrong process, and that cannot be switched off (%s); set "
-                      "FI_SHM_DISABLE_CMA=1 on every rank, or use tcp",
-                      strerror(error));
+    return services->fail(
+        -EPROTO,
+        "the peer is in another namespace of process ids, where shm would copy from "
+        "the wrong process, and that cannot be switched off (%s); set "
+        "FI_SHM_DISABLE_CMA=1 on every rank, or use tcp",
+        strerror(error));
 }
 
 /* ---- The file ---- */
@@ -147,7 +148,7 @@ static int peer_isolated(struct fcx_transport *base, const void *address, size_t
 /* With the default sizes of queues. */
 #define FILE_MIB 16
 
-int fcx_ofi_shm_check_room(const struct fcx_host *host)
+int fcx_ofi_shm_check_room(const struct fcx_services *services)
 {
     struct statvfs folder;
     if (statvfs("/dev/shm", &folder) != 0)
@@ -156,7 +157,7 @@ int fcx_ofi_shm_check_room(const struct fcx_host *host)
     long cpus = sysconf(_SC_NPROCESSORS_ONLN);
     if (free_mib >= (uint64_t)cpus * FILE_MIB)
         return 0;
-    return host->fail(
+    return services->fail(
         -ENOSPC,
         "shm needs %d MiB of /dev/shm for each of the %ld CPUs, and %" PRIu64
         " MiB are free; remove the files of dead processes, or give the container more",
@@ -164,7 +165,7 @@ int fcx_ofi_shm_check_room(const struct fcx_host *host)
 }
 
 /* shm 2.6 crashes if it cannot make or map its file, so that is tried first. */
-static int try_file(const struct fcx_host *host)
+static int try_file(const struct fcx_services *services)
 {
     const size_t size = (size_t)FILE_MIB << 20;
     char name[64];
@@ -180,8 +181,8 @@ static int try_file(const struct fcx_host *host)
     }
     if (!error)
         return 0;
-    return host->fail(error == EMFILE || error == ENOMEM || error == ENOSPC ? -error : -EIO,
-                      "shm cannot make and map a file in /dev/shm: %s", strerror(error));
+    return services->fail(error == EMFILE || error == ENOMEM || error == ENOSPC ? -error : -EIO,
+                          "shm cannot make and map a file in /dev/shm: %s", strerror(error));
 }
 
 /* A clean-up script may have removed either file, and a connection needs both. */
@@ -208,7 +209,7 @@ static void make_name_unique(struct ofi_transport *transport)
 
 int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport)
 {
-    int status = try_file(transport->fabric->host);
+    int status = try_file(transport->fabric->services);
     if (status || (status = create_endpoint(transport)))
         return status;
     make_name_unique(transport);

@@ -286,7 +286,7 @@ int fcx_ofi_use_lanes(struct ofi_transport *transport, uint64_t features)
         return 0;
     transport->lanes = calloc(1, sizeof(*transport->lanes));
     if (!transport->lanes)
-        return transport->fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
+        return transport->fabric->services->fail(-ENOMEM, "out of memory for an endpoint");
     transport->lanes->inner = *ops;
     ops->peer_add = peer_add;
     ops->peer_remove = peer_remove;

@@ -129,7 +129,7 @@ int fcx_ofi_watch_siblings(struct ofi_transport *transport)
         return 0;
     struct ofi_sibling *sibling = malloc(sizeof(*sibling));
     if (!sibling)
-        return transport->fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
+        return transport->fabric->services->fail(-ENOMEM, "out of memory for an endpoint");
     *sibling = (struct ofi_sibling){.transport = transport, .inner = transport->base.ops};
     transport->sibling = sibling;
     transport->base.ops.peer_add = peer_add;

@@ -17,7 +17,8 @@ bool fcx_ofi_spills(const struct ofi_fabric *fabric)
 size_t fcx_ofi_max_arrival(const struct ofi_fabric *fabric)
 {
     size_t any = fabric->base.max_message;
-    size_t spill = fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION ? fabric->host->spill_size() : any;
+    size_t spill =
+        fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION ? fabric->services->spill_size() : any;
     return spill < any ? spill : any;
 }
 
@@ -48,7 +49,7 @@ int fcx_ofi_open_spill(struct ofi_fabric *fabric)
     if (!fcx_ofi_spills(fabric))
         return 0;
     if (fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION) {
-        int status = fabric->host->spill_acquire(&fabric->spill);
+        int status = fabric->services->spill_acquire(&fabric->spill);
         fabric->base.max_arrival = fcx_ofi_max_arrival(fabric);
         return status;
     }
@@ -56,7 +57,8 @@ int fcx_ofi_open_spill(struct ofi_fabric *fabric)
     fabric->spill = (struct iovec){malloc(len), len};
     return fabric->spill.iov_base
                ? 0
-               : fabric->host->fail(-ENOMEM, "out of memory for %zu bytes to truncate into", len);
+               : fabric->services->fail(-ENOMEM, "out of memory for %zu bytes to truncate into",
+                                        len);
 }
 
 void fcx_ofi_close_spill(struct ofi_fabric *fabric)
@@ -64,5 +66,5 @@ void fcx_ofi_close_spill(struct ofi_fabric *fabric)
     if (!(fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION))
         free(fabric->spill.iov_base);
     else if (fabric->spill.iov_len)
-        fabric->host->spill_release();
+        fabric->services->spill_release();
 }

@@ -145,7 +145,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     const struct fi_info *info = fabric->info;
     struct ofi_transport *transport = calloc(1, sizeof(*transport));
     if (!transport)
-        return fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
+        return fabric->services->fail(-ENOMEM, "out of memory for an endpoint");
     transport->fabric = fabric;
     transport->pieces[1] = fabric->spill;
     transport->base = (struct fcx_transport){

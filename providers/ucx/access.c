@@ -108,7 +108,8 @@ int fcx_ucx_post_access(struct ucx_transport *transport, const struct fcx_op *op
 {
     struct access *access = malloc(sizeof(*access));
     if (!access)
-        return transport->fabric->host->fail(-ENOMEM, "out of memory for a one-sided operation");
+        return transport->fabric->services->fail(-ENOMEM,
+                                                 "out of memory for a one-sided operation");
     *access = (struct access){
         .slot = transport->free_slots,
         .peer = ucx_peer_of(op->handle),

@@ -8,7 +8,7 @@
 struct ucx_bounce {
     struct fcx_link link;
     struct ucx_slot *slot;
-    struct ucx_receive host;
+    struct ucx_receive services;
     int pending; /* of the last two operations */
     ucs_status_t status;
     char bytes[];
@@ -99,7 +99,7 @@ bool fcx_ucx_bounce(struct ucx_transport *transport, struct ucx_slot *slot,
     struct ucx_bounce *bounce = connect_to_self(transport) ? malloc(sizeof(*bounce) + len) : NULL;
     if (!bounce)
         return false;
-    *bounce = (struct ucx_bounce){.slot = slot, .host = {.buf = bounce->bytes, .len = len}};
+    *bounce = (struct ucx_bounce){.slot = slot, .services = {.buf = bounce->bytes, .len = len}};
     fcx_list_append(&transport->bounces, &bounce->link);
     slot->len = info->length;
     slot->tag = info->sender_tag;
@@ -109,7 +109,7 @@ bool fcx_ucx_bounce(struct ucx_transport *transport, struct ucx_slot *slot,
     param.cb.recv = on_arrived;
     param.user_data = bounce;
     ucs_status_ptr_t result =
-        ucp_tag_msg_recv_nbx(transport->worker, &bounce->host, 1, message, &param);
+        ucp_tag_msg_recv_nbx(transport->worker, &bounce->services, 1, message, &param);
     if (UCS_PTR_IS_ERR(result)) {
         bounce->status = UCS_PTR_STATUS(result);
         end(bounce);

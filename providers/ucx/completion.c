@@ -23,7 +23,7 @@ int fcx_ucx_reserve(struct ucx_transport *transport)
     size_t size = sizeof(struct ucx_chunk) + SLOTS_PER_CHUNK * stride;
     struct ucx_chunk *chunk = aligned_alloc(CACHE_LINE, size);
     if (!chunk)
-        return transport->fabric->host->fail(-ENOMEM, "out of memory for UCX's requests");
+        return transport->fabric->services->fail(-ENOMEM, "out of memory for UCX's requests");
     memset(chunk, 0, size);
     chunk->next = transport->chunks;
     transport->chunks = chunk;
@@ -61,7 +61,7 @@ static FCX_OUT_OF_LINE int result_of(const struct ucx_transport *transport,
         return -ECANCELED;
     if (status == UCS_ERR_REJECTED)
         return -EACCES;
-    int result = fcx_ucx_fail(transport->fabric->host, "an operation", status);
+    int result = fcx_ucx_fail(transport->fabric->services, "an operation", status);
     return result == -ECONNRESET ? result : -EIO;
 }
 

@@ -81,15 +81,17 @@ static int open_context(struct ucx_fabric *fabric, const char *nic, uint64_t fea
     };
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
     if (status != UCS_OK)
-        return fabric->host->fail(-EINVAL, "UCX refuses one of the UCX_* settings: %s; correct it",
-                                  ucs_status_string(status));
+        return fabric->services->fail(-EINVAL,
+                                      "UCX refuses one of the UCX_* settings: %s; correct it",
+                                      ucs_status_string(status));
     configure(config, nic, features);
     status = ucp_init(&params, config, &fabric->context);
     ucp_config_release(config);
     if (status == UCS_ERR_NO_DEVICE)
-        return fabric->host->fail(-ENODEV, "UCX has no transport left; check UCX_TLS and the NIC");
+        return fabric->services->fail(-ENODEV,
+                                      "UCX has no transport left; check UCX_TLS and the NIC");
     if (status != UCS_OK)
-        return fcx_ucx_fail(fabric->host, "ucp_init", status);
+        return fcx_ucx_fail(fabric->services, "ucp_init", status);
 
     ucp_context_attr_t attr = {.field_mask =
                                    UCP_ATTR_FIELD_REQUEST_SIZE | UCP_ATTR_FIELD_MEMORY_TYPES};
@@ -129,7 +131,7 @@ static void close_fabric(struct fcx_fabric *base)
     free(base);
 }
 
-static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_config *config,
+static int open_fabric(const struct fcx_services *services, const struct fcx_fabric_config *config,
                        struct fcx_fabric **opened)
 {
     static const struct fcx_fabric_ops ops = {.open = fcx_ucx_open_transport,
@@ -141,16 +143,16 @@ static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_conf
     char nic[FCX_NAME_MAX];
     snprintf(nic, sizeof(nic), "%s", config->nic ? config->nic : users_nics ? users_nics : "all");
     fcx_ucx_filter_log();
-    int status = fcx_ucx_check_descriptors(host, nic);
+    int status = fcx_ucx_check_descriptors(services, nic);
     if (!status && config->nic)
-        status = fcx_ucx_check_nic(host, nic);
+        status = fcx_ucx_check_nic(services, nic);
     if (status)
         return status;
     struct ucx_fabric *fabric = calloc(1, sizeof(*fabric));
     if (!fabric)
-        return host->fail(-ENOMEM, "out of memory for a domain");
+        return services->fail(-ENOMEM, "out of memory for a domain");
     fabric->base.ops = &ops;
-    fabric->host = host;
+    fabric->services = services;
     describe(&fabric->base, nic, config->features);
     if ((status = open_context(fabric, config->nic ? nic : NULL, config->features)))
         free(fabric);
@@ -159,11 +161,11 @@ static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_conf
     return status;
 }
 
-static int list(const struct fcx_host *host, const char *provider, fabctx_provider_visitor *visit,
-                void *arg)
+static int list(const struct fcx_services *services, const char *provider,
+                fabctx_provider_visitor *visit, void *arg)
 {
     char names[UCX_NICS_MAX], *rest = NULL;
-    (void)host, (void)provider;
+    (void)services, (void)provider;
     fcx_ucx_name_nics(names);
     if (!*names)
         snprintf(names, sizeof(names), "lo");

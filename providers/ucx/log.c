@@ -73,8 +73,9 @@ static int errno_of(ucs_status_t status)
     return status == UCS_ERR_NO_MEMORY ? -ENOMEM : -EIO;
 }
 
-int fcx_ucx_fail(const struct fcx_host *host, const char *call, ucs_status_t status)
+int fcx_ucx_fail(const struct fcx_services *services, const char *call, ucs_status_t status)
 {
-    return host->fail(errno_of(status), "%s failed on ucx: %s; %s", call, ucs_status_string(status),
-                      *first_kept ? first_kept : "UCX_LOG_LEVEL=diag may say more");
+    return services->fail(errno_of(status), "%s failed on ucx: %s; %s", call,
+                          ucs_status_string(status),
+                          *first_kept ? first_kept : "UCX_LOG_LEVEL=diag may say more");
 }

@@ -10,7 +10,7 @@ int fcx_ucx_register(struct fcx_fabric *base, const struct fcx_region *region, s
     struct ucx_fabric *fabric = ucx_fabric_of(base);
     struct ucx_mr *mr = malloc(sizeof(*mr));
     if (!mr)
-        return fabric->host->fail(-ENOMEM, "out of memory for a registration");
+        return fabric->services->fail(-ENOMEM, "out of memory for a registration");
     ucp_mem_map_params_t params = {
         .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                       UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE | UCP_MEM_MAP_PARAM_FIELD_PROT,
@@ -24,7 +24,7 @@ int fcx_ucx_register(struct fcx_fabric *base, const struct fcx_region *region, s
     ucp_mem_h memh;
     fcx_ucx_mute();
     ucs_status_t status = ucp_mem_map(fabric->context, &params, &memh);
-    int result = status == UCS_OK ? 0 : fcx_ucx_fail(fabric->host, "ucp_mem_map", status);
+    int result = status == UCS_OK ? 0 : fcx_ucx_fail(fabric->services, "ucp_mem_map", status);
     fcx_ucx_unmute();
     if (result) {
         free(mr);
@@ -57,7 +57,7 @@ int fcx_ucx_key_export(struct fcx_fabric *base, const struct fcx_mr *mr, void *k
     size_t len;
     ucs_status_t status = ucp_rkey_pack(fabric->context, mr->desc, &packed, &len);
     if (status != UCS_OK)
-        return fcx_ucx_fail(fabric->host, "ucp_rkey_pack", status);
+        return fcx_ucx_fail(fabric->services, "ucp_rkey_pack", status);
     size_t total = sizeof(address) + len;
     if (total <= FCX_NATIVE_KEY_MAX) {
         memcpy(key, &address, sizeof(address));
@@ -65,8 +65,8 @@ int fcx_ucx_key_export(struct fcx_fabric *base, const struct fcx_mr *mr, void *k
     }
     ucp_rkey_buffer_release(packed);
     if (total > FCX_NATIVE_KEY_MAX)
-        return fabric->host->fail(-EOVERFLOW,
-                                  "UCX's key has %zu bytes, and the limit is %d; name fewer NICs",
-                                  total, FCX_NATIVE_KEY_MAX);
+        return fabric->services->fail(
+            -EOVERFLOW, "UCX's key has %zu bytes, and the limit is %d; name fewer NICs", total,
+            FCX_NATIVE_KEY_MAX);
     return (int)total;
 }

@@ -71,7 +71,7 @@ void fcx_ucx_name_nics(char names[UCX_NICS_MAX])
     uct_release_component_list(components);
 }
 
-int fcx_ucx_check_nic(const struct fcx_host *host, char *nic)
+int fcx_ucx_check_nic(const struct fcx_services *services, char *nic)
 {
     /* Where the loopback interface is down, shared memory still keeps "lo" on this host. */
     char names[UCX_NICS_MAX] = "lo, all";
@@ -81,8 +81,8 @@ int fcx_ucx_check_nic(const struct fcx_host *host, char *nic)
         size_t len = strcspn(at, ",");
         const char *known = find_name(names, at, len);
         if (!known)
-            return host->fail(-ENODEV, "ucx has no NIC \"%.*s\"; use one of: %s%sall", (int)len, at,
-                              names, *names ? ", " : "");
+            return services->fail(-ENODEV, "ucx has no NIC \"%.*s\"; use one of: %s%sall", (int)len,
+                                  at, names, *names ? ", " : "");
         memcpy(at, known, len);
         at += len;
         if (!*at)

@@ -25,7 +25,7 @@ int fcx_ucx_issue_ticket(struct ucx_fabric *fabric, struct ucx_mr *mr)
     mr->base.ticket = ++fabric->last_ticket;
     bool stored = tsearch(mr, &fabric->tickets, compare_tickets);
     pthread_mutex_unlock(&fabric->mutex);
-    return stored ? 0 : fabric->host->fail(-ENOMEM, "out of memory for a registration");
+    return stored ? 0 : fabric->services->fail(-ENOMEM, "out of memory for a registration");
 }
 
 void fcx_ucx_revoke_ticket(struct ucx_fabric *fabric, struct ucx_mr *mr)

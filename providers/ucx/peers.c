@@ -23,12 +23,12 @@ int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len
     struct ucx_transport *transport = ucx_transport_of(base);
     /* UCX can check no address. The low bits of its first byte are the format's version. */
     if (len < SHORTEST_ADDRESS || (*(const uint8_t *)address & 0xf) > 1)
-        return transport->fabric->host->fail(
+        return transport->fabric->services->fail(
             -EINVAL, "these %zu bytes are no address of ucx; pass what ucp_worker_get_address gave",
             len);
     struct ucx_peer *peer = malloc(sizeof(*peer) + len);
     if (!peer)
-        return transport->fabric->host->fail(-ENOMEM, "out of memory for a peer");
+        return transport->fabric->services->fail(-ENOMEM, "out of memory for a peer");
     *peer = (struct ucx_peer){.transport = transport,
                               .is_self = len == base->address_len &&
                                          memcmp(address, base->address, len) == 0};
@@ -86,10 +86,11 @@ static int connect_to(struct ucx_transport *transport, struct ucx_peer *peer)
 {
     fcx_ucx_mute();
     ucs_status_t status = create_endpoint(transport, peer);
-    int result = status == UCS_OK ? 0 : fcx_ucx_fail(transport->fabric->host, "connecting", status);
+    int result =
+        status == UCS_OK ? 0 : fcx_ucx_fail(transport->fabric->services, "connecting", status);
     fcx_ucx_unmute();
     /* That is no fault of the peer's. */
-    int shortage = result ? fcx_ucx_blame_descriptors(transport->fabric->host) : 0;
+    int shortage = result ? fcx_ucx_blame_descriptors(transport->fabric->services) : 0;
     if (shortage)
         return shortage;
     return result == -EIO ? -ECONNRESET : result;

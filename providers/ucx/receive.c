@@ -88,7 +88,7 @@ int fcx_ucx_start_receiving(struct ucx_transport *transport)
         status = ucp_dt_create_generic(&ops, NULL, &transport->scattering);
     return status == UCS_OK
                ? 0
-               : fcx_ucx_fail(transport->fabric->host, "ucp_dt_create_generic", status);
+               : fcx_ucx_fail(transport->fabric->services, "ucp_dt_create_generic", status);
 }
 
 void fcx_ucx_stop_receiving(struct ucx_transport *transport)

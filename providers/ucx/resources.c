@@ -26,25 +26,25 @@ static int count_free_descriptors(int at_most)
     return exhausted ? count : at_most;
 }
 
-static int require_descriptors(const struct fcx_host *host, int needed, const char *purpose)
+static int require_descriptors(const struct fcx_services *services, int needed, const char *purpose)
 {
     int left = count_free_descriptors(needed);
     return left == needed
                ? 0
-               : host->fail(-EMFILE,
-                            "UCX needs %d file descriptors to %s, and %d are left; close "
-                            "some, or raise `ulimit -n`",
-                            needed, purpose, left);
+               : services->fail(-EMFILE,
+                                "UCX needs %d file descriptors to %s, and %d are left; close "
+                                "some, or raise `ulimit -n`",
+                                needed, purpose, left);
 }
 
-int fcx_ucx_check_descriptors(const struct fcx_host *host, const char *nic)
+int fcx_ucx_check_descriptors(const struct fcx_services *services, const char *nic)
 {
     char names[UCX_NICS_MAX];
     int needed = DESCRIPTORS_TO_OPEN;
     if (count_free_descriptors(DESCRIPTORS_COUNTED) == DESCRIPTORS_COUNTED)
         return 0;
     /* Listing the NICs takes some too. */
-    int status = require_descriptors(host, needed, "open");
+    int status = require_descriptors(services, needed, "open");
     if (status)
         return status;
     if (strcmp(nic, "all") == 0) {
@@ -53,15 +53,15 @@ int fcx_ucx_check_descriptors(const struct fcx_host *host, const char *nic)
     }
     for (; *nic && needed + DESCRIPTORS_PER_NIC <= DESCRIPTORS_COUNTED; nic++)
         needed += *nic == ',' ? DESCRIPTORS_PER_NIC : 0;
-    return require_descriptors(host, needed, "open");
+    return require_descriptors(services, needed, "open");
 }
 
-int fcx_ucx_blame_descriptors(const struct fcx_host *host)
+int fcx_ucx_blame_descriptors(const struct fcx_services *services)
 {
-    return require_descriptors(host, 2, "connect");
+    return require_descriptors(services, 2, "connect");
 }
 
-int fcx_ucx_blame_shm(const struct fcx_host *host, const char *what)
+int fcx_ucx_blame_shm(const struct fcx_services *services, const char *what)
 {
     struct statvfs folder;
     /* A file system with no limit has no blocks. */
@@ -70,8 +70,9 @@ int fcx_ucx_blame_shm(const struct fcx_host *host, const char *what)
     uint64_t room = (uint64_t)folder.f_bavail * folder.f_frsize;
     return room >= LITTLE_ROOM
                ? 0
-               : host->fail(-ENOSPC,
-                            "%s, and /dev/shm has only %" PRIu64 " KiB free, where UCX takes over "
-                            "4 MiB at a time; enlarge it, or set UCX_TLS=^posix",
-                            what, room >> 10);
+               : services->fail(-ENOSPC,
+                                "%s, and /dev/shm has only %" PRIu64
+                                " KiB free, where UCX takes over "
+                                "4 MiB at a time; enlarge it, or set UCX_TLS=^posix",
+                                what, room >> 10);
 }

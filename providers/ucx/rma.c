@@ -26,13 +26,13 @@ int fcx_ucx_key_import(struct fcx_transport *base, uint64_t handle, const void *
                        uint64_t offset, struct fcx_rkey *rkey)
 {
     struct ucx_transport *transport = ucx_transport_of(base);
-    const struct fcx_host *host = transport->fabric->host;
+    const struct fcx_services *services = transport->fabric->services;
     uint64_t address;
     if (len < sizeof(address) + PACKED_KEY_MIN)
-        return host->fail(-EINVAL, "this is no key of ucx; pass what fabctx_mem_export gave");
+        return services->fail(-EINVAL, "this is no key of ucx; pass what fabctx_mem_export gave");
     struct ucx_key *key = malloc(sizeof(*key) + len - sizeof(address));
     if (!key)
-        return host->fail(-ENOMEM, "out of memory for a key");
+        return services->fail(-ENOMEM, "out of memory for a key");
     key->unpacked = key->plain = NULL;
     memcpy(&address, bytes, sizeof(address));
     memcpy(key->packed, (const char *)bytes + sizeof(address), len - sizeof(address));
@@ -67,7 +67,7 @@ static int unpack(const struct ucx_transport *transport, ucp_ep_h ep, struct ucx
     ucp_rkey_h unpacked;
     ucs_status_t status = ucp_ep_rkey_unpack(ep, key->packed, &unpacked);
     if (status != UCS_OK)
-        return fcx_ucx_fail(transport->fabric->host, "ucp_ep_rkey_unpack", status);
+        return fcx_ucx_fail(transport->fabric->services, "ucp_ep_rkey_unpack", status);
     key->unpacked = unpacked;
     return 0;
 }

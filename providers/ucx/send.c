@@ -69,7 +69,7 @@ int fcx_ucx_try_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag
     if (status == UCS_ERR_NO_RESOURCE)
         return len < peer->inject_limit ? -EAGAIN : -EMSGSIZE;
     if (status != UCS_OK)
-        return fcx_ucx_fail(transport->fabric->host, "ucp_tag_send_nbx", status);
+        return fcx_ucx_fail(transport->fabric->services, "ucp_tag_send_nbx", status);
     if (len >= peer->inject_limit)
         peer->inject_limit = (uint16_t)(len + 1);
     return FCX_DONE;

@@ -53,21 +53,22 @@ static void close_transport(struct fcx_transport *base)
 
 static int read_address(struct ucx_transport *transport)
 {
-    const struct fcx_host *host = transport->fabric->host;
+    const struct fcx_services *services = transport->fabric->services;
     ucp_address_t *address;
     size_t len;
     ucs_status_t status = ucp_worker_get_address(transport->worker, &address, &len);
     if (status != UCS_OK)
-        return fcx_ucx_fail(host, "ucp_worker_get_address", status);
+        return fcx_ucx_fail(services, "ucp_worker_get_address", status);
     bool fits = len <= sizeof(transport->base.address);
     if (fits)
         memcpy(transport->base.address, address, len);
     transport->base.address_len = len;
     ucp_worker_release_address(transport->worker, address);
-    return fits ? 0
-                : host->fail(-EOVERFLOW,
-                             "UCX's address has %zu bytes, and the limit is %d; name fewer NICs",
-                             len, FCX_NATIVE_ADDRESS_MAX);
+    return fits
+               ? 0
+               : services->fail(-EOVERFLOW,
+                                "UCX's address has %zu bytes, and the limit is %d; name fewer NICs",
+                                len, FCX_NATIVE_ADDRESS_MAX);
 }
 
 static int handle_am(struct ucx_transport *transport, unsigned id, ucp_am_recv_callback_t handler)
@@ -80,9 +81,9 @@ static int handle_am(struct ucx_transport *transport, unsigned id, ucp_am_recv_c
         .cb = handler,
         .arg = transport};
     ucs_status_t status = ucp_worker_set_am_recv_handler(transport->worker, &param);
-    return status == UCS_OK
-               ? 0
-               : fcx_ucx_fail(transport->fabric->host, "ucp_worker_set_am_recv_handler", status);
+    return status == UCS_OK ? 0
+                            : fcx_ucx_fail(transport->fabric->services,
+                                           "ucp_worker_set_am_recv_handler", status);
 }
 
 static int create_worker(struct ucx_transport *transport)
@@ -90,7 +91,7 @@ static int create_worker(struct ucx_transport *transport)
     const struct ucx_fabric *fabric = transport->fabric;
     ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    int result = fcx_ucx_check_descriptors(fabric->host, fabric->base.nic);
+    int result = fcx_ucx_check_descriptors(fabric->services, fabric->base.nic);
     if (result)
         return result;
     ucp_worker_h worker;
@@ -99,9 +100,9 @@ static int create_worker(struct ucx_transport *transport)
     if (status == UCS_OK)
         transport->worker = worker;
     else
-        result = fcx_ucx_fail(fabric->host, "ucp_worker_create", status);
+        result = fcx_ucx_fail(fabric->services, "ucp_worker_create", status);
     fcx_ucx_unmute();
-    int shortage = result ? fcx_ucx_blame_shm(fabric->host, "ucp_worker_create failed") : 0;
+    int shortage = result ? fcx_ucx_blame_shm(fabric->services, "ucp_worker_create failed") : 0;
     return shortage ? shortage : result;
 }
 
@@ -128,7 +129,7 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     struct ucx_fabric *fabric = ucx_fabric_of(base);
     struct ucx_transport *transport = calloc(1, sizeof(*transport));
     if (!transport)
-        return fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
+        return fabric->services->fail(-ENOMEM, "out of memory for an endpoint");
     /* There is no `max_inject`: UCX cannot say beforehand which sends it will finish at once. */
     transport->base = (struct fcx_transport){
         .ops = {.send = fcx_ucx_send,

@@ -20,7 +20,7 @@
 
 struct ucx_fabric {
     struct fcx_fabric base;
-    const struct fcx_host *host;
+    const struct fcx_services *services;
     ucp_context_h context;
     size_t request_size;
     bool can_sleep, detects_failures, has_rma;
@@ -140,7 +140,7 @@ void fcx_ucx_unmute(void);
 /* From now on, keeps back what UCX logs in the course of normal use. */
 void fcx_ucx_filter_log(void);
 /* Describes a failed call, and gives -ECONNRESET, -ENOMEM or -EIO. */
-int fcx_ucx_fail(const struct fcx_host *host, const char *call, ucs_status_t status);
+int fcx_ucx_fail(const struct fcx_services *services, const char *call, ucs_status_t status);
 
 /* ---- nics.c ---- */
 
@@ -149,15 +149,15 @@ int fcx_ucx_fail(const struct fcx_host *host, const char *call, ucs_status_t sta
 /* Writes the network devices that UCX can use, as "a, b". */
 void fcx_ucx_name_nics(char names[UCX_NICS_MAX]);
 /* `nic` may be a list with commas. It is given UCX's spelling. */
-int fcx_ucx_check_nic(const struct fcx_host *host, char *nic);
+int fcx_ucx_check_nic(const struct fcx_services *services, char *nic);
 
 /* ---- resources.c: each gives 0, or a described error that names the resource ---- */
 
 /* Before a context or a worker is made on these NICs. */
-int fcx_ucx_check_descriptors(const struct fcx_host *host, const char *nic);
+int fcx_ucx_check_descriptors(const struct fcx_services *services, const char *nic);
 /* These two come after a failure. `what` describes it. */
-int fcx_ucx_blame_descriptors(const struct fcx_host *host);
-int fcx_ucx_blame_shm(const struct fcx_host *host, const char *what);
+int fcx_ucx_blame_descriptors(const struct fcx_services *services);
+int fcx_ucx_blame_shm(const struct fcx_services *services, const char *what);
 
 /* ---- transport.c ---- */
 
@@ -194,7 +194,7 @@ FCX_INLINE int ucx_outcome(struct ucx_transport *transport, const char *call,
     if (fcx_likely(!result))
         return FCX_DONE;
     if (fcx_unlikely(UCS_PTR_IS_ERR(result)))
-        return fcx_ucx_fail(transport->fabric->host, call, UCS_PTR_STATUS(result));
+        return fcx_ucx_fail(transport->fabric->services, call, UCS_PTR_STATUS(result));
     struct ucx_slot *slot = transport->free_slots;
     transport->free_slots = slot->next_free;
     slot->req = req;

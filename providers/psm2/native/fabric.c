@@ -13,11 +13,11 @@ static int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
 static psm2_error_t init_error;
 static uint32_t units;
 
-int fcx_native_fail(const struct fcx_host *host, const char *call, psm2_error_t error)
+int fcx_native_fail(const struct fcx_services *services, const char *call, psm2_error_t error)
 {
-    return host->fail(error == PSM2_NO_MEMORY ? -ENOMEM : -EIO,
-                      "%s failed on psm2-native: %s; PSM2_TRACEMASK=0x3 may say more", call,
-                      psm2_error_get_string(error));
+    return services->fail(error == PSM2_NO_MEMORY ? -ENOMEM : -EIO,
+                          "%s failed on psm2-native: %s; PSM2_TRACEMASK=0x3 may say more", call,
+                          psm2_error_get_string(error));
 }
 
 /* libpsm2 cannot start again once it is finalised, so it never is. It counts its users, and
@@ -33,24 +33,25 @@ static void init_library(void)
         init_error = psm2_ep_num_devunits(&units);
 }
 
-static int start_library(const struct fcx_host *host)
+static int start_library(const struct fcx_services *services)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!host->psm->prepare(true))
+    if (!services->psm->prepare(true))
         return -ENODEV;
     /* It starts only once, and would not find its card. */
-    int status = host->psm->check_descriptors();
+    int status = services->psm->check_descriptors();
     if (status)
         return status;
     pthread_once(&once, init_library);
     if (init_error != PSM2_OK)
-        return host->fail(-ENODEV, "libpsm2 does not start: %s; PSM2_TRACEMASK=0x3 may say more",
-                          psm2_error_get_string(init_error));
+        return services->fail(-ENODEV,
+                              "libpsm2 does not start: %s; PSM2_TRACEMASK=0x3 may say more",
+                              psm2_error_get_string(init_error));
     /* Later releases than 11.2 look for no card that they will not use. */
-    if (!units && host->psm->is_local(FCX_PSM2))
+    if (!units && services->psm->is_local(FCX_PSM2))
         units = 1;
     if (!units)
-        return host->fail(-ENODEV, "libpsm2 finds no usable Omni-Path card; check `opainfo`");
+        return services->fail(-ENODEV, "libpsm2 finds no usable Omni-Path card; check `opainfo`");
     return 0;
 }
 
@@ -71,13 +72,13 @@ static int forced_unit(void)
     return unit >= 0 && unit < units && end != text ? (int)unit : ANY_UNIT;
 }
 
-static int choose_unit(const struct fcx_host *host, const char *nic, int *unit)
+static int choose_unit(const struct fcx_services *services, const char *nic, int *unit)
 {
     char name[FCX_NAME_MAX];
     int forced = forced_unit();
     *unit = units == 1 ? 0 : forced;
     if (!nic || strcasecmp(nic, "any") == 0 ||
-        (strcasecmp(nic, "lo") == 0 && host->psm->is_local(FCX_PSM2)))
+        (strcasecmp(nic, "lo") == 0 && services->psm->is_local(FCX_PSM2)))
         return 0;
     for (*unit = 0; *unit < (int)units; ++*unit) {
         name_unit(*unit, name);
@@ -85,20 +86,20 @@ static int choose_unit(const struct fcx_host *host, const char *nic, int *unit)
             continue;
         if (forced == ANY_UNIT || forced == *unit)
             return 0;
-        return host->fail(-ENODEV, "HFI_UNIT=%d overrides the NIC %s in libpsm2; unset it", forced,
-                          name);
+        return services->fail(-ENODEV, "HFI_UNIT=%d overrides the NIC %s in libpsm2; unset it",
+                              forced, name);
     }
-    return host->fail(-ENODEV, "psm2-native has no NIC \"%s\"; use one of: %s%s", nic,
-                      units > 1 ? "hfi1_0 to " : "", name);
+    return services->fail(-ENODEV, "psm2-native has no NIC \"%s\"; use one of: %s%s", nic,
+                          units > 1 ? "hfi1_0 to " : "", name);
 }
 
-static void describe(struct fcx_fabric *base, const struct fcx_host *host, int unit)
+static void describe(struct fcx_fabric *base, const struct fcx_services *services, int unit)
 {
     snprintf(base->provider, sizeof(base->provider), "psm2-native");
     snprintf(base->version, sizeof(base->version), "libpsm2 %d.%d", major, minor);
     snprintf(base->wire, sizeof(base->wire), "psm2-native (protocol 1)");
     name_unit(unit, base->nic);
-    base->medium = host->psm->prepare(false);
+    base->medium = services->psm->prepare(false);
     base->tag_bits = 64;
     base->max_message = UINT32_MAX;
 }
@@ -118,15 +119,16 @@ static void mem_deregister(struct fcx_fabric *base, struct fcx_mr *mr)
     (void)base, (void)mr;
 }
 
-static int refuse_one_sided(const struct fcx_host *host)
+static int refuse_one_sided(const struct fcx_services *services)
 {
-    return host->fail(-EOPNOTSUPP, "psm2-native has no RMA or atomics; use the provider \"psm2\"");
+    return services->fail(-EOPNOTSUPP,
+                          "psm2-native has no RMA or atomics; use the provider \"psm2\"");
 }
 
 static int key_export(struct fcx_fabric *base, const struct fcx_mr *mr, void *key)
 {
     (void)mr, (void)key;
-    return refuse_one_sided(((struct native_fabric *)base)->host);
+    return refuse_one_sided(((struct native_fabric *)base)->services);
 }
 
 static void close_fabric(struct fcx_fabric *base)
@@ -134,7 +136,7 @@ static void close_fabric(struct fcx_fabric *base)
     free(base);
 }
 
-static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_config *config,
+static int open_fabric(const struct fcx_services *services, const struct fcx_fabric_config *config,
                        struct fcx_fabric **opened)
 {
     static const struct fcx_fabric_ops ops = {.open = fcx_native_open_transport,
@@ -143,30 +145,30 @@ static int open_fabric(const struct fcx_host *host, const struct fcx_fabric_conf
                                               .key_export = key_export,
                                               .close = close_fabric};
     if (config->features & (FABCTX_RMA | FABCTX_ATOMIC))
-        return refuse_one_sided(host);
-    int unit, status = start_library(host);
-    if (status || (status = choose_unit(host, config->nic, &unit)))
+        return refuse_one_sided(services);
+    int unit, status = start_library(services);
+    if (status || (status = choose_unit(services, config->nic, &unit)))
         return status;
     struct native_fabric *fabric = malloc(sizeof(*fabric));
     if (!fabric)
-        return host->fail(-ENOMEM, "out of memory for a domain");
-    *fabric = (struct native_fabric){.base.ops = &ops, .host = host, .unit = unit};
-    describe(&fabric->base, host, unit);
+        return services->fail(-ENOMEM, "out of memory for a domain");
+    *fabric = (struct native_fabric){.base.ops = &ops, .services = services, .unit = unit};
+    describe(&fabric->base, services, unit);
     *opened = &fabric->base;
     return 0;
 }
 
-static int list(const struct fcx_host *host, const char *provider, fabctx_provider_visitor *visit,
-                void *arg)
+static int list(const struct fcx_services *services, const char *provider,
+                fabctx_provider_visitor *visit, void *arg)
 {
     /* The library fills in the reason. */
-    if (start_library(host) != 0) {
+    if (start_library(services) != 0) {
         visit(arg, &(struct fabctx_provider_info){.name = provider, .missing = ""});
         return 0;
     }
     for (int unit = 0; unit < (int)units; unit++) {
         struct fcx_fabric fabric;
-        describe(&fabric, host, unit);
+        describe(&fabric, services, unit);
         visit(arg, &(struct fabctx_provider_info){.name = provider,
                                                   .stack = fabric.provider,
                                                   .nic = fabric.nic,

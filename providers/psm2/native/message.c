@@ -30,7 +30,8 @@ FCX_INLINE void set_tag(psm2_mq_tag_t *wide, uint64_t tag, uint32_t kind)
 FCX_INLINE int outcome(const struct native_transport *transport, const char *call,
                        psm2_error_t error, int success)
 {
-    return fcx_likely(error == PSM2_OK) ? success : fcx_native_fail(transport->host, call, error);
+    return fcx_likely(error == PSM2_OK) ? success
+                                        : fcx_native_fail(transport->services, call, error);
 }
 
 /* A short message needs no request, and so no `req`. */
@@ -109,7 +110,8 @@ static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabc
     case FCX_OP_RECV_UNTAGGED:
         return receive(base, 0, 0, UNTAGGED, op->buf, op->len, req);
     default:
-        return native_transport_of(base)->host->fail(-EOPNOTSUPP, "psm2-native has only messages");
+        return native_transport_of(base)->services->fail(-EOPNOTSUPP,
+                                                         "psm2-native has only messages");
     }
 }
 
@@ -146,7 +148,7 @@ static FCX_OUT_OF_LINE int report_failure(struct native_transport *transport,
     transport->failed = context->next_failed;
     if (context->error == PSM2_OK)
         return -ECANCELED;
-    fcx_native_fail(transport->host, "an operation", context->error);
+    fcx_native_fail(transport->services, "an operation", context->error);
     return -EIO;
 }
 

@@ -17,7 +17,7 @@
 
 struct native_fabric {
     struct fcx_fabric base;
-    const struct fcx_host *host;
+    const struct fcx_services *services;
     int unit; /* negative for libpsm2's choice */
 };
 
@@ -42,7 +42,7 @@ struct native_transport {
     struct fabctx_req *failed; /* libpsm2 is done with these, and poll reports them singly */
     psm2_ep_t ep;
     psm2_epid_t epid;
-    const struct fcx_host *host;
+    const struct fcx_services *services;
     struct fcx_psm_endpoint *record;
     int64_t connect_timeout; /* 0 for none, as libpsm2 has it */
     struct fcx_link peers, unanswering;
@@ -59,7 +59,7 @@ static inline struct native_peer *native_peer_of(uint64_t handle)
 }
 
 /* Describes a failed call, and gives -ENOMEM or -EIO. */
-int fcx_native_fail(const struct fcx_host *host, const char *call, psm2_error_t error);
+int fcx_native_fail(const struct fcx_services *services, const char *call, psm2_error_t error);
 int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
                               struct fcx_transport **opened);
 /* Gives -EAGAIN while a peer on this host does not answer. */

@@ -22,11 +22,11 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
         memcpy(&epid, address, len);
     /* libpsm2 aborts on an id of a later format than its own. */
     if (!epid || (epid & EPID_FORMAT) > (transport->epid & EPID_FORMAT))
-        return transport->host->fail(
+        return transport->services->fail(
             -EINVAL, "these %zu bytes are no address of psm2-native; pass a psm2_epid_t", len);
     struct native_peer *peer = calloc(1, sizeof(*peer));
     if (!peer)
-        return transport->host->fail(-ENOMEM, "out of memory for a peer");
+        return transport->services->fail(-ENOMEM, "out of memory for a peer");
     peer->epid = epid;
     fcx_list_append(&transport->peers, &peer->link);
     *handle = (uintptr_t)peer;
@@ -47,7 +47,7 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
 static bool peer_exists(struct fcx_transport *base, uint64_t handle)
 {
     const struct native_transport *transport = native_transport_of(base);
-    return transport->host->psm->exists(transport->record, &native_peer_of(handle)->epid);
+    return transport->services->psm->exists(transport->record, &native_peer_of(handle)->epid);
 }
 
 static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
@@ -55,7 +55,7 @@ static int peer_isolated(struct fcx_transport *base, const void *address, size_t
     const struct native_transport *transport = native_transport_of(base);
     /* Adding it refuses one of another length. */
     return len == sizeof(psm2_epid_t)
-               ? transport->host->psm->admit_isolated(transport->record, address)
+               ? transport->services->psm->admit_isolated(transport->record, address)
                : 0;
 }
 
@@ -76,7 +76,7 @@ static psm2_error_t try_to_connect(struct native_transport *transport, struct na
 
 static int unreachable(const struct native_transport *transport, psm2_error_t error)
 {
-    int status = fcx_native_fail(transport->host, "psm2_ep_connect", error);
+    int status = fcx_native_fail(transport->services, "psm2_ep_connect", error);
     return status == -ENOMEM ? status : -ECONNRESET;
 }
 
@@ -86,7 +86,7 @@ static int connect_in_shared_memory(struct native_transport *transport, struct n
 {
     if (fcx_now_coarse() < peer->next_attempt)
         return -EAGAIN;
-    int status = transport->host->psm->check_descriptors();
+    int status = transport->services->psm->check_descriptors();
     if (status)
         return status;
     psm2_error_t error = try_to_connect(transport, peer, SHORTEST);
@@ -116,7 +116,7 @@ int fcx_native_connect(struct native_transport *transport, struct native_peer *p
 {
     int same_host = 0;
     psm2_ep_epid_share_memory(transport->ep, peer->epid, &same_host);
-    return same_host && transport->host->psm->uses_shared_memory(FCX_PSM2)
+    return same_host && transport->services->psm->uses_shared_memory(FCX_PSM2)
                ? connect_in_shared_memory(transport, peer)
                : connect_through_card(transport, peer);
 }
@@ -134,25 +134,25 @@ static void close_transport(struct fcx_transport *base)
         psm2_mq_finalize(transport->mq);
     if (transport->ep) {
         psm2_ep_close(transport->ep, PSM2_EP_CLOSE_GRACEFUL, SHORTEST);
-        transport->host->psm->end_close(transport->record);
+        transport->services->psm->end_close(transport->record);
     }
     free_peers(&transport->peers);
     free_peers(&transport->unanswering);
     free(transport);
 }
 
-static int explain_failure(const struct fcx_host *host, psm2_error_t error)
+static int explain_failure(const struct fcx_services *services, psm2_error_t error)
 {
     if (error == PSM2_TOO_MANY_ENDPOINTS)
-        return host->fail(-EBUSY, "this process has a PSM2 endpoint already, perhaps its MPI "
-                                  "library's, and PSM2 was started to allow only one; set "
-                                  "PSM2_MULTI_EP=1 in the launch environment");
-    return fcx_native_fail(host, "psm2_ep_open", error);
+        return services->fail(-EBUSY, "this process has a PSM2 endpoint already, perhaps its MPI "
+                                      "library's, and PSM2 was started to allow only one; set "
+                                      "PSM2_MULTI_EP=1 in the launch environment");
+    return fcx_native_fail(services, "psm2_ep_open", error);
 }
 
 static int start(struct native_transport *transport, int unit, uint64_t job)
 {
-    const struct fcx_host *host = transport->host;
+    const struct fcx_services *services = transport->services;
     struct psm2_ep_open_opts opts;
     psm2_uuid_t key;
     psm2_ep_t ep;
@@ -162,17 +162,17 @@ static int start(struct native_transport *transport, int unit, uint64_t job)
     opts.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
     if (unit >= 0)
         opts.unit = unit;
-    int status = host->psm->begin_open(FCX_PSM2, 0, &transport->record);
+    int status = services->psm->begin_open(FCX_PSM2, 0, &transport->record);
     if (status)
         return status;
     psm2_error_t error = psm2_ep_open(key, &opts, &ep, &transport->epid);
-    host->psm->end_open(transport->record, error == PSM2_OK ? &transport->epid : NULL);
+    services->psm->end_open(transport->record, error == PSM2_OK ? &transport->epid : NULL);
     if (error != PSM2_OK)
-        return explain_failure(host, error);
+        return explain_failure(services, error);
     transport->ep = ep;
     psm2_error_register_handler(ep, PSM2_ERRHANDLER_NO_HANDLER);
     if ((error = psm2_mq_init(ep, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &mq)) != PSM2_OK)
-        return fcx_native_fail(host, "psm2_mq_init", error);
+        return fcx_native_fail(services, "psm2_mq_init", error);
     transport->mq = mq;
     transport->base.address_len = sizeof(transport->epid);
     memcpy(transport->base.address, &transport->epid, sizeof(transport->epid));
@@ -185,20 +185,20 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
     const struct native_fabric *fabric = (struct native_fabric *)base;
     struct native_transport *transport = calloc(1, sizeof(*transport));
     if (!transport)
-        return fabric->host->fail(-ENOMEM, "out of memory for an endpoint");
+        return fabric->services->fail(-ENOMEM, "out of memory for an endpoint");
     /* The one-sided slots stay empty, since no fabric has the feature. */
     transport->base = (struct fcx_transport){.ops = {.peer_add = peer_add,
                                                      .peer_remove = peer_remove,
                                                      .close = close_transport,
                                                      .peer_exists = peer_exists,
                                                      .peer_isolated = peer_isolated},
-                                             .host_only = fabric->host->psm->is_local(FCX_PSM2),
+                                             .host_only = fabric->services->psm->is_local(FCX_PSM2),
                                              .max_inject = NATIVE_MAX_INJECT,
                                              .max_send_iov = 1,
                                              .max_recv_iov = 1,
                                              .fd = -1};
     fcx_native_choose_message_ops(&transport->base.ops);
-    transport->host = fabric->host;
+    transport->services = fabric->services;
     if (config->connect_timeout_ms > 0)
         transport->connect_timeout = config->connect_timeout_ms * FCX_MS;
     fcx_list_init(&transport->peers);

@@ -1,13 +1,14 @@
-#include "open/host.h"
-
+/* The services that back ends get from the library. */
 #include "core/error.h"
 #include "endpoint/spill.h"
+#include "open/backends.h"
 #include "open/psm.h"
 
-const struct fcx_host fcx_host = {
+const struct fcx_services fcx_services = {
     .fail = fcx_describe,
     .spill_size = fcx_spill_size,
     .spill_acquire = fcx_spill_acquire,
     .spill_release = fcx_spill_release,
     .psm = &fcx_psm_host,
+    .name_plugins = fcx_name_plugins,
 };
