@@ -1,7 +1,7 @@
 /* fabctx-bench. frame/bench.h says how it works; docs/benchmark.md, how to add to it. */
-#include "frame/launcher.h"
-#include "frame/options.h"
-#include "frame/process.h"
+#include "harness/launcher.h"
+#include "harness/options.h"
+#include "harness/process.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -11,7 +11,7 @@
 
 void fatal(const char *format, ...)
 {
-    char text[TEXT_ROOM];
+    char text[TEXT_SIZE];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
@@ -50,11 +50,11 @@ int main(int argc, char **argv)
 
     const struct command *const *chosen = options_parse(argc, argv);
     report_begin(chosen[0]->layout);
-    processes_begin();
+    processes_init();
     launcher_join();
     prepare_environment(strcmp(chosen[0]->name, "info") != 0);
     for (const struct command *const *command = chosen; *command; command++)
-        if ((*command)->solo && launcher.ranks > 1)
+        if ((*command)->single_process && launcher.ranks > 1)
             fatal("%s looks at one process; run it without a launcher", (*command)->name);
 
     for (size_t i = 0; i < settings.provider_count; i++)

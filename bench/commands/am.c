@@ -1,8 +1,8 @@
 /* am: active messages against the provider's best, and their memory under a flood. */
 #include "commands/speed.h"
 #include "core/size.h"
-#include "frame/site.h"
-#include "frame/tables.h"
+#include "harness/fabric.h"
+#include "harness/registry.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,48 +20,53 @@ enum {
     BYTES_RESIDENT_AT_MOST
 };
 
-struct field {
-    struct site site, plain; /* with FABCTX_AM, and with no feature */
-    struct crew *ours, *raw, *ucx_am;
+struct am_setup {
+    struct fabric_info fabric, plain; /* with FABCTX_AM, and with no feature */
+    struct rank_group *ours, *raw, *ucx_am;
 };
 
-static void race_once(const struct field *field, const char *measure, enum test test, size_t size)
+static void compare_once(const struct am_setup *setup, const char *measure, enum test test,
+                         size_t size)
 {
-    bool lone = test == TEST_PING_PONG;
-    struct order order = {
-        .test = test, .style = STYLE_AM, .size = size, .window = lone ? 1 : window_for(size)};
-    struct race race = {.site = &field->site,
-                        .measure = measure,
-                        .unit = lone ? &unit_round_trip_us : &unit_million_per_s};
-    struct contender *ours = race_enter(&race, "fabctx_am_send", field->ours, order);
-    struct baselines raw = enter_baselines(&race, &field->plain, field->raw, order);
+    bool is_ping_pong = test == TEST_PING_PONG;
+    struct task task = {.test = test,
+                        .style = STYLE_AM,
+                        .size = size,
+                        .window = is_ping_pong ? 1 : window_for(size)};
+    struct comparison comparison = {.fabric = &setup->fabric,
+                                    .measure = measure,
+                                    .unit =
+                                        is_ping_pong ? &unit_round_trip_us : &unit_million_per_s};
+    struct contender *ours = comparison_add(&comparison, "fabctx_am_send", setup->ours, task);
+    struct baselines raw = add_baselines(&comparison, &setup->plain, setup->raw, task);
     struct contender *ucx_am =
-        field->ucx_am ? race_enter(&race, "ucp_am_send_nbx", field->ucx_am, order) : NULL;
-    race_run(&race);
-    race_report(&race, ours, raw.send);
-    race_report(&race, ours, raw.inject);
-    race_report(&race, ours, ucx_am);
+        setup->ucx_am ? comparison_add(&comparison, "ucp_am_send_nbx", setup->ucx_am, task) : NULL;
+    comparison_run(&comparison);
+    comparison_report(&comparison, ours, raw.send);
+    comparison_report(&comparison, ours, raw.inject);
+    comparison_report(&comparison, ours, ucx_am);
 }
 
-static void race_all(struct field *field)
+static void compare_all(struct am_setup *setup)
 {
-    struct sizes sizes = sizes_or((struct sizes){1, {8}}, &field->site, field->site.max_am);
-    struct crew_plan plan = {
-        .driver = "fabctx-am", .site = &field->site, .buffer_bytes = buffer_bytes_for(&sizes)};
-    field->ours = crew_open(&plan);
-    plan.driver = site_raw(&field->plain)->driver;
-    field->ucx_am = strcmp(field->site.provider, "ucx") == 0 ? crew_open(&plan) : NULL;
-    plan.site = &field->plain;
-    field->raw = crew_open(&plan);
+    struct sizes sizes = choose_sizes((struct sizes){1, {8}}, &setup->fabric, setup->fabric.max_am);
+    struct rank_group_opts opts = {.workload = "fabctx-am",
+                                   .fabric = &setup->fabric,
+                                   .buffer_bytes = buffer_bytes_for(&sizes)};
+    setup->ours = rank_group_open(&opts);
+    opts.workload = raw_interface_of(&setup->plain)->workload;
+    setup->ucx_am = strcmp(setup->fabric.provider, "ucx") == 0 ? rank_group_open(&opts) : NULL;
+    opts.fabric = &setup->plain;
+    setup->raw = rank_group_open(&opts);
     for (size_t i = 0; i < sizes.count; i++) {
-        race_once(field, "am rate", TEST_STREAM, sizes.bytes[i]);
-        if (crew_ranks() > 2)
-            race_once(field, "am all-to-all", TEST_ALL_TO_ALL, sizes.bytes[i]);
-        race_once(field, "am round trip", TEST_PING_PONG, sizes.bytes[i]);
+        compare_once(setup, "am rate", TEST_STREAM, sizes.bytes[i]);
+        if (rank_group_size() > 2)
+            compare_once(setup, "am all-to-all", TEST_ALL_TO_ALL, sizes.bytes[i]);
+        compare_once(setup, "am round trip", TEST_PING_PONG, sizes.bytes[i]);
     }
-    crew_close(field->ours);
-    crew_close(field->ucx_am);
-    crew_close(field->raw);
+    rank_group_close(setup->ours);
+    rank_group_close(setup->ucx_am);
+    rank_group_close(setup->raw);
 }
 
 static double memory_cap(void)
@@ -73,45 +78,46 @@ static double memory_cap(void)
     return (double)(cap ? cap : DEFAULT_CAP);
 }
 
-static void report_memory(const struct site *site, const char *subject, double bytes,
+static void report_memory(const struct fabric_info *fabric, const char *subject, double bytes,
                           const char *baseline, double baseline_bytes)
 {
-    struct figure figure = figure_of("am memory", subject, bytes / 1024, "KiB");
-    figure.ranks = crew_ranks();
+    struct figure figure = figure_init("am memory", subject, bytes / 1024, "KiB");
+    figure.ranks = rank_group_size();
     figure.baseline = baseline;
     figure.baseline_value = baseline_bytes / 1024;
     figure.excess = (bytes - baseline_bytes) / 1024;
-    figure_report(site, &figure);
+    figure_report(fabric, &figure);
 }
 
-static void flood(const struct site *site)
+static void flood(const struct fabric_info *fabric)
 {
-    struct order order = {.test = TEST_FLOOD, .size = 8};
-    struct crew_plan plan = {.driver = "fabctx-am", .site = site, .solo = true};
-    struct crew *crew = crew_open(&plan);
-    struct result alone = crew_run(crew, &order);
-    crew_close(crew);
+    struct task task = {.test = TEST_FLOOD, .size = 8};
+    struct rank_group_opts opts = {
+        .workload = "fabctx-am", .fabric = fabric, .single_process = true};
+    struct rank_group *group = rank_group_open(&opts);
+    struct result alone = rank_group_run(group, &task);
+    rank_group_close(group);
 
-    plan.solo = false;
-    crew = crew_open(&plan);
-    struct result idle = crew_run(crew, &order), total = idle;
+    opts.single_process = false;
+    group = rank_group_open(&opts);
+    struct result idle = rank_group_run(group, &task), total = idle;
     while (total.operations < (double)settings.flood) {
-        report_progress("%s: flood, %.0f of %zu messages", site->provider, total.operations,
+        report_progress("%s: flood, %.0f of %zu messages", fabric->provider, total.operations,
                         settings.flood);
         double step = fmin(FLOOD_STEP, (double)settings.flood - total.operations);
-        order.count = (uint64_t)ceil(step / 2 / crew->ranks);
-        total = crew_run(crew, &order);
+        task.count = (uint64_t)ceil(step / 2 / group->ranks);
+        total = rank_group_run(group, &task);
     }
-    crew_close(crew);
+    rank_group_close(group);
 
     double cap = memory_cap(), peak = total.values[BYTES_HELD_AT_MOST];
-    struct figure handled = figure_of("am flood", "handled", total.operations, "messages");
-    handled.ranks = crew_ranks();
-    figure_report(site, &handled);
-    report_memory(site, "buffers, peak", peak, "the cap", cap);
-    report_memory(site, "process, peak", total.values[BYTES_RESIDENT_AT_MOST], "before the flood",
+    struct figure handled = figure_init("am flood", "handled", total.operations, "messages");
+    handled.ranks = rank_group_size();
+    figure_report(fabric, &handled);
+    report_memory(fabric, "buffers, peak", peak, "the cap", cap);
+    report_memory(fabric, "process, peak", total.values[BYTES_RESIDENT_AT_MOST], "before the flood",
                   idle.values[BYTES_RESIDENT_AT_MOST]);
-    report_memory(site, "idle peers", idle.values[BYTES_HELD], "no peers",
+    report_memory(fabric, "idle peers", idle.values[BYTES_HELD], "no peers",
                   alone.values[BYTES_HELD]);
     if (peak > cap)
         fatal("active messages held %.0f bytes, past their cap of %.0f", peak, cap);
@@ -119,12 +125,12 @@ static void flood(const struct site *site)
 
 static void run(const char *provider)
 {
-    struct field field;
+    struct am_setup setup;
     require_pairs("am");
-    site_find(&field.site, provider, FABCTX_AM);
-    site_find(&field.plain, provider, 0);
-    race_all(&field);
-    flood(&field.site);
+    fabric_probe(&setup.fabric, provider, FABCTX_AM);
+    fabric_probe(&setup.plain, provider, 0);
+    compare_all(&setup);
+    flood(&setup.fabric);
 }
 
 const struct command am_command = {
@@ -134,7 +140,7 @@ const struct command am_command = {
             "tagged send and inject, and all-to-all on more than two ranks. A flood of requests\n"
             "then shows the memory that they take, and fails if that passes FABCTX_AM_MEMORY. The\n"
             "default size is 8.",
-    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_WINDOW | HEEDS_FLOOD,
+    .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_WINDOW | TAKES_FLOOD,
     .run = run,
     .layout = &figure_layout,
 };

@@ -1,23 +1,23 @@
 /* check: the acceptance run. Every feature between all ranks, with the data verified. */
-#include "drivers/check.h"
+#include "workloads/check.h"
 
-#include "frame/crew.h"
-#include "frame/site.h"
-#include "frame/tables.h"
+#include "harness/fabric.h"
+#include "harness/rank_group.h"
+#include "harness/registry.h"
 
 #include <string.h>
 
 struct check {
-    const char *name, *driver;
+    const char *name, *workload;
     uint64_t features;
-    struct order order;
+    struct task task;
 };
 
 /* The timed loops serve as checks too. */
-#define LOOP(loop_style, bytes, slots, turns)                                                      \
+#define LOOP(loop_style, bytes, slots, iterations)                                                 \
     {                                                                                              \
         .test = TEST_ALL_TO_ALL, .style = (loop_style), .size = (bytes), .window = (slots),        \
-        .count = (turns), .verify = true                                                           \
+        .count = (iterations), .verify = true                                                      \
     }
 
 static const char stepwise[] = "fabctx-check";
@@ -56,69 +56,69 @@ static const struct column columns[] = {{"result", "result", COLUMN_TEXT},
 
 static const struct layout layout = {columns, FCX_COUNT(columns), NULL};
 
-static void report(const struct site *site, const struct check *check, const char *result,
+static void report(const struct fabric_info *fabric, const struct check *check, const char *result,
                    double verified, const char *reason)
 {
     const struct cell cells[FCX_COUNT(columns)] = {{.text = result},
                                                    {.text = check->name},
-                                                   {.number = crew_ranks()},
+                                                   {.number = rank_group_size()},
                                                    {.number = verified},
                                                    {.text = reason}};
-    report_row(site, cells);
+    report_row(fabric, cells);
 }
 
-static const char *why_not(const struct site *site, const struct check *check)
+static const char *reason_to_skip(const struct fabric_info *fabric, const struct check *check)
 {
-    if (check->features & ~site->offered)
+    if (check->features & ~fabric->offered)
         return "the provider does not have this feature";
-    if (check->driver == stepwise && check->order.test == CHECK_WILDCARDS && !site->wildcards)
+    if (check->workload == stepwise && check->task.test == CHECK_WILDCARDS && !fabric->wildcards)
         return "the provider cannot ignore tag bits";
-    if (strcmp(check->driver, "libfabric") == 0 && !site_is_libfabric(site))
+    if (strcmp(check->workload, "libfabric") == 0 && !uses_libfabric(fabric))
         return "only libfabric has queues to adopt";
     return NULL;
 }
 
-static double carry_out(struct crew *crew, const struct check *check)
+static double run_check(struct rank_group *group, const struct check *check)
 {
-    struct order order = check->order;
-    if (check->driver != stepwise)
-        return crew_run(crew, &order).verified;
+    struct task task = check->task;
+    if (check->workload != stepwise)
+        return rank_group_run(group, &task).verified;
     double verified = 0;
-    for (order.count = 1; order.count == 1 || order.count < crew->ranks; order.count++)
-        verified += crew_run(crew, &order).verified;
+    for (task.count = 1; task.count == 1 || task.count < group->ranks; task.count++)
+        verified += rank_group_run(group, &task).verified;
     return verified;
 }
 
 static void run(const char *provider)
 {
-    struct site site;
-    site_find(&site, provider, 0);
-    struct crew *crew = NULL;
+    struct fabric_info fabric;
+    fabric_probe(&fabric, provider, 0);
+    struct rank_group *group = NULL;
     const struct check *last = NULL;
     for (const struct check *check = checks; check < checks + FCX_COUNT(checks); check++) {
-        const char *reason = why_not(&site, check);
+        const char *reason = reason_to_skip(&fabric, check);
         if (reason) {
-            report(&site, check, "skip", NAN, reason);
+            report(&fabric, check, "skip", NAN, reason);
             continue;
         }
-        report_progress("%s: checking %s", site.provider, check->name);
-        if (!last || *crew->failure || last->features != check->features ||
-            strcmp(last->driver, check->driver) != 0) {
-            crew_close(crew);
-            site.features = check->features;
-            crew = crew_open(&(struct crew_plan){.driver = check->driver,
-                                                 .site = &site,
-                                                 .buffer_bytes = CHECK_BUFFER_BYTES,
-                                                 .survivable = true});
+        report_progress("%s: checking %s", fabric.provider, check->name);
+        if (!last || *group->failure || last->features != check->features ||
+            strcmp(last->workload, check->workload) != 0) {
+            rank_group_close(group);
+            fabric.features = check->features;
+            group = rank_group_open(&(struct rank_group_opts){.workload = check->workload,
+                                                              .fabric = &fabric,
+                                                              .buffer_bytes = CHECK_BUFFER_BYTES,
+                                                              .may_fail = true});
         }
         last = check;
-        double verified = carry_out(crew, check);
-        reason = *crew->failure ? crew->failure : verified > 0 ? NULL : "nothing was verified";
-        report(&site, check, reason ? "FAIL" : "pass", verified, reason);
+        double verified = run_check(group, check);
+        reason = *group->failure ? group->failure : verified > 0 ? NULL : "nothing was verified";
+        report(&fabric, check, reason ? "FAIL" : "pass", verified, reason);
         if (reason)
             report_failure();
     }
-    crew_close(crew);
+    rank_group_close(group);
 }
 
 const struct command check_command = {

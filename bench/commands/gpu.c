@@ -1,9 +1,9 @@
 /* --memory cuda, and jacobi. */
 #include "commands/gpu.h"
 
-#include "drivers/jacobi.h"
-#include "frame/site.h"
-#include "frame/tables.h"
+#include "harness/fabric.h"
+#include "harness/registry.h"
+#include "workloads/jacobi.h"
 
 #include <fabctx/base.h>
 
@@ -12,20 +12,20 @@
 static const char ucx_call[] = "ucp_tag_send_nbx";
 
 /* UCX's own calls, on the buffers of `plan`. NULL, and a remark, if it cannot take them here. */
-static struct crew *open_ucx(struct crew_plan plan)
+static struct rank_group *open_ucx(struct rank_group_opts opts)
 {
-    static struct site site;
-    char reason[TEXT_ROOM];
-    if (*site.stack || site_try(&site, "ucx", FABCTX_DEVICE, reason)) {
-        plan.driver = site_raw(&site)->driver;
-        plan.site = &site;
-        plan.survivable = true;
-        struct crew *crew = crew_open(&plan);
-        crew->survivable = false;
-        if (!*crew->failure)
-            return crew;
-        SET_TEXT(reason, crew->failure);
-        crew_close(crew);
+    static struct fabric_info fabric;
+    char reason[TEXT_SIZE];
+    if (*fabric.stack || fabric_try_probe(&fabric, "ucx", FABCTX_DEVICE, reason)) {
+        opts.workload = raw_interface_of(&fabric)->workload;
+        opts.fabric = &fabric;
+        opts.may_fail = true;
+        struct rank_group *group = rank_group_open(&opts);
+        group->may_fail = false;
+        if (!*group->failure)
+            return group;
+        SET_TEXT(reason, group->failure);
+        rank_group_close(group);
     }
     fprintf(stderr, PROGRAM ": UCX is left out: %s\n", reason);
     return NULL;
@@ -34,72 +34,73 @@ static struct crew *open_ucx(struct crew_plan plan)
 void measure_on_gpu(const char *provider, const char *measure, enum test test,
                     const struct unit *unit, struct sizes sizes)
 {
-    struct site site, host_site;
-    site_find(&host_site, provider, 0);
-    site_find(&site, provider, FABCTX_DEVICE);
-    sizes = sizes_or(sizes, &site, site.max_message);
-    struct crew_plan plan = {
-        .driver = "fabctx", .site = &host_site, .buffer_bytes = buffer_bytes_for(&sizes)};
-    struct crew *host = crew_open(&plan);
-    plan.site = &site;
-    plan.gpu_ranks = crew_ranks();
-    struct crew *ours = crew_open(&plan), *ucx = open_ucx(plan);
+    struct fabric_info fabric, host_fabric;
+    fabric_probe(&host_fabric, provider, 0);
+    fabric_probe(&fabric, provider, FABCTX_DEVICE);
+    sizes = choose_sizes(sizes, &fabric, fabric.max_message);
+    struct rank_group_opts opts = {
+        .workload = "fabctx", .fabric = &host_fabric, .buffer_bytes = buffer_bytes_for(&sizes)};
+    struct rank_group *host = rank_group_open(&opts);
+    opts.fabric = &fabric;
+    opts.gpu_ranks = rank_group_size();
+    struct rank_group *ours = rank_group_open(&opts), *ucx = open_ucx(opts);
 
     for (size_t i = 0; i < sizes.count; i++) {
-        struct race race = {.site = &site, .measure = measure, .unit = unit};
-        struct order order = {.test = test, .size = sizes.bytes[i]};
-        order.window = test == TEST_PING_PONG ? 1 : window_for(order.size);
-        struct contender *on_host = race_enter(&race, "host memory", host, order);
-        struct contender *theirs = ucx ? race_enter(&race, ucx_call, ucx, order) : NULL;
-        struct contender *plain = race_enter(&race, "cuda", ours, order);
-        order.style = STYLE_REGISTERED;
-        struct contender *registered = race_enter(&race, "cuda, registered", ours, order);
-        race_run(&race);
-        race_report(&race, registered, theirs ? theirs : plain);
-        race_report(&race, plain, theirs);
-        race_report(&race, plain, on_host);
+        struct comparison comparison = {.fabric = &fabric, .measure = measure, .unit = unit};
+        struct task task = {.test = test, .size = sizes.bytes[i]};
+        task.window = test == TEST_PING_PONG ? 1 : window_for(task.size);
+        struct contender *on_host = comparison_add(&comparison, "host memory", host, task);
+        struct contender *theirs = ucx ? comparison_add(&comparison, ucx_call, ucx, task) : NULL;
+        struct contender *plain = comparison_add(&comparison, "cuda", ours, task);
+        task.style = STYLE_REGISTERED;
+        struct contender *registered = comparison_add(&comparison, "cuda, registered", ours, task);
+        comparison_run(&comparison);
+        comparison_report(&comparison, registered, theirs ? theirs : plain);
+        comparison_report(&comparison, plain, theirs);
+        comparison_report(&comparison, plain, on_host);
     }
-    crew_close(ours);
-    crew_close(ucx);
-    crew_close(host);
+    rank_group_close(ours);
+    rank_group_close(ucx);
+    rank_group_close(host);
 }
 
-static void race_jacobi(const struct site *site, const struct sizes *sizes, uint32_t gpu_ranks)
+static void compare_jacobi(const struct fabric_info *fabric, const struct sizes *sizes,
+                           uint32_t gpu_ranks)
 {
-    struct crew_plan plan = {.driver = "fabctx", .site = site, .gpu_ranks = gpu_ranks};
+    struct rank_group_opts opts = {.workload = "fabctx", .fabric = fabric, .gpu_ranks = gpu_ranks};
     for (size_t i = 0; i < sizes->count; i++)
-        if ((JACOBI_ROWS + 2) * sizes->bytes[i] > plan.buffer_bytes)
-            plan.buffer_bytes = (JACOBI_ROWS + 2) * sizes->bytes[i];
-    struct crew *ours = crew_open(&plan), *ucx = open_ucx(plan);
+        if ((JACOBI_ROWS + 2) * sizes->bytes[i] > opts.buffer_bytes)
+            opts.buffer_bytes = (JACOBI_ROWS + 2) * sizes->bytes[i];
+    struct rank_group *ours = rank_group_open(&opts), *ucx = open_ucx(opts);
     for (size_t i = 0; i < sizes->count; i++) {
-        struct race race = {.site = site,
-                            .measure =
-                                gpu_ranks == crew_ranks() ? "jacobi" : "jacobi, GPU and host",
-                            .unit = &unit_round_trip_us};
-        struct order order = {.test = TEST_JACOBI, .size = sizes->bytes[i], .window = 1};
-        struct contender *waiting = race_enter(&race, "synchronised", ours, order);
-        struct contender *theirs = ucx ? race_enter(&race, ucx_call, ucx, order) : NULL;
-        order.style = STYLE_STREAM_ORDER;
-        struct contender *ordered = race_enter(&race, "stream order", ours, order);
-        race_run(&race);
-        race_report(&race, ordered, waiting);
-        race_report(&race, ordered, theirs);
+        struct comparison comparison = {
+            .fabric = fabric,
+            .measure = gpu_ranks == rank_group_size() ? "jacobi" : "jacobi, GPU and host",
+            .unit = &unit_round_trip_us};
+        struct task task = {.test = TEST_JACOBI, .size = sizes->bytes[i], .window = 1};
+        struct contender *waiting = comparison_add(&comparison, "synchronised", ours, task);
+        struct contender *theirs = ucx ? comparison_add(&comparison, ucx_call, ucx, task) : NULL;
+        task.style = STYLE_STREAM_ORDER;
+        struct contender *ordered = comparison_add(&comparison, "stream order", ours, task);
+        comparison_run(&comparison);
+        comparison_report(&comparison, ordered, waiting);
+        comparison_report(&comparison, ordered, theirs);
     }
-    crew_close(ours);
-    crew_close(ucx);
+    rank_group_close(ours);
+    rank_group_close(ucx);
 }
 
 static void jacobi(const char *provider)
 {
-    struct site site;
+    struct fabric_info fabric;
     require_pairs("jacobi");
-    site_find(&site, provider, FABCTX_DEVICE);
-    struct sizes sizes = sizes_or((struct sizes){2, {1 << 10, 64 << 10}}, &site, 16 << 20);
+    fabric_probe(&fabric, provider, FABCTX_DEVICE);
+    struct sizes sizes = choose_sizes((struct sizes){2, {1 << 10, 64 << 10}}, &fabric, 16 << 20);
     for (size_t i = 0; i < sizes.count; i++)
         if (sizes.bytes[i] < 4 * sizeof(float) || sizes.bytes[i] % sizeof(float))
             fatal("a halo is a row of floats; give --sizes that are multiples of 4, from 16 on");
-    race_jacobi(&site, &sizes, crew_ranks());
-    race_jacobi(&site, &sizes, crew_ranks() / 2);
+    compare_jacobi(&fabric, &sizes, rank_group_size());
+    compare_jacobi(&fabric, &sizes, rank_group_size() / 2);
 }
 
 const struct command jacobi_command = {
@@ -108,7 +109,7 @@ const struct command jacobi_command = {
     .help = "Measures a Jacobi step on GPUs whose halos travel in stream order, against the step\n"
             "that the host synchronises, on fabctx and on UCX. The default sizes of a halo are 1k\n"
             "and 64k.",
-    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_MEMORY,
+    .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_MEMORY,
     .run = jacobi,
     .layout = &figure_layout,
 };

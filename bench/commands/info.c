@@ -1,7 +1,7 @@
 /* info: the providers and NICs of this host. */
-#include "frame/crew.h"
-#include "frame/site.h"
-#include "frame/tables.h"
+#include "harness/fabric.h"
+#include "harness/rank_group.h"
+#include "harness/registry.h"
 
 #include <fabctx/providers.h>
 
@@ -14,8 +14,8 @@
 #define ENTRIES_MAX 256
 
 struct entry {
-    char name[NAME_ROOM], stack[NAME_ROOM], nic[NAME_ROOM], version[NAME_ROOM], medium[NAME_ROOM];
-    char modes[256], missing[TEXT_ROOM];
+    char name[NAME_SIZE], stack[NAME_SIZE], nic[NAME_SIZE], version[NAME_SIZE], medium[NAME_SIZE];
+    char modes[256], missing[TEXT_SIZE];
     uint64_t features, tag_mask;
     size_t max_message, max_inject;
 };
@@ -27,7 +27,7 @@ struct listing {
     struct entry entries[ENTRIES_MAX];
 };
 
-static void note_entry(void *arg, const struct fabctx_provider_info *info)
+static void add_entry(void *arg, const struct fabctx_provider_info *info)
 {
     struct listing *listing = arg;
     if (listing->count == ENTRIES_MAX)
@@ -49,15 +49,16 @@ static void note_entry(void *arg, const struct fabctx_provider_info *info)
     entry->max_inject = info->max_inject;
 }
 
-static void list(const struct order *order, struct result *result)
+static void list(const struct task *task, struct result *result)
 {
     static struct listing listing;
-    (void)order, (void)result;
-    must(fabctx_providers(*self.site.provider ? self.site.provider : NULL, note_entry, &listing));
-    worker_answer(listing.entries, listing.count * sizeof(struct entry));
+    (void)task, (void)result;
+    must(
+        fabctx_providers(*self.fabric.provider ? self.fabric.provider : NULL, add_entry, &listing));
+    worker_reply(listing.entries, listing.count * sizeof(struct entry));
 }
 
-const struct driver info_driver = {.name = "info", .run = list};
+const struct workload info_workload = {.name = "info", .run = list};
 
 /* ---- The conductor */
 
@@ -75,7 +76,7 @@ static const struct column columns[] = {{"provider", "provider", COLUMN_TEXT},
 
 static const struct layout layout = {columns, FCX_COUNT(columns), NULL};
 
-static void name_features(uint64_t features, char text[NAME_ROOM])
+static void name_features(uint64_t features, char text[NAME_SIZE])
 {
     static const char *const names[] = {"threads", "sleep", "source", "rma",
                                         "atomic",  "am",    "device"};
@@ -88,7 +89,7 @@ static void name_features(uint64_t features, char text[NAME_ROOM])
 
 static void report_entry(const struct entry *entry)
 {
-    char features[NAME_ROOM];
+    char features[NAME_SIZE];
     name_features(entry->features, features);
     struct cell cells[FCX_COUNT(columns)] = {{.text = entry->name},
                                              {.text = entry->stack},
@@ -110,13 +111,13 @@ static void report_entry(const struct entry *entry)
 
 static struct entry *fetch(const char *provider, size_t *count)
 {
-    struct site site = {0};
-    SET_TEXT(site.provider, provider);
-    struct crew *crew =
-        crew_open(&(struct crew_plan){.driver = "info", .site = &site, .solo = true});
-    struct entry *entries = crew_ask(crew, &(struct order){0}, count);
+    struct fabric_info fabric = {0};
+    SET_TEXT(fabric.provider, provider);
+    struct rank_group *group = rank_group_open(
+        &(struct rank_group_opts){.workload = "info", .fabric = &fabric, .single_process = true});
+    struct entry *entries = rank_group_query(group, &(struct task){0}, count);
     *count /= sizeof(*entries);
-    crew_close(crew);
+    rank_group_close(group);
     return entries;
 }
 
@@ -124,7 +125,7 @@ static struct entry *fetch(const char *provider, size_t *count)
 static bool is_on_chosen_nic(const struct entry *entry)
 {
     return !*settings.nic || strcasecmp(entry->nic, settings.nic) == 0 ||
-           (strcasecmp(settings.nic, "lo") == 0 && site_stays_on_host(entry->medium));
+           (strcasecmp(settings.nic, "lo") == 0 && medium_is_local(entry->medium));
 }
 
 /* Reports the entries on the chosen NIC, and returns how many can be opened. */
@@ -147,7 +148,7 @@ static void run(const char *provider)
     for (const struct entry *entry = entries; entry < entries + count; entry++) {
         usable += report_entries(entry, 1);
         /* Beside why a card is missing, what the other commands run on in its place. */
-        if (*entry->missing && !*provider && site_wrapper(entry->name)) {
+        if (*entry->missing && !*provider && provider_wrapper(entry->name)) {
             size_t wrapped_count;
             struct entry *wrapped = fetch(entry->name, &wrapped_count);
             if (strcmp(wrapped->missing, entry->missing) != 0)
@@ -157,8 +158,8 @@ static void run(const char *provider)
     }
     free(entries);
     if (!usable) { /* an open says why, and lists what exists */
-        struct site site;
-        site_find(&site, provider, 0);
+        struct fabric_info fabric;
+        fabric_probe(&fabric, provider, 0);
     }
 }
 
@@ -170,5 +171,5 @@ const struct command info_command = {
             "the list, and the NIC lo includes all that runs over shared memory.",
     .run = run,
     .layout = &layout,
-    .solo = true,
+    .single_process = true,
 };

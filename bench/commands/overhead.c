@@ -1,140 +1,144 @@
 /* overhead and timeouts: what fabctx adds to an operation, in one process that sends to itself. */
 #include "commands/peers.h"
-#include "frame/callgrind.h"
-#include "frame/figures.h"
-#include "frame/site.h"
-#include "frame/tables.h"
+#include "harness/callgrind.h"
+#include "harness/fabric.h"
+#include "harness/figure.h"
+#include "harness/registry.h"
 
 #include <fabctx/req.h>
 
 #define COUNTED_MESSAGES 2048
 #define COUNTED_BYTES ((size_t)16 << 20)
 
-static struct order self_order(enum style style, size_t size)
+static struct task self_task(enum style style, size_t size)
 {
-    return (struct order){
+    return (struct task){
         .test = TEST_SELF, .style = style, .size = size, .window = window_for(size)};
 }
 
-static struct counts count_per_operation(struct crew *crew, enum style style, size_t size)
+static struct counts count_per_operation(struct rank_group *group, enum style style, size_t size)
 {
-    struct order order = self_order(style, size);
+    struct task task = self_task(style, size);
     double messages = fmin(COUNTED_MESSAGES, (double)COUNTED_BYTES / (double)(size + 1));
-    order.count = (uint64_t)ceil(messages / (double)order.window);
-    report_progress("%s: counting instructions, %zu bytes", crew->title, size);
-    double operations = crew_run(crew, &order).operations;
+    task.count = (uint64_t)ceil(messages / (double)task.window);
+    report_progress("%s: counting instructions, %zu bytes", group->title, size);
+    double operations = rank_group_run(group, &task).operations;
     struct counts counts = callgrind_take();
     return (struct counts){counts.instructions / operations, counts.in_library / operations,
                            counts.in_tracing / operations, counts.allocations / operations};
 }
 
-static void report_count(const struct site *site, size_t size, const char *measure,
+static void report_count(const struct fabric_info *fabric, size_t size, const char *measure,
                          const char *subject, double value, const char *baseline,
                          double baseline_value)
 {
-    struct figure figure = figure_of(measure, subject, value, "per op");
+    struct figure figure = figure_init(measure, subject, value, "per op");
     figure.size = (double)size;
     figure.baseline = baseline;
     figure.baseline_value = baseline_value;
     figure.excess = value - baseline_value;
-    figure_report(site, &figure);
+    figure_report(fabric, &figure);
 }
 
-static void report_counts(const struct site *site, size_t size, const char *subject,
+static void report_counts(const struct fabric_info *fabric, size_t size, const char *subject,
                           struct counts ours, const char *baseline, struct counts theirs)
 {
-    report_count(site, size, "instructions", subject, ours.instructions, baseline,
+    report_count(fabric, size, "instructions", subject, ours.instructions, baseline,
                  theirs.instructions);
-    report_count(site, size, "instructions in fabctx", subject, ours.in_library, NULL, NAN);
-    report_count(site, size, "instructions in tracing, off", subject, ours.in_tracing, NULL, NAN);
-    report_count(site, size, "allocations", subject, ours.allocations, baseline,
+    report_count(fabric, size, "instructions in fabctx", subject, ours.in_library, NULL, NAN);
+    report_count(fabric, size, "instructions in tracing, off", subject, ours.in_tracing, NULL, NAN);
+    report_count(fabric, size, "allocations", subject, ours.allocations, baseline,
                  theirs.allocations);
 }
 
 /* Every count has a new process, so that none inherits the state of the provider's pools. */
-static struct counts count(const struct site *site, const char *driver, enum style style,
+static struct counts count(const struct fabric_info *fabric, const char *workload, enum style style,
                            size_t size)
 {
-    struct crew *crew =
-        crew_open(&(struct crew_plan){.driver = driver,
-                                      .site = site,
-                                      .buffer_bytes = buffer_bytes_for(&(struct sizes){1, {size}}),
-                                      .solo = true,
-                                      .wrapper = callgrind_command()});
-    struct counts counts = count_per_operation(crew, style, size);
-    crew_close(crew);
+    struct rank_group *group = rank_group_open(
+        &(struct rank_group_opts){.workload = workload,
+                                  .fabric = fabric,
+                                  .buffer_bytes = buffer_bytes_for(&(struct sizes){1, {size}}),
+                                  .single_process = true,
+                                  .wrapper = callgrind_command()});
+    struct counts counts = count_per_operation(group, style, size);
+    rank_group_close(group);
     return counts;
 }
 
-static void count_instructions(const struct site *site, size_t size)
+static void count_instructions(const struct fabric_info *fabric, size_t size)
 {
-    const struct raw_interface *raw = site_raw(site);
-    if (site_is_libfabric(site)) {
-        struct counts adopted = count(site, raw->driver, STYLE_ADOPTED, size);
-        report_counts(site, size, "adopted queue", adopted, "bare callback",
-                      count(site, raw->driver, STYLE_CALLBACK, size));
+    const struct raw_interface *raw = raw_interface_of(fabric);
+    if (uses_libfabric(fabric)) {
+        struct counts adopted = count(fabric, raw->workload, STYLE_ADOPTED, size);
+        report_counts(fabric, size, "adopted queue", adopted, "bare callback",
+                      count(fabric, raw->workload, STYLE_CALLBACK, size));
     }
-    struct counts endpoint = count(site, "fabctx", STYLE_SEND, size);
-    report_counts(site, size, "endpoint", endpoint, raw->send,
-                  count(site, raw->driver, STYLE_SEND, size));
+    struct counts endpoint = count(fabric, "fabctx", STYLE_SEND, size);
+    report_counts(fabric, size, "endpoint", endpoint, raw->send,
+                  count(fabric, raw->workload, STYLE_SEND, size));
 }
 
 /* Races `subject` against `baseline`, each in a process of its own. */
-static void race_two(const char *measure, struct crew_plan plan, const char *subject,
-                     struct order subject_order, const char *baseline, struct order baseline_order)
+static void compare_two(const char *measure, struct rank_group_opts opts, const char *subject,
+                        struct task subject_task, const char *baseline, struct task baseline_task)
 {
-    struct race race = {.site = plan.site, .measure = measure, .unit = &unit_ns_per_operation};
-    plan.solo = true;
-    plan.buffer_bytes = buffer_bytes_for(&(struct sizes){1, {subject_order.size}});
-    struct contender *first = race_enter(&race, subject, crew_open(&plan), subject_order);
-    plan.traced = false;
-    struct contender *second = race_enter(&race, baseline, crew_open(&plan), baseline_order);
-    race_run(&race);
-    race_report(&race, first, second);
-    crew_close(first->crew);
-    crew_close(second->crew);
+    struct comparison comparison = {
+        .fabric = opts.fabric, .measure = measure, .unit = &unit_ns_per_operation};
+    opts.single_process = true;
+    opts.buffer_bytes = buffer_bytes_for(&(struct sizes){1, {subject_task.size}});
+    struct contender *first =
+        comparison_add(&comparison, subject, rank_group_open(&opts), subject_task);
+    opts.traced = false;
+    struct contender *second =
+        comparison_add(&comparison, baseline, rank_group_open(&opts), baseline_task);
+    comparison_run(&comparison);
+    comparison_report(&comparison, first, second);
+    rank_group_close(first->group);
+    rank_group_close(second->group);
 }
 
-static void time_tracing(const struct site *site, const char *subject, const char *driver,
-                         enum style style)
+static void time_tracing(const struct fabric_info *fabric, const char *subject,
+                         const char *workload, enum style style)
 {
-    struct order order = self_order(style, 8);
-    race_two("tracing, on", (struct crew_plan){.driver = driver, .site = site, .traced = true},
-             subject, order, "off", order);
+    struct task task = self_task(style, 8);
+    compare_two("tracing, on",
+                (struct rank_group_opts){.workload = workload, .fabric = fabric, .traced = true},
+                subject, task, "off", task);
 }
 
 static void overhead(const char *provider)
 {
-    struct site site;
+    struct fabric_info fabric;
     callgrind_command();
-    site_find(&site, provider, 0);
+    fabric_probe(&fabric, provider, 0);
     /* Injecting saves the provider work, which would hide ours; so a longer message too. */
     struct sizes sizes =
-        sizes_or((struct sizes){2, {8, site.max_inject + 8}}, &site, site.max_message);
+        choose_sizes((struct sizes){2, {8, fabric.max_inject + 8}}, &fabric, fabric.max_message);
     for (size_t i = 0; i < sizes.count; i++)
-        count_instructions(&site, sizes.bytes[i]);
-    if (site_is_libfabric(&site))
-        time_tracing(&site, "adopted queue", "libfabric", STYLE_ADOPTED);
-    time_tracing(&site, "endpoint", "fabctx", STYLE_SEND);
+        count_instructions(&fabric, sizes.bytes[i]);
+    if (uses_libfabric(&fabric))
+        time_tracing(&fabric, "adopted queue", "libfabric", STYLE_ADOPTED);
+    time_tracing(&fabric, "endpoint", "fabctx", STYLE_SEND);
 
-    struct figure record = figure_of("memory", "a record", sizeof(struct fabctx_req), "bytes");
-    figure_report(&site, &record);
-    report_idle_peer(&site);
+    struct figure request = figure_init("memory", "a record", sizeof(struct fabctx_req), "bytes");
+    figure_report(&fabric, &request);
+    report_idle_peer(&fabric);
 }
 
 static void timeouts(const char *provider)
 {
-    struct site site;
-    site_find(&site, provider, 0);
-    if (!site_is_libfabric(&site))
+    struct fabric_info fabric;
+    fabric_probe(&fabric, provider, 0);
+    if (!uses_libfabric(&fabric))
         fatal("timeouts uses an adopted queue, so it needs a libfabric provider, not %s",
-              site.provider);
-    struct order many = self_order(STYLE_TIMED, 8), few = many;
-    struct crew_plan plan = {.driver = "libfabric", .site = &site};
+              fabric.provider);
+    struct task many = self_task(STYLE_TIMED, 8), few = many;
+    struct rank_group_opts opts = {.workload = "libfabric", .fabric = &fabric};
     many.armed = 100000;
     few.armed = 1000;
-    race_two("time-outs", plan, "100,000 armed", many, "1,000 armed", few);
-    race_two("time-outs", plan, "1,000 armed", few, "none set", self_order(STYLE_ADOPTED, 8));
+    compare_two("time-outs", opts, "100,000 armed", many, "1,000 armed", few);
+    compare_two("time-outs", opts, "1,000 armed", few, "none set", self_task(STYLE_ADOPTED, 8));
 }
 
 const struct command overhead_command = {
@@ -144,10 +148,10 @@ const struct command overhead_command = {
             "process that sends to itself under valgrind's callgrind. It also gives the cost of\n"
             "tracing, and the bytes of a record and of an idle peer. The default sizes are 8, and\n"
             "8 past the inject limit.",
-    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_WINDOW,
+    .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_WINDOW,
     .run = overhead,
     .layout = &figure_layout,
-    .solo = true,
+    .single_process = true,
 };
 
 const struct command timeouts_command = {
@@ -155,8 +159,8 @@ const struct command timeouts_command = {
     .summary = "time per operation with 100,000 against 1,000 time-outs armed",
     .help = "Measures the time per operation on an adopted queue with 100,000 time-outs armed,\n"
             "against 1,000 and against none. It uses one process, and needs a libfabric provider.",
-    .heeds = HEEDS_RACE | HEEDS_WINDOW,
+    .options = TAKES_COMPARISON | TAKES_WINDOW,
     .run = timeouts,
     .layout = &figure_layout,
-    .solo = true,
+    .single_process = true,
 };

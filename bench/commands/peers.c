@@ -1,73 +1,76 @@
 /* peers: what adding very many costs. */
 #include "commands/peers.h"
 
-#include "drivers/peers.h"
-#include "frame/figures.h"
-#include "frame/site.h"
-#include "frame/tables.h"
+#include "harness/fabric.h"
+#include "harness/figure.h"
+#include "harness/registry.h"
+#include "workloads/peers.h"
 
 #include <stdio.h>
 
 #define MANY 100000
 #define FEW 10000
 
-static struct order adding(double count)
+static struct task add_peers_task(double count)
 {
-    return (struct order){.test = TEST_ADD_PEERS, .count = (uint64_t)count};
+    return (struct task){.test = TEST_ADD_PEERS, .count = (uint64_t)count};
 }
 
-static struct crew *open_solo(const struct site *site, const char *driver)
+static struct rank_group *open_single(const struct fabric_info *fabric, const char *workload)
 {
-    return crew_open(&(struct crew_plan){.driver = driver, .site = site, .solo = true});
+    return rank_group_open(
+        &(struct rank_group_opts){.workload = workload, .fabric = fabric, .single_process = true});
 }
 
-static struct result add_once(const struct site *site, const char *driver, struct order order)
+static struct result add_once(const struct fabric_info *fabric, const char *workload,
+                              struct task task)
 {
-    struct crew *crew = open_solo(site, driver);
-    struct result result = crew_run(crew, &order);
-    crew_close(crew);
+    struct rank_group *group = open_single(fabric, workload);
+    struct result result = rank_group_run(group, &task);
+    rank_group_close(group);
     return result;
 }
 
-double report_idle_peer(const struct site *site)
+double report_idle_peer(const struct fabric_info *fabric)
 {
-    struct result ours = add_once(site, "fabctx-peers", adding(MANY));
-    char subject[NAME_ROOM];
+    struct result ours = add_once(fabric, "fabctx-peers", add_peers_task(MANY));
+    char subject[NAME_SIZE];
     snprintf(subject, sizeof(subject), "idle peer, of %.0f", ours.operations);
     struct figure bytes =
-        figure_of("memory", subject, ours.values[PEERS_HEAP_BYTES] / ours.operations, "bytes");
-    if (site_is_libfabric(site)) {
-        struct result raw = add_once(site, "libfabric", adding(ours.operations));
+        figure_init("memory", subject, ours.values[PEERS_HEAP_BYTES] / ours.operations, "bytes");
+    if (uses_libfabric(fabric)) {
+        struct result raw = add_once(fabric, "libfabric", add_peers_task(ours.operations));
         bytes.baseline = "fi_av_insert";
         bytes.baseline_value = raw.values[PEERS_HEAP_BYTES] / raw.operations;
         bytes.excess = bytes.value - bytes.baseline_value;
     }
-    figure_report(site, &bytes);
+    figure_report(fabric, &bytes);
     return ours.operations + 1; /* the process itself is one */
 }
 
 static void run(const char *provider)
 {
-    struct site site;
-    site_find(&site, provider, 0);
-    double most = report_idle_peer(&site);
+    struct fabric_info fabric;
+    fabric_probe(&fabric, provider, 0);
+    double most = report_idle_peer(&fabric);
     if (most < MANY) {
-        struct figure limit = figure_of("peers", "the provider's limit", most, "peers");
-        figure_report(&site, &limit);
+        struct figure limit = figure_init("peers", "the provider's limit", most, "peers");
+        figure_report(&fabric, &limit);
         return;
     }
 
-    struct crew *crew = open_solo(&site, "fabctx-peers");
-    struct race race = {.site = &site, .measure = "adding peers", .unit = &unit_ns_per_operation};
-    struct contender *many = race_enter(&race, "100,000", crew, adding(MANY));
-    struct contender *few = race_enter(&race, "10,000", crew, adding(FEW));
-    race_run(&race);
-    race_report(&race, many, few);
+    struct rank_group *group = open_single(&fabric, "fabctx-peers");
+    struct comparison comparison = {
+        .fabric = &fabric, .measure = "adding peers", .unit = &unit_ns_per_operation};
+    struct contender *many = comparison_add(&comparison, "100,000", group, add_peers_task(MANY));
+    struct contender *few = comparison_add(&comparison, "10,000", group, add_peers_task(FEW));
+    comparison_run(&comparison);
+    comparison_report(&comparison, many, few);
     struct figure opened =
-        figure_of("adding peers", "100,000", crew_run(crew, &many->order).values[PEERS_DESCRIPTORS],
-                  "descriptors");
-    figure_report(&site, &opened);
-    crew_close(crew);
+        figure_init("adding peers", "100,000",
+                    rank_group_run(group, &many->task).values[PEERS_OPEN_FDS], "descriptors");
+    figure_report(&fabric, &opened);
+    rank_group_close(group);
 }
 
 const struct command peers_command = {
@@ -75,8 +78,8 @@ const struct command peers_command = {
     .summary = "time and memory for adding 100,000 against 10,000 peers",
     .help = "Measures the time per peer of adding 100,000 peers, against adding 10,000, and\n"
             "counts the descriptors that this opens. It uses one process, and sends nothing.",
-    .heeds = HEEDS_ROUNDS,
+    .options = TAKES_ROUNDS,
     .run = run,
     .layout = &figure_layout,
-    .solo = true,
+    .single_process = true,
 };

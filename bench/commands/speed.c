@@ -2,8 +2,8 @@
 #include "commands/speed.h"
 
 #include "commands/gpu.h"
-#include "frame/site.h"
-#include "frame/tables.h"
+#include "harness/fabric.h"
+#include "harness/registry.h"
 
 #include <string.h>
 
@@ -12,7 +12,7 @@
 /* What libfabric's psm2 provider sends with psm2_mq_send2, which blocks on long messages. */
 #define PSM2_INJECT_BYTES 64
 
-struct speed {
+struct benchmark {
     const char *measure, *call;
     enum test test;
     uint64_t features;
@@ -20,137 +20,144 @@ struct speed {
     struct sizes sizes;
 };
 
-static bool is_tagged(const struct order *order)
+static bool is_tagged(const struct task *task)
 {
-    return order->test != TEST_PUT && order->test != TEST_GET && order->test != TEST_FETCH_ADD;
+    return task->test != TEST_PUT && task->test != TEST_GET && task->test != TEST_FETCH_ADD;
 }
 
-static bool can_inject(const struct site *site, size_t size)
+static bool can_inject(const struct fabric_info *fabric, size_t size)
 {
-    return size <= (site_is_libfabric(site) ? site->max_inject : PSM2_INJECT_BYTES);
+    return size <= (uses_libfabric(fabric) ? fabric->max_inject : PSM2_INJECT_BYTES);
 }
 
-struct baselines enter_baselines(struct race *race, const struct site *site, struct crew *raw,
-                                 struct order order)
+struct baselines add_baselines(struct comparison *comparison, const struct fabric_info *fabric,
+                               struct rank_group *raw, struct task task)
 {
-    const struct raw_interface *calls = site_raw(site);
+    const struct raw_interface *calls = raw_interface_of(fabric);
     const char *send = calls->send, *inject = calls->inject;
-    if (!is_tagged(&order)) {
-        send = order.test == TEST_PUT   ? calls->put
-               : order.test == TEST_GET ? calls->get
-                                        : calls->fetch_add;
-        inject = order.test == TEST_PUT ? calls->put_inject : NULL;
+    if (!is_tagged(&task)) {
+        send = task.test == TEST_PUT   ? calls->put
+               : task.test == TEST_GET ? calls->get
+                                       : calls->fetch_add;
+        inject = task.test == TEST_PUT ? calls->put_inject : NULL;
     }
-    order.style = STYLE_SEND;
-    struct baselines baselines = {race_enter(race, send, raw, order), NULL};
-    order.style = STYLE_INJECT;
-    if (inject && can_inject(site, order.size))
-        baselines.inject = race_enter(race, inject, raw, order);
+    task.style = STYLE_SEND;
+    struct baselines baselines = {comparison_add(comparison, send, raw, task), NULL};
+    task.style = STYLE_INJECT;
+    if (inject && can_inject(fabric, task.size))
+        baselines.inject = comparison_add(comparison, inject, raw, task);
     return baselines;
 }
 
-struct crews {
-    struct crew *ours, *raw;
-    struct crew *libfabric; /* for psm2-native: the way that it replaces */
+struct groups {
+    struct rank_group *ours, *raw;
+    struct rank_group *libfabric; /* for psm2-native: the way that it replaces */
 };
 
-static void measure_size(const struct speed *speed, const struct site *site,
-                         const struct crews *crews, size_t size)
+static void measure_size(const struct benchmark *benchmark, const struct fabric_info *fabric,
+                         const struct groups *groups, size_t size)
 {
-    bool one_at_a_time = speed->test == TEST_PING_PONG || speed->test == TEST_FETCH_ADD;
-    struct order order = {
-        .test = speed->test, .size = size, .window = one_at_a_time ? 1 : window_for(size)};
+    bool one_at_a_time = benchmark->test == TEST_PING_PONG || benchmark->test == TEST_FETCH_ADD;
+    struct task task = {
+        .test = benchmark->test, .size = size, .window = one_at_a_time ? 1 : window_for(size)};
     const struct unit *by_size = size < BULK_BYTES ? &unit_million_per_s : &unit_mb_per_s;
-    struct race race = {
-        .site = site, .measure = speed->measure, .unit = speed->unit ? speed->unit : by_size};
+    struct comparison comparison = {.fabric = fabric,
+                                    .measure = benchmark->measure,
+                                    .unit = benchmark->unit ? benchmark->unit : by_size};
 
-    struct contender *ours = race_enter(&race, speed->call, crews->ours, order);
-    struct baselines raw = enter_baselines(&race, site, crews->raw, order);
+    struct contender *ours = comparison_add(&comparison, benchmark->call, groups->ours, task);
+    struct baselines raw = add_baselines(&comparison, fabric, groups->raw, task);
     struct contender *libfabric =
-        crews->libfabric ? race_enter(&race, "fi_tsend", crews->libfabric, order) : NULL;
-    order.style = STYLE_INJECT;
-    struct contender *our_inject = is_tagged(&order) && raw.inject && size <= site->max_inject
-                                       ? race_enter(&race, "fabctx_inject", crews->ours, order)
-                                       : NULL;
-    race_run(&race);
-    race_report(&race, ours, raw.send);
-    race_report(&race, ours, raw.inject);
-    race_report(&race, ours, libfabric);
-    race_report(&race, our_inject, raw.inject);
+        groups->libfabric ? comparison_add(&comparison, "fi_tsend", groups->libfabric, task) : NULL;
+    task.style = STYLE_INJECT;
+    struct contender *our_inject =
+        is_tagged(&task) && raw.inject && size <= fabric->max_inject
+            ? comparison_add(&comparison, "fabctx_inject", groups->ours, task)
+            : NULL;
+    comparison_run(&comparison);
+    comparison_report(&comparison, ours, raw.send);
+    comparison_report(&comparison, ours, raw.inject);
+    comparison_report(&comparison, ours, libfabric);
+    comparison_report(&comparison, our_inject, raw.inject);
 }
 
-static void measure(const struct speed *speed, const char *provider)
+static void measure(const struct benchmark *benchmark, const char *provider)
 {
-    struct site site, psm2;
-    char reason[TEXT_ROOM];
-    require_pairs(speed->measure);
+    struct fabric_info fabric, psm2;
+    char reason[TEXT_SIZE];
+    require_pairs(benchmark->measure);
     if (settings.cuda) {
-        measure_on_gpu(provider, speed->measure, speed->test, speed->unit, speed->sizes);
+        measure_on_gpu(provider, benchmark->measure, benchmark->test, benchmark->unit,
+                       benchmark->sizes);
         return;
     }
-    site_find(&site, provider, speed->features);
-    struct sizes sizes = speed->test == TEST_FETCH_ADD
-                             ? speed->sizes
-                             : sizes_or(speed->sizes, &site, site.max_message);
-    bool has_twin = strcmp(site.provider, "psm2-native") == 0 && site_try(&psm2, "psm2", 0, reason);
+    fabric_probe(&fabric, provider, benchmark->features);
+    struct sizes sizes = benchmark->test == TEST_FETCH_ADD
+                             ? benchmark->sizes
+                             : choose_sizes(benchmark->sizes, &fabric, fabric.max_message);
+    bool also_on_libfabric =
+        strcmp(fabric.provider, "psm2-native") == 0 && fabric_try_probe(&psm2, "psm2", 0, reason);
 
-    struct crew_plan plan = {
-        .driver = "fabctx", .site = &site, .buffer_bytes = buffer_bytes_for(&sizes)};
-    struct crews crews = {.ours = crew_open(&plan)};
-    plan.driver = site_raw(&site)->driver;
-    crews.raw = crew_open(&plan);
-    if (has_twin) {
-        plan.driver = site_raw(&psm2)->driver;
-        plan.site = &psm2;
-        crews.libfabric = crew_open(&plan);
+    struct rank_group_opts opts = {
+        .workload = "fabctx", .fabric = &fabric, .buffer_bytes = buffer_bytes_for(&sizes)};
+    struct groups groups = {.ours = rank_group_open(&opts)};
+    opts.workload = raw_interface_of(&fabric)->workload;
+    groups.raw = rank_group_open(&opts);
+    if (also_on_libfabric) {
+        opts.workload = raw_interface_of(&psm2)->workload;
+        opts.fabric = &psm2;
+        groups.libfabric = rank_group_open(&opts);
     }
     for (size_t i = 0; i < sizes.count; i++)
-        measure_size(speed, &site, &crews, sizes.bytes[i]);
-    crew_close(crews.ours);
-    crew_close(crews.raw);
-    crew_close(crews.libfabric);
+        measure_size(benchmark, &fabric, &groups, sizes.bytes[i]);
+    rank_group_close(groups.ours);
+    rank_group_close(groups.raw);
+    rank_group_close(groups.libfabric);
 }
 
 static void latency(const char *provider)
 {
     measure(
-        &(struct speed){"latency", "fabctx_send", TEST_PING_PONG, 0, &unit_one_way_us, {1, {8}}},
+        &(struct benchmark){
+            "latency", "fabctx_send", TEST_PING_PONG, 0, &unit_one_way_us, {1, {8}}},
         provider);
 }
 
 static void rate(const char *provider)
 {
-    measure(&(struct speed){"rate", "fabctx_send", TEST_STREAM, 0, &unit_million_per_s, {1, {8}}},
-            provider);
+    measure(
+        &(struct benchmark){"rate", "fabctx_send", TEST_STREAM, 0, &unit_million_per_s, {1, {8}}},
+        provider);
 }
 
 static void bandwidth(const char *provider)
 {
     measure(
-        &(struct speed){"bandwidth", "fabctx_send", TEST_STREAM, 0, &unit_mb_per_s, {1, {1 << 20}}},
+        &(struct benchmark){
+            "bandwidth", "fabctx_send", TEST_STREAM, 0, &unit_mb_per_s, {1, {1 << 20}}},
         provider);
 }
 
 static void put(const char *provider)
 {
-    measure(&(struct speed){"put", "fabctx_put", TEST_PUT, FABCTX_RMA, NULL, {2, {8, 1 << 20}}},
+    measure(&(struct benchmark){"put", "fabctx_put", TEST_PUT, FABCTX_RMA, NULL, {2, {8, 1 << 20}}},
             provider);
 }
 
 static void get(const char *provider)
 {
-    measure(&(struct speed){"get", "fabctx_get", TEST_GET, FABCTX_RMA, NULL, {2, {8, 1 << 20}}},
+    measure(&(struct benchmark){"get", "fabctx_get", TEST_GET, FABCTX_RMA, NULL, {2, {8, 1 << 20}}},
             provider);
 }
 
 static void atomic(const char *provider)
 {
-    measure(&(struct speed){"atomic",
-                            "fabctx_atomic64",
-                            TEST_FETCH_ADD,
-                            FABCTX_ATOMIC,
-                            &unit_round_trip_us,
-                            {1, {8}}},
+    measure(&(struct benchmark){"atomic",
+                                "fabctx_atomic64",
+                                TEST_FETCH_ADD,
+                                FABCTX_ATOMIC,
+                                &unit_round_trip_us,
+                                {1, {8}}},
             provider);
 }
 
@@ -160,7 +167,7 @@ const struct command latency_command = {
     .help = "Measures half the round trip of a tagged message, against the provider's own send\n"
             "and inject. With several pairs of ranks, it gives the slowest. The default size is\n"
             "8.",
-    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_MEMORY,
+    .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_MEMORY,
     .run = latency,
     .layout = &figure_layout,
 };
@@ -170,7 +177,7 @@ const struct command rate_command = {
     .summary = "tagged messages per second, summed over all pairs",
     .help = "Measures tagged messages per second, against the provider's own send and inject.\n"
             "Rank i sends to rank i + n/2, and the pairs are summed. The default size is 8.",
-    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_MEMORY | HEEDS_WINDOW,
+    .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_MEMORY | TAKES_WINDOW,
     .run = rate,
     .layout = &figure_layout,
 };
@@ -180,7 +187,7 @@ const struct command bandwidth_command = {
     .summary = "bytes per second, summed over all pairs",
     .help = "Measures the loop of `rate` in MB/s (10^6 bytes), against the provider's own send.\n"
             "The pairs of ranks are summed. The default size is 1M.",
-    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_MEMORY | HEEDS_WINDOW,
+    .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_MEMORY | TAKES_WINDOW,
     .run = bandwidth,
     .layout = &figure_layout,
 };
@@ -190,7 +197,7 @@ const struct command put_command = {
     .summary = "rate and bandwidth of puts",
     .help = "Measures puts per second, or MB/s from 4k on, against the provider's own write.\n"
             "Every run ends with a flush. The default sizes are 8 and 1M.",
-    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_WINDOW,
+    .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_WINDOW,
     .run = put,
     .layout = &figure_layout,
 };
@@ -200,7 +207,7 @@ const struct command get_command = {
     .summary = "rate and bandwidth of gets",
     .help = "Measures gets per second, or MB/s from 4k on, against the provider's own read. The\n"
             "default sizes are 8 and 1M.",
-    .heeds = HEEDS_RACE | HEEDS_SIZES | HEEDS_WINDOW,
+    .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_WINDOW,
     .run = get,
     .layout = &figure_layout,
 };
@@ -209,7 +216,7 @@ const struct command atomic_command = {
     .name = "atomic",
     .summary = "time of a 64-bit fetch-add",
     .help = "Measures the time of one 64-bit fetch-add, against the provider's own.",
-    .heeds = HEEDS_RACE,
+    .options = TAKES_COMPARISON,
     .run = atomic,
     .layout = &figure_layout,
 };

@@ -2,7 +2,7 @@
 #ifndef BENCH_SPEED_H
 #define BENCH_SPEED_H
 
-#include "frame/figures.h"
+#include "harness/figure.h"
 
 /* The raw contenders of a race. `inject` is NULL where the message is too long for it. */
 struct baselines {
@@ -10,7 +10,7 @@ struct baselines {
 };
 
 /* Enters the raw calls that carry out `order`, on a crew of the site's raw driver. */
-struct baselines enter_baselines(struct race *race, const struct site *site, struct crew *raw,
-                                 struct order order);
+struct baselines add_baselines(struct comparison *comparison, const struct fabric_info *fabric,
+                               struct rank_group *raw, struct task task);
 
 #endif

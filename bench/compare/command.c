@@ -1,9 +1,9 @@
 /* The one command of fabctx-compare: fabctx, the raw interfaces and MPI, all in the same rounds. */
 #include "commands/speed.h"
 #include "compare/relay.h"
-#include "frame/launcher.h"
-#include "frame/site.h"
-#include "frame/tables.h"
+#include "harness/fabric.h"
+#include "harness/launcher.h"
+#include "harness/registry.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,15 +12,15 @@
 #define LARGE (1 << 20)
 
 /* A crew, and how it stands to one of fabctx's providers. */
-struct entrant {
+struct participant {
     enum {
         OURS,
         RAW,
         MPI
     } kind;
-    const struct site *site;
+    const struct fabric_info *fabric;
     const struct mpi_setup *setup;
-    struct crew *crew;
+    struct rank_group *group;
 };
 
 static const char *const providers[] = {
@@ -29,83 +29,90 @@ static const char *const providers[] = {
 #endif
     "shm", "ucx"};
 
-static struct site sites[FCX_COUNT(providers)];
-static struct entrant entrants[CONTENDERS_MAX];
-static size_t entrant_count;
+static struct fabric_info fabrics[FCX_COUNT(providers)];
+static struct participant participants[CONTENDERS_MAX];
+static size_t participant_count;
 
-static void admit(struct entrant entrant, const char *driver)
+static void start_participant(struct participant participant, const char *workload)
 {
     size_t buffer_bytes = buffer_bytes_for(&(struct sizes){2, {SMALL, LARGE}});
-    report_progress("%s: starting %s", entrant.site->provider, driver);
-    entrant.crew = crew_open(
-        &(struct crew_plan){.driver = driver, .site = entrant.site, .buffer_bytes = buffer_bytes});
-    entrants[entrant_count++] = entrant;
+    report_progress("%s: starting %s", participant.fabric->provider, workload);
+    participant.group = rank_group_open(&(struct rank_group_opts){
+        .workload = workload, .fabric = participant.fabric, .buffer_bytes = buffer_bytes});
+    participants[participant_count++] = participant;
 }
 
-static void admit_all(void)
+static void start_participants(void)
 {
     for (size_t i = 0; i < FCX_COUNT(providers); i++) {
-        const struct site *site = &sites[i];
-        site_find(&sites[i], providers[i], 0);
-        admit((struct entrant){.kind = OURS, .site = site}, "fabctx");
-        admit((struct entrant){.kind = RAW, .site = site}, site_raw(site)->driver);
+        const struct fabric_info *fabric = &fabrics[i];
+        fabric_probe(&fabrics[i], providers[i], 0);
+        start_participant((struct participant){.kind = OURS, .fabric = fabric}, "fabctx");
+        start_participant((struct participant){.kind = RAW, .fabric = fabric},
+                          raw_interface_of(fabric)->workload);
         for (const struct mpi_setup *setup = mpi_setups; setup->name; setup++)
-            if (strcmp(setup->provider, site->provider) == 0)
-                admit((struct entrant){.kind = MPI, .site = site, .setup = setup},
-                      setup->driver.name);
+            if (strcmp(setup->provider, fabric->provider) == 0)
+                start_participant(
+                    (struct participant){.kind = MPI, .fabric = fabric, .setup = setup},
+                    setup->workload.name);
     }
 }
 
 /* An entrant may run with several calls. */
-static void enter(struct race *race, const struct entrant *entrant, struct order order)
+static void add_contenders(struct comparison *comparison, const struct participant *participant,
+                           struct task task)
 {
-    if (entrant->kind == RAW) {
-        enter_baselines(race, entrant->site, entrant->crew, order);
+    if (participant->kind == RAW) {
+        add_baselines(comparison, participant->fabric, participant->group, task);
         return;
     }
-    race_enter(race, entrant->kind == OURS ? "fabctx_send" : "MPI_Isend", entrant->crew, order);
-    order.style = STYLE_INJECT;
-    if (entrant->kind == MPI && order.size == SMALL)
-        race_enter(race, "MPI_Send", entrant->crew, order);
+    comparison_add(comparison, participant->kind == OURS ? "fabctx_send" : "MPI_Isend",
+                   participant->group, task);
+    task.style = STYLE_INJECT;
+    if (participant->kind == MPI && task.size == SMALL)
+        comparison_add(comparison, "MPI_Send", participant->group, task);
 }
 
 /* "WHO: CALL". The table takes the best call of each WHO. */
-static void name_contender(char name[TEXT_ROOM], const struct entrant *entrant, const char *call)
+static void name_contender(char name[TEXT_SIZE], const struct participant *participant,
+                           const char *call)
 {
-    if (entrant->kind == MPI)
-        snprintf(name, TEXT_ROOM, "%s: %s%s", entrant->setup->name, call,
-                 entrant->setup->driver.raw ? ", fabctx's settings" : "");
+    if (participant->kind == MPI)
+        snprintf(name, TEXT_SIZE, "%s: %s%s", participant->setup->name, call,
+                 participant->setup->workload.raw ? ", fabctx's settings" : "");
     else
-        snprintf(name, TEXT_ROOM, "%s %s: %s", entrant->kind == OURS ? "fabctx" : "raw",
-                 entrant->site->provider, call);
+        snprintf(name, TEXT_SIZE, "%s %s: %s", participant->kind == OURS ? "fabctx" : "raw",
+                 participant->fabric->provider, call);
 }
 
-static bool are_compared(const struct entrant *ours, const struct entrant *other)
+static bool are_compared(const struct participant *ours, const struct participant *other)
 {
     return ours->kind == OURS &&
-           (other->kind == MPI || (other->kind == RAW && other->site == ours->site));
+           (other->kind == MPI || (other->kind == RAW && other->fabric == ours->fabric));
 }
 
 static void measure(const char *what, const struct unit *unit, enum test test, size_t size)
 {
-    static char names[CONTENDERS_MAX][TEXT_ROOM];
-    const struct entrant *entrant_of[CONTENDERS_MAX] = {0};
-    struct race race = {.site = sites, .measure = what, .unit = unit};
-    struct order order = {
+    static char names[CONTENDERS_MAX][TEXT_SIZE];
+    const struct participant *participant_of[CONTENDERS_MAX] = {0};
+    struct comparison comparison = {.fabric = fabrics, .measure = what, .unit = unit};
+    struct task task = {
         .test = test, .size = size, .window = test == TEST_PING_PONG ? 1 : window_for(size)};
-    for (size_t i = 0, named = 0; i < entrant_count; i++) {
-        for (enter(&race, &entrants[i], order); named < race.count; named++) {
-            name_contender(names[named], &entrants[i], race.contenders[named].name);
-            race.contenders[named].name = names[named];
-            entrant_of[named] = &entrants[i];
+    for (size_t i = 0, named = 0; i < participant_count; i++) {
+        for (add_contenders(&comparison, &participants[i], task); named < comparison.count;
+             named++) {
+            name_contender(names[named], &participants[i], comparison.contenders[named].name);
+            comparison.contenders[named].name = names[named];
+            participant_of[named] = &participants[i];
         }
     }
-    race_run(&race);
-    for (size_t ours = 0; ours < CONTENDERS_MAX && entrant_of[ours]; ours++) {
-        race.site = entrant_of[ours]->site;
-        for (size_t other = 0; other < CONTENDERS_MAX && entrant_of[other]; other++)
-            if (are_compared(entrant_of[ours], entrant_of[other]))
-                race_report(&race, &race.contenders[ours], &race.contenders[other]);
+    comparison_run(&comparison);
+    for (size_t ours = 0; ours < CONTENDERS_MAX && participant_of[ours]; ours++) {
+        comparison.fabric = participant_of[ours]->fabric;
+        for (size_t other = 0; other < CONTENDERS_MAX && participant_of[other]; other++)
+            if (are_compared(participant_of[ours], participant_of[other]))
+                comparison_report(&comparison, &comparison.contenders[ours],
+                                  &comparison.contenders[other]);
     }
 }
 
@@ -114,19 +121,19 @@ static void compare(const char *provider)
     if (*provider || settings.size_count || launcher.present || settings.ranks != 2)
         fatal("the comparison has its own providers, sizes and two ranks; leave out --provider, "
               "FABCTX_PROVIDER, --sizes, --ranks and any launcher");
-    admit_all();
+    start_participants();
     measure("latency", &unit_one_way_us, TEST_PING_PONG, SMALL);
     measure("rate", &unit_million_per_s, TEST_STREAM, SMALL);
     measure("bandwidth", &unit_mb_per_s, TEST_STREAM, LARGE);
-    for (size_t i = 0; i < entrant_count; i++)
-        crew_close(entrants[i].crew);
+    for (size_t i = 0; i < participant_count; i++)
+        rank_group_close(participants[i].group);
 }
 
 static const struct command compare_command = {
     .name = "compare",
     .summary = "fabctx, the raw interfaces and MPI",
     .help = "Races fabctx, the raw interfaces, Open MPI and MPICH. `make compare` runs it.",
-    .heeds = HEEDS_RACE,
+    .options = TAKES_COMPARISON,
     .run = compare,
     .layout = &figure_layout,
 };

@@ -9,9 +9,9 @@ COMPARE_RANKS := $(BUILD)/bin/compare-openmpi $(BUILD)/bin/compare-mpich
 
 $(BUILD)/tidy/bench/compare/rank.ok: OUR_CPPFLAGS += $(call package_cflags,ompi-c)
 
-# The benchmark, with other tables of commands and drivers.
+# The benchmark, with other lists of commands and workloads.
 $(BUILD)/bin/fabctx-compare: private BENCH_OBJECTS := \
-    $(filter-out %/bench/tables.o,$(BENCH_OBJECTS)) $(COMPARE_OBJECTS)
+    $(filter-out %/bench/registry.o,$(BENCH_OBJECTS)) $(COMPARE_OBJECTS)
 $(BUILD)/bin/fabctx-compare: $(BENCH_OBJECTS) $(COMPARE_OBJECTS) $(SHARED)
 	@mkdir -p $(@D)
 	$(call link_bench,$@,../lib)
@@ -19,7 +19,7 @@ $(BUILD)/bin/fabctx-compare: $(BENCH_OBJECTS) $(COMPARE_OBJECTS) $(SHARED)
 $(BUILD)/bin/compare-openmpi: MPI_PACKAGE := ompi-c
 $(BUILD)/bin/compare-mpich: MPI_PACKAGE := mpich
 $(COMPARE_RANKS): bench/compare/rank.c $(wildcard bench/*/*.h) \
-    $(call objects,$(addprefix bench/,drivers/buffers.c drivers/cuda.c drivers/stopwatch.c frame/channel.c))
+    $(call objects,$(addprefix bench/,workloads/buffers.c workloads/cuda.c workloads/stopwatch.c harness/channel.c))
 	@mkdir -p $(@D)
 	@$(PKG_CONFIG) --exists $(MPI_PACKAGE) || \
 	    { echo 'pkg-config does not know $(MPI_PACKAGE); run make deps compare' >&2; false; }

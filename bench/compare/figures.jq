@@ -36,7 +36,7 @@ def best_of($contender; $measure):
     contenders | map(select(.measure == $measure and (.name | who) == $contender)) | best(.value);
 
 # fabctx on a provider, against the other's best call.
-def duel($provider; $other; $measure):
+def against_best($provider; $other; $measure):
     .rows
     | map(select(.measure == $measure and .provider == $provider and (.baseline | who) == $other))
     | best(.baseline_value);

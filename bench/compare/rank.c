@@ -1,8 +1,8 @@
 /* The tagged loops on MPI, as a program that is built once for each library. See relay.h. */
 #include "compare/relay.h"
-#include "drivers/tagged_loops.h"
-#include "frame/callgrind.h"
-#include "frame/channel.h"
+#include "harness/callgrind.h"
+#include "harness/channel.h"
+#include "workloads/tagged_loops.h"
 
 #include <mpi.h>
 #include <stdarg.h>
@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 struct settings settings;
-struct assignment self;
+struct worker_config self;
 
-static int stand_in = -1, source;
+static int proxy = -1, source;
 static MPI_Request requests[SLOTS];
 static bool receive_blocks;
 
@@ -21,12 +21,12 @@ static bool receive_blocks;
 
 void fatal(const char *format, ...)
 {
-    char text[TEXT_ROOM];
+    char text[TEXT_SIZE];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    if (!channel_send(stand_in, MESSAGE_FAILURE, text, strlen(text) + 1))
+    if (!channel_send(proxy, MESSAGE_FAILURE, text, strlen(text) + 1))
         fprintf(stderr, "%s\n", text);
     exit(EXIT_FAILURE);
 }
@@ -75,7 +75,7 @@ FCX_INLINE void post_recv(enum style style, size_t slot, uint64_t tag, void *buf
         MPI_Irecv(buf, (int)len, MPI_BYTE, source, (int)tag, MPI_COMM_WORLD, &requests[pending++]);
 }
 
-FCX_INLINE void reap(enum style style)
+FCX_INLINE void poll_completions(enum style style)
 {
     (void)style;
     /* gcc takes MPICH's constant for an array that is too short. */
@@ -85,11 +85,11 @@ FCX_INLINE void reap(enum style style)
     pending = 0;
 }
 
-static uint64_t loop(const struct order *order)
+static uint64_t loop(const struct task *task)
 {
-    receive_blocks = order->test == TEST_PING_PONG;
-    return order->style == STYLE_INJECT ? tagged_loop(STYLE_INJECT, order)
-                                        : tagged_loop(STYLE_SEND, order);
+    receive_blocks = task->test == TEST_PING_PONG;
+    return task->style == STYLE_INJECT ? tagged_loop(STYLE_INJECT, task)
+                                       : tagged_loop(STYLE_SEND, task);
 }
 
 /* ---- Taking orders */
@@ -98,7 +98,7 @@ static bool receive_into(void *object, size_t size)
 {
     struct message message;
     alarm(0);
-    if (!channel_receive(stand_in, &message))
+    if (!channel_receive(proxy, &message))
         return false;
     if (message.len != size)
         fatal("this program and fabctx-compare are from different builds; run make compare");
@@ -110,7 +110,7 @@ static bool receive_into(void *object, size_t size)
 }
 
 /* Before MPI_Init, so that the library's memory and threads are in the right place. */
-static void take_place(const char *job)
+static void connect_to_proxy(const char *job)
 {
     const char *rank = getenv("OMPI_COMM_WORLD_RANK");
     if (!rank)
@@ -118,16 +118,16 @@ static void take_place(const char *job)
     if (!job || !rank)
         fatal("this program is started by make compare");
     struct sockaddr_un address = relay_address(job, (uint32_t)strtoul(rank, NULL, 10));
-    struct place place;
-    stand_in = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (stand_in < 0 || connect(stand_in, (struct sockaddr *)&address, sizeof(address)) ||
-        !receive_into(&place, sizeof(place)))
+    struct rank_setup setup;
+    proxy = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (proxy < 0 || connect(proxy, (struct sockaddr *)&address, sizeof(address)) ||
+        !receive_into(&setup, sizeof(setup)))
         fatal("fabctx-compare has ended");
-    settings = place.settings;
-    self = place.assignment;
+    settings = setup.settings;
+    self = setup.worker_config;
     source = (int)partner();
     alarm((unsigned)settings.timeout_s);
-    if (sched_setaffinity(0, sizeof(place.processors), &place.processors))
+    if (sched_setaffinity(0, sizeof(setup.processors), &setup.processors))
         fatal("cannot pin the MPI rank");
 }
 
@@ -149,17 +149,17 @@ static void check_library(void)
 
 int main(int argc, char **argv)
 {
-    take_place(argv[1]);
+    connect_to_proxy(argv[1]);
     MPI_Init(&argc, &argv);
     check_library();
     buffers_open();
     worker_barrier();
 
-    struct order order;
+    struct task task;
     struct result result = {0};
-    while (channel_send(stand_in, MESSAGE_ANSWER, &result, sizeof(result)) &&
-           receive_into(&order, sizeof(order)))
-        stopwatch_run(loop, &order, &result);
+    while (channel_send(proxy, MESSAGE_REPLY, &result, sizeof(result)) &&
+           receive_into(&task, sizeof(task)))
+        stopwatch_run(loop, &task, &result);
 
     alarm((unsigned)settings.timeout_s);
     MPI_Finalize();

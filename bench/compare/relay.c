@@ -1,7 +1,7 @@
 #include "compare/relay.h"
 
-#include "frame/channel.h"
-#include "frame/process.h"
+#include "harness/channel.h"
+#include "harness/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -57,21 +57,21 @@ static void accept_rank(int listener)
         fatal("what called in place of the MPI rank is no process of this user");
 }
 
-static void ask(const void *question, size_t len, struct result *result)
+static void round_trip(const void *bytes, size_t len, struct result *result)
 {
-    struct message answer;
-    channel_send(rank, MESSAGE_ORDER, question, len);
-    if (!channel_receive(rank, &answer))
+    struct message reply;
+    channel_send(rank, MESSAGE_TASK, bytes, len);
+    if (!channel_receive(rank, &reply))
         fatal("its MPI rank has ended");
-    if (answer.kind == MESSAGE_FAILURE)
-        fatal("%s", answer.bytes);
-    memcpy(result, answer.bytes, sizeof(*result));
-    free(answer.bytes);
+    if (reply.kind == MESSAGE_FAILURE)
+        fatal("%s", reply.bytes);
+    memcpy(result, reply.bytes, sizeof(*result));
+    free(reply.bytes);
 }
 
 void relay_open(void)
 {
-    for (setup = mpi_setups; strcmp(setup->driver.name, self.driver) != 0; setup++)
+    for (setup = mpi_setups; strcmp(setup->workload.name, self.workload) != 0; setup++)
         continue;
     struct sockaddr_un address = relay_address(self.job, self.rank);
     int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -84,14 +84,14 @@ void relay_open(void)
     accept_rank(listener);
     close(listener);
 
-    struct place place = {.settings = settings, .assignment = self};
-    sched_getaffinity(0, sizeof(place.processors), &place.processors);
-    ask(&place, sizeof(place), &(struct result){0});
+    struct rank_setup first = {.settings = settings, .worker_config = self};
+    sched_getaffinity(0, sizeof(first.processors), &first.processors);
+    round_trip(&first, sizeof(first), &(struct result){0});
 }
 
-void relay_run(const struct order *order, struct result *result)
+void relay_run(const struct task *task, struct result *result)
 {
-    ask(order, sizeof(*order), result);
+    round_trip(task, sizeof(*task), result);
 }
 
 void relay_close(void)

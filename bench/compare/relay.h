@@ -3,7 +3,7 @@
 #ifndef BENCH_RELAY_H
 #define BENCH_RELAY_H
 
-#include "frame/worker.h"
+#include "harness/worker.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -11,9 +11,9 @@
 #include <sys/un.h>
 
 /* The first message to a rank. */
-struct place {
+struct rank_setup {
     struct settings settings;
-    struct assignment assignment;
+    struct worker_config worker_config;
     cpu_set_t processors;
 };
 
@@ -31,7 +31,7 @@ struct mpi_setup {
     const char *provider;       /* fabctx's name for what lies underneath, or is closest to it */
     const char *program;        /* beside this one */
     const char *const *command; /* the variable that names the launcher, then its options */
-    struct driver driver;
+    struct workload workload;
 };
 
 /* It ends with a NULL name. */
@@ -39,7 +39,7 @@ extern const struct mpi_setup mpi_setups[];
 
 /* The calls of each setup's driver. */
 void relay_open(void);
-void relay_run(const struct order *order, struct result *result);
+void relay_run(const struct task *task, struct result *result);
 void relay_close(void);
 
 #endif

@@ -32,11 +32,11 @@ const struct mpi_setup mpi_setups[] = {
     {"MPICH by default", "ucx", "compare-mpich", WORDS(MPICH), RELAY("mpich", false)},
     {0}};
 
-extern const struct driver probe_driver, endpoint_driver, libfabric_driver;
+extern const struct workload probe_workload, endpoint_workload, libfabric_workload;
 
-const struct driver *const drivers[] = {
-    &probe_driver,         &endpoint_driver,      &libfabric_driver,
-    &mpi_setups[0].driver, &mpi_setups[1].driver, &mpi_setups[2].driver,
-    &mpi_setups[3].driver, &mpi_setups[4].driver, NULL};
+const struct workload *const workloads[] = {
+    &probe_workload,         &endpoint_workload,      &libfabric_workload,
+    &mpi_setups[0].workload, &mpi_setups[1].workload, &mpi_setups[2].workload,
+    &mpi_setups[3].workload, &mpi_setups[4].workload, NULL};
 
-_Static_assert(FCX_COUNT(drivers) == 3 + FCX_COUNT(mpi_setups), "every setup needs its driver");
+_Static_assert(FCX_COUNT(workloads) == 3 + FCX_COUNT(mpi_setups), "every setup needs its driver");

@@ -15,7 +15,7 @@ def ratio: "\(.ratio | fixed(2)) (\(.ratio_low | fixed(2)) to \(.ratio_high | fi
 
 def target_lines:
     . as $run | targets[] | . as $target
-    | $run | duel($target.provider; $target.other; $target.measure) | values
+    | $run | against_best($target.provider; $target.other; $target.measure) | values
     | (if .measure == "latency" then ["at most", .ratio <= $target.ratio]
        else ["at least", .ratio >= $target.ratio] end) as [$bound, $met]
     | [.provider, .baseline, .measure, ratio, "\($bound) \($target.ratio)",
@@ -28,7 +28,7 @@ def ratio_lines:
     | ($group[] | select(startswith("fabctx ")) | ltrimstr("fabctx ")) as $provider
     | ("raw \($provider)", ($group[] | select(test("MPI"))),
        ("Open MPI shared memory" | select(IN($group[]) | not))) as $other
-    | [$provider, $other, (duel($provider; $other; measures[].key) | ratio)]
+    | [$provider, $other, (against_best($provider; $other; measures[].key) | ratio)]
     | line;
 
 def value_lines:

@@ -1,5 +1,5 @@
 /* The loops on libpsm2's own matched queues. A module, so that the benchmark runs without it. */
-#include "drivers/tagged_loops.h"
+#include "workloads/tagged_loops.h"
 
 #include <psm2.h>
 #include <psm2_mq.h>
@@ -23,7 +23,7 @@ static int check_request(struct psm2_mq_req_user *request, void *unused, int ind
     return 1;
 }
 
-FCX_INLINE void reap(enum style style)
+FCX_INLINE void poll_completions(enum style style)
 {
     (void)style;
     int count = (int)pending;
@@ -56,15 +56,15 @@ FCX_INLINE void post_recv(enum style style, size_t slot, uint64_t tag, void *buf
     pending++;
 }
 
-static uint64_t loop(const struct order *order)
+static uint64_t loop(const struct task *task)
 {
-    return order->style == STYLE_INJECT ? tagged_loop(STYLE_INJECT, order)
-                                        : tagged_loop(STYLE_SEND, order);
+    return task->style == STYLE_INJECT ? tagged_loop(STYLE_INJECT, task)
+                                       : tagged_loop(STYLE_SEND, task);
 }
 
-static void run(const struct order *order, struct result *result)
+static void run(const struct task *task, struct result *result)
 {
-    stopwatch_run(loop, order, result);
+    stopwatch_run(loop, task, result);
 }
 
 static void progress(void)
@@ -74,7 +74,7 @@ static void progress(void)
 
 static void connect_all(psm2_epid_t own)
 {
-    psm2_epid_t *ids = worker_gather(&own, sizeof(own));
+    psm2_epid_t *ids = worker_allgather(&own, sizeof(own));
     psm2_error_t *errors = allocate(self.ranks, sizeof(*errors));
     peers = allocate(self.ranks, sizeof(psm2_epaddr_t));
     check("psm2_ep_connect", psm2_ep_connect(ep, (int)self.ranks, ids, NULL, errors, peers,
@@ -83,7 +83,7 @@ static void connect_all(psm2_epid_t own)
     free(ids);
 }
 
-static void open_link(void)
+static void open_workload(void)
 {
     int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
     struct psm2_ep_open_opts opts;
@@ -94,14 +94,14 @@ static void open_link(void)
           psm2_error_register_handler(NULL, PSM2_ERRHANDLER_NO_HANDLER));
     check("psm2_ep_open_opts_get_defaults", psm2_ep_open_opts_get_defaults(&opts));
     opts.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
-    if (*settings.nic && strncmp(self.site.nic, "hfi1_", strlen("hfi1_")) == 0)
-        opts.unit = (int)strtol(self.site.nic + strlen("hfi1_"), NULL, 10);
+    if (*settings.nic && strncmp(self.fabric.nic, "hfi1_", strlen("hfi1_")) == 0)
+        opts.unit = (int)strtol(self.fabric.nic + strlen("hfi1_"), NULL, 10);
     check("psm2_ep_open", psm2_ep_open(self.job_key, &opts, &ep, &own));
     check("psm2_mq_init", psm2_mq_init(ep, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &queue));
     connect_all(own);
 }
 
-static void close_link(void)
+static void close_workload(void)
 {
     psm2_mq_finalize(queue);
     psm2_ep_close(ep, PSM2_EP_CLOSE_GRACEFUL, FCX_SECOND);
@@ -110,9 +110,9 @@ static void close_link(void)
     buffers_close();
 }
 
-BENCH_API const struct driver bench_driver = {.name = "libpsm2",
-                                              .raw = true,
-                                              .open = open_link,
-                                              .run = run,
-                                              .progress = progress,
-                                              .close = close_link};
+BENCH_API const struct workload bench_workload = {.name = "libpsm2",
+                                                  .raw = true,
+                                                  .open = open_workload,
+                                                  .run = run,
+                                                  .progress = progress,
+                                                  .close = close_workload};

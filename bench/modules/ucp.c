@@ -1,7 +1,7 @@
 /* The loops on UCP's own calls. A module, because loading UCX installs hooks and handlers. */
-#include "drivers/am_loops.h"
-#include "drivers/jacobi_loops.h"
-#include "drivers/rma_loops.h"
+#include "workloads/am_loops.h"
+#include "workloads/jacobi_loops.h"
+#include "workloads/rma_loops.h"
 
 #include <fabctx/ep.h>
 #include <fabctx/mem.h>
@@ -11,7 +11,7 @@
 
 #define AM_ID 1
 
-struct card {
+struct peer_info {
     char address[FABCTX_ADDRESS_MAX], key[FABCTX_KEY_MAX];
     uint64_t base;
 };
@@ -76,7 +76,7 @@ FCX_INLINE void posted(const char *call, ucs_status_ptr_t request)
     pending++;
 }
 
-FCX_INLINE void reap(enum style style)
+FCX_INLINE void poll_completions(enum style style)
 {
     (void)style;
     ucp_worker_progress(worker);
@@ -132,7 +132,7 @@ FCX_INLINE void am_poll(void)
 FCX_INLINE void am_post(uint32_t to, const void *buf, size_t len)
 {
     posted("ucp_am_send_nbx",
-           ucp_am_send_nbx(peers[to], AM_ID, &self.rank, am_numbers ? sizeof(self.rank) : 0, buf,
+           ucp_am_send_nbx(peers[to], AM_ID, &self.rank, am_sequence ? sizeof(self.rank) : 0, buf,
                            len, &am_send));
     await_all(STYLE_AM);
 }
@@ -148,24 +148,24 @@ static ucs_status_t on_message(void *unused, const void *header, size_t header_l
     return UCS_OK;
 }
 
-static uint64_t loop(const struct order *order)
+static uint64_t loop(const struct task *task)
 {
-    if (order->test == TEST_JACOBI)
-        return jacobi_synchronised(order);
-    return is_one_sided(order) ? rma_loop(STYLE_SEND, order) : tagged_loop(STYLE_SEND, order);
+    if (task->test == TEST_JACOBI)
+        return jacobi_synchronised(task);
+    return is_one_sided(task) ? rma_loop(STYLE_SEND, task) : tagged_loop(STYLE_SEND, task);
 }
 
-static void run(const struct order *order, struct result *result)
+static void run(const struct task *task, struct result *result)
 {
-    if (order->style == STYLE_AM)
-        am_run(order, result);
+    if (task->style == STYLE_AM)
+        am_run(task, result);
     else
-        stopwatch_run(loop, order, result);
+        stopwatch_run(loop, task, result);
 }
 
 static void open_worker(void)
 {
-    uint64_t wanted = self.site.features;
+    uint64_t wanted = self.fabric.features;
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features =
                                UCP_FEATURE_TAG | (wanted & FABCTX_AM ? UCP_FEATURE_AM : 0) |
@@ -174,7 +174,7 @@ static void open_worker(void)
     ucp_config_t *config;
     check("ucp_config_read", ucp_config_read(NULL, NULL, &config));
     if (*settings.nic)
-        check("ucp_config_modify", ucp_config_modify(config, "NET_DEVICES", self.site.nic));
+        check("ucp_config_modify", ucp_config_modify(config, "NET_DEVICES", self.fabric.nic));
     ucp_config_modify(config, "MM_ERROR_HANDLING", "y");
     check("ucp_init", ucp_init(&params, config, &context));
     ucp_config_release(config);
@@ -190,14 +190,14 @@ static void open_worker(void)
         check("ucp_worker_set_am_recv_handler", ucp_worker_set_am_recv_handler(worker, &handler));
 }
 
-static void copy_onto_card(char *field, size_t room, const void *bytes, size_t len)
+static void copy_checked(char *field, size_t capacity, const void *bytes, size_t len)
 {
-    if (len > room)
+    if (len > capacity)
         fatal("UCX made an address or key of %zu bytes; name one device with --nic", len);
     memcpy(field, bytes, len);
 }
 
-static void expose_buffer(struct card *card)
+static void expose_buffer(struct peer_info *info)
 {
     ucp_mem_map_params_t range = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH,
@@ -207,30 +207,30 @@ static void expose_buffer(struct card *card)
     size_t len;
     check("ucp_mem_map", ucp_mem_map(context, &range, &exposed));
     check("ucp_rkey_pack", ucp_rkey_pack(context, exposed, &key, &len));
-    copy_onto_card(card->key, sizeof(card->key), key, len);
+    copy_checked(info->key, sizeof(info->key), key, len);
     ucp_rkey_buffer_release(key);
-    card->base = (uintptr_t)buffers.in;
+    info->base = (uintptr_t)buffers.in;
 }
 
-static void open_link(void)
+static void open_workload(void)
 {
-    struct card own = {0};
+    struct peer_info own = {0};
     ucp_address_t *address;
     size_t len;
     buffers_open();
     open_worker();
     prepare_requests();
     check("ucp_worker_get_address", ucp_worker_get_address(worker, &address, &len));
-    copy_onto_card(own.address, sizeof(own.address), address, len);
+    copy_checked(own.address, sizeof(own.address), address, len);
     ucp_worker_release_address(worker, address);
-    if (self.site.features & (FABCTX_RMA | FABCTX_ATOMIC))
+    if (self.fabric.features & (FABCTX_RMA | FABCTX_ATOMIC))
         expose_buffer(&own);
 
-    struct card *cards = worker_gather(&own, sizeof(own));
+    struct peer_info *infos = worker_allgather(&own, sizeof(own));
     peers = allocate(self.ranks, sizeof(ucp_ep_h));
     for (uint32_t rank = 0; rank < self.ranks; rank++) {
         ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-                                  .address = (const ucp_address_t *)cards[rank].address};
+                                  .address = (const ucp_address_t *)infos[rank].address};
         /* As fabctx's peers have it, because it changes which protocols UCX picks. */
         params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
         if (rank != self.rank)
@@ -238,10 +238,10 @@ static void open_link(void)
         check("ucp_ep_create", ucp_ep_create(worker, &params, &peers[rank]));
     }
     target = peers[partner()];
-    target_base = cards[partner()].base;
+    target_base = infos[partner()].base;
     if (exposed)
-        check("ucp_ep_rkey_unpack", ucp_ep_rkey_unpack(target, cards[partner()].key, &target_key));
-    free(cards);
+        check("ucp_ep_rkey_unpack", ucp_ep_rkey_unpack(target, infos[partner()].key, &target_key));
+    free(infos);
 }
 
 static void progress(void)
@@ -254,12 +254,12 @@ static void disconnect(ucp_ep_h ep)
     ucs_status_ptr_t request = ucp_ep_close_nbx(ep, &(ucp_request_param_t){0});
     if (!UCS_PTR_IS_PTR(request))
         return;
-    for (unsigned turns = 0; ucp_request_check_status(request) == UCS_INPROGRESS; spin(&turns))
+    for (unsigned spins = 0; ucp_request_check_status(request) == UCS_INPROGRESS; spin(&spins))
         progress();
     ucp_request_free(request);
 }
 
-static void close_link(void)
+static void close_workload(void)
 {
     if (target_key)
         ucp_rkey_destroy(target_key);
@@ -275,9 +275,9 @@ static void close_link(void)
     buffers_close();
 }
 
-BENCH_API const struct driver bench_driver = {.name = "ucp",
-                                              .raw = true,
-                                              .open = open_link,
-                                              .run = run,
-                                              .progress = progress,
-                                              .close = close_link};
+BENCH_API const struct workload bench_workload = {.name = "ucp",
+                                                  .raw = true,
+                                                  .open = open_workload,
+                                                  .run = run,
+                                                  .progress = progress,
+                                                  .close = close_workload};

@@ -1,0 +1,55 @@
+#include "harness/help.h"
+
+#include <stdio.h>
+
+static const struct {
+    unsigned needs; /* 0 for every command */
+    const char *usage, *meaning;
+} option_help[] = {
+    {0, "--provider LIST", "such as psm2,shm,tcp; else FABCTX_PROVIDER; else the library's choice"},
+    {0, "--nic NAME", "else FABCTX_NIC; else loopback, or under a launcher the provider's choice"},
+    {TAKES_SIZES, "--sizes LIST",
+     "message sizes up to 1G, such as 8,4k; 8-1M doubles from 8 to 1M"},
+    {TAKES_MEMORY, "--memory KIND",
+     "host or cuda: the buffers of latency, rate and bandwidth (host)"},
+    {TAKES_VERIFY, "--verify", "before timing, run each loop with every byte checked"},
+    {0, "--json, --csv", "in place of the aligned table"},
+    {TAKES_RANKS, "--ranks N", "processes to start when there is no launcher (2)"},
+    {TAKES_ROUNDS, "--rounds N", "alternating rounds (21)"},
+    {TAKES_ROUND_MS, "--round-ms N", "length of one contender's round (10)"},
+    {TAKES_WINDOW, "--window N", "operations in flight (64)"},
+    {TAKES_FLOOD, "--flood N", "messages in the flood of `am` (100000000)"},
+    {0, "--timeout N", "seconds that any one step may take (60)"},
+};
+
+static void print_options(unsigned taken)
+{
+    puts("\nOptions:");
+    for (size_t i = 0; i < FCX_COUNT(option_help); i++)
+        if (!(option_help[i].needs & ~taken))
+            printf("  %-16s %s\n", option_help[i].usage, option_help[i].meaning);
+}
+
+static void print_overview(void)
+{
+    puts("Usage: " PROGRAM " COMMAND... [OPTION...]\n\n"
+         "Measures fabctx beside the provider's own interface, in alternating rounds. Alone, it\n"
+         "starts pinned processes on this host. Under mpirun or srun --mpi=pmix, it uses their\n"
+         "ranks. With no Omni-Path card, psm2 runs over shared memory.\n\nCommands:");
+    for (const struct command *const *command = commands; *command; command++)
+        printf("  %-16s %s\n", (*command)->name, (*command)->summary);
+    print_options(~0u);
+    puts("  --help           this text, or after a command that command's own\n"
+         "  --version");
+}
+
+void print_help(const struct command *const *chosen)
+{
+    if (!*chosen)
+        print_overview();
+    for (const struct command *const *command = chosen; *command; command++) {
+        printf("%sUsage: " PROGRAM " %s [OPTION...]\n\n%s\n", command == chosen ? "" : "\n",
+               (*command)->name, (*command)->help);
+        print_options((*command)->taken | ((*command)->single_process ? 0 : TAKES_RANKS));
+    }
+}

@@ -1,0 +1,19 @@
+/* What workers need of the CUDA driver, which is loaded at the first call. */
+#ifndef BENCH_CUDA_H
+#define BENCH_CUDA_H
+
+#include "harness/bench.h"
+
+struct CUstream_st;
+
+/* On the first GPU, whose context stays current. The memory lasts as long as the worker. */
+void *cuda_allocate(size_t len);
+/* In any direction. It has finished when this returns. */
+void cuda_copy(void *to, const void *from, size_t len);
+
+/* The worker's one stream, and the calls on it. */
+struct CUstream_st *cuda_stream(void);
+void cuda_launch(const char *ptx, const char *name, size_t threads, void **arguments);
+BENCH_API void cuda_synchronize(void);
+
+#endif
