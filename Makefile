@@ -95,7 +95,7 @@ $(STATIC): $(LIB_OBJECTS)
 PROGRAMS += fabctx-bench
 MODULES += $(if $(HAS_UCX),bench-ucp.so) $(if $(HAS_PSM2),bench-libpsm2.so)
 BENCH_OBJECTS := $(filter-out $(addprefix $(BUILD)/obj/bench/,modules/% compare/%), \
-    $(call objects,bench/*.c bench/*/*.c)) $(BUILD)/obj/lib/core/size.o
+    $(call objects,bench/*.c bench/*/*.c)) $(call objects,lib/core/quote.c lib/core/size.c)
 
 # $(1) is the program to make, and $(2) leads from its folder to the library.
 link_bench = $(LINK) -rdynamic -o $(1) $(BENCH_OBJECTS) -L$(BUILD)/lib -lfabctx \

@@ -1,4 +1,4 @@
-/* fabctx-bench. frame/bench.h says how it works; docs/benchmark.md, how to add to it. */
+/* fabctx-bench. harness/bench.h says how it works, and docs/benchmark.md how to add to it. */
 #include "harness/launcher.h"
 #include "harness/options.h"
 #include "harness/process.h"
@@ -18,7 +18,8 @@ void fatal(const char *format, ...)
     va_end(arguments);
     worker_fail(text);
     processes_kill();
-    /* Without leaving PMIx, so that the launcher ends the other ranks. */
+    /* Exit without leaving PMIx: the launcher then counts this rank as failed and ends the
+     * others. */
     _exit(report_end(text));
 }
 
@@ -36,6 +37,7 @@ static void prepare_environment(bool opens_endpoints)
     setenv("IPATH_NO_BACKTRACE", "1", 0);
     if (launcher.present || *settings.nic || !opens_endpoints)
         return;
+    /* Without a launcher all ranks are on this host, so their traffic stays on loopback. */
     static const char *const interfaces[] = {"FI_TCP_IFACE", "FI_NET_IFACE", "FI_SOCKETS_IFACE",
                                              "FI_UDP_IFACE", "UCX_NET_DEVICES"};
     for (size_t i = 0; i < FCX_COUNT(interfaces); i++)
@@ -52,7 +54,7 @@ int main(int argc, char **argv)
     report_begin(chosen[0]->layout);
     processes_init();
     launcher_join();
-    prepare_environment(strcmp(chosen[0]->name, "info") != 0);
+    prepare_environment(!chosen[0]->only_lists);
     for (const struct command *const *command = chosen; *command; command++)
         if ((*command)->single_process && launcher.ranks > 1)
             fatal("%s looks at one process; run it without a launcher", (*command)->name);
@@ -63,7 +65,7 @@ int main(int argc, char **argv)
 
     int status = report_end(NULL);
     /* The launcher ends all ranks at the first failing exit, so the report must be out by then. */
-    launcher_allgather(&status, &status, 0);
+    launcher_barrier();
     launcher_leave();
     return status;
 }

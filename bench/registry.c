@@ -1,4 +1,4 @@
-/* The commands and drivers of fabctx-bench. */
+/* The commands and workloads of fabctx-bench. */
 #include "harness/registry.h"
 
 extern const struct command info_command, latency_command, rate_command, bandwidth_command,

@@ -1,24 +1,19 @@
 /* am: active messages against the provider's best, and their memory under a flood. */
-#include "commands/speed.h"
+#include "commands/baselines.h"
 #include "core/size.h"
 #include "harness/fabric.h"
 #include "harness/registry.h"
+#include "harness/sizes.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* The library's default for FABCTX_AM_MEMORY. */
 #define DEFAULT_CAP ((size_t)16 << 20)
-#define FLOOD_STEP                                                                                 \
-    10000000 /* messages to a step, so that --timeout suits a flood of any length                  \
-              */
-
-/* The flood's values. */
-enum {
-    BYTES_HELD,
-    BYTES_HELD_AT_MOST,
-    BYTES_RESIDENT_AT_MOST
-};
+/* A flood is cut into tasks of this many messages, so that --timeout suits one of any length. */
+#define FLOOD_STEP 10000000
+#define KIB 1024
 
 struct am_setup {
     struct fabric_info fabric, plain; /* with FABCTX_AM, and with no feature */
@@ -28,15 +23,11 @@ struct am_setup {
 static void compare_once(const struct am_setup *setup, const char *measure, enum test test,
                          size_t size)
 {
-    bool is_ping_pong = test == TEST_PING_PONG;
-    struct task task = {.test = test,
-                        .style = STYLE_AM,
-                        .size = size,
-                        .window = is_ping_pong ? 1 : window_for(size)};
+    struct task task = task_init(test, STYLE_AM, size);
     struct comparison comparison = {.fabric = &setup->fabric,
                                     .measure = measure,
-                                    .unit =
-                                        is_ping_pong ? &unit_round_trip_us : &unit_million_per_s};
+                                    .unit = test == TEST_PING_PONG ? &unit_round_trip_us
+                                                                   : &unit_million_per_s};
     struct contender *ours = comparison_add(&comparison, "fabctx_am_send", setup->ours, task);
     struct baselines raw = add_baselines(&comparison, &setup->plain, setup->raw, task);
     struct contender *ucx_am =
@@ -49,7 +40,8 @@ static void compare_once(const struct am_setup *setup, const char *measure, enum
 
 static void compare_all(struct am_setup *setup)
 {
-    struct sizes sizes = choose_sizes((struct sizes){1, {8}}, &setup->fabric, setup->fabric.max_am);
+    struct sizes sizes =
+        choose_sizes((struct sizes){1, {SMALL_MESSAGE}}, &setup->fabric, setup->fabric.max_am);
     struct rank_group_opts opts = {.workload = "fabctx-am",
                                    .fabric = &setup->fabric,
                                    .buffer_bytes = buffer_bytes_for(&sizes)};
@@ -81,17 +73,17 @@ static double memory_cap(void)
 static void report_memory(const struct fabric_info *fabric, const char *subject, double bytes,
                           const char *baseline, double baseline_bytes)
 {
-    struct figure figure = figure_init("am memory", subject, bytes / 1024, "KiB");
+    struct figure figure = figure_init("am memory", subject, bytes / KIB, "KiB");
     figure.ranks = rank_group_size();
     figure.baseline = baseline;
-    figure.baseline_value = baseline_bytes / 1024;
-    figure.excess = (bytes - baseline_bytes) / 1024;
+    figure.baseline_value = baseline_bytes / KIB;
+    figure.excess = (bytes - baseline_bytes) / KIB;
     figure_report(fabric, &figure);
 }
 
 static void flood(const struct fabric_info *fabric)
 {
-    struct task task = {.test = TEST_FLOOD, .size = 8};
+    struct task task = {.test = TEST_FLOOD, .size = SMALL_MESSAGE};
     struct rank_group_opts opts = {
         .workload = "fabctx-am", .fabric = fabric, .single_process = true};
     struct rank_group *group = rank_group_open(&opts);
@@ -105,20 +97,21 @@ static void flood(const struct fabric_info *fabric)
         report_progress("%s: flood, %.0f of %zu messages", fabric->provider, total.operations,
                         settings.flood);
         double step = fmin(FLOOD_STEP, (double)settings.flood - total.operations);
+        /* Each rank sends `count` requests, and each request draws a reply. */
         task.count = (uint64_t)ceil(step / 2 / group->ranks);
         total = rank_group_run(group, &task);
     }
     rank_group_close(group);
 
-    double cap = memory_cap(), peak = total.values[BYTES_HELD_AT_MOST];
+    double cap = memory_cap(), peak = total.values[FLOOD_PEAK_BYTES];
     struct figure handled = figure_init("am flood", "handled", total.operations, "messages");
     handled.ranks = rank_group_size();
     figure_report(fabric, &handled);
     report_memory(fabric, "buffers, peak", peak, "the cap", cap);
-    report_memory(fabric, "process, peak", total.values[BYTES_RESIDENT_AT_MOST], "before the flood",
-                  idle.values[BYTES_RESIDENT_AT_MOST]);
-    report_memory(fabric, "idle peers", idle.values[BYTES_HELD], "no peers",
-                  alone.values[BYTES_HELD]);
+    report_memory(fabric, "process, peak", total.values[FLOOD_PEAK_RESIDENT_BYTES],
+                  "before the flood", idle.values[FLOOD_PEAK_RESIDENT_BYTES]);
+    report_memory(fabric, "idle peers", idle.values[FLOOD_BYTES], "no peers",
+                  alone.values[FLOOD_BYTES]);
     if (peak > cap)
         fatal("active messages held %.0f bytes, past their cap of %.0f", peak, cap);
 }

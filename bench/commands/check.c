@@ -1,6 +1,7 @@
 /* check: the acceptance run. Every feature between all ranks, with the data verified. */
 #include "workloads/check.h"
 
+#include "commands/baselines.h"
 #include "harness/fabric.h"
 #include "harness/rank_group.h"
 #include "harness/registry.h"
@@ -20,9 +21,10 @@ struct check {
         .count = (iterations), .verify = true                                                      \
     }
 
+/* The workload of workloads/check.h, which takes one task for each distance between ranks. */
 static const char stepwise[] = "fabctx-check";
 
-/* Neighbours with the same driver and features share their processes. */
+/* Consecutive checks with the same workload and features share one rank group. */
 static const struct check checks[] = {
     {"empty messages", "fabctx", 0, LOOP(STYLE_SEND, 0, 8, 1)},
     {"8-byte messages", "fabctx", 0, LOOP(STYLE_SEND, 8, 64, 4)},
@@ -73,7 +75,7 @@ static const char *reason_to_skip(const struct fabric_info *fabric, const struct
         return "the provider does not have this feature";
     if (check->workload == stepwise && check->task.test == CHECK_WILDCARDS && !fabric->wildcards)
         return "the provider cannot ignore tag bits";
-    if (strcmp(check->workload, "libfabric") == 0 && !uses_libfabric(fabric))
+    if (check->task.style == STYLE_ADOPTED && !uses_libfabric(fabric))
         return "only libfabric has queues to adopt";
     return NULL;
 }
@@ -84,6 +86,7 @@ static double run_check(struct rank_group *group, const struct check *check)
     if (check->workload != stepwise)
         return rank_group_run(group, &task).verified;
     double verified = 0;
+    /* Every distance from 1 to ranks - 1. A single rank takes one step, to itself. */
     for (task.count = 1; task.count == 1 || task.count < group->ranks; task.count++)
         verified += rank_group_run(group, &task).verified;
     return verified;
@@ -102,7 +105,7 @@ static void run(const char *provider)
             continue;
         }
         report_progress("%s: checking %s", fabric.provider, check->name);
-        if (!last || *group->failure || last->features != check->features ||
+        if (!last || rank_group_failed(group) || last->features != check->features ||
             strcmp(last->workload, check->workload) != 0) {
             rank_group_close(group);
             fabric.features = check->features;
@@ -113,7 +116,9 @@ static void run(const char *provider)
         }
         last = check;
         double verified = run_check(group, check);
-        reason = *group->failure ? group->failure : verified > 0 ? NULL : "nothing was verified";
+        reason = rank_group_failed(group) ? group->failure.text
+                 : verified > 0           ? NULL
+                                          : "nothing was verified";
         report(&fabric, check, reason ? "FAIL" : "pass", verified, reason);
         if (reason)
             report_failure();

@@ -1,6 +1,7 @@
 /* --memory cuda, and jacobi. */
 #include "commands/gpu.h"
 
+#include "commands/baselines.h"
 #include "harness/fabric.h"
 #include "harness/registry.h"
 #include "workloads/jacobi.h"
@@ -9,9 +10,12 @@
 
 #include <stdio.h>
 
+#define HALO_MAX (16 << 20)
+
 static const char ucx_call[] = "ucp_tag_send_nbx";
 
-/* UCX's own calls, on the buffers of `plan`. NULL, and a remark, if it cannot take them here. */
+/* Opens UCP's workload on the buffers of `opts`. If UCX cannot take them, says why and returns
+ * NULL. */
 static struct rank_group *open_ucx(struct rank_group_opts opts)
 {
     static struct fabric_info fabric;
@@ -22,9 +26,9 @@ static struct rank_group *open_ucx(struct rank_group_opts opts)
         opts.may_fail = true;
         struct rank_group *group = rank_group_open(&opts);
         group->may_fail = false;
-        if (!*group->failure)
+        if (!rank_group_failed(group))
             return group;
-        SET_TEXT(reason, group->failure);
+        SET_TEXT(reason, group->failure.text);
         rank_group_close(group);
     }
     fprintf(stderr, PROGRAM ": UCX is left out: %s\n", reason);
@@ -47,8 +51,7 @@ void measure_on_gpu(const char *provider, const char *measure, enum test test,
 
     for (size_t i = 0; i < sizes.count; i++) {
         struct comparison comparison = {.fabric = &fabric, .measure = measure, .unit = unit};
-        struct task task = {.test = test, .size = sizes.bytes[i]};
-        task.window = test == TEST_PING_PONG ? 1 : window_for(task.size);
+        struct task task = task_init(test, STYLE_SEND, sizes.bytes[i]);
         struct contender *on_host = comparison_add(&comparison, "host memory", host, task);
         struct contender *theirs = ucx ? comparison_add(&comparison, ucx_call, ucx, task) : NULL;
         struct contender *plain = comparison_add(&comparison, "cuda", ours, task);
@@ -69,15 +72,15 @@ static void compare_jacobi(const struct fabric_info *fabric, const struct sizes 
 {
     struct rank_group_opts opts = {.workload = "fabctx", .fabric = fabric, .gpu_ranks = gpu_ranks};
     for (size_t i = 0; i < sizes->count; i++)
-        if ((JACOBI_ROWS + 2) * sizes->bytes[i] > opts.buffer_bytes)
-            opts.buffer_bytes = (JACOBI_ROWS + 2) * sizes->bytes[i];
+        if ((JACOBI_ROWS + GHOST_ROWS) * sizes->bytes[i] > opts.buffer_bytes)
+            opts.buffer_bytes = (JACOBI_ROWS + GHOST_ROWS) * sizes->bytes[i];
     struct rank_group *ours = rank_group_open(&opts), *ucx = open_ucx(opts);
     for (size_t i = 0; i < sizes->count; i++) {
         struct comparison comparison = {
             .fabric = fabric,
             .measure = gpu_ranks == rank_group_size() ? "jacobi" : "jacobi, GPU and host",
             .unit = &unit_round_trip_us};
-        struct task task = {.test = TEST_JACOBI, .size = sizes->bytes[i], .window = 1};
+        struct task task = task_init(TEST_JACOBI, STYLE_SEND, sizes->bytes[i]);
         struct contender *waiting = comparison_add(&comparison, "synchronised", ours, task);
         struct contender *theirs = ucx ? comparison_add(&comparison, ucx_call, ucx, task) : NULL;
         task.style = STYLE_STREAM_ORDER;
@@ -95,7 +98,7 @@ static void jacobi(const char *provider)
     struct fabric_info fabric;
     require_pairs("jacobi");
     fabric_probe(&fabric, provider, FABCTX_DEVICE);
-    struct sizes sizes = choose_sizes((struct sizes){2, {1 << 10, 64 << 10}}, &fabric, 16 << 20);
+    struct sizes sizes = choose_sizes((struct sizes){2, {1 << 10, 64 << 10}}, &fabric, HALO_MAX);
     for (size_t i = 0; i < sizes.count; i++)
         if (sizes.bytes[i] < 4 * sizeof(float) || sizes.bytes[i] % sizeof(float))
             fatal("a halo is a row of floats; give --sizes that are multiples of 4, from 16 on");

@@ -1,26 +1,21 @@
 /* overhead and timeouts: what fabctx adds to an operation, in one process that sends to itself. */
+#include "commands/baselines.h"
 #include "commands/peers.h"
 #include "harness/callgrind.h"
 #include "harness/fabric.h"
-#include "harness/figure.h"
 #include "harness/registry.h"
+#include "harness/sizes.h"
 
 #include <fabctx/req.h>
 
+/* A count covers this many messages, or fewer if they pass this many bytes. */
 #define COUNTED_MESSAGES 2048
 #define COUNTED_BYTES ((size_t)16 << 20)
 
-static struct task self_task(enum style style, size_t size)
-{
-    return (struct task){
-        .test = TEST_SELF, .style = style, .size = size, .window = window_for(size)};
-}
-
 static struct counts count_per_operation(struct rank_group *group, enum style style, size_t size)
 {
-    struct task task = self_task(style, size);
-    double messages = fmin(COUNTED_MESSAGES, (double)COUNTED_BYTES / (double)(size + 1));
-    task.count = (uint64_t)ceil(messages / (double)task.window);
+    struct task task = task_init(TEST_SELF, style, size);
+    task.count = windows_for(&task, COUNTED_MESSAGES, COUNTED_BYTES);
     report_progress("%s: counting instructions, %zu bytes", group->title, size);
     double operations = rank_group_run(group, &task).operations;
     struct counts counts = callgrind_take();
@@ -79,7 +74,7 @@ static void count_instructions(const struct fabric_info *fabric, size_t size)
                   count(fabric, raw->workload, STYLE_SEND, size));
 }
 
-/* Races `subject` against `baseline`, each in a process of its own. */
+/* Compares `subject` with `baseline`, each in a process of its own. Only the subject is traced. */
 static void compare_two(const char *measure, struct rank_group_opts opts, const char *subject,
                         struct task subject_task, const char *baseline, struct task baseline_task)
 {
@@ -101,7 +96,7 @@ static void compare_two(const char *measure, struct rank_group_opts opts, const 
 static void time_tracing(const struct fabric_info *fabric, const char *subject,
                          const char *workload, enum style style)
 {
-    struct task task = self_task(style, 8);
+    struct task task = task_init(TEST_SELF, style, SMALL_MESSAGE);
     compare_two("tracing, on",
                 (struct rank_group_opts){.workload = workload, .fabric = fabric, .traced = true},
                 subject, task, "off", task);
@@ -110,11 +105,13 @@ static void time_tracing(const struct fabric_info *fabric, const char *subject,
 static void overhead(const char *provider)
 {
     struct fabric_info fabric;
-    callgrind_command();
+    callgrind_command(); /* fails early without valgrind */
     fabric_probe(&fabric, provider, 0);
-    /* Injecting saves the provider work, which would hide ours; so a longer message too. */
+    /* fabctx injects a short message, which spares the provider work and so hides fabctx's own
+     * cost. The second size is too long for that. */
     struct sizes sizes =
-        choose_sizes((struct sizes){2, {8, fabric.max_inject + 8}}, &fabric, fabric.max_message);
+        choose_sizes((struct sizes){2, {SMALL_MESSAGE, fabric.max_inject + SMALL_MESSAGE}}, &fabric,
+                     fabric.max_message);
     for (size_t i = 0; i < sizes.count; i++)
         count_instructions(&fabric, sizes.bytes[i]);
     if (uses_libfabric(&fabric))
@@ -133,21 +130,23 @@ static void timeouts(const char *provider)
     if (!uses_libfabric(&fabric))
         fatal("timeouts uses an adopted queue, so it needs a libfabric provider, not %s",
               fabric.provider);
-    struct task many = self_task(STYLE_TIMED, 8), few = many;
+    struct task many = task_init(TEST_SELF, STYLE_TIMED, SMALL_MESSAGE), few = many;
     struct rank_group_opts opts = {.workload = "libfabric", .fabric = &fabric};
     many.armed = 100000;
     few.armed = 1000;
     compare_two("time-outs", opts, "100,000 armed", many, "1,000 armed", few);
-    compare_two("time-outs", opts, "1,000 armed", few, "none set", self_task(STYLE_ADOPTED, 8));
+    compare_two("time-outs", opts, "1,000 armed", few, "none set",
+                task_init(TEST_SELF, STYLE_ADOPTED, SMALL_MESSAGE));
 }
 
 const struct command overhead_command = {
     .name = "overhead",
     .summary = "instructions (by callgrind), allocations, tracing and memory",
-    .help = "Counts the instructions and allocations that fabctx adds to an operation, in one\n"
-            "process that sends to itself under valgrind's callgrind. It also gives the cost of\n"
-            "tracing, and the bytes of a record and of an idle peer. The default sizes are 8, and\n"
-            "8 past the inject limit.",
+    .help =
+        "Counts the instructions and allocations that fabctx adds to an operation, in one\n"
+        "process that sends to itself under valgrind's callgrind. It also gives the cost of\n"
+        "tracing, and the bytes of a request (\"a record\" in the output) and of an idle peer.\n"
+        "The default sizes are 8, and 8 past the inject limit.",
     .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_WINDOW,
     .run = overhead,
     .layout = &figure_layout,

@@ -1,10 +1,9 @@
-/* peers: what adding very many costs. */
+/* peers: the time and the memory that adding many peers takes. */
 #include "commands/peers.h"
 
+#include "commands/baselines.h"
 #include "harness/fabric.h"
-#include "harness/figure.h"
 #include "harness/registry.h"
-#include "workloads/peers.h"
 
 #include <stdio.h>
 
@@ -77,7 +76,7 @@ const struct command peers_command = {
     .name = "peers",
     .summary = "time and memory for adding 100,000 against 10,000 peers",
     .help = "Measures the time per peer of adding 100,000 peers, against adding 10,000, and\n"
-            "counts the descriptors that this opens. It uses one process, and sends nothing.",
+            "counts the file descriptors that this opens. It uses one process, and sends nothing.",
     .options = TAKES_ROUNDS,
     .run = run,
     .layout = &figure_layout,

@@ -1,7 +1,8 @@
-/* register: what the registration cache takes for a hit, beside a registration that bypasses it. */
+/* register: the time of a hit in the registration cache, against a registration that bypasses
+ * it. */
 #include "workloads/register.h"
+#include "harness/comparison.h"
 #include "harness/fabric.h"
-#include "harness/figure.h"
 #include "harness/registry.h"
 
 #include <stdio.h>
@@ -43,10 +44,10 @@ static void run(const char *provider)
         fprintf(stderr, PROGRAM ": GPU memory is left out: %s\n", reason);
         return;
     }
-    /* With it, shm takes GPU memory itself, so that a registration reaches the provider. */
+    /* With FABCTX_RMA, shm accesses GPU memory itself, so a registration reaches the provider. */
     if (!fabric_try_probe(&fabric, provider, FABCTX_DEVICE | FABCTX_RMA, reason))
         fabric_probe(&fabric, provider, FABCTX_DEVICE);
-    /* The driver's search for a buffer ID slows with the number of allocations. */
+    /* The CUDA driver's search for a buffer ID slows with the number of allocations. */
     measure(&fabric, "GPU, 100 allocations", 100);
     measure(&fabric, "GPU, 10,000 allocations", REGISTER_ENTRIES);
 }

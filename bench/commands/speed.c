@@ -1,16 +1,14 @@
 /* latency, rate, bandwidth, put, get and atomic. */
-#include "commands/speed.h"
-
+#include "commands/baselines.h"
 #include "commands/gpu.h"
 #include "harness/fabric.h"
 #include "harness/registry.h"
+#include "harness/sizes.h"
 
 #include <string.h>
 
-/* From here on, one-sided figures are given in bytes. */
+/* One-sided operations of this size or more are reported in MB/s, and smaller ones in M/s. */
 #define BULK_BYTES 4096
-/* What libfabric's psm2 provider sends with psm2_mq_send2, which blocks on long messages. */
-#define PSM2_INJECT_BYTES 64
 
 struct benchmark {
     const char *measure, *call;
@@ -20,46 +18,16 @@ struct benchmark {
     struct sizes sizes;
 };
 
-static bool is_tagged(const struct task *task)
-{
-    return task->test != TEST_PUT && task->test != TEST_GET && task->test != TEST_FETCH_ADD;
-}
-
-static bool can_inject(const struct fabric_info *fabric, size_t size)
-{
-    return size <= (uses_libfabric(fabric) ? fabric->max_inject : PSM2_INJECT_BYTES);
-}
-
-struct baselines add_baselines(struct comparison *comparison, const struct fabric_info *fabric,
-                               struct rank_group *raw, struct task task)
-{
-    const struct raw_interface *calls = raw_interface_of(fabric);
-    const char *send = calls->send, *inject = calls->inject;
-    if (!is_tagged(&task)) {
-        send = task.test == TEST_PUT   ? calls->put
-               : task.test == TEST_GET ? calls->get
-                                       : calls->fetch_add;
-        inject = task.test == TEST_PUT ? calls->put_inject : NULL;
-    }
-    task.style = STYLE_SEND;
-    struct baselines baselines = {comparison_add(comparison, send, raw, task), NULL};
-    task.style = STYLE_INJECT;
-    if (inject && can_inject(fabric, task.size))
-        baselines.inject = comparison_add(comparison, inject, raw, task);
-    return baselines;
-}
-
 struct groups {
     struct rank_group *ours, *raw;
-    struct rank_group *libfabric; /* for psm2-native: the way that it replaces */
+    /* For psm2-native, the same library through libfabric. Else NULL. */
+    struct rank_group *libfabric;
 };
 
 static void measure_size(const struct benchmark *benchmark, const struct fabric_info *fabric,
                          const struct groups *groups, size_t size)
 {
-    bool one_at_a_time = benchmark->test == TEST_PING_PONG || benchmark->test == TEST_FETCH_ADD;
-    struct task task = {
-        .test = benchmark->test, .size = size, .window = one_at_a_time ? 1 : window_for(size)};
+    struct task task = task_init(benchmark->test, STYLE_SEND, size);
     const struct unit *by_size = size < BULK_BYTES ? &unit_million_per_s : &unit_mb_per_s;
     struct comparison comparison = {.fabric = fabric,
                                     .measure = benchmark->measure,
@@ -71,7 +39,7 @@ static void measure_size(const struct benchmark *benchmark, const struct fabric_
         groups->libfabric ? comparison_add(&comparison, "fi_tsend", groups->libfabric, task) : NULL;
     task.style = STYLE_INJECT;
     struct contender *our_inject =
-        is_tagged(&task) && raw.inject && size <= fabric->max_inject
+        !is_one_sided(&task) && raw.inject && size <= fabric->max_inject
             ? comparison_add(&comparison, "fabctx_inject", groups->ours, task)
             : NULL;
     comparison_run(&comparison);
@@ -115,49 +83,43 @@ static void measure(const struct benchmark *benchmark, const char *provider)
     rank_group_close(groups.libfabric);
 }
 
+static const struct sizes small = {1, {SMALL_MESSAGE}}, large = {1, {LARGE_MESSAGE}},
+                          both = {2, {SMALL_MESSAGE, LARGE_MESSAGE}},
+                          word = {1, {sizeof(uint64_t)}};
+
 static void latency(const char *provider)
 {
     measure(
-        &(struct benchmark){
-            "latency", "fabctx_send", TEST_PING_PONG, 0, &unit_one_way_us, {1, {8}}},
+        &(struct benchmark){"latency", "fabctx_send", TEST_PING_PONG, 0, &unit_one_way_us, small},
         provider);
 }
 
 static void rate(const char *provider)
 {
-    measure(
-        &(struct benchmark){"rate", "fabctx_send", TEST_STREAM, 0, &unit_million_per_s, {1, {8}}},
-        provider);
+    measure(&(struct benchmark){"rate", "fabctx_send", TEST_STREAM, 0, &unit_million_per_s, small},
+            provider);
 }
 
 static void bandwidth(const char *provider)
 {
-    measure(
-        &(struct benchmark){
-            "bandwidth", "fabctx_send", TEST_STREAM, 0, &unit_mb_per_s, {1, {1 << 20}}},
-        provider);
+    measure(&(struct benchmark){"bandwidth", "fabctx_send", TEST_STREAM, 0, &unit_mb_per_s, large},
+            provider);
 }
 
 static void put(const char *provider)
 {
-    measure(&(struct benchmark){"put", "fabctx_put", TEST_PUT, FABCTX_RMA, NULL, {2, {8, 1 << 20}}},
-            provider);
+    measure(&(struct benchmark){"put", "fabctx_put", TEST_PUT, FABCTX_RMA, NULL, both}, provider);
 }
 
 static void get(const char *provider)
 {
-    measure(&(struct benchmark){"get", "fabctx_get", TEST_GET, FABCTX_RMA, NULL, {2, {8, 1 << 20}}},
-            provider);
+    measure(&(struct benchmark){"get", "fabctx_get", TEST_GET, FABCTX_RMA, NULL, both}, provider);
 }
 
 static void atomic(const char *provider)
 {
-    measure(&(struct benchmark){"atomic",
-                                "fabctx_atomic64",
-                                TEST_FETCH_ADD,
-                                FABCTX_ATOMIC,
-                                &unit_round_trip_us,
-                                {1, {8}}},
+    measure(&(struct benchmark){"atomic", "fabctx_atomic64", TEST_FETCH_ADD, FABCTX_ATOMIC,
+                                &unit_round_trip_us, word},
             provider);
 }
 

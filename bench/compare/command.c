@@ -1,17 +1,15 @@
 /* The one command of fabctx-compare: fabctx, the raw interfaces and MPI, all in the same rounds. */
-#include "commands/speed.h"
+#include "commands/baselines.h"
 #include "compare/relay.h"
 #include "harness/fabric.h"
 #include "harness/launcher.h"
 #include "harness/registry.h"
+#include "harness/sizes.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define SMALL 8
-#define LARGE (1 << 20)
-
-/* A crew, and how it stands to one of fabctx's providers. */
+/* A rank group, and the provider of fabctx that it is compared on. */
 struct participant {
     enum {
         OURS,
@@ -35,7 +33,7 @@ static size_t participant_count;
 
 static void start_participant(struct participant participant, const char *workload)
 {
-    size_t buffer_bytes = buffer_bytes_for(&(struct sizes){2, {SMALL, LARGE}});
+    size_t buffer_bytes = buffer_bytes_for(&(struct sizes){2, {SMALL_MESSAGE, LARGE_MESSAGE}});
     report_progress("%s: starting %s", participant.fabric->provider, workload);
     participant.group = rank_group_open(&(struct rank_group_opts){
         .workload = workload, .fabric = participant.fabric, .buffer_bytes = buffer_bytes});
@@ -58,7 +56,7 @@ static void start_participants(void)
     }
 }
 
-/* An entrant may run with several calls. */
+/* A participant makes one contender for each of its calls. */
 static void add_contenders(struct comparison *comparison, const struct participant *participant,
                            struct task task)
 {
@@ -69,7 +67,7 @@ static void add_contenders(struct comparison *comparison, const struct participa
     comparison_add(comparison, participant->kind == OURS ? "fabctx_send" : "MPI_Isend",
                    participant->group, task);
     task.style = STYLE_INJECT;
-    if (participant->kind == MPI && task.size == SMALL)
+    if (participant->kind == MPI && task.size == SMALL_MESSAGE)
         comparison_add(comparison, "MPI_Send", participant->group, task);
 }
 
@@ -96,8 +94,7 @@ static void measure(const char *what, const struct unit *unit, enum test test, s
     static char names[CONTENDERS_MAX][TEXT_SIZE];
     const struct participant *participant_of[CONTENDERS_MAX] = {0};
     struct comparison comparison = {.fabric = fabrics, .measure = what, .unit = unit};
-    struct task task = {
-        .test = test, .size = size, .window = test == TEST_PING_PONG ? 1 : window_for(size)};
+    struct task task = task_init(test, STYLE_SEND, size);
     for (size_t i = 0, named = 0; i < participant_count; i++) {
         for (add_contenders(&comparison, &participants[i], task); named < comparison.count;
              named++) {
@@ -122,9 +119,9 @@ static void compare(const char *provider)
         fatal("the comparison has its own providers, sizes and two ranks; leave out --provider, "
               "FABCTX_PROVIDER, --sizes, --ranks and any launcher");
     start_participants();
-    measure("latency", &unit_one_way_us, TEST_PING_PONG, SMALL);
-    measure("rate", &unit_million_per_s, TEST_STREAM, SMALL);
-    measure("bandwidth", &unit_mb_per_s, TEST_STREAM, LARGE);
+    measure("latency", &unit_one_way_us, TEST_PING_PONG, SMALL_MESSAGE);
+    measure("rate", &unit_million_per_s, TEST_STREAM, SMALL_MESSAGE);
+    measure("bandwidth", &unit_mb_per_s, TEST_STREAM, LARGE_MESSAGE);
     for (size_t i = 0; i < participant_count; i++)
         rank_group_close(participants[i].group);
 }
@@ -132,7 +129,7 @@ static void compare(const char *provider)
 static const struct command compare_command = {
     .name = "compare",
     .summary = "fabctx, the raw interfaces and MPI",
-    .help = "Races fabctx, the raw interfaces, Open MPI and MPICH. `make compare` runs it.",
+    .help = "Compares fabctx, the raw interfaces, Open MPI and MPICH. `make compare` runs it.",
     .options = TAKES_COMPARISON,
     .run = compare,
     .layout = &figure_layout,

@@ -92,7 +92,7 @@ static uint64_t loop(const struct task *task)
                                        : tagged_loop(STYLE_SEND, task);
 }
 
-/* ---- Taking orders */
+/* ---- Receiving tasks */
 
 static bool receive_into(void *object, size_t size)
 {
@@ -104,12 +104,12 @@ static bool receive_into(void *object, size_t size)
         fatal("this program and fabctx-compare are from different builds; run make compare");
     memcpy(object, message.bytes, size);
     free(message.bytes);
-    /* The conductor cannot end a rank, so one that is stuck must end itself. */
+    /* The coordinator cannot kill an MPI rank, so one that is stuck must end itself. */
     alarm((unsigned)settings.timeout_s);
     return true;
 }
 
-/* Before MPI_Init, so that the library's memory and threads are in the right place. */
+/* Also pins this rank. That precedes MPI_Init, so that the library's memory and threads follow. */
 static void connect_to_proxy(const char *job)
 {
     const char *rank = getenv("OMPI_COMM_WORLD_RANK");

@@ -1,6 +1,7 @@
 #include "compare/relay.h"
 
 #include "harness/channel.h"
+#include "harness/paths.h"
 #include "harness/process.h"
 
 #include <errno.h>
@@ -13,10 +14,11 @@
 #include <unistd.h>
 
 #define WORDS_MAX 48
+#define LAUNCHER_CHECK_MS 100
 
 static const struct mpi_setup *setup;
-static int rank = -1;
-static pid_t launcher; /* rank 0's stand-in starts it */
+static int rank_socket = -1;
+static pid_t launcher; /* only in rank 0's proxy, which starts it */
 
 static void launch(void)
 {
@@ -31,7 +33,8 @@ static void launch(void)
     words[count++] = program;
     words[count] = self.job;
 
-    /* Only this process may hold the conductor's channel, or its end would go unnoticed. */
+    /* The launcher must not inherit the channel, or the coordinator would not see this process
+     * exit. */
     const char *channel = getenv(WORKER_VARIABLE);
     if (channel)
         fcntl((int)strtol(channel, NULL, 10), F_SETFD, FD_CLOEXEC);
@@ -47,21 +50,21 @@ static void launch(void)
 
 static void accept_rank(int listener)
 {
-    while (poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 100) <= 0)
+    while (poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, LAUNCHER_CHECK_MS) <= 0)
         if (launcher && waitpid(launcher, NULL, WNOHANG))
             fatal("the launcher of %s ended without starting its ranks", setup->name);
-    rank = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    rank_socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     struct ucred caller;
     socklen_t len = sizeof(caller);
-    if (getsockopt(rank, SOL_SOCKET, SO_PEERCRED, &caller, &len) || caller.uid != geteuid())
-        fatal("what called in place of the MPI rank is no process of this user");
+    if (getsockopt(rank_socket, SOL_SOCKET, SO_PEERCRED, &caller, &len) || caller.uid != geteuid())
+        fatal("another user's process connected in place of the MPI rank");
 }
 
 static void round_trip(const void *bytes, size_t len, struct result *result)
 {
     struct message reply;
-    channel_send(rank, MESSAGE_TASK, bytes, len);
-    if (!channel_receive(rank, &reply))
+    channel_send(rank_socket, MESSAGE_TASK, bytes, len);
+    if (!channel_receive(rank_socket, &reply))
         fatal("its MPI rank has ended");
     if (reply.kind == MESSAGE_FAILURE)
         fatal("%s", reply.bytes);
@@ -97,7 +100,7 @@ void relay_run(const struct task *task, struct result *result)
 void relay_close(void)
 {
     int status = 0;
-    close(rank);
+    close(rank_socket);
     if (launcher && (waitpid(launcher, &status, 0) < 0 || status))
         fatal("the launcher of %s reports a failure", setup->name);
 }

@@ -1,5 +1,6 @@
 /* An MPI rank must be started by its own launcher, so it cannot be a worker. Each worker of an MPI
- * crew stands in for one rank: it hands over its place, then passes on orders and results. */
+ * group is therefore a proxy for one rank: it sends the rank its settings and its processor, and
+ * then relays tasks and results over a socket. */
 #ifndef BENCH_RELAY_H
 #define BENCH_RELAY_H
 
@@ -17,7 +18,7 @@ struct rank_setup {
     cpu_set_t processors;
 };
 
-/* Where the stand-in for `rank` listens. The name is abstract, and so leaves no file. */
+/* Where the proxy for `rank` listens. The name is abstract, and so leaves no file. */
 static inline struct sockaddr_un relay_address(const char *job, uint32_t rank)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -29,7 +30,7 @@ static inline struct sockaddr_un relay_address(const char *job, uint32_t rank)
 struct mpi_setup {
     const char *name;
     const char *provider;       /* fabctx's name for what lies underneath, or is closest to it */
-    const char *program;        /* beside this one */
+    const char *program;        /* in this program's folder */
     const char *const *command; /* the variable that names the launcher, then its options */
     struct workload workload;
 };
@@ -37,7 +38,7 @@ struct mpi_setup {
 /* It ends with a NULL name. */
 extern const struct mpi_setup mpi_setups[];
 
-/* The calls of each setup's driver. */
+/* The calls of each setup's workload. */
 void relay_open(void);
 void relay_run(const struct task *task, struct result *result);
 void relay_close(void);

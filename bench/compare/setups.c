@@ -14,7 +14,7 @@
           MCA("mtl_ofi_provider_include", "psm2"))
 #define MPICH "MPICH_RUN", "-np", "2", "-launcher", "fork", "-localhost", "localhost"
 
-/* A raw driver gets the environment variables that fabctx sets for the provider. */
+/* A `raw` workload gets the environment variables that fabctx sets for the provider. */
 #define RELAY(name, raw)                                                                           \
     {                                                                                              \
         name, raw, relay_open, relay_run, NULL, relay_close                                        \
@@ -39,4 +39,4 @@ const struct workload *const workloads[] = {
     &mpi_setups[0].workload, &mpi_setups[1].workload, &mpi_setups[2].workload,
     &mpi_setups[3].workload, &mpi_setups[4].workload, NULL};
 
-_Static_assert(FCX_COUNT(workloads) == 3 + FCX_COUNT(mpi_setups), "every setup needs its driver");
+_Static_assert(FCX_COUNT(workloads) == 3 + FCX_COUNT(mpi_setups), "every setup needs its workload");

@@ -72,56 +72,52 @@ const char *const *callgrind_command(void)
     return command;
 }
 
-/* The value of a line "key=value", without the folder if it is a path; or NULL. */
-static const char *value_of(const char *line, const char *key)
-{
-    if (strncmp(line, key, strlen(key)) != 0)
-        return NULL;
-    const char *slash = strrchr(line, '/');
-    return slash ? slash + 1 : line + strlen(key);
-}
-
+/* A name may go on with a recursion depth ('2) or a symbol version (@@GLIBC). */
 static bool allocates(const char *function)
 {
     static const char *const names[] = {"malloc",   "calloc",         "realloc", "aligned_alloc",
                                         "memalign", "posix_memalign", "mmap"};
     for (size_t i = 0; i < FCX_COUNT(names); i++)
-        if (strcspn(function, "'@\n") == strlen(names[i]) &&
-            strncmp(function, names[i], strlen(names[i])) == 0)
+        if (strcspn(function, "'@\n") == strlen(names[i]) && starts_with(function, names[i]))
             return true;
     return false;
 }
 
-/* What the lines so far say about the next one. */
+/* In callgrind's format, "key=value" lines say which code the cost lines after them belong to. */
 struct parser {
-    bool in_library, in_tracing, in_known_file, calls_allocator, after_call;
+    bool in_library, in_tracing, in_known_file, calls_allocator;
+    bool after_call; /* the next cost is a callee's, which has its own lines too */
 };
 
-static void read_line(const char *line, struct parser *parser, struct counts *counts)
+static void read_cost(const char *line, struct parser *parser, struct counts *counts)
 {
-    const char *value;
-    if (isdigit((unsigned char)*line)) {
-        const char *cost = strchr(line, ' ');
-        double own = cost && !parser->after_call ? strtod(cost, NULL) : 0;
-        parser->after_call = false;
-        counts->instructions += own;
-        if (!parser->in_library)
-            return;
-        counts->in_library += own;
-        if (parser->in_known_file && isnan(counts->in_tracing))
-            counts->in_tracing = 0;
-        if (parser->in_tracing)
-            counts->in_tracing += own;
-    } else if ((value = value_of(line, "ob="))) {
-        parser->in_library = strncmp(value, "libfabctx.so", strlen("libfabctx.so")) == 0 ||
-                             strncmp(value, "libfabctx-", strlen("libfabctx-")) == 0;
-    } else if ((value = value_of(line, "fl=")) || (value = value_of(line, "fi=")) ||
-               (value = value_of(line, "fe="))) {
+    const char *cost = strchr(line, ' ');
+    double own = cost && !parser->after_call ? strtod(cost, NULL) : 0;
+    parser->after_call = false;
+    counts->instructions += own;
+    if (!parser->in_library)
+        return;
+    counts->in_library += own;
+    if (parser->in_known_file && isnan(counts->in_tracing))
+        counts->in_tracing = 0;
+    if (parser->in_tracing)
+        counts->in_tracing += own;
+}
+
+static void read_setting(const char *line, struct parser *parser, struct counts *counts)
+{
+    const char *equals = strchr(line, '=');
+    if (!equals)
+        return;
+    const char *value = basename(equals + 1);
+    if (starts_with(line, "ob=")) {
+        parser->in_library = starts_with(value, "libfabctx.so") || starts_with(value, "libfabctx-");
+    } else if (starts_with(line, "fl=") || starts_with(line, "fi=") || starts_with(line, "fe=")) {
         parser->in_known_file = *value != '?';
-        parser->in_tracing = strstr(value, "trace");
-    } else if ((value = value_of(line, "cfn="))) {
+        parser->in_tracing = strstr(value, "trace"); /* by the name of the source file */
+    } else if (starts_with(line, "cfn=")) {
         parser->calls_allocator = allocates(value);
-    } else if ((value = value_of(line, "calls="))) {
+    } else if (starts_with(line, "calls=")) {
         parser->after_call = true;
         counts->allocations += parser->calls_allocator ? strtod(value, NULL) : 0;
     }
@@ -135,7 +131,10 @@ struct counts callgrind_take(void)
     size_t capacity = 0;
     rewind(dumps);
     while (getline(&line, &capacity, dumps) > 0)
-        read_line(line, &parser, &counts);
+        if (isdigit((unsigned char)*line))
+            read_cost(line, &parser, &counts);
+        else
+            read_setting(line, &parser, &counts);
     free(line);
     if (counts.instructions == 0 || ftruncate(fileno(dumps), 0))
         fatal("callgrind counted nothing; see its messages above");

@@ -1,4 +1,5 @@
-/* Counting instructions with callgrind. */
+/* Counts instructions with callgrind. Workers dump their profiles into one file in memory, which
+ * the coordinator parses and empties. */
 #ifndef BENCH_CALLGRIND_H
 #define BENCH_CALLGRIND_H
 
@@ -8,7 +9,7 @@
 void callgrind_begin(void);
 void callgrind_end(void);
 
-/* In the conductor: the wrapper for a crew. Ends the run if counting is not possible here. */
+/* In the coordinator: the command to run workers under. Ends the run if valgrind is missing. */
 const char *const *callgrind_command(void);
 
 struct counts {

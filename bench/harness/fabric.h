@@ -1,30 +1,21 @@
-/* Finding out what a provider's name stands for on this host. */
+/* Finds out what fabctx opens on this host for a provider's name. The coordinator opens no
+ * provider, so a worker does it: see workloads/probe.c. */
 #ifndef BENCH_FABRIC_H
 #define BENCH_FABRIC_H
 
 #include "harness/bench.h"
 
-/* Opens an endpoint in a process of its own, and describes it. "" is the library's choice. */
+/* Describes the fabric, or ends the run if no endpoint opens on it. "" is the library's choice. */
 void fabric_probe(struct fabric_info *fabric, const char *provider, uint64_t features);
 
-/* The same, but gives false and the reason if the endpoint cannot be opened. */
+/* The same, but returns false and the reason if no endpoint opens. */
 bool fabric_try_probe(struct fabric_info *fabric, const char *provider, uint64_t features,
                       char reason[TEXT_SIZE]);
 
-/* Whether a medium carries nothing to other hosts. */
+/* Whether a medium reaches only this host. */
 bool medium_is_local(const char *medium);
 
 /* The command under which the provider's processes must run here, or NULL. */
 const char *provider_wrapper(const char *provider);
-
-/* The provider's own interface, and what its calls are named. */
-struct raw_interface {
-    const char *workload;
-    const char *send, *inject; /* `inject` is NULL if `send` is all there is */
-    const char *put, *put_inject, *get, *fetch_add;
-};
-
-const struct raw_interface *raw_interface_of(const struct fabric_info *fabric);
-bool uses_libfabric(const struct fabric_info *fabric);
 
 #endif

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 static const struct {
-    unsigned needs; /* 0 for every command */
+    unsigned needs; /* a TAKES_ bit, or 0 for every command */
     const char *usage, *meaning;
 } option_help[] = {
     {0, "--provider LIST", "such as psm2,shm,tcp; else FABCTX_PROVIDER; else the library's choice"},
@@ -15,16 +15,17 @@ static const struct {
     {TAKES_VERIFY, "--verify", "before timing, run each loop with every byte checked"},
     {0, "--json, --csv", "in place of the aligned table"},
     {TAKES_RANKS, "--ranks N", "processes to start when there is no launcher (2)"},
-    {TAKES_ROUNDS, "--rounds N", "alternating rounds (21)"},
-    {TAKES_ROUND_MS, "--round-ms N", "length of one contender's round (10)"},
+    {TAKES_ROUNDS, "--rounds N", "rounds, in each of which every compared call runs once (21)"},
+    {TAKES_ROUND_MS, "--round-ms N",
+     "milliseconds for which each compared call runs in a round (10)"},
     {TAKES_WINDOW, "--window N", "operations in flight (64)"},
-    {TAKES_FLOOD, "--flood N", "messages in the flood of `am` (100000000)"},
+    {TAKES_FLOOD, "--flood N", "messages that `am` sends to measure memory (100000000)"},
     {0, "--timeout N", "seconds that any one step may take (60)"},
 };
 
 static void print_options(unsigned taken)
 {
-    puts("\nOptions:");
+    puts("\nOptions, with defaults in parentheses:");
     for (size_t i = 0; i < FCX_COUNT(option_help); i++)
         if (!(option_help[i].needs & ~taken))
             printf("  %-16s %s\n", option_help[i].usage, option_help[i].meaning);
@@ -35,7 +36,7 @@ static void print_overview(void)
     puts("Usage: " PROGRAM " COMMAND... [OPTION...]\n\n"
          "Measures fabctx beside the provider's own interface, in alternating rounds. Alone, it\n"
          "starts pinned processes on this host. Under mpirun or srun --mpi=pmix, it uses their\n"
-         "ranks. With no Omni-Path card, psm2 runs over shared memory.\n\nCommands:");
+         "ranks. With no Omni-Path adapter, psm2 runs over shared memory.\n\nCommands:");
     for (const struct command *const *command = commands; *command; command++)
         printf("  %-16s %s\n", (*command)->name, (*command)->summary);
     print_options(~0u);
@@ -50,6 +51,6 @@ void print_help(const struct command *const *chosen)
     for (const struct command *const *command = chosen; *command; command++) {
         printf("%sUsage: " PROGRAM " %s [OPTION...]\n\n%s\n", command == chosen ? "" : "\n",
                (*command)->name, (*command)->help);
-        print_options((*command)->taken | ((*command)->single_process ? 0 : TAKES_RANKS));
+        print_options((*command)->options | ((*command)->single_process ? 0 : TAKES_RANKS));
     }
 }

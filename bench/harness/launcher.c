@@ -1,6 +1,6 @@
 #include "harness/launcher.h"
 
-#include "harness/process.h"
+#include "harness/paths.h"
 
 #include <fabctx/pmix.h>
 
@@ -10,6 +10,10 @@
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
+
+/* PMIx waits this much longer than --timeout, so that the coordinator of a stuck worker times out
+ * first, and its message is the one that is printed. */
+#define PMIX_GRACE_S 10
 
 #define QUOTE(text) #text
 #define PMIX_LIBRARY(major) "libfabctx-pmix.so." QUOTE(major)
@@ -41,8 +45,7 @@ static void join_pmix(void)
         fatal("running under a launcher needs libfabctx-pmix: %s; install PMIx's development "
               "package (libpmix-dev or pmix-devel) and build fabctx again",
               dlerror());
-    /* Longer than a step may take, so that the rank that is stuck is the one that reports. */
-    if (PMIX(join)((int)settings.timeout_s * 1000 + 10000, &job))
+    if (PMIX(join)(((int)settings.timeout_s + PMIX_GRACE_S) * MS_PER_SECOND, &job))
         fatal("%s", PMIX(last_error)());
     launcher.present = true;
     launcher.rank = PMIX(rank)(job);
@@ -76,6 +79,12 @@ void launcher_allgather(const void *mine, void *all, size_t len)
         memmove(all, mine, len);
     else if (PMIX(allgather)(job, mine, all, len))
         fatal("%s", PMIX(last_error)());
+}
+
+void launcher_barrier(void)
+{
+    char nothing = 0;
+    launcher_allgather(&nothing, &nothing, 0);
 }
 
 void launcher_leave(void)

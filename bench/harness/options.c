@@ -14,6 +14,12 @@
 
 #define EXIT_USAGE 2
 #define MESSAGE_MAX ((size_t)1 << 30)
+#define RANKS_MAX 256
+#define ROUND_MS_MAX 10000
+#define FLOOD_MAX 1000000000000
+#define TIMEOUT_S_MAX 86400 /* a day */
+/* What getopt_long returns for a word that is no option. */
+#define CODE_WORD 1
 
 struct settings settings = {
     .ranks = 2, .rounds = 21, .round_ms = 10, .window = 64, .timeout_s = 60, .flood = 100000000};
@@ -162,12 +168,12 @@ static bool parse_count_option(int code)
         int code;
         const char *option;
         size_t *value, least, most;
-    } counts[] = {{'N', "--ranks", &settings.ranks, 2, 256},
+    } counts[] = {{'N', "--ranks", &settings.ranks, 2, RANKS_MAX},
                   {'r', "--rounds", &settings.rounds, 1, ROUNDS_MAX},
-                  {'m', "--round-ms", &settings.round_ms, 1, 10000},
+                  {'m', "--round-ms", &settings.round_ms, 1, ROUND_MS_MAX},
                   {'w', "--window", &settings.window, 1, WINDOW_MAX},
-                  {'f', "--flood", &settings.flood, 1, 1000000000000},
-                  {'t', "--timeout", &settings.timeout_s, 1, 86400}};
+                  {'f', "--flood", &settings.flood, 1, FLOOD_MAX},
+                  {'t', "--timeout", &settings.timeout_s, 1, TIMEOUT_S_MAX}};
     for (size_t i = 0; i < FCX_COUNT(counts); i++) {
         if (counts[i].code == code) {
             *counts[i].value =
@@ -252,9 +258,9 @@ const struct command *const *options_parse(int argc, char **argv)
     bool help = false;
     for (int code, word = optind; (code = getopt_long(argc, argv, "-:h", options, NULL)) != -1;
          word = optind) {
-        if (code == 'h' || (code == 1 && strcasecmp(optarg, "help") == 0))
+        if (code == 'h' || (code == CODE_WORD && strcasecmp(optarg, "help") == 0))
             help = true;
-        else if (code == 1)
+        else if (code == CODE_WORD)
             add_command(chosen, optarg);
         else if (!parse_count_option(code))
             parse_option(code, argv[word]);
@@ -268,10 +274,10 @@ const struct command *const *options_parse(int argc, char **argv)
     check_commands(chosen);
 
     const char *provider = variable_if_set("FABCTX_PROVIDER"), *nic = variable_if_set("FABCTX_NIC");
-    if (!settings.provider_count && provider && strcmp(chosen[0]->name, "info") != 0)
+    if (!settings.provider_count && provider && !chosen[0]->only_lists)
         parse_providers("FABCTX_PROVIDER", provider);
     if (!settings.provider_count)
-        settings.provider_count = 1;
+        settings.provider_count = 1; /* "", the library's choice */
     if (!*settings.nic && nic)
         copy_trimmed("FABCTX_NIC", settings.nic, nic, strlen(nic));
     return chosen;

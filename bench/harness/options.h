@@ -1,4 +1,4 @@
-/* The command line. */
+/* Parses the command line. It owns `settings`, which nothing changes afterwards. */
 #ifndef BENCH_OPTIONS_H
 #define BENCH_OPTIONS_H
 

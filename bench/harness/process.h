@@ -1,14 +1,19 @@
-/* Worker processes: starting them, and seeing that none outlives the conductor. */
+/* Starts and reaps worker processes. It owns the list of running workers, and a thread that takes
+ * the signals that end the coordinator. No worker and none of its files in /dev/shm outlives the
+ * coordinator. */
 #ifndef BENCH_PROCESS_H
 #define BENCH_PROCESS_H
 
 #include "harness/bench.h"
 
+#include <signal.h>
 #include <sys/types.h>
 
-/* Set for a worker, to the descriptor of its channel. */
+/* In a worker's environment: the file descriptor of its channel. */
 #define WORKER_VARIABLE "FABCTX_BENCH_WORKER"
-#define WRAPPER_MAX 16
+#define WRAPPER_MAX 16 /* words of a wrapper command */
+/* A worker gets this signal if its coordinator is killed. */
+#define ORPHAN_SIGNAL SIGUSR2
 
 struct process {
     pid_t pid;   /* 0 once it is reaped */
@@ -16,15 +21,15 @@ struct process {
     struct process *next;
 };
 
-/* From now on, a signal that ends the conductor first ends and cleans up after its workers. */
+/* From now on, a signal that ends the coordinator first kills the workers and removes their
+ * files. */
 void processes_init(void);
 
-/* Runs this program as a worker under the NULL-terminated command `wrapper`, pinned to the
- * `place`th of our processors, or to none if that is negative. `process` must stay in place until
- * reaped. */
+/* Runs this program as a worker under the NULL-terminated command `wrapper`. `cpu_index` is as for
+ * affinity_choose. `process` must not move until it is reaped. */
 void process_start(struct process *process, const char *const *wrapper, int cpu_index);
 
-/* Notes the shared memory that it has now, for the case that it crashes later. */
+/* Records the files that it has mapped now, so that they can be removed if it crashes. */
 void process_track_shm_files(const struct process *process);
 
 /* Waits for its end, after killing it if `force`. Returns the wait status. */
@@ -32,11 +37,5 @@ int process_reap(struct process *process, bool force);
 
 /* Kills and reaps every worker. */
 void processes_kill(void);
-
-/* The path of the command `name` in this program's folder. The caller frees it. */
-char *path_beside_program(const char *name);
-
-/* Loads a library by its path from libfabctx's folder. NULL leaves the cause in dlerror. */
-void *load_beside_library(const char *name);
 
 #endif

@@ -1,5 +1,6 @@
 #include "harness/rank_group.h"
 
+#include "harness/affinity.h"
 #include "harness/channel.h"
 #include "harness/fabric.h"
 #include "harness/launcher.h"
@@ -19,6 +20,13 @@ uint32_t rank_group_size(void)
     return launcher.present ? launcher.ranks : (uint32_t)settings.ranks;
 }
 
+void require_pairs(const char *command)
+{
+    if (rank_group_size() % 2)
+        fatal("%s runs on pairs of ranks, and there are %u; start an even number", command,
+              rank_group_size());
+}
+
 static uint32_t rank_of(size_t worker)
 {
     return launcher.rank + (uint32_t)worker;
@@ -31,21 +39,23 @@ static void kill_workers(struct rank_group *group)
             process_reap(&group->workers[i], true);
 }
 
+/* Only the first failure is kept. */
 __attribute__((format(printf, 3, 4))) static void fail(struct rank_group *group, size_t worker,
                                                        const char *format, ...)
 {
-    if (*group->failure)
+    if (rank_group_failed(group))
         return;
+    char *text = group->failure.text;
     int used = 0;
     if (group->ranks > 1)
-        used = snprintf(group->failure, sizeof(group->failure), "%s, rank %u: ", group->title,
-                        rank_of(worker));
+        used = snprintf(text, TEXT_SIZE, "%s, rank %u: ", group->title, rank_of(worker));
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(group->failure + used, sizeof(group->failure) - (size_t)used, format, arguments);
+    vsnprintf(text + used, TEXT_SIZE - (size_t)used, format, arguments);
     va_end(arguments);
+    group->failure.kind = FAILURE_OTHER;
     if (!group->may_fail)
-        fatal("%s", group->failure);
+        fatal("%s", text);
 }
 
 /* For a worker whose channel has closed, which happens only when it ends. */
@@ -75,11 +85,13 @@ static void collect(struct rank_group *group, struct message *messages, bool clo
     struct pollfd *channels = allocate(count, sizeof(*channels));
     for (size_t i = 0; i < count; i++)
         channels[i] = (struct pollfd){.fd = group->workers[i].channel, .events = POLLIN};
-    while (first < count && !*group->failure) {
-        int ready = poll(channels, count, (int)settings.timeout_s * 1000);
-        if (ready == 0 || (ready < 0 && errno != EINTR))
+    while (first < count && !rank_group_failed(group)) {
+        int ready = poll(channels, count, (int)settings.timeout_s * MS_PER_SECOND);
+        if (ready == 0 || (ready < 0 && errno != EINTR)) {
             fail(group, first, "no answer within %zu s; if it was only slow, raise --timeout",
                  settings.timeout_s);
+            group->failure.kind = FAILURE_TIMEOUT;
+        }
         for (size_t i = 0; i < count && ready > 0; i++) {
             if (!channels[i].revents)
                 continue;
@@ -92,10 +104,11 @@ static void collect(struct rank_group *group, struct message *messages, bool clo
     free(channels);
 }
 
-/* Makes a failure on one conductor everyone's, so that they stay in step. */
+/* If the group has failed under any coordinator, fails it under all, so that they stay in step. */
 static void share_failure(struct rank_group *group)
 {
-    bool mine = *group->failure, any = false, *all = allocate(launcher.ranks, sizeof(*all));
+    bool mine = rank_group_failed(group), any = false;
+    bool *all = allocate(launcher.ranks, sizeof(*all));
     launcher_allgather(&mine, all, sizeof(mine));
     for (uint32_t i = 0; i < launcher.ranks; i++)
         any |= all[i];
@@ -103,17 +116,17 @@ static void share_failure(struct rank_group *group)
     if (!any)
         return;
     kill_workers(group);
-    char(*texts)[TEXT_SIZE] = allocate(launcher.ranks, TEXT_SIZE);
-    launcher_allgather(group->failure, texts, TEXT_SIZE);
-    /* A rank that waited in vain is seldom the cause. */
-    for (uint32_t i = 0; i < launcher.ranks; i++)
-        if (*texts[i] && (i == 0 || !*texts[0] || !strstr(texts[i], "no answer within")))
-            memmove(texts[0], texts[i], TEXT_SIZE);
-    memcpy(group->failure, texts[0], TEXT_SIZE);
-    free(texts);
+    struct failure *failures = allocate(launcher.ranks, sizeof(*failures)), *cause = failures;
+    launcher_allgather(&group->failure, failures, sizeof(*failures));
+    /* Any other failure is preferred to a time-out, which is usually its effect. */
+    for (uint32_t i = 1; i < launcher.ranks; i++)
+        if (cause->kind == FAILURE_NONE || failures[i].kind == FAILURE_OTHER)
+            cause = &failures[i];
+    group->failure = *cause;
+    free(failures);
 }
 
-/* One message from every rank, joined in rank order. Its `len` is that of one. */
+/* Joins one message from every rank, in rank order. The `len` is that of one rank's. */
 static struct message gather(struct rank_group *group)
 {
     struct message *messages = allocate(group->local_count, sizeof(*messages));
@@ -125,7 +138,7 @@ static struct message gather(struct rank_group *group)
     for (size_t i = 1; i < group->local_count; i++)
         if (messages[i].kind != all.kind || messages[i].len != all.len)
             fail(group, i, "it is out of step with rank 0");
-    if (!*group->failure) {
+    if (!rank_group_failed(group)) {
         all.bytes = allocate(group->ranks * all.len + 1, 1);
         if (launcher.present && !group->single_process)
             launcher_allgather(messages[0].bytes, all.bytes, all.len);
@@ -140,7 +153,7 @@ static struct message gather(struct rank_group *group)
     return all;
 }
 
-/* A worker that has gone is noticed when its answer is due. */
+/* A send to a dead worker fails silently: collect() reports that worker. */
 static void broadcast(const struct rank_group *group, enum message_kind kind, const void *bytes,
                       size_t len)
 {
@@ -148,7 +161,7 @@ static void broadcast(const struct rank_group *group, enum message_kind kind, co
         channel_send(group->workers[i].channel, kind, bytes, len);
 }
 
-/* Serves the workers' exchanges until they answer. The bytes are NULL after a failure. */
+/* Serves the workers' allgathers until they reply. The bytes are NULL after a failure. */
 static struct message await_replies(struct rank_group *group)
 {
     for (;;) {
@@ -160,6 +173,7 @@ static struct message await_replies(struct rank_group *group)
     }
 }
 
+/* Each group is a job of its own, so that the endpoints of two groups never meet. */
 static void assign_job(struct worker_config *config)
 {
     static uint16_t groups;
@@ -190,7 +204,7 @@ static void start_workers(struct rank_group *group, const struct rank_group_opts
 
     for (size_t i = 0; i < group->local_count; i++) {
         struct process *worker = &group->workers[i];
-        process_start(worker, wrapper, launcher.present ? -1 : (int)i);
+        process_start(worker, wrapper, launcher.present ? NOT_PINNED : (int)i);
         config.rank = group->single_process ? 0 : rank_of(i);
         channel_send(worker->channel, MESSAGE_TASK, &settings, sizeof(settings));
         channel_send(worker->channel, MESSAGE_TASK, &config, sizeof(config));
@@ -205,12 +219,11 @@ struct rank_group *rank_group_open(const struct rank_group_opts *opts)
     group->ranks = opts->single_process ? 1 : rank_group_size();
     group->local_count = launcher.present ? 1 : group->ranks;
     group->workers = allocate(group->local_count, sizeof(*group->workers));
-    group->results = allocate(group->ranks, sizeof(*group->results));
     snprintf(group->title, sizeof(group->title), "%s on %s", opts->workload,
              opts->fabric->provider);
     start_workers(group, opts);
     free(await_replies(group).bytes);
-    for (size_t i = 0; i < group->local_count && !*group->failure; i++)
+    for (size_t i = 0; i < group->local_count && !rank_group_failed(group); i++)
         process_track_shm_files(&group->workers[i]);
     return group;
 }
@@ -218,7 +231,7 @@ struct rank_group *rank_group_open(const struct rank_group_opts *opts)
 void *rank_group_query(struct rank_group *group, const struct task *task, size_t *len)
 {
     *len = 0;
-    if (*group->failure)
+    if (rank_group_failed(group))
         return NULL;
     broadcast(group, MESSAGE_TASK, task, sizeof(*task));
     struct message replies = await_replies(group);
@@ -234,8 +247,6 @@ struct result rank_group_run(struct rank_group *group, const struct task *task)
     struct result *results = rank_group_query(group, task, &len);
     if (!results)
         return total;
-    free(group->results);
-    group->results = results;
     total = results[0];
     for (uint32_t rank = 1; rank < group->ranks; rank++) {
         const struct result *result = &results[rank];
@@ -247,10 +258,11 @@ struct result rank_group_run(struct rank_group *group, const struct task *task)
             if (result->values[i] > total.values[i])
                 total.values[i] = result->values[i];
     }
+    free(results);
     return total;
 }
 
-/* A driver may wait at barriers while it closes. Returns false once the workers have ended. */
+/* Serves one barrier of a workload that is closing. Returns false once the workers have exited. */
 static bool pass_closing_barrier(struct rank_group *group)
 {
     struct message *messages = allocate(group->local_count, sizeof(*messages));
@@ -264,7 +276,7 @@ static bool pass_closing_barrier(struct rank_group *group)
     if (!waiting)
         return false;
     if (!group->single_process)
-        launcher_allgather(&waiting, &waiting, 0);
+        launcher_barrier();
     for (size_t i = 0; i < group->local_count; i++)
         if (!group->workers[i].pid)
             fail(group, i, "it closed while others waited for it");
@@ -276,7 +288,7 @@ void rank_group_close(struct rank_group *group)
 {
     if (!group)
         return;
-    if (!*group->failure) {
+    if (!rank_group_failed(group)) {
         group->may_fail = false;
         broadcast(group, MESSAGE_TASK, NULL, 0);
         while (pass_closing_barrier(group))
@@ -285,6 +297,5 @@ void rank_group_close(struct rank_group *group)
     for (size_t i = 0; i < group->local_count; i++)
         close(group->workers[i].channel);
     free(group->workers);
-    free(group->results);
     free(group);
 }

@@ -1,4 +1,10 @@
-/* A crew: the worker processes of one contender, seen from the conductor. */
+/* A rank group: the worker processes of one contender, as the coordinator sees them. It owns the
+ * processes and their channels.
+ *
+ * A group is open or failed. A failure ends the whole run, unless `may_fail` is set. Then the
+ * workers are killed, every coordinator gets the same `failure`, and the group ignores tasks until
+ * it is closed. All ranks of an open group send the same kinds and lengths of message in the same
+ * sequence. */
 #ifndef BENCH_RANK_GROUP_H
 #define BENCH_RANK_GROUP_H
 
@@ -9,37 +15,54 @@ struct rank_group_opts {
     const struct fabric_info *fabric;
     size_t buffer_bytes;
     uint32_t gpu_ranks;
-    bool single_process; /* one process that talks to itself; under a launcher, one beside each rank
-                          */
-    bool traced;         /* fabctx records a trace */
+    /* One process that sends to itself. Under a launcher, each coordinator has its own. */
+    bool single_process;
+    bool traced;                /* fabctx records a trace */
     const char *const *wrapper; /* callgrind's command line, or NULL */
-    bool may_fail;              /* a failure is left in `failure`, and does not end the run */
+    bool may_fail;
+};
+
+struct failure {
+    enum {
+        FAILURE_NONE,
+        FAILURE_TIMEOUT,
+        FAILURE_OTHER
+    } kind;
+    char text[TEXT_SIZE];
 };
 
 struct rank_group {
     uint32_t ranks;
-    struct result *results;  /* of the last order, for each rank */
-    char failure[TEXT_SIZE]; /* once it is set, the workers are gone */
+    struct failure failure;
     bool single_process, may_fail;
     char title[2 * NAME_SIZE];
-    size_t local_count;
+    size_t local_count; /* this coordinator's workers */
     struct process *workers;
 };
 
-/* The ranks of a crew that is not solo. */
+/* The number of ranks in a group that is not `single_process`. */
 uint32_t rank_group_size(void);
+
+/* Ends the run if that number is odd. */
+void require_pairs(const char *command);
+
+static inline bool rank_group_failed(const struct rank_group *group)
+{
+    return group->failure.kind != FAILURE_NONE;
+}
 
 /* Starts the workers, and waits until they have opened and connected. */
 struct rank_group *rank_group_open(const struct rank_group_opts *opts);
 
-/* Has all ranks carry out an order. Returns the longest time, the sums of operations and of
- * verified messages, and the largest of each value. */
+/* Runs a task on all ranks. Returns the longest time, the sums of operations and of verified
+ * messages, and the largest of each value; or zeroes if the group has failed. */
 struct result rank_group_run(struct rank_group *group, const struct task *task);
 
-/* The same, for a driver that answers with `worker_answer`. The caller frees rank 0's answer. */
+/* The same, for a workload that calls worker_reply. Returns each rank's `len` bytes in rank order,
+ * which the caller frees; or NULL if the group has failed. */
 void *rank_group_query(struct rank_group *group, const struct task *task, size_t *len);
 
-/* Has all ranks close together, and frees the crew. NULL is ignored. */
+/* Closes all ranks together, and frees the group. NULL is ignored. */
 void rank_group_close(struct rank_group *group);
 
 #endif

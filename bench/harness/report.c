@@ -1,5 +1,6 @@
 #include "harness/report.h"
 
+#include "core/quote.h"
 #include "harness/launcher.h"
 
 #include <fabctx/base.h>
@@ -12,7 +13,11 @@
 #include <unistd.h>
 
 #define COLUMNS_MAX 32
+#define COLUMN_GAP 2
+#define TERMINAL_WIDTH 80
+#define CLEAR_LINE "\r\033[K"
 
+/* Every row begins with these columns, which stay empty if it has no fabric. */
 enum {
     FABRIC_PROVIDER,
     FABRIC_STACK,
@@ -68,12 +73,12 @@ void report_progress(const char *format, ...)
 {
     if (launcher.rank || !isatty(STDERR_FILENO))
         return;
-    char line[80];
+    char line[TERMINAL_WIDTH];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof(line), format, arguments);
     va_end(arguments);
-    fprintf(stderr, "\r\033[K%s", line);
+    fprintf(stderr, CLEAR_LINE "%s", line);
     progress_shown = true;
 }
 
@@ -90,6 +95,7 @@ static bool has_value(const struct row *row, size_t column)
 
 /* ---- The table */
 
+/* Takes the next unit if that is exact, or if it leaves at least 2,048 and so rounds little. */
 static void format_bytes(double bytes, char *text, size_t capacity)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
@@ -108,6 +114,7 @@ static const char *table_text(const struct row *row, size_t column, char text[NA
     if (is_text(column))
         return row->cells[column].text;
     double number = row->cells[column].number, size = fabs(number);
+    /* About four significant digits. */
     int decimals = size >= 1000 || number == floor(number) ? 0
                    : size >= 100                           ? 1
                    : size >= 10                            ? 2
@@ -119,11 +126,11 @@ static const char *table_text(const struct row *row, size_t column, char text[NA
     return text;
 }
 
-/* A NULL row is the titles. Blanks are held back, so that none ends a line. */
+/* A NULL row writes the titles. Padding is written only before text, so no line ends in a blank. */
 static void write_table_line(const struct row *row, const int *widths)
 {
     char buffer[NAME_SIZE];
-    int blanks = first_column ? 0 : 2, after_value = 0;
+    int blanks = first_column ? 0 : COLUMN_GAP, after_value = 0;
     for (size_t i = FABRIC_COLUMNS; i < column_end; i++) {
         if (row && columns[i].kind == COLUMN_REMARK && has_value(row, i))
             printf("%*s%s: %s", after_value, "", columns[i].title, row->cells[i].text);
@@ -134,9 +141,9 @@ static void write_table_line(const struct row *row, const int *widths)
         bool left = columns[i].kind == COLUMN_TEXT;
         if (*text) {
             printf("%*s%s", blanks + (left ? 0 : padding), "", text);
-            blanks = after_value = left ? padding + 2 : 2;
+            blanks = after_value = left ? padding + COLUMN_GAP : COLUMN_GAP;
         } else {
-            blanks += padding + 2;
+            blanks += padding + COLUMN_GAP;
         }
     }
     putchar('\n');
@@ -180,34 +187,9 @@ static void write_table(void)
 
 /* ---- JSON and CSV */
 
-/* The length of the well-formed UTF-8 character at `text`, or 0. */
-static size_t character_length(const unsigned char *text)
+static void write_json_text(const char *text)
 {
-    unsigned lead = text[0];
-    size_t len = lead < 0x80 ? 1 : lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-    for (size_t i = 1; i < len; i++)
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-    unsigned start = len > 1 ? lead << 8 | text[1] : 0;
-    bool overlong = (start >= 0xe080 && start < 0xe0a0) || (start >= 0xf080 && start < 0xf090);
-    bool surrogate = start >= 0xeda0 && start < 0xee00;
-    return overlong || surrogate || start >= 0xf490 ? 0 : len;
-}
-
-static void write_json_text(const char *string)
-{
-    putchar('"');
-    for (const unsigned char *text = (const unsigned char *)string; *text;) {
-        size_t len = character_length(text);
-        if (*text == '"' || *text == '\\')
-            printf("\\%c", *text);
-        else if (!len || *text < ' ')
-            printf("\\u%04x", len ? *text : 0xfffdu);
-        else
-            fwrite(text, 1, len, stdout);
-        text += len ? len : 1;
-    }
-    putchar('"');
+    fcx_write_quoted(stdout, text);
 }
 
 static void write_csv_text(const char *text)
@@ -271,7 +253,7 @@ int report_end(const char *error)
 {
     failed |= error != NULL;
     if (progress_shown)
-        fputs("\r\033[K", stderr);
+        fputs(CLEAR_LINE, stderr);
     if (layout && launcher.rank == 0) {
         if (settings.format == FORMAT_JSON)
             write_json(error);

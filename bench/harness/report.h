@@ -1,4 +1,6 @@
-/* The output: rows, written at the end as an aligned table, as JSON or as CSV. */
+/* The output. It owns the rows, and writes them all at the end as an aligned table, as JSON or as
+ * CSV. Only the coordinator of rank 0 writes. Scripts read the keys and the text values of JSON and
+ * CSV, so those stay as they were released. */
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
 
@@ -36,18 +38,18 @@ struct cell {
 
 void report_begin(const struct layout *chosen);
 
-/* Copies one cell for each column. Rows with a site stand under its heading in the table, and get
- * its fields in JSON and CSV; give one for every row of a layout, or for none. */
+/* Copies one cell for each column. With a fabric, the row stands under that fabric's heading in the
+ * table, and gets its fields in JSON and CSV. Give a fabric for every row of a layout, or for
+ * none. */
 void report_row(const struct fabric_info *fabric, const struct cell *cells);
 
-/* Has the run exit with status 1, though it goes on. */
+/* Lets the run go on, but makes its exit status 1. */
 void report_failure(void);
 
 /* Shows what is going on, if standard error is a terminal. */
 void report_progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Writes the rows so far, with the `error` that cut the run short or NULL. Returns the exit status.
- */
+/* Writes the rows. `error` is what cut the run short, or NULL. Returns the exit status. */
 int report_end(const char *error);
 
 #endif

@@ -10,6 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* What precedes the path on a line of /proc/PID/maps. */
+#define MAPS_COLUMNS_SIZE 128
+
 struct file {
     struct file *next;
     char path[];
@@ -47,7 +50,7 @@ static bool existed_earlier(const char *path)
 
 static void track_mapped(pid_t pid)
 {
-    char line[PATH_MAX + 128];
+    char line[PATH_MAX + MAPS_COLUMNS_SIZE];
     snprintf(line, sizeof(line), "/proc/%d/maps", pid);
     FILE *maps = fopen(line, "re");
     if (!maps)
@@ -74,8 +77,9 @@ static void track_matching(const char *pattern)
 
 void shm_files_track(pid_t pid)
 {
-    char pattern[64];
+    char pattern[NAME_SIZE];
     track_mapped(pid);
+    /* The names that libfabric's shm provider and libpsm2 give their files. */
     snprintf(pattern, sizeof(pattern), "/dev/shm/%d:%u:*", pid, getuid());
     track_matching(pattern);
     snprintf(pattern, sizeof(pattern), "/dev/shm/psm2_shm.%u%08x*", getuid(), (unsigned)pid);

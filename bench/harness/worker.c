@@ -1,11 +1,11 @@
 #include "harness/worker.h"
 
 #include "harness/channel.h"
+#include "harness/paths.h"
 #include "harness/process.h"
 #include "harness/registry.h"
 #include "harness/shm_files.h"
 
-#include <fabctx/ep.h>
 #include <fabctx/peer.h>
 
 #include <dlfcn.h>
@@ -17,12 +17,17 @@
 #include <string.h>
 #include <unistd.h>
 
+/* While it waits, a worker makes progress for this long between looks at its channel, and this
+ * many times between looks at the clock. */
+#define PROGRESS_SLICE (100 * FCX_US)
+#define PROGRESS_BURST 64
+
 struct worker_config self;
 static int coordinator = -1;
 static const struct workload *workload;
 static bool opened, replied;
 
-/* The conductor was killed outright, so nobody else will clean up. */
+/* The coordinator was killed before it could clean up, so each worker removes its own files. */
 static void end_as_orphan(int number)
 {
     (void)number;
@@ -50,7 +55,8 @@ void worker_fail(const char *text)
     if (coordinator < 0)
         return;
     channel_send(coordinator, MESSAGE_FAILURE, text, strlen(text) + 1);
-    /* Stay until killed: a peer that saw us go could report that in place of the cause. */
+    /* Wait to be killed. If we exited, a peer could report the lost connection before our
+     * failure. */
     for (;;)
         free(receive().bytes);
 }
@@ -60,6 +66,7 @@ void fatal_last_error(void)
     fatal("%s", fabctx_last_error());
 }
 
+/* Returns false for an empty message. */
 static bool receive_into(void *object, size_t size)
 {
     struct message message = receive();
@@ -70,13 +77,14 @@ static bool receive_into(void *object, size_t size)
     return message.len;
 }
 
-/* The target of one-sided operations waits here, so system calls are kept rare. */
+/* The target of one-sided operations waits here while they are timed, so it makes few system
+ * calls. */
 static void progress_until_message(void)
 {
     struct pollfd channel = {.fd = coordinator, .events = POLLIN};
     while (poll(&channel, 1, 0) <= 0) {
-        for (int64_t until = fcx_now() + 100 * FCX_US; fcx_now() < until;)
-            for (int i = 0; i < 64; i++)
+        for (int64_t until = fcx_now() + PROGRESS_SLICE; fcx_now() < until;)
+            for (int i = 0; i < PROGRESS_BURST; i++)
                 workload->progress();
         sched_yield();
     }
@@ -113,8 +121,9 @@ struct fabctx_ep *worker_open_endpoint(void)
                                   .rank = self.rank,
                                   .job = self.job,
                                   .trace_events = self.traced ? TRACE_EVENTS : 0};
-    /* fabctx's default, which it would take back after the open. The baselines need it too. */
-    if (strncmp(self.fabric.provider, "psm2", strlen("psm2")) == 0 || !*self.fabric.provider)
+    /* This is fabctx's default, but fabctx would unset it again after the open. Set here, it stays
+     * for the probe to pass on to the baselines. */
+    if (starts_with(self.fabric.provider, "psm2") || !*self.fabric.provider)
         setenv("PSM2_KASSIST_MODE", "none", 0);
     must(fabctx_ep_open(&opts, &ep));
     return ep;
@@ -161,7 +170,7 @@ int worker_main(int channel)
 {
     coordinator = channel;
     shm_files_init();
-    sigaction(SIGUSR2, &(struct sigaction){.sa_handler = end_as_orphan}, NULL);
+    sigaction(ORPHAN_SIGNAL, &(struct sigaction){.sa_handler = end_as_orphan}, NULL);
     receive_into(&settings, sizeof(settings));
     receive_into(&self, sizeof(self));
     workload = find_workload(self.workload);

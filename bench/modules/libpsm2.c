@@ -94,7 +94,7 @@ static void open_workload(void)
           psm2_error_register_handler(NULL, PSM2_ERRHANDLER_NO_HANDLER));
     check("psm2_ep_open_opts_get_defaults", psm2_ep_open_opts_get_defaults(&opts));
     opts.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
-    if (*settings.nic && strncmp(self.fabric.nic, "hfi1_", strlen("hfi1_")) == 0)
+    if (*settings.nic && starts_with(self.fabric.nic, "hfi1_"))
         opts.unit = (int)strtol(self.fabric.nic + strlen("hfi1_"), NULL, 10);
     check("psm2_ep_open", psm2_ep_open(self.job_key, &opts, &ep, &own));
     check("psm2_mq_init", psm2_mq_init(ep, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &queue));

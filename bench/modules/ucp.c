@@ -11,6 +11,7 @@
 
 #define AM_ID 1
 
+/* What the ranks exchange. */
 struct peer_info {
     char address[FABCTX_ADDRESS_MAX], key[FABCTX_KEY_MAX];
     uint64_t base;
@@ -45,7 +46,8 @@ static void received(void *request, ucs_status_t status, const ucp_tag_recv_info
     sent(request, status, unused);
 }
 
-/* Each slot has its own request, which spares UCX an allocation. It lies before the pointer. */
+/* Each slot has its own request, which spares UCX an allocation. UCX uses the bytes before the
+ * pointer that it is given. */
 static void prepare_requests(void)
 {
     ucp_context_attr_t attr = {.field_mask =
@@ -167,10 +169,9 @@ static void open_worker(void)
 {
     uint64_t wanted = self.fabric.features;
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                           .features =
-                               UCP_FEATURE_TAG | (wanted & FABCTX_AM ? UCP_FEATURE_AM : 0) |
-                               (wanted & (FABCTX_RMA | FABCTX_ATOMIC) ? UCP_FEATURE_RMA : 0) |
-                               (wanted & FABCTX_ATOMIC ? UCP_FEATURE_AMO64 : 0)};
+                           .features = UCP_FEATURE_TAG | (wanted & FABCTX_AM ? UCP_FEATURE_AM : 0) |
+                                       (exposes_memory() ? UCP_FEATURE_RMA : 0) |
+                                       (wanted & FABCTX_ATOMIC ? UCP_FEATURE_AMO64 : 0)};
     ucp_config_t *config;
     check("ucp_config_read", ucp_config_read(NULL, NULL, &config));
     if (*settings.nic)
@@ -223,7 +224,7 @@ static void open_workload(void)
     check("ucp_worker_get_address", ucp_worker_get_address(worker, &address, &len));
     copy_checked(own.address, sizeof(own.address), address, len);
     ucp_worker_release_address(worker, address);
-    if (self.fabric.features & (FABCTX_RMA | FABCTX_ATOMIC))
+    if (exposes_memory())
         expose_buffer(&own);
 
     struct peer_info *infos = worker_allgather(&own, sizeof(own));
@@ -231,7 +232,7 @@ static void open_workload(void)
     for (uint32_t rank = 0; rank < self.ranks; rank++) {
         ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
                                   .address = (const ucp_address_t *)infos[rank].address};
-        /* As fabctx's peers have it, because it changes which protocols UCX picks. */
+        /* The mode that fabctx uses, because it changes which protocols UCX picks. */
         params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
         if (rank != self.rank)
             params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;

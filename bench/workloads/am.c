@@ -43,9 +43,8 @@ FCX_INLINE void am_post(uint32_t to, const void *buf, size_t len)
     send_to_handler(to, ID_DATA, buf, len);
 }
 
-/* Partners send each other `count` requests, all answered, and poll only when they are refused.
- * The values are the bytes of buffers held now and at most, and the process's peak resident bytes.
- */
+/* Partners send each other `count` requests, each of which draws a reply. They poll only when a
+ * send returns -EAGAIN, so that as many messages pile up as the library allows. */
 static void flood(const struct task *task, struct result *result)
 {
     for (uint64_t i = 0; i < task->count; i++)
@@ -59,9 +58,9 @@ static void flood(const struct task *task, struct result *result)
     must(fabctx_ep_am_counters(comm.ep, &counters));
     getrusage(RUSAGE_SELF, &usage);
     result->operations = (double)counters.handled;
-    result->values[0] = (double)counters.memory;
-    result->values[1] = (double)counters.peak_memory;
-    result->values[2] = (double)usage.ru_maxrss * 1024;
+    result->values[FLOOD_BYTES] = (double)counters.memory;
+    result->values[FLOOD_PEAK_BYTES] = (double)counters.peak_memory;
+    result->values[FLOOD_PEAK_RESIDENT_BYTES] = (double)usage.ru_maxrss * 1024; /* from KiB */
 }
 
 static void run(const struct task *task, struct result *result)

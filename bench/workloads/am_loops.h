@@ -1,4 +1,5 @@
-/* The active-message loops, made as tagged_loops.h makes the tagged ones. */
+/* The active-message loops. As with tagged_loops.h, the workload that includes this defines the
+ * calls that are declared here. */
 #ifndef BENCH_AM_LOOPS_H
 #define BENCH_AM_LOOPS_H
 
@@ -8,23 +9,24 @@
 
 #include <stdlib.h>
 
-/* A sender polls this often unasked, as a runtime would between tasks. */
+/* A sender polls after this many messages even if none was refused, as a runtime would. */
 #define AM_POLL_EVERY 4096
 
 /* Returns once the message is taken and its buffer is free. */
 FCX_INLINE void am_post(uint32_t to, const void *buf, size_t len);
 FCX_INLINE void am_poll(void);
 
-/* They only grow, because the next loop's messages can come before this one has ended. */
+/* Never reset, because the next loop's messages can arrive before this loop has ended. */
 static uint64_t am_handled, am_expected;
 
-/* While verifying: for each rank, the messages sent to it and those handled from it. */
+/* While verifying, else NULL: for each rank, how many messages were sent to it and handled from
+ * it. */
 static struct am_sequence {
     uint64_t sent, handled;
 } * am_sequence;
 static size_t am_verified_size;
 
-/* For the driver's handler. It need know `from` only if there are `am_numbers`. */
+/* The workload's handler calls this. `from` is used only while verifying. */
 FCX_INLINE void am_arrived(uint32_t from, const void *payload, size_t len)
 {
     am_handled++;

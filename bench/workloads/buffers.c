@@ -58,7 +58,7 @@ void buffers_clear(void)
         cuda_copy(buffers.in, host_copy, buffers.len);
 }
 
-/* No byte of it is 0. */
+/* A multiply-and-shift hash. No byte is 0, so a cleared buffer never matches. */
 static uint64_t pattern_word(uint32_t sender, uint64_t number, size_t offset)
 {
     uint64_t word = (((uint64_t)sender << 40) + number + 1) * UINT64_C(0x9e3779b97f4a7c15) + offset;
@@ -68,12 +68,12 @@ static uint64_t pattern_word(uint32_t sender, uint64_t number, size_t offset)
 
 static size_t word_bytes(size_t len, size_t offset)
 {
-    return len - offset < 8 ? len - offset : 8;
+    return len - offset < sizeof(uint64_t) ? len - offset : sizeof(uint64_t);
 }
 
 void pattern_fill(void *buf, size_t len, uint32_t sender, uint64_t number)
 {
-    for (size_t offset = 0; offset < len; offset += 8) {
+    for (size_t offset = 0; offset < len; offset += sizeof(uint64_t)) {
         uint64_t word = pattern_word(sender, number, offset);
         memcpy((char *)buf + offset, &word, word_bytes(len, offset));
     }
@@ -81,7 +81,7 @@ void pattern_fill(void *buf, size_t len, uint32_t sender, uint64_t number)
 
 void pattern_check(const void *buf, size_t len, uint32_t sender, uint64_t number)
 {
-    for (size_t offset = 0; offset < len; offset += 8) {
+    for (size_t offset = 0; offset < len; offset += sizeof(uint64_t)) {
         uint64_t word = pattern_word(sender, number, offset);
         if (memcmp((const char *)buf + offset, &word, word_bytes(len, offset)) != 0)
             fatal("wrong data near byte %zu of %zu, in message %" PRIu64 " from rank %" PRIu32,

@@ -13,15 +13,22 @@
 #include <string.h>
 #include <unistd.h>
 
-#define BURST 32
+#define BURST 32 /* how often a check repeats an operation */
 #define SMALL 256
+#define MEDIUM 5000
+/* The low bits of a tag, which tell the messages of one step apart. */
+#define SUBTAG_BITS 8
+#define SUBTAG_MASK ((1 << SUBTAG_BITS) - 1)
+#define ANY_SUBTAG 0x5a /* a mixture of ones and zeroes */
+#define RECV_TIMEOUT_MS 10
+#define LATE_US 20000
 
-static const size_t sizes[] = {8, 5000, CHECK_LARGE};
+static const size_t sizes[] = {8, MEDIUM, CHECK_LARGE};
 
-/* One step of a check: every rank works towards `to`, and so is worked on by `from`. */
+/* In one step, this rank sends to or accesses `to`, while `from` does the same to this rank. */
 struct step {
     uint32_t to, from;
-    uint64_t tag; /* this step's own, with the low 8 bits free */
+    uint64_t tag; /* unique to the step, with SUBTAG_MASK clear */
 };
 
 struct operation {
@@ -104,13 +111,14 @@ static void exchange(const struct step *step, uint64_t tag, uint64_t ignore, siz
 /* The messages have one tag and differ in length, so their order shows. */
 static void unexpected(const struct step *step)
 {
+    const size_t growth = (size_t)4 * SMALL;
     struct operation sends[BURST], recv;
     for (size_t i = 0; i < BURST; i++)
-        post_send(step, step->tag, i * BURST * SMALL * 4, i * SMALL * 4, &sends[i]);
+        post_send(step, step->tag, i * BURST * growth, i * growth, &sends[i]);
     worker_barrier();
     for (size_t i = 0; i < BURST; i++) {
         post_recv(FABCTX_PEER_ANY, step->tag, 0, 0, CHECK_LARGE, &recv);
-        finish_recv(step, step->tag, i * SMALL * 4, &recv);
+        finish_recv(step, step->tag, i * growth, &recv);
     }
     for (size_t i = 0; i < BURST; i++)
         finish(&sends[i]);
@@ -118,25 +126,30 @@ static void unexpected(const struct step *step)
 
 static void wildcards(const struct step *step)
 {
-    exchange(step, step->tag | 0x5a, 0xff, 0);
+    exchange(step, step->tag | ANY_SUBTAG, SUBTAG_MASK, 0);
 }
 
+/* The two sides cut the message into pieces at different places. */
 static void scatter_gather(const struct step *step)
 {
     enum {
         LEN = 100000,
+        SEND_CUT = 7,
+        RECV_CUT = 300,
         GAP = 64
     };
     struct operation send, recv;
     char *out = buffers.out, *in = buffers.in;
-    struct iovec gather[] = {{out, 7}, {out + 7, 5000}, {out + 5007, LEN - 5007}};
-    struct iovec scatter[] = {{in, 300}, {in + 300 + GAP, LEN - 300}};
+    struct iovec gather[] = {{out, SEND_CUT},
+                             {out + SEND_CUT, MEDIUM},
+                             {out + SEND_CUT + MEDIUM, LEN - SEND_CUT - MEDIUM}};
+    struct iovec scatter[] = {{in, RECV_CUT}, {in + RECV_CUT + GAP, LEN - RECV_CUT}};
     pattern_fill(out, LEN, self.rank, step->tag);
     must(fabctx_recvv(comm.ep, FABCTX_PEER_ANY, step->tag, 0, scatter, 2, begin(&recv)));
     must(fabctx_sendv(comm.ep, step->to, step->tag, gather, 3, begin(&send)));
     finish(&recv);
     finish(&send);
-    memmove(in + 300, in + 300 + GAP, LEN - 300);
+    memmove(in + RECV_CUT, in + RECV_CUT + GAP, LEN - RECV_CUT);
     pattern_check(in, LEN, step->from, step->tag);
 }
 
@@ -156,7 +169,7 @@ static void truncate_one(const struct step *step, uint64_t tag, size_t len, bool
         post_recv(FABCTX_PEER_ANY, tag, 0, 0, capacity, &recv);
     finish_with(&recv, -EMSGSIZE);
     finish(&send);
-    /* opx copies nothing. */
+    /* opx copies no byte of a truncated message. */
     size_t placed = strcmp(self.fabric.provider, "opx") == 0 ? 0 : capacity;
     expect("the length of a truncated message", recv.event.len, placed);
     pattern_check(buffers.in, placed, step->from, tag);
@@ -167,16 +180,17 @@ static void truncation(const struct step *step)
 {
     for (size_t i = 0; i < 2 * FCX_COUNT(sizes); i++)
         truncate_one(step, step->tag + i, sizes[i / 2], i % 2);
-    exchange(step, step->tag + 0xff, 0, 0);
+    exchange(step, step->tag + SUBTAG_MASK, 0, 0);
 }
 
-/* The message that comes afterwards must not be lost to the receive that was given up. */
+/* Ends a receive by a cancel or a time-out. It must not consume the message that is sent
+ * afterwards. */
 static void abandon_recv(const struct step *step, int status)
 {
     struct operation recv;
     struct fabctx_req *req = begin(&recv);
     if (status == -ETIMEDOUT)
-        must(fabctx_req_timeout(req, 10));
+        must(fabctx_req_timeout(req, RECV_TIMEOUT_MS));
     must(fabctx_recv(comm.ep, FABCTX_PEER_ANY, step->tag, 0, buffers.in, SMALL, NULL, req));
     if (status == -ECANCELED)
         must(fabctx_cancel(comm.ep, req));
@@ -195,7 +209,7 @@ static void timeout(const struct step *step)
     abandon_recv(step, -ETIMEDOUT);
 }
 
-/* An earlier receive for another sender must let the messages pass. */
+/* A receive that was posted earlier, but names another sender, must not match the messages. */
 static void source(const struct step *step)
 {
     struct operation other_recv, send, recv;
@@ -219,7 +233,7 @@ static void sleeping(const struct step *step)
 {
     for (uint32_t late = 0; late < 2; late++) {
         if (self.rank % 2 == late)
-            usleep(20000);
+            usleep(LATE_US);
         exchange(step, step->tag + late, 0, 0);
     }
 }
@@ -310,10 +324,11 @@ static uint64_t apply(size_t width, uint32_t rank, size_t offset, enum fabctx_at
     return wide + narrow;
 }
 
-/* Each operation on a word that is ours alone, then all ranks at once on one of rank 0's. */
+/* First each operation on a word that only this rank uses, then all ranks add to one word of rank
+ * 0. */
 static void atomics(const struct step *step, size_t width)
 {
-    const size_t shared = 64;
+    const size_t shared = CACHE_LINE;
     uint32_t to = step->to;
     apply(width, to, 0, FABCTX_ADD, 5, 0);
     expect("the word after an add", apply(width, to, 0, FABCTX_FETCH_ADD, 2, 0), 5);
@@ -338,7 +353,6 @@ static void atomics64(const struct step *step)
     atomics(step, sizeof(uint64_t));
 }
 
-/* An order is one step: its `count` is the distance to the rank to work towards. */
 static void run(const struct task *task, struct result *result)
 {
     static void (*const checks[])(const struct step *) = {[CHECK_UNEXPECTED] = unexpected,
@@ -358,7 +372,7 @@ static void run(const struct task *task, struct result *result)
     uint32_t shift = (uint32_t)task->count;
     struct step step = {.to = (self.rank + shift) % self.ranks,
                         .from = (self.rank + self.ranks - shift) % self.ranks,
-                        .tag = (uint64_t)shift << 8};
+                        .tag = (uint64_t)shift << SUBTAG_BITS};
     buffers_clear();
     worker_barrier();
     checks[task->test](&step);

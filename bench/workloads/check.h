@@ -1,4 +1,5 @@
-/* The acceptance checks that the timed loops do not cover. Each runs between all ranks. */
+/* The acceptance checks that the timed loops do not cover. A task is one step of a check, in which
+ * each rank works on the rank `count` places after it. */
 #ifndef BENCH_CHECK_H
 #define BENCH_CHECK_H
 

@@ -31,7 +31,7 @@ void comm_open(void)
     buffers_open();
     comm.ep = worker_open_endpoint();
     worker_connect(comm.ep);
-    if (self.fabric.features & (FABCTX_RMA | FABCTX_ATOMIC))
+    if (exposes_memory())
         exchange_keys();
 }
 

@@ -1,4 +1,5 @@
-/* The fabctx endpoint of a worker, connected to all ranks, for the drivers that use one. */
+/* A worker's fabctx endpoint, on which peer i is rank i. `comm` owns it and the buffers from
+ * comm_open to comm_close. */
 #ifndef BENCH_COMM_H
 #define BENCH_COMM_H
 
@@ -13,7 +14,7 @@ struct comm {
 
 extern struct comm comm;
 
-/* These fit struct driver. */
+/* These can be the calls of a struct workload. */
 void comm_open(void);
 void comm_progress(void);
 void comm_close(void);

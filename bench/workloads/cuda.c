@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 
-#define BLOCK 256
-#define NON_BLOCKING 1
+#define THREADS_PER_BLOCK 256
+/* As in cuda.h of the toolkit, which the build does not need. */
+#define CU_STREAM_NON_BLOCKING 1
+#define CUDA_ERROR_NOT_READY 600
 
 static void *libcuda;
 static struct CUstream_st *stream;
@@ -30,12 +32,13 @@ struct CUstream_st *cuda_stream(void)
     void *context = NULL;
     if (libcuda)
         return stream;
-    if (!(libcuda = dlopen("libcuda.so.1", RTLD_NOW)))
+    libcuda = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!libcuda)
         fatal("%s; GPU memory needs NVIDIA's driver", dlerror());
     CALL("cuInit", (unsigned), 0);
     CALL("cuDevicePrimaryCtxRetain", (void **, int), &context, 0);
     CALL("cuCtxPushCurrent_v2", (void *), context);
-    CALL("cuStreamCreate", (struct CUstream_st **, unsigned), &stream, NON_BLOCKING);
+    CALL("cuStreamCreate", (struct CUstream_st **, unsigned), &stream, CU_STREAM_NON_BLOCKING);
     query_stream = (int (*)(struct CUstream_st *))find("cuStreamQuery");
     return stream;
 }
@@ -58,12 +61,9 @@ void cuda_copy(void *to, const void *from, size_t len)
 /* It spins, as cuStreamSynchronize does by default. */
 void cuda_synchronize(void)
 {
-    enum {
-        NOT_READY = 600
-    };
-    int error = 0;
-    while (libcuda && (error = query_stream(stream)) == NOT_READY)
-        continue;
+    int error = libcuda ? CUDA_ERROR_NOT_READY : 0;
+    while (error == CUDA_ERROR_NOT_READY)
+        error = query_stream(stream);
     check("the work on a stream", error);
 }
 
@@ -81,6 +81,7 @@ void cuda_launch(const char *ptx, const char *name, size_t threads, void **argum
         CALL("cuModuleGetFunction", (void **, void *, const char *), &kernel, module, name);
         loaded = ptx;
     }
-    check("cuLaunchKernel", launch(kernel, (unsigned)((threads + BLOCK - 1) / BLOCK), 1, 1, BLOCK,
-                                   1, 1, 0, stream, arguments, NULL));
+    check("cuLaunchKernel",
+          launch(kernel, (unsigned)((threads + THREADS_PER_BLOCK - 1) / THREADS_PER_BLOCK), 1, 1,
+                 THREADS_PER_BLOCK, 1, 1, 0, stream, arguments, NULL));
 }

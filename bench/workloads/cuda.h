@@ -1,4 +1,5 @@
-/* What workers need of the CUDA driver, which is loaded at the first call. */
+/* The calls of the CUDA driver that workers need. It loads libcuda at the first call, and owns the
+ * worker's one stream. Any failure ends the run. */
 #ifndef BENCH_CUDA_H
 #define BENCH_CUDA_H
 

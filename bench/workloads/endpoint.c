@@ -7,6 +7,8 @@
 
 /* The Jacobi steps that the host queues before the GPU has run them. */
 #define STEPS_AHEAD 4
+/* An idle wait that returns before this part of its time has passed is an error. */
+#define IDLE_MIN_FRACTION 0.9
 
 static struct fabctx_req sends[SLOTS], recvs[SLOTS];
 static struct fabctx_remote *target;
@@ -125,7 +127,7 @@ static uint64_t loop(const struct task *task)
                                        : tagged_loop(STYLE_SEND, task);
 }
 
-/* Waits `count` ms for a message that does not come, then shows that a wait still takes one. */
+/* Waits `count` ms while no message is sent, then checks that a message still ends a wait. */
 static void idle(const struct task *task, struct result *result)
 {
     post_recv(STYLE_SEND, 0, TAG_DATA, buffers.in, 0);
@@ -134,8 +136,8 @@ static void idle(const struct task *task, struct result *result)
     must(fabctx_wait(comm.ep, (int)task->count));
     used = fcx_read_clock(CLOCK_PROCESS_CPUTIME_ID) - used;
     result->seconds = seconds_since(start);
-    result->values[0] = (double)used / FCX_SECOND / result->seconds;
-    if (result->seconds < 0.9e-3 * (double)task->count)
+    result->values[IDLE_CPU_FRACTION] = (double)used / FCX_SECOND / result->seconds;
+    if (result->seconds < IDLE_MIN_FRACTION * (double)task->count / MS_PER_SECOND)
         fatal("an idle wait of %d ms ended after %.3f s", (int)task->count, result->seconds);
 
     worker_barrier();

@@ -54,8 +54,10 @@ static size_t first_row(void)
 static float *whole_grid_after(const struct task *task, uint64_t sweeps)
 {
     size_t width = task->size / sizeof(float), rows = rows_of(self.rank) + rows_of(partner());
-    float *grids[] = {allocate(rows + 2, task->size), allocate(rows + 2, task->size)};
-    for (size_t i = 0; i < (rows + 2) * width; i++)
+    float *grids[] = {allocate(rows + GHOST_ROWS, task->size),
+                      allocate(rows + GHOST_ROWS, task->size)};
+    /* Arbitrary start values, scattered by a multiplicative hash. */
+    for (size_t i = 0; i < (rows + GHOST_ROWS) * width; i++)
         grids[0][i] = grids[1][i] = (float)(i * 2654435761U % 1009 + 1);
     for (uint64_t iteration = 0; iteration < sweeps; iteration++)
         sweep(grids[iteration % 2], grids[!(iteration % 2)], width, rows);
@@ -68,8 +70,8 @@ void jacobi_begin(const struct task *task)
     if (!task->verify)
         return;
     char *grid = (char *)whole_grid_after(task, 0), *own = grid + first_row() * task->size;
-    buffers_copy(buffers.out, own, (rows_of(self.rank) + 2) * task->size);
-    buffers_copy(buffers.in, own, (rows_of(self.rank) + 2) * task->size);
+    buffers_copy(buffers.out, own, (rows_of(self.rank) + GHOST_ROWS) * task->size);
+    buffers_copy(buffers.in, own, (rows_of(self.rank) + GHOST_ROWS) * task->size);
     free(grid);
 }
 
@@ -77,7 +79,7 @@ void jacobi_check(const struct task *task)
 {
     if (!task->verify)
         return;
-    size_t len = (rows_of(self.rank) + 2) * task->size;
+    size_t len = (rows_of(self.rank) + GHOST_ROWS) * task->size;
     char *expected = (char *)whole_grid_after(task, task->count), *own = allocate(1, len);
     buffers_copy(own, task->count % 2 ? buffers.in : buffers.out, len);
     if (memcmp(own, expected + first_row() * task->size, len) != 0)

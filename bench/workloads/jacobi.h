@@ -5,15 +5,18 @@
 
 #include "harness/bench.h"
 
-/* Of a rank on a GPU. One on the host has a single row, so that its arithmetic hardly counts. */
+/* The rows of a rank on a GPU. A rank on the host has one, so that its arithmetic hardly counts. */
 #define JACOBI_ROWS 16
+/* One above and one below those. */
+#define GHOST_ROWS 2
 
 struct halo {
-    const void *edge; /* for the partner */
-    void *ghost;      /* from it */
+    const void *edge; /* the row to send to the partner */
+    void *ghost;      /* where the partner's row is received */
 };
 
-/* These two do nothing unless the order is to verify. The second compares with one rank's grid. */
+/* These two do nothing unless the task verifies. The second compares the grid with one that a
+ * single process computes. */
 BENCH_API void jacobi_begin(const struct task *task);
 BENCH_API void jacobi_check(const struct task *task);
 

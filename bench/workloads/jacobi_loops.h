@@ -1,5 +1,5 @@
-/* The Jacobi step in which the host waits for the kernel, made as tagged_loops.h makes its loops.
- */
+/* The Jacobi step in which the host waits for the kernel before it sends. It uses the calls that
+ * tagged_loops.h declares. */
 #ifndef BENCH_JACOBI_LOOPS_H
 #define BENCH_JACOBI_LOOPS_H
 
@@ -7,7 +7,8 @@
 #include "workloads/jacobi.h"
 #include "workloads/tagged_loops.h"
 
-/* The kernel does not touch the ghost row that is received, so that is posted beside it. */
+/* The kernel does not touch the ghost row that is being received, so the receive is posted while it
+ * runs. */
 FCX_INLINE uint64_t jacobi_synchronised(const struct task *task)
 {
     jacobi_begin(task);

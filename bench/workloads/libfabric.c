@@ -13,13 +13,13 @@
 #define BATCH 64
 #define HOUR_MS 3600000
 
-/* The least that a runtime needs to get from an entry to its code. */
+/* The least that a runtime needs to get from a completion to its callback. */
 struct bare_request {
     struct fi_context2 context;
     void (*complete)(struct bare_request *, const struct fi_cq_tagged_entry *);
 };
 
-/* Sends, then receives. */
+/* In each array, the slots for sends come first and those for receives second. */
 static struct bare_request requests[2 * SLOTS];
 static struct fabctx_req adopted_requests[2 * SLOTS];
 static struct fabctx_cq *adopted;
@@ -66,11 +66,11 @@ FCX_INLINE void poll_completions(enum style style)
     }
 }
 
-/* Spread over one to two hours, so that they fall into many places and none passes. */
+/* Random time-outs of one to two hours: they spread over the timer structure, and none expires. */
 static void set_timeout(struct fabctx_req *req)
 {
     static uint32_t state;
-    state = state * 1664525 + 1013904223;
+    state = state * 1664525 + 1013904223; /* a linear congruential generator */
     must(fabctx_req_timeout(req, HOUR_MS + (int)(state >> 8) % HOUR_MS));
 }
 
@@ -100,7 +100,7 @@ static FCX_OUT_OF_LINE void progress_before_retry(enum style style, const char *
     spin(&spins);
 }
 
-/* Whether to make the call again. */
+/* After -FI_EAGAIN, makes progress and returns true. Any other error ends the run. */
 FCX_INLINE bool must_retry(enum style style, const char *call, ssize_t status)
 {
     if (fcx_likely(!status))
@@ -170,8 +170,8 @@ FCX_INLINE void post_fetch_add(size_t offset, const uint64_t *operand, uint64_t 
 /* libfabric has no flush. A last write that completes on delivery stands for one. */
 FCX_INLINE void post_flush(void)
 {
-    struct iovec local = {buffers.out, 8};
-    struct fi_rma_iov remote = {ofi.target.base + buffers.spare, 8, ofi.target.key};
+    struct iovec local = {buffers.out, sizeof(uint64_t)};
+    struct fi_rma_iov remote = {ofi.target.base + buffers.spare, local.iov_len, ofi.target.key};
     struct fi_msg_rma message = {.msg_iov = &local,
                                  .iov_count = 1,
                                  .addr = ofi.target_peer,
@@ -202,7 +202,7 @@ static uint64_t loop(const struct task *task)
     }
 }
 
-/* The other time-outs are on records that are armed and not posted, so that the provider's own
+/* The other time-outs are on requests that are armed but not posted, so that the provider's own
  * lists stay short. */
 static void run_beside_timeouts(const struct task *task, struct result *result)
 {
@@ -256,7 +256,7 @@ static void open_workload(void)
 
 static void close_workload(void)
 {
-    must(fabctx_cq_release(adopted)); /* the provider holds no record by now */
+    must(fabctx_cq_release(adopted)); /* the provider holds no request by now */
     ofi_close();
 }
 

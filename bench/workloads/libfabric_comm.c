@@ -26,12 +26,7 @@ static void check(const char *call, int status)
         ofi_fail(call, status);
 }
 
-static bool one_sided(void)
-{
-    return self.fabric.features & (FABCTX_RMA | FABCTX_ATOMIC);
-}
-
-/* The NIC is "any" where the provider chooses among its cards. */
+/* The NIC is "any" where the provider chooses among its adapters. */
 static bool matches_fabric(const struct fi_info *offer)
 {
     return strcmp(offer->fabric_attr->prov_name, self.fabric.stack) == 0 &&
@@ -58,7 +53,7 @@ static struct fi_info *find_offer(uint64_t msg_order)
     if (!hints)
         fatal("out of memory");
     fabctx_hints(hints);
-    hints->caps = FI_TAGGED | (one_sided() ? FI_RMA : 0) |
+    hints->caps = FI_TAGGED | (exposes_memory() ? FI_RMA : 0) |
                   (self.fabric.features & FABCTX_ATOMIC ? FI_ATOMIC : 0);
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = msg_order;
@@ -82,11 +77,11 @@ static struct fi_info *find_offer(uint64_t msg_order)
     return found;
 }
 
-/* With reads ordered after writes, as fabctx asks too, shm copies small writes without a system
+/* FI_ORDER_RAW is tried first, as fabctx does: with it, shm copies small writes without a system
  * call. */
 static void choose_provider(void)
 {
-    if (one_sided())
+    if (exposes_memory())
         ofi.info = find_offer(FI_ORDER_SAS | FI_ORDER_RAW);
     if (!ofi.info)
         ofi.info = find_offer(FI_ORDER_SAS);
@@ -94,10 +89,10 @@ static void choose_provider(void)
         fatal("libfabric does not offer the baseline %s on %s", self.fabric.stack, self.fabric.nic);
 }
 
-/* Keeps two runs on one host apart. */
+/* The job key in the 8-4-4-4-12 form of a UUID. It keeps two runs on one host apart. */
 static void set_psm2_job(void)
 {
-    char text[2 * sizeof(self.job_key) + 5], *end = text;
+    char text[sizeof("01234567-0123-0123-0123-0123456789ab")], *end = text;
     for (size_t i = 0; i < sizeof(self.job_key); i++)
         end +=
             sprintf(end, i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", self.job_key[i]);
@@ -110,17 +105,19 @@ static void select_opx_adapter(void)
     const char *nic = self.fabric.nic;
     if (strcmp(self.fabric.stack, "opx") != 0 || !*settings.nic)
         return;
-    if (strncmp(nic, "hfi1_", strlen("hfi1_")) == 0)
+    if (starts_with(nic, "hfi1_"))
         setenv("FI_OPX_HFI_SELECT", nic + strlen("hfi1_"), 1);
-    else if (strncmp(nic, "ib", strlen("ib")) == 0)
+    else if (starts_with(nic, "ib"))
         setenv("FI_OPX_HFI_SELECT", nic + strlen("ib"), 1);
 }
 
 static void expose_buffer(void)
 {
+    const uint64_t requested_key = 1;
     int mode = ofi.info->domain_attr->mr_mode;
-    check("fi_mr_reg", fi_mr_reg(ofi.domain, buffers.in, buffers.len,
-                                 FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &ofi.exposed, NULL));
+    check("fi_mr_reg",
+          fi_mr_reg(ofi.domain, buffers.in, buffers.len, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
+                    requested_key, 0, &ofi.exposed, NULL));
     if (mode & FI_MR_ENDPOINT) {
         check("fi_mr_bind", fi_mr_bind(ofi.exposed, &ofi.ep->fid, 0));
         check("fi_mr_enable", fi_mr_enable(ofi.exposed));
@@ -159,7 +156,7 @@ void ofi_open(void)
     check("fi_ep_bind", fi_ep_bind(ofi.ep, &ofi.av->fid, 0));
     check("fi_ep_bind", fi_ep_bind(ofi.ep, &ofi.cq->fid, FI_TRANSMIT | FI_RECV));
     check("fi_enable", fi_enable(ofi.ep));
-    if (one_sided())
+    if (exposes_memory())
         expose_buffer();
     add_peers();
 }

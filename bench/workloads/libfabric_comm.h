@@ -1,4 +1,5 @@
-/* A plain libfabric endpoint, on the stack and NIC that fabctx chose, connected to all ranks. */
+/* A plain libfabric endpoint on the stack and NIC that fabctx chose, with all ranks in its address
+ * vector. `ofi` owns these objects from ofi_open to ofi_close. */
 #ifndef BENCH_LIBFABRIC_COMM_H
 #define BENCH_LIBFABRIC_COMM_H
 
@@ -9,6 +10,7 @@
 
 #define OFI_ADDRESS_SIZE 256
 
+/* What the ranks exchange. */
 struct ofi_peer_info {
     char address[OFI_ADDRESS_SIZE];
     size_t address_len;
@@ -33,7 +35,7 @@ extern struct ofi_comm ofi;
 void ofi_open(void);
 void ofi_close(void);
 
-/* Ends with the cause of a failed call, which for -FI_EAVAIL is in the queue. */
+/* Ends the run with the cause of a failed call, which for -FI_EAVAIL is read from the queue. */
 _Noreturn void ofi_fail(const char *call, ssize_t status);
 
 #endif

@@ -32,12 +32,13 @@ static double count_open_fds(void)
     return (double)count;
 }
 
-/* Turns our address into the `number`th of its kind. One of unknown form stays as it is. */
+/* Changes our address into a different one for each `number`, and returns its length. An address of
+ * unknown form stays as it is. */
 static size_t synthesize_address(char *address, size_t len, uint32_t number)
 {
     struct sockaddr_in inet;
     memcpy(&inet, address, sizeof(inet));
-    if (strncmp(self.fabric.provider, "psm2", strlen("psm2")) == 0) {
+    if (starts_with(self.fabric.provider, "psm2")) {
         uint32_t beyond_any_pid = (UINT32_C(1) << 30) + number;
         memcpy(address + sizeof(uint32_t), &beyond_any_pid, sizeof(beyond_any_pid));
     } else if (strcmp(self.fabric.provider, "shm") == 0) {
@@ -53,7 +54,7 @@ static size_t synthesize_address(char *address, size_t len, uint32_t number)
 void add_synthetic_peers(const struct task *task, const void *own, size_t len,
                          bool (*add)(const void *address, size_t len), struct result *result)
 {
-    static char address[FABCTX_ADDRESS_MAX + 16];
+    static char address[FABCTX_ADDRESS_MAX + sizeof(":4294967295")];
     double open = count_open_fds(), heap = heap_bytes();
     int64_t start = fcx_now();
     uint32_t added = 0;
@@ -83,7 +84,8 @@ static void run(const struct task *task, struct result *result)
     size_t len = sizeof(own);
     ep = worker_open_endpoint();
     must(fabctx_ep_native_address(ep, own, &len));
-    add_peer(own, len); /* as the raw link has, so that neither is charged for a first table */
+    /* The baseline also adds itself before it measures, so neither pays for the first table. */
+    add_peer(own, len);
     add_synthetic_peers(task, own, len, add_peer, result);
     must(fabctx_ep_close(ep, 0));
 }

@@ -65,7 +65,7 @@ static void open_cache(void)
     register_and_release(0);
 }
 
-/* Returns the seconds that count. */
+/* Returns the seconds that the timed part took. */
 static double pass(enum register_test test)
 {
     static struct fabctx_mem *held[REGISTER_ENTRIES];

@@ -1,5 +1,6 @@
-/* The one-sided loops, made as tagged_loops.h makes the tagged ones. The first rank of a pair works
- * on the other's `buffers.in`, while that one only makes progress. */
+/* The one-sided loops. As with tagged_loops.h, the workload that includes this defines the calls
+ * that are declared here. The first rank of a pair accesses the other's `buffers.in`, while that
+ * one only makes progress. */
 #ifndef BENCH_RMA_LOOPS_H
 #define BENCH_RMA_LOOPS_H
 
@@ -13,11 +14,6 @@ FCX_INLINE void post_get(size_t slot, size_t offset, void *buf, size_t len);
 FCX_INLINE void post_fetch_add(size_t offset, const uint64_t *operand, uint64_t *old);
 /* Completes when the partner can see all earlier puts. */
 FCX_INLINE void post_flush(void);
-
-static inline bool is_one_sided(const struct task *task)
-{
-    return task->test == TEST_PUT || task->test == TEST_GET || task->test == TEST_FETCH_ADD;
-}
 
 FCX_INLINE void move_windows(enum style style, const struct task *task, uint64_t count, bool put)
 {

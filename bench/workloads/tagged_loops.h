@@ -1,5 +1,5 @@
-/* The tagged loops. Every driver compiles these same loops around its own three calls, which are
- * inlined, so that contenders differ in nothing else. */
+/* The tagged loops. A workload includes this and defines the three calls that are declared here.
+ * They are inlined, so that contenders differ in those calls and in nothing else. */
 #ifndef BENCH_TAGGED_LOOPS_H
 #define BENCH_TAGGED_LOOPS_H
 
@@ -7,16 +7,16 @@
 #include "workloads/buffers.h"
 #include "workloads/stopwatch.h"
 
-/* A window, and its acknowledgement. */
+/* A slot holds one operation in flight: one for each message of a window, and one for its ack. */
 #define SLOTS (WINDOW_MAX + 1)
 
 enum {
     TAG_DATA = 1,
     TAG_ACK,
-    TAG_SHIFTED /* and those above it */
+    TAG_SHIFTED /* all_to_all adds the distance between the ranks */
 };
 
-/* A post adds one if it will complete later, and `reap` takes it off again. */
+/* A post adds one if it will complete later, and poll_completions subtracts those that have. */
 static size_t pending;
 
 FCX_INLINE void post_send(enum style style, size_t slot, uint32_t to, uint64_t tag, const void *buf,
@@ -123,7 +123,7 @@ FCX_INLINE uint64_t tagged_loop(enum style style, const struct task *task)
     case TEST_SELF: /* a send and a receive are an operation each */
         return 2 * all_to_all(style, task);
     default:
-        fatal("the driver has no test %d", task->test);
+        fatal("the workload has no test %d", task->test);
     }
 }
 

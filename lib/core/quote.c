@@ -1,10 +1,20 @@
 #include "core/quote.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
-/* The length of the well-formed sequence of two or more bytes at `text`, or 0. */
+enum {
+    DEL = 0x7f,
+    SURROGATES_BEGIN = 0xd800,
+    SURROGATES_END = 0xe000,
+    CODE_POINT_MAX = 0x10ffff
+};
+
+/* The length of the well-formed UTF-8 sequence of two or more bytes at `text`, or 0. Its first byte
+ * is 110xxxxx, 1110xxxx or 11110xxx, and each further one is 10xxxxxx. */
 static size_t sequence_length(const unsigned char *text)
 {
+    /* A smaller code point has a shorter form, and must use it. */
     static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
     if (text[0] < 0xc0 || text[0] >= 0xf8)
         return 0;
@@ -15,17 +25,18 @@ static size_t sequence_length(const unsigned char *text)
             return 0;
         code = code << 6 | (text[i] & 0x3f);
     }
-    return code < smallest[len] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : len;
+    bool is_surrogate = code >= SURROGATES_BEGIN && code < SURROGATES_END;
+    return code < smallest[len] || code > CODE_POINT_MAX || is_surrogate ? 0 : len;
 }
 
 void fcx_write_quoted(FILE *out, const char *text)
 {
     fputc('"', out);
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        size_t len = *at < 0x80 ? 1 : sequence_length(at);
+        size_t len = *at <= DEL ? 1 : sequence_length(at);
         if (*at == '"' || *at == '\\')
             fprintf(out, "\\%c", *at);
-        else if (*at < 0x20 || *at == 0x7f)
+        else if (*at < ' ' || *at == DEL)
             fprintf(out, "\\u%04x", *at);
         else if (len)
             fwrite(at, 1, len, out);

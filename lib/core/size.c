@@ -13,10 +13,10 @@ static int unit_shift(const char *unit)
     static const char letters[] = "kmg";
     if (!*unit || strcasecmp(unit, "b") == 0)
         return 0;
-    const char *letter = strchr(letters, tolower((unsigned char)*unit++));
-    if (!letter || (*unit && strcasecmp(unit, "b") != 0 && strcasecmp(unit, "ib") != 0))
+    const char *letter = strchr(letters, tolower((unsigned char)*unit)), *rest = unit + 1;
+    if (!letter || (*rest && strcasecmp(rest, "b") != 0 && strcasecmp(rest, "ib") != 0))
         return -1;
-    return 10 * (int)(letter - letters + 1);
+    return 10 * (int)(letter - letters + 1); /* each unit is 2^10 of the one before */
 }
 
 bool fcx_parse_size(const char *text, size_t *value)
