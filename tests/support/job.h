@@ -46,7 +46,7 @@ void job_run(const struct job *job, void (*body)(struct rank *));
 
 __attribute__((noreturn)) void job_fail(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-/* Ends the job as skipped. The reason must stand in docs/providers.md. */
+/* Ends the job as skipped. A reason that depends on the provider must stand in docs/tested.md. */
 __attribute__((noreturn)) void job_skip(const char *reason);
 /* Ends this rank by SIGKILL, as the job expects. Barriers go on without it. */
 __attribute__((noreturn)) void job_die(void);
