@@ -41,7 +41,8 @@ $(MODULE_DIR)/libfabctx-strict.so: $(call objects,providers/strict/*.c) provider
 	$(LINK) -shared -static-libgcc -Wl,-z,defs -Wl,--version-script=$(filter %.map,$^) -o $@ \
 	    $(filter %.o,$^) -ldl
 
-$(MODULE_DIR)/strict-supervisor: $(call objects,providers/strict/command/*.c providers/strict/site.c)
+$(MODULE_DIR)/strict-supervisor: $(call objects,providers/strict/command/*.c \
+    providers/strict/call_site.c providers/strict/source_reader.c)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -ldl
 

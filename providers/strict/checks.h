@@ -1,8 +1,11 @@
-/* The checks by name, and the rules that silence them. The command and the library share this. */
+/* The checks by name, and the rules that silence them, for both the supervisor and the library. The
+ * names appear in options and suppression files, so they never change. */
 #ifndef STRICT_CHECKS_H
 #define STRICT_CHECKS_H
 
 #include <stdatomic.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 enum check {
     CHECK_BAD_CONTEXT,
@@ -36,14 +39,14 @@ static inline const char *check_name(enum check check)
 
 enum {
     EVERY_CHECK = (1 << CHECKS) - 1,
-    MOST_SUPPRESSIONS = 1024,
-    LONGEST_PATTERN = 250
+    MAX_SUPPRESSIONS = 1024,
+    MAX_PATTERN = 250
 };
 
 struct suppression {
     unsigned checks; /* one bit, or EVERY_CHECK */
     atomic_bool was_used;
-    char pattern[LONGEST_PATTERN + 1];
+    char pattern[MAX_PATTERN + 1];
 };
 
 #endif

@@ -1,6 +1,7 @@
 #include "context.h"
 
-#include "room.h"
+#include "memory_probe.h"
+#include "object_size.h"
 
 #include <rdma/fabric.h>
 
@@ -13,19 +14,20 @@ const char *context_type(size_t size)
     return size == sizeof(struct fi_context) ? "struct fi_context" : "struct fi_context2";
 }
 
-static size_t room_at(void *context, size_t size, const struct site *site)
+static size_t object_size(void *context, size_t size, const struct call_site *site)
 {
     uintptr_t address = (uintptr_t)context;
 
-    /* It knows every object, and its symbols and frames include padding. */
+    /* AddressSanitizer knows every object exactly. Under it, the sizes of symbols and frames
+     * include its padding, so the other methods would be wrong. */
     if (__asan_region_is_poisoned) {
         const char *poisoned = __asan_region_is_poisoned(context, size);
         return poisoned ? (size_t)(poisoned - (char *)context) : size;
     }
-    size_t room = room_on_stack(address, size, site);
-    if (room == size)
-        room = room_in_static(address, size);
-    return room == size ? room_on_heap(address, size) : room;
+    size_t available = object_size_on_stack(address, size, site);
+    if (available == size)
+        available = object_size_in_static(address, size);
+    return available == size ? object_size_on_heap(address, size) : available;
 }
 
 static const char *why_unwritable(const void *context)
@@ -36,7 +38,7 @@ static const char *why_unwritable(const void *context)
                                  : "points to no memory, so it is a number or was freed";
 }
 
-bool context_is_sound(void *context, size_t size, const struct site *site)
+bool context_is_valid(void *context, size_t size, const struct call_site *site)
 {
     if (!context) {
         report(CHECK_BAD_CONTEXT, site, NULL,
@@ -50,15 +52,15 @@ bool context_is_sound(void *context, size_t size, const struct site *site)
                why_unwritable(context), size, context_type(size));
         return false;
     }
-    size_t room = room_at(context, size, site);
-    if (room == 0)
+    size_t available = object_size(context, size, site);
+    if (available == 0)
         report(CHECK_BAD_CONTEXT, site, NULL,
                "context %p lies in no live object. Pass a %s that lasts until the completion",
                context, context_type(size));
-    else if (room < size)
+    else if (available < size)
         report(CHECK_BAD_CONTEXT, site, NULL,
                "context %p is too short: its object has at most %zu bytes from there on, and the "
                "provider writes %zu. Pass a %s",
-               context, room, size, context_type(size));
-    return room == size;
+               context, available, size, context_type(size));
+    return available == size;
 }

@@ -1,23 +1,23 @@
 #include "device.h"
 
-#include "checker.h"
+#include "report.h"
 
 #include <ctype.h>
 #include <rdma/fabric.h>
 #include <stdlib.h>
 
 enum {
-    MOST_DEVICES = 8
+    MAX_DEVICES = 8
 };
 
-static struct device devices[MOST_DEVICES];
+static struct device devices[MAX_DEVICES];
 static size_t device_count;
 
 static bool parse_device(const char **text, struct device *device)
 {
     uintptr_t *fields[] = {&device->base, &device->length, &device->distance, &device->ordinal};
 
-    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
         char *end;
 
         if ((i > 0 && *(*text)++ != ':') || !isdigit((unsigned char)**text))
@@ -30,7 +30,7 @@ static bool parse_device(const char **text, struct device *device)
 
 static bool parse_devices(const char *text)
 {
-    while (device_count < MOST_DEVICES && parse_device(&text, &devices[device_count])) {
+    while (device_count < MAX_DEVICES && parse_device(&text, &devices[device_count])) {
         device_count++;
         if (*text != ',')
             return *text == '\0';
@@ -43,15 +43,15 @@ void device_read_ranges(void)
 {
     const char *text = getenv(DEVICE_VARIABLE);
 
-    if (!(run->options.mr_mode & FI_MR_HMEM))
+    if (!(shared->options.mr_mode & FI_MR_HMEM))
         return;
     checker_lock();
     device_count = 0;
     if (text && *text && !parse_devices(text))
-        report(CHECK_REGISTRATION, &(struct site){.call = DEVICE_VARIABLE}, NULL,
+        report(CHECK_REGISTRATION, &(struct call_site){.call = DEVICE_VARIABLE}, NULL,
                "'%s' is not a list of up to %d BASE:LENGTH:DISTANCE:ORDINAL, each with its alias "
                "above it",
-               text, MOST_DEVICES);
+               text, MAX_DEVICES);
     checker_unlock();
 }
 

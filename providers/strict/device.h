@@ -1,5 +1,6 @@
-/* Simulated device memory, which a program declares in DEVICE_VARIABLE. The CPU cannot touch it, so
- * the provider is given an alias that lies a fixed distance above. */
+/* Simulated device memory. The program declares its ranges in DEVICE_VARIABLE, and this module owns
+ * the parsed list. The CPU cannot access those ranges, so the provider is given an alias: a second
+ * mapping of the same memory, `distance` bytes higher. */
 #ifndef STRICT_DEVICE_H
 #define STRICT_DEVICE_H
 
@@ -14,11 +15,11 @@ struct device {
     uintptr_t ordinal;
 };
 
-/* Does nothing unless the checker claims FI_HMEM. */
+/* Reads the variable again. It does nothing unless --mr-mode has hmem. */
 void device_read_ranges(void);
 /* Fills in the device that holds `address`; for host memory, zeroes it and returns false. */
 bool device_find(const void *address, struct device *device);
-/* Leads back from an alias, and leaves any other address as it is. */
+/* Turns an alias back into its device pointer, and returns any other address as it is. */
 void *device_pointer_of(void *address);
 
 #endif

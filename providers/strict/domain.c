@@ -1,51 +1,53 @@
+/* The wrapper of a domain, and that of a poll set. */
 #include "device.h"
 #include "info.h"
-#include "objects.h"
 #include "queue.h"
 #include "region.h"
+#include "wrapper.h"
 
 #include <rdma/fi_trigger.h>
 
 static struct fid_domain *real_domain(struct fid_domain *domain)
 {
-    return ((struct object *)domain)->real.domain;
+    return ((struct wrapper *)domain)->real.domain;
 }
 
 static int open_any_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
-                             uint64_t flags, void *context, bool scalable, struct site site)
+                             uint64_t flags, void *context, bool scalable, struct call_site site)
 {
-    struct fi_info *lowered = info ? info_lower(info) : NULL;
+    struct fi_info *translated = info ? info_for_provider(info) : NULL;
 
-    if (info && !lowered)
+    if (info && !translated)
         return -FI_ENOMEM;
-    library_enter();
-    int result = scalable ? fi_scalable_ep(real_domain(domain), lowered, ep, context)
-                          : fi_endpoint2(real_domain(domain), lowered, ep, flags, context);
-    library_leave();
+    libfabric_enter();
+    int result = scalable ? fi_scalable_ep(real_domain(domain), translated, ep, context)
+                          : fi_endpoint2(real_domain(domain), translated, ep, flags, context);
+    libfabric_leave();
     if (result == 0)
         result = endpoint_wrap(ep, (struct domain *)domain, info, &site);
-    object_keep_info(result ? NULL : &(*ep)->fid, lowered);
+    wrapper_keep_info(result ? NULL : &(*ep)->fid, translated);
     return result;
 }
 
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
                          void *context)
 {
-    return open_any_endpoint(domain, info, ep, 0, context, false, site_take("fi_endpoint", CALLER));
+    return open_any_endpoint(domain, info, ep, 0, context, false,
+                             call_site_capture("fi_endpoint", CALLER));
 }
 
 static int open_endpoint2(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
                           uint64_t flags, void *context)
 {
     return open_any_endpoint(domain, info, ep, flags, context, false,
-                             site_take("fi_endpoint2", CALLER));
+                             call_site_capture("fi_endpoint2", CALLER));
 }
 
 static int open_scalable(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
                          void *context)
 {
     return open_any_endpoint(domain, info, ep, 0, context, true,
-                             site_take("fi_scalable_ep", CALLER));
+                             call_site_capture("fi_scalable_ep", CALLER));
 }
 
 static int open_shared_receiver(struct fid_domain *domain, struct fi_rx_attr *attr,
@@ -76,14 +78,14 @@ static int open_counter(struct fid_domain *domain, struct fi_cntr_attr *attr,
 
 static int poll_set(struct fid_poll *set, void **contexts, int count)
 {
-    struct fid_poll *real = ((struct object *)set)->real.poll;
+    struct fid_poll *real = ((struct wrapper *)set)->real.poll;
 
     return real->ops->poll(real, contexts, count);
 }
 
 static int poll_add(struct fid_poll *set, struct fid *member, uint64_t flags)
 {
-    struct fid_poll *real = ((struct object *)set)->real.poll;
+    struct fid_poll *real = ((struct wrapper *)set)->real.poll;
 
     if (is_wrapped(member) && member->fclass == FI_CLASS_CQ)
         queue_never_hold((struct queue *)member);
@@ -92,7 +94,7 @@ static int poll_add(struct fid_poll *set, struct fid *member, uint64_t flags)
 
 static int poll_remove(struct fid_poll *set, struct fid *member, uint64_t flags)
 {
-    struct fid_poll *real = ((struct object *)set)->real.poll;
+    struct fid_poll *real = ((struct wrapper *)set)->real.poll;
 
     return real->ops->poll_del(real, unwrap(member), flags);
 }
@@ -105,11 +107,11 @@ static int open_poll_set(struct fid_domain *domain, struct fi_poll_attr *attr,
 
     if (result)
         return result;
-    struct object *object = object_new(sizeof *object, NULL, &(*set)->fid);
-    if (!object)
+    struct wrapper *wrapper = wrapper_new(sizeof *wrapper, NULL, &(*set)->fid);
+    if (!wrapper)
         return -FI_ENOMEM;
-    object->poll.ops = &ops;
-    *set = &object->poll;
+    wrapper->poll.ops = &ops;
+    *set = &wrapper->poll;
     return 0;
 }
 
@@ -120,7 +122,7 @@ static int query_atomic(struct fid_domain *domain, enum fi_datatype datatype, en
 
     if (!FI_CHECK_OP(real->ops, struct fi_ops_domain, query_atomic))
         return -FI_ENOSYS;
-    return real->ops->query_atomic(real, datatype, op, attr, info_lower_caps(flags));
+    return real->ops->query_atomic(real, datatype, op, attr, caps_for_provider(flags));
 }
 
 static int query_collective(struct fid_domain *domain, enum fi_collective_op collective,
@@ -133,30 +135,31 @@ static int query_collective(struct fid_domain *domain, enum fi_collective_op col
     return real->ops->query_collective(real, collective, attr, flags);
 }
 
-/* The provider knows the work by its address, and takes what it needs of the operation during the
- * call. So the operation names the real endpoint for just that long. */
+/* The provider identifies deferred work by its address, so it cannot be given a copy. It reads the
+ * operation only during the call, so the real endpoint is put into the program's struct for that
+ * long. */
 static int queue_work(struct fid *real, struct fi_deferred_work *work)
 {
     if (work->op_type == FI_OP_CNTR_SET || work->op_type == FI_OP_CNTR_ADD)
         return fi_control(real, FI_QUEUE_WORK, work);
-    if (run->options.mr_mode) {
-        note(&(struct site){.call = "fi_control"},
+    if (shared->options.mr_mode) {
+        note(&(struct call_site){.call = "fi_control"},
              "deferred transfers cannot be checked under --mr-mode, so they give -FI_ENOSYS");
         return -FI_ENOSYS;
     }
     struct fid_ep **named = &work->op.msg->ep; /* the first member of every kind of transfer */
-    struct fid_ep *wrapper = *named;
-    *named = (struct fid_ep *)unwrap((fid_t)wrapper);
+    struct fid_ep *given = *named;
+    *named = (struct fid_ep *)unwrap((fid_t)given);
     int result = fi_control(real, FI_QUEUE_WORK, work);
-    *named = wrapper;
+    *named = given;
     return result;
 }
 
-static int control(struct object *object, int command, void *argument)
+static int control(struct wrapper *wrapper, int command, void *argument)
 {
     if (command == FI_QUEUE_WORK && argument)
-        return queue_work(object->real.fid, argument);
-    return fi_control(object->real.fid, command, argument);
+        return queue_work(wrapper->real.fid, argument);
+    return fi_control(wrapper->real.fid, command, argument);
 }
 
 static struct fi_ops_domain domain_ops = {
@@ -176,19 +179,19 @@ static struct fi_ops_domain domain_ops = {
 
 int domain_wrap(struct fid_domain **domain, uint32_t api_version, const struct fi_info *info)
 {
-    static const struct object_class class = {.control = control};
-    struct domain *opened = (struct domain *)object_new(sizeof *opened, &class, &(*domain)->fid);
+    static const struct wrapper_class class = {.control = control};
+    struct domain *opened = (struct domain *)wrapper_new(sizeof *opened, &class, &(*domain)->fid);
 
     if (!opened)
         return -FI_ENOMEM;
-    opened->object.domain.ops = &domain_ops;
-    opened->object.domain.mr = &region_ops;
+    opened->wrapper.domain.ops = &domain_ops;
+    opened->wrapper.domain.mr = &region_ops;
     opened->api_version = api_version;
     opened->mr_mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
     opened->has_hmem = info->caps & FI_HMEM;
     opened->context_size = context_size_of(info->mode);
-    *domain = &opened->object.domain;
+    *domain = &opened->wrapper.domain;
     device_read_ranges();
-    run->domains++;
+    shared->domains++;
     return 0;
 }

@@ -22,14 +22,14 @@ static inline void elf_close(const struct elf_file *file)
 
 static inline bool elf_open(struct elf_file *file, const char *path)
 {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
     struct stat status;
 
-    if (descriptor < 0)
+    if (fd < 0)
         return false;
-    file->size = fstat(descriptor, &status) ? 0 : (size_t)status.st_size;
-    file->header = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    close(descriptor);
+    file->size = fstat(fd, &status) ? 0 : (size_t)status.st_size;
+    file->header = mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, fd, 0);
+    close(fd);
     if (file->header == MAP_FAILED)
         return false;
     if (file->size >= sizeof *file->header && memcmp(file->header, ELFMAG, SELFMAG) == 0 &&

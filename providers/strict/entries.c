@@ -1,21 +1,22 @@
 #include "entries.h"
 
 #include "device.h"
+#include "fault.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    LONGEST_DELAY = 16,
-    MOST_OVERTAKEN = 16
+    MAX_DELAY = 16,
+    MAX_OVERTAKEN = 16
 };
 
 static void choose_delay(const struct entries *entries, struct entry *entry)
 {
-    if (fault_strikes(FAULT_LATE))
-        entry->due = entries->reads + fault_size(FAULT_LATE, LONGEST_DELAY);
-    if (fault_strikes(FAULT_REORDER)) {
-        entry->due = entries->reads + fault_size(FAULT_REORDER, LONGEST_DELAY);
+    if (fault_inject_now(FAULT_LATE))
+        entry->due = entries->reads + fault_draw_length(FAULT_LATE, MAX_DELAY);
+    if (fault_inject_now(FAULT_REORDER)) {
+        entry->due = entries->reads + fault_draw_length(FAULT_REORDER, MAX_DELAY);
         entry->may_be_overtaken = true;
     }
 }
@@ -35,10 +36,10 @@ bool entries_add(struct entries *entries, const struct full_entry *full, bool fa
         memcpy(entry->error_data, full->error_data, data_size);
     entry->full.tagged.buf = device_pointer_of(full->tagged.buf);
 
-    struct operation *operation = operation_of_shadow(full->tagged.op_context);
+    struct operation *operation = operation_of_provider_context(full->tagged.op_context);
     if (operation) {
         entry->full.tagged.op_context = operation->context;
-        if (operation_note_entry(operation, full->tagged.flags, abs(full->error)))
+        if (operation_on_entry(operation, full->tagged.flags, abs(full->error)))
             entry->ends = operation;
     }
     if (entries->may_hold)
@@ -49,16 +50,16 @@ bool entries_add(struct entries *entries, const struct full_entry *full, bool fa
 
 struct entry *entries_next(struct entries *entries)
 {
-    void *overtaken[MOST_OVERTAKEN];
+    void *overtaken[MAX_OVERTAKEN];
     size_t count = 0;
 
-    for (struct entry *entry = TAILQ_FIRST(&entries->list); entry && count < MOST_OVERTAKEN;
+    for (struct entry *entry = TAILQ_FIRST(&entries->list); entry && count < MAX_OVERTAKEN;
          entry = TAILQ_NEXT(entry, link)) {
-        bool is_due = entry->due <= entries->reads, follows_its_own = false;
+        bool is_due = entry->due <= entries->reads, follows_same_context = false;
 
         for (size_t i = 0; i < count; i++)
-            follows_its_own |= overtaken[i] == entry->full.tagged.op_context;
-        if (is_due && !follows_its_own)
+            follows_same_context |= overtaken[i] == entry->full.tagged.op_context;
+        if (is_due && !follows_same_context)
             return entry;
         if (!is_due && !entry->may_be_overtaken)
             break;
@@ -81,9 +82,9 @@ void entries_put_first(struct entries *entries, struct entry *entry)
     TAILQ_INSERT_HEAD(&entries->list, entry, link);
 }
 
-void entries_release(struct entries *entries)
+void entries_make_due(struct entries *entries)
 {
-    entries->reads += LONGEST_DELAY;
+    entries->reads += MAX_DELAY;
 }
 
 void entries_clear(struct entries *entries)

@@ -4,11 +4,13 @@
 
 #include <stdlib.h>
 
+/* A passive endpoint. */
 struct listener {
     struct fi_ops ours, *real;
     struct fid *fid;
-    struct fi_info *lowered; /* the sockets provider points into it for as long as it listens */
-    uint64_t contexts;       /* with mr_mode, the demands that its requests inherit */
+    struct fi_info *translated; /* the sockets provider points into it for as long as it listens */
+    /* The demands to add to the fi_info of each connection request. */
+    uint64_t contexts;
     int mr_mode;
     LIST_ENTRY(listener) link;
 };
@@ -22,7 +24,7 @@ static LIST_HEAD(, listener) listeners;
 
 static int close_listener(struct fid *fid)
 {
-    struct listener *listener = CONTAINER(fid->ops, struct listener, ours);
+    struct listener *listener = CONTAINER_OF(fid->ops, struct listener, ours);
     int result = listener->real->close(fid);
 
     if (result)
@@ -30,7 +32,7 @@ static int close_listener(struct fid *fid)
     checker_lock();
     LIST_REMOVE(listener, link);
     checker_unlock();
-    info_free(listener->lowered);
+    info_free(listener->translated);
     free(listener);
     return 0;
 }
@@ -41,12 +43,12 @@ int listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pe
     if (!info)
         return -FI_EINVAL;
     struct listener *listener = calloc(1, sizeof *listener);
-    struct fi_info *lowered = info_lower(info);
-    int result = listener && lowered
-                     ? fi_passive_ep(((struct object *)fabric)->real.fabric, lowered, pep, context)
-                     : -FI_ENOMEM;
+    struct fi_info *translated = info_for_provider(info);
+    int result = listener && translated ? fi_passive_ep(((struct wrapper *)fabric)->real.fabric,
+                                                        translated, pep, context)
+                                        : -FI_ENOMEM;
     if (result) {
-        info_free(lowered);
+        info_free(translated);
         free(listener);
         return result;
     }
@@ -54,7 +56,7 @@ int listener_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pe
     listener->real = listener->fid->ops;
     listener->ours = *listener->real;
     listener->ours.close = close_listener;
-    listener->lowered = lowered;
+    listener->translated = translated;
     listener->contexts = info->mode & (FI_CONTEXT | FI_CONTEXT2);
     listener->mr_mode = info->domain_attr ? info->domain_attr->mr_mode & info_hidden_mr_mode() : 0;
     listener->fid->ops = &listener->ours;
@@ -71,17 +73,17 @@ static void translate_request(const struct fi_eq_cm_entry *request)
     while (listener && listener->fid != request->fid)
         listener = LIST_NEXT(listener, link);
     if (listener && request->info)
-        info_raise(request->info, listener->contexts, 0, listener->mr_mode);
+        info_add_demands(request->info, listener->contexts, 0, listener->mr_mode);
     checker_unlock();
 }
 
 static const struct fi_ops_eq *real_event_ops(const struct fid_eq *eq)
 {
-    return CONTAINER(eq->ops, struct event_ops, ours)->real;
+    return CONTAINER_OF(eq->ops, struct event_ops, ours)->real;
 }
 
-/* Providers build sread and readerr on the queue's own read, so an entry may come here twice, and
- * without its event. */
+/* Providers implement sread and readerr by calling the queue's read, which is ours. So an entry may
+ * pass here twice, and `event` may be NULL. */
 static ssize_t translate_event(ssize_t size, const uint32_t *event, struct fi_eq_cm_entry *entry)
 {
     if (!event || !entry || size < (ssize_t)sizeof *entry)
@@ -89,20 +91,21 @@ static ssize_t translate_event(ssize_t size, const uint32_t *event, struct fi_eq
     if (*event == FI_CONNREQ)
         translate_request(entry);
     else if (*event != FI_NOTIFY)
-        entry->fid = rewrap(entry->fid);
+        entry->fid = wrapper_of(entry->fid);
     return size;
 }
 
-static ssize_t read_event(struct fid_eq *eq, uint32_t *event, void *entry, size_t room,
+static ssize_t read_event(struct fid_eq *eq, uint32_t *event, void *entry, size_t capacity,
                           uint64_t flags)
 {
-    return translate_event(real_event_ops(eq)->read(eq, event, entry, room, flags), event, entry);
+    return translate_event(real_event_ops(eq)->read(eq, event, entry, capacity, flags), event,
+                           entry);
 }
 
-static ssize_t await_event(struct fid_eq *eq, uint32_t *event, void *entry, size_t room,
+static ssize_t await_event(struct fid_eq *eq, uint32_t *event, void *entry, size_t capacity,
                            int timeout, uint64_t flags)
 {
-    ssize_t size = real_event_ops(eq)->sread(eq, event, entry, room, timeout, flags);
+    ssize_t size = real_event_ops(eq)->sread(eq, event, entry, capacity, timeout, flags);
 
     return translate_event(size, event, entry);
 }
@@ -114,14 +117,14 @@ static ssize_t read_event_error(struct fid_eq *eq, struct fi_eq_err_entry *entry
     if (size <= 0 || !entry)
         return size;
     const struct fid *real = entry->fid;
-    entry->fid = rewrap(entry->fid);
+    entry->fid = wrapper_of(entry->fid);
     /* The program may have changed fid.context since it opened the object. */
     if (entry->fid != real && entry->context == real->context)
         entry->context = entry->fid->context;
     return size;
 }
 
-/* One table for each of the provider's, kept for good. */
+/* Our table for one of the provider's. Tables are shared between queues, and never freed. */
 static struct event_ops *event_ops_over(struct fi_ops_eq *real)
 {
     static struct event_ops *tables;
@@ -130,12 +133,15 @@ static struct event_ops *event_ops_over(struct fi_ops_eq *real)
     struct event_ops *table = tables;
     while (table && table->real != real)
         table = table->next;
-    if (!table && (table = malloc(sizeof *table))) {
-        *table = (struct event_ops){.ours = *real, .real = real, .next = tables};
-        table->ours.read = read_event;
-        table->ours.sread = await_event;
-        table->ours.readerr = read_event_error;
-        tables = table;
+    if (!table) {
+        table = malloc(sizeof *table);
+        if (table) {
+            *table = (struct event_ops){.ours = *real, .real = real, .next = tables};
+            table->ours.read = read_event;
+            table->ours.sread = await_event;
+            table->ours.readerr = read_event_error;
+            tables = table;
+        }
     }
     checker_unlock();
     return table;
@@ -144,7 +150,7 @@ static struct event_ops *event_ops_over(struct fi_ops_eq *real)
 int event_queue_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
                      void *context)
 {
-    int result = fi_eq_open(((struct object *)fabric)->real.fabric, attr, eq, context);
+    int result = fi_eq_open(((struct wrapper *)fabric)->real.fabric, attr, eq, context);
 
     if (result)
         return result;

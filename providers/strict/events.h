@@ -1,9 +1,10 @@
-/* Event queues and passive endpoints stay the provider's own, since real objects bind to them and
- * name them. Only their tables of calls are replaced. */
+/* Event queues and passive endpoints are not wrapped, because the provider's objects bind to them
+ * and events name them. Only their tables of calls are replaced, so that events show the program
+ * our wrappers and our demands. */
 #ifndef STRICT_EVENTS_H
 #define STRICT_EVENTS_H
 
-#include "objects.h"
+#include "wrapper.h"
 
 int event_queue_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
                      void *context);

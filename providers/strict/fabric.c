@@ -1,11 +1,12 @@
+/* The wrapper of a fabric. */
 #include "events.h"
 #include "info.h"
-#include "objects.h"
 #include "queue.h"
+#include "wrapper.h"
 
 static struct fid_fabric *real_fabric(struct fid_fabric *fabric)
 {
-    return ((struct object *)fabric)->real.fabric;
+    return ((struct wrapper *)fabric)->real.fabric;
 }
 
 static int open_domain2(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
@@ -13,15 +14,15 @@ static int open_domain2(struct fid_fabric *fabric, struct fi_info *info, struct 
 {
     if (!info)
         return -FI_EINVAL;
-    struct fi_info *lowered = info_lower(info);
-    if (!lowered)
+    struct fi_info *translated = info_for_provider(info);
+    if (!translated)
         return -FI_ENOMEM;
-    library_enter();
-    int result = fi_domain2(real_fabric(fabric), lowered, domain, flags, context);
-    library_leave();
+    libfabric_enter();
+    int result = fi_domain2(real_fabric(fabric), translated, domain, flags, context);
+    libfabric_leave();
     if (result == 0)
         result = domain_wrap(domain, fabric->api_version, info);
-    object_keep_info(result ? NULL : &(*domain)->fid, lowered);
+    wrapper_keep_info(result ? NULL : &(*domain)->fid, translated);
     return result;
 }
 
@@ -43,7 +44,7 @@ static int try_wait(struct fid_fabric *fabric, struct fid **fids, int count)
         struct fid *real = unwrap(fids[i]);
         int result = fi_trywait(real_fabric(fabric), &real, 1);
 
-        /* Asked second, because the provider's trywait clears a wake-up of ours. */
+        /* Ask the provider first, because its trywait would clear a signal that we had sent. */
         if (is_wrapped(fids[i]) && fids[i]->fclass == FI_CLASS_CQ &&
             !queue_allows_sleep((struct queue *)fids[i]) && result == 0)
             result = -FI_EAGAIN;
@@ -65,12 +66,12 @@ static struct fi_ops_fabric fabric_ops = {
 
 int fabric_wrap(struct fid_fabric **fabric)
 {
-    struct object *object = object_new(sizeof *object, NULL, &(*fabric)->fid);
+    struct wrapper *wrapper = wrapper_new(sizeof *wrapper, NULL, &(*fabric)->fid);
 
-    if (!object)
+    if (!wrapper)
         return -FI_ENOMEM;
-    object->fabric.ops = &fabric_ops;
-    object->fabric.api_version = (*fabric)->api_version;
-    *fabric = &object->fabric;
+    wrapper->fabric.ops = &fabric_ops;
+    wrapper->fabric.api_version = (*fabric)->api_version;
+    *fabric = &wrapper->fabric;
     return 0;
 }

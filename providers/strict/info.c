@@ -1,8 +1,7 @@
 #include "info.h"
 
-#include "checker.h"
-#include "objects.h"
 #include "suppress.h"
+#include "wrapper.h"
 
 #include <rdma/fi_errno.h>
 
@@ -11,33 +10,34 @@ enum {
     LEGACY_MR_MODES = 3
 };
 
-/* Both as of the program's last fi_getinfo to which they apply. */
+/* The symbol version of the program's last fi_getinfo, and its last one that lacked FI_CONTEXT. */
 static struct abi program_abi;
-static struct site hints_without_context;
+static struct call_site hints_without_context;
 
 int info_hidden_mr_mode(void)
 {
-    int demanded = run->options.mr_mode;
+    int demanded = shared->options.mr_mode;
 
-    /* With real virtual addresses a peer would aim at the device pointer, not at its alias. */
+    /* With the provider's own FI_MR_VIRT_ADDR, a peer would access the device pointer, not its
+     * alias. */
     return demanded & FI_MR_HMEM ? demanded | FI_MR_VIRT_ADDR : demanded;
 }
 
-uint64_t info_lower_caps(uint64_t caps)
+uint64_t caps_for_provider(uint64_t caps)
 {
-    return run->options.mr_mode & FI_MR_HMEM ? caps & ~FI_HMEM : caps;
+    return shared->options.mr_mode & FI_MR_HMEM ? caps & ~FI_HMEM : caps;
 }
 
-static void lower(struct fi_info *info)
+static void translate(struct fi_info *info)
 {
-    info->caps = info_lower_caps(info->caps);
+    info->caps = caps_for_provider(info->caps);
     /* Vectors are rewritten on our stack, so they cannot outlive the call. */
     info->mode &= ~FI_ASYNC_IOV;
     info->handle = unwrap_if_open(info->handle);
     if (info->tx_attr)
-        info->tx_attr->caps = info_lower_caps(info->tx_attr->caps);
+        info->tx_attr->caps = caps_for_provider(info->tx_attr->caps);
     if (info->rx_attr)
-        info->rx_attr->caps = info_lower_caps(info->rx_attr->caps);
+        info->rx_attr->caps = caps_for_provider(info->rx_attr->caps);
     if (info->fabric_attr)
         info->fabric_attr->fabric =
             (struct fid_fabric *)unwrap_if_open((fid_t)info->fabric_attr->fabric);
@@ -53,21 +53,21 @@ static struct abi current_abi(void)
     checker_lock();
     struct abi abi = program_abi;
     checker_unlock();
-    return abi.dupinfo ? abi : library_abi(NULL);
+    return abi.dupinfo ? abi : libfabric_abi(NULL);
 }
 
-struct fi_info *info_lower(const struct fi_info *info)
+struct fi_info *info_for_provider(const struct fi_info *info)
 {
     struct fi_info *copy = current_abi().dupinfo(info);
 
     if (copy)
-        lower(copy);
+        translate(copy);
     return copy;
 }
 
-void info_free(struct fi_info *lowered)
+void info_free(struct fi_info *translated)
 {
-    current_abi().freeinfo(lowered);
+    current_abi().freeinfo(translated);
 }
 
 static uint64_t offered_contexts(const struct fi_info *hints)
@@ -92,7 +92,7 @@ static int offered_mr_mode(uint32_t version, const struct fi_info *hints)
 /* The demanded bits that have a meaning for these capabilities. */
 static int needed_mr_mode(uint64_t caps)
 {
-    int needed = run->options.mr_mode;
+    int needed = shared->options.mr_mode;
 
     if (!(caps & FI_HMEM))
         needed &= ~FI_MR_HMEM;
@@ -107,7 +107,7 @@ static void limit(size_t *value, size_t most)
         *value = most;
 }
 
-void info_raise(struct fi_info *info, uint64_t contexts, uint64_t claimed_caps, int mr_mode)
+void info_add_demands(struct fi_info *info, uint64_t contexts, uint64_t claimed_caps, int mr_mode)
 {
     struct fi_domain_attr *domain = info->domain_attr;
 
@@ -121,13 +121,13 @@ void info_raise(struct fi_info *info, uint64_t contexts, uint64_t claimed_caps, 
     info->rx_attr->caps |= claimed_caps;
     limit(&info->tx_attr->iov_limit, VECTOR_LIMIT);
     limit(&info->rx_attr->iov_limit, VECTOR_LIMIT);
-    limit(&domain->mr_iov_limit, run->options.mr_mode ? 1 : VECTOR_LIMIT);
-    if (run->options.rate[FAULT_REORDER] > 0)
+    limit(&domain->mr_iov_limit, shared->options.mr_mode ? 1 : VECTOR_LIMIT);
+    if (shared->options.rate[FAULT_REORDER] > 0)
         info->tx_attr->comp_order = info->rx_attr->comp_order = 0;
     if (mr_mode)
         domain->mr_mode = (domain->mr_mode & ~LEGACY_MR_MODES) | mr_mode;
-    domain->domain = (struct fid_domain *)rewrap((fid_t)domain->domain);
-    info->fabric_attr->fabric = (struct fid_fabric *)rewrap((fid_t)info->fabric_attr->fabric);
+    domain->domain = (struct fid_domain *)wrapper_of((fid_t)domain->domain);
+    info->fabric_attr->fabric = (struct fid_fabric *)wrapper_of((fid_t)info->fabric_attr->fabric);
 }
 
 /* psm2 has no connected endpoints, and needs no context for RMA and atomics alone. */
@@ -139,7 +139,8 @@ static bool would_need_context_on_psm2(const struct fi_info *info)
            (info->caps & (FI_MSG | FI_TAGGED) || !(info->caps & (FI_RMA | FI_ATOMIC)));
 }
 
-static void remember(struct abi abi, const struct fi_info *hints, const struct site *site)
+static void record_getinfo(struct abi abi, const struct fi_info *hints,
+                           const struct call_site *site)
 {
     bool rules_out_psm2 =
         hints && !(offered_contexts(hints) & FI_CONTEXT) && would_need_context_on_psm2(hints);
@@ -149,24 +150,24 @@ static void remember(struct abi abi, const struct fi_info *hints, const struct s
     if (rules_out_psm2)
         hints_without_context = *site;
     checker_unlock();
-    run->saw_getinfo = true;
+    shared->saw_getinfo = true;
     if (rules_out_psm2 && !is_suppressed(CHECK_HINTS, site))
-        leave_clue(&run->bad_hints, site);
+        defer_note(&shared->bad_hints, site);
 }
 
 int info_get(const char *symbol_version, void *caller, uint32_t version, const char *node,
              const char *service, uint64_t flags, const struct fi_info *hints,
              struct fi_info **list)
 {
-    struct abi abi = library_abi(symbol_version);
+    struct abi abi = libfabric_abi(symbol_version);
 
     if (!abi.getinfo)
         return -FI_ENOSYS;
-    if (library_is_caller(caller) || flags == FI_PROV_ATTR_ONLY)
+    if (is_called_from_libfabric(caller) || flags == FI_PROV_ATTR_ONLY)
         return abi.getinfo(version, node, service, flags, hints, list);
     checker_start();
-    struct site site = site_take("fi_getinfo", caller);
-    remember(abi, hints, &site);
+    struct call_site site = call_site_capture("fi_getinfo", caller);
+    record_getinfo(abi, hints, &site);
 
     uint64_t caps = hints ? hints->caps : 0;
     int offered = offered_mr_mode(version, hints);
@@ -180,27 +181,27 @@ int info_get(const char *symbol_version, void *caller, uint32_t version, const c
         return -FI_ENODATA;
     }
 
-    struct fi_info *lowered = hints ? abi.dupinfo(hints) : NULL;
-    if (hints && !lowered)
+    struct fi_info *translated = hints ? abi.dupinfo(hints) : NULL;
+    if (hints && !translated)
         return -FI_ENOMEM;
-    if (lowered)
-        lower(lowered);
-    library_enter();
-    int result = abi.getinfo(version, node, service, flags, lowered, list);
-    library_leave();
-    abi.freeinfo(lowered);
+    if (translated)
+        translate(translated);
+    libfabric_enter();
+    int result = abi.getinfo(version, node, service, flags, translated, list);
+    libfabric_leave();
+    abi.freeinfo(translated);
 
-    int mr_mode = run->options.mr_mode & offered & ~(caps & FI_HMEM ? 0 : FI_MR_HMEM);
+    int mr_mode = shared->options.mr_mode & offered & ~(caps & FI_HMEM ? 0 : FI_MR_HMEM);
     for (struct fi_info *info = result ? NULL : *list; info; info = info->next)
-        info_raise(info, offered_contexts(hints), caps & ~info_lower_caps(caps), mr_mode);
+        info_add_demands(info, offered_contexts(hints), caps & ~caps_for_provider(caps), mr_mode);
     return result;
 }
 
-size_t info_context_size(const struct fi_info *info, const struct site *site)
+size_t info_context_size(const struct fi_info *info, const struct call_site *site)
 {
     uint64_t mode = info->mode | (info->tx_attr ? info->tx_attr->mode : 0);
 
-    /* Judged here and not in fi_getinfo, since programs also probe with hints they never use. */
+    /* Reported here and not in fi_getinfo, because programs also try hints that they never use. */
     checker_lock();
     if (!(mode & FI_CONTEXT) && hints_without_context.call && would_need_context_on_psm2(info))
         report(CHECK_HINTS, site, &hints_without_context,

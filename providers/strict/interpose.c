@@ -1,7 +1,7 @@
 /* The only symbols that this library exports. All else is reached through wrapped objects. */
 #include "checker.h"
 #include "info.h"
-#include "objects.h"
+#include "wrapper.h"
 
 #include <dlfcn.h>
 #include <string.h>
@@ -12,16 +12,16 @@ static int open_fabric(const char *symbol_version, const void *caller, struct fi
                        struct fid_fabric **fabric, void *context)
 {
     __typeof__(fi_fabric) *real =
-        (__typeof__(fi_fabric) *)library_symbol("fi_fabric", symbol_version);
+        (__typeof__(fi_fabric) *)libfabric_symbol("fi_fabric", symbol_version);
 
     if (!real)
         return -FI_ENOSYS;
-    if (library_is_caller(caller))
+    if (is_called_from_libfabric(caller))
         return real(attr, fabric, context);
     checker_start();
-    library_enter();
+    libfabric_enter();
     int result = real(attr, fabric, context);
-    library_leave();
+    libfabric_leave();
     return result ? result : fabric_wrap(fabric);
 }
 
@@ -49,7 +49,7 @@ DEFINE_GETINFO(strict_getinfo_1_8, "fi_getinfo@FABRIC_1.8", "FABRIC_1.8")
 DEFINE_GETINFO(strict_getinfo_1_9, "fi_getinfo@FABRIC_1.9", "FABRIC_1.9")
 DEFINE_FABRIC(strict_fabric_1_0, "fi_fabric@FABRIC_1.0", "FABRIC_1.0")
 DEFINE_FABRIC(strict_fabric_1_1, "fi_fabric@FABRIC_1.1", "FABRIC_1.1")
-/* Who asks for no version gets the default of whichever libfabric is loaded. */
+/* A program that asks for no version gets the default of whichever libfabric is loaded. */
 DEFINE_GETINFO(strict_getinfo, "fi_getinfo@@FABCTX_STRICT", NULL)
 DEFINE_FABRIC(strict_fabric, "fi_fabric@@FABCTX_STRICT", NULL)
 
@@ -70,11 +70,12 @@ static void *find_fabric_symbol(void *handle, const char *name)
                  : strcmp(name, "fi_fabric2") == 0 ? (void *)strict_fabric2
                                                    : NULL;
 
-    return found && ours && found == library_symbol(name, NULL) ? ours : found;
+    return found && ours && found == libfabric_symbol(name, NULL) ? ours : found;
 }
 
-/* A lookup in libfabric's own handle passes preloaded libraries by. The C library tells what
- * RTLD_NEXT means from the return address, so the last call must compile to a jump. */
+/* dlsym on libfabric's own handle would bypass this preloaded library, so it is taken over too. The
+ * C library finds the meaning of RTLD_NEXT from the return address, so the last call must compile
+ * to a jump. */
 EXPORT void *dlsym(void *restrict handle, const char *restrict name)
 {
     if (handle != RTLD_NEXT && handle != RTLD_DEFAULT && name[0] == 'f' && name[1] == 'i' &&

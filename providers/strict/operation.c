@@ -1,6 +1,7 @@
 #include "operation.h"
 
 #include "context.h"
+#include "memory_probe.h"
 #include "post.h"
 #include "region.h"
 #include "suppress.h"
@@ -13,18 +14,19 @@ enum {
     BUCKETS = 1 << 16,
     FIRST_CHUNK = 1024,
     CHUNKS = 24,
-    /* rxm 1.17 yields entries of a multi-receive after its release, so an operation that has ended
-     * keeps its context until this many others have. */
+    /* rxm 1.17 yields entries of a multi-receive after its release. So an operation that has ended
+     * is not reused, and still knows the program's context, until this many others have ended. */
     QUARANTINE = 4096
 };
 
-/* The high half of each word that we write. As a pointer it faults, and it stands out in a dump. */
-#define SCRIBBLE_MARK UINT64_C(0xfabc5c2b)
+/* The high half of each word of poison. As a pointer it faults, and it stands out in a dump. */
+#define POISON_MARK UINT64_C(0xfabc5c2b)
+#define NONZERO_BYTES 0x80808080
 
 static struct operation_list by_context[BUCKETS], abandoned;
 static STAILQ_HEAD(, operation) quarantine = STAILQ_HEAD_INITIALIZER(quarantine);
 static size_t quarantined;
-/* Each chunk is twice the one before, so that few are searched to recognise a shadow. */
+/* Each chunk is twice as long as the one before, so operation_of_provider_context searches few. */
 static struct operation *chunks[CHUNKS];
 static size_t chunk_count, unused_in_last;
 
@@ -61,17 +63,17 @@ static void recycle(struct operation *operation)
     quarantined++;
 }
 
-struct operation *operation_of_shadow(void *shadow)
+struct operation *operation_of_provider_context(void *provider_context)
 {
     for (size_t i = 0; i < chunk_count; i++)
-        if ((uintptr_t)shadow - (uintptr_t)chunks[i] < chunk_length(i) * sizeof **chunks)
-            return shadow;
+        if ((uintptr_t)provider_context - (uintptr_t)chunks[i] < chunk_length(i) * sizeof **chunks)
+            return provider_context;
     return NULL;
 }
 
 static struct operation_list *bucket_of(const void *context)
 {
-    return &by_context[mix((uintptr_t)context) % BUCKETS];
+    return &by_context[hash64((uintptr_t)context) % BUCKETS];
 }
 
 /* Several operations may share a context: without FI_CONTEXT, or after a report. */
@@ -91,33 +93,33 @@ enum {
 static void make_pattern(const struct operation *operation, uint64_t pattern[CONTEXT_WORDS])
 {
     for (size_t i = 0; i < CONTEXT_WORDS; i++)
-        pattern[i] =
-            SCRIBBLE_MARK << 32 | 0x80808080 | (uint32_t)mix(operation->serial * CONTEXT_WORDS + i);
+        pattern[i] = POISON_MARK << 32 | NONZERO_BYTES |
+                     (uint32_t)hash64(operation->serial * CONTEXT_WORDS + i);
 }
 
-static void scribble(struct operation *operation)
+static void poison_context(struct operation *operation)
 {
     uint64_t words[CONTEXT_WORDS] = {0};
     bool held_data = false;
 
-    memcpy(words, operation->context, operation->scribbled);
+    memcpy(words, operation->context, operation->watched_bytes);
     for (size_t i = 0; i < CONTEXT_WORDS; i++)
-        held_data |= words[i] != 0 && words[i] >> 32 != SCRIBBLE_MARK;
+        held_data |= words[i] != 0 && words[i] >> 32 != POISON_MARK;
     if (held_data)
-        leave_suspect(&operation->site);
+        defer_data_loss_note(&operation->site);
     make_pattern(operation, words);
-    memcpy(operation->context, words, operation->scribbled);
+    memcpy(operation->context, words, operation->watched_bytes);
 }
 
-static void verify(struct operation *operation, const char *when)
+static void check_poison(struct operation *operation, const char *when)
 {
     const unsigned char *now = operation->context;
-    size_t size = operation->scribbled, offset = 0;
+    size_t size = operation->watched_bytes, offset = 0;
     uint64_t pattern[CONTEXT_WORDS];
 
     if (size == 0)
         return;
-    operation->scribbled = 0;
+    operation->watched_bytes = 0;
     if (!is_writable(now, size)) {
         report(CHECK_CONTEXT_WRITTEN, &operation->site, NULL,
                "context %p was unmapped in flight, before %s", operation->context, when);
@@ -127,7 +129,7 @@ static void verify(struct operation *operation, const char *when)
     while (offset < size && now[offset] == ((unsigned char *)pattern)[offset])
         offset++;
     if (offset == size)
-        operation->scribbled = size;
+        operation->watched_bytes = size;
     else
         report(CHECK_CONTEXT_WRITTEN, &operation->site, NULL,
                "context %p was written in flight, at byte %zu, before %s. Its first %zu bytes "
@@ -141,7 +143,7 @@ static size_t check_context(const struct post *post)
     size_t size = post->endpoint->context_size;
     void *context = post->context;
 
-    if (size == 0 || !context_is_sound(context, size, &post->site))
+    if (size == 0 || !context_is_valid(context, size, &post->site))
         return 0;
     if (post->buffer_is_in_context) {
         report(CHECK_BAD_CONTEXT, &post->site, NULL,
@@ -157,8 +159,8 @@ static size_t check_context(const struct post *post)
                other->state == OPERATION_CLAIMED
                    ? "it holds a claimed message"
                    : "the completion of its last use has not been read");
-        /* A program that shares a context takes it back at the first of the completions. */
-        other->scribbled = 0;
+        /* The program will use the context again after either completion, so stop watching it. */
+        other->watched_bytes = 0;
         return 0;
     }
     return is_suppressed(CHECK_CONTEXT_WRITTEN, &post->site) ? 0 : size;
@@ -174,7 +176,7 @@ struct operation *operation_start(const struct post *post)
         return NULL;
     *operation = (struct operation){
         .context = post->context,
-        .scribbled = size,
+        .watched_bytes = size,
         .owner = post->endpoint->original,
         .is_counted = post->direction->counted & post->kind && !(post->flags & FI_PEEK),
         .serial = ++started,
@@ -183,15 +185,15 @@ struct operation *operation_start(const struct post *post)
         .site = post->site,
     };
     if (size)
-        scribble(operation);
+        poison_context(operation);
     if (operation->is_counted)
-        operation->scribbled = 0;
+        operation->watched_bytes = 0;
     LIST_INSERT_HEAD(bucket_of(post->context), operation, in_bucket);
     LIST_INSERT_HEAD(&post->endpoint->original->in_flight, operation, in_owner);
     return operation;
 }
 
-struct operation *operation_resume(void *context, uint64_t flags, const struct site *site)
+struct operation *operation_resume(void *context, uint64_t flags, const struct call_site *site)
 {
     struct operation *operation = next_user(NULL, context);
 
@@ -204,7 +206,7 @@ struct operation *operation_resume(void *context, uint64_t flags, const struct s
                context);
         return NULL;
     }
-    verify(operation, "its message was taken with FI_CLAIM");
+    check_poison(operation, "its message was taken with FI_CLAIM");
     operation->state = OPERATION_POSTED;
     operation->flags = flags;
     operation->site = *site;
@@ -217,7 +219,7 @@ void operation_end(struct operation *operation)
     recycle(operation);
 }
 
-bool operation_note_entry(struct operation *operation, uint64_t flags, int error)
+bool operation_on_entry(struct operation *operation, uint64_t flags, int error)
 {
     /* Not every provider flags the release on a cancelled or overflowed buffer. */
     if (operation->flags & FI_MULTI_RECV && !(flags & FI_MULTI_RECV) && error != FI_ECANCELED &&
@@ -235,9 +237,9 @@ void operation_complete(struct operation *operation, int error)
 
     if (operation->state != OPERATION_FINISHED)
         return;
-    verify(operation, "its completion was read");
+    check_poison(operation, "its completion was read");
     for (size_t i = 0; i < WATCHED_REGIONS && !error && !operation->is_counted; i++)
-        if (operation->descriptors[i] && !region_of(operation->descriptors[i]))
+        if (operation->descs[i] && !region_of(operation->descs[i]))
             report(CHECK_DESCRIPTOR, &operation->site, NULL,
                    "the buffer's region was closed before the completion was read");
     if (!error && (operation->flags & (claiming | FI_DISCARD)) == claiming)
@@ -252,14 +254,15 @@ void *operation_to_cancel(const struct endpoint *endpoint, void *context)
     bool is_finished = false;
 
     checker_lock();
-    /* The oldest of this endpoint's; or else one of a shared or a receive context. */
+    /* The oldest operation of this endpoint; or else one of a shared or scalable receive
+     * context. */
     for (struct operation *user = next_user(NULL, context); user; user = next_user(user, context))
         if (user->state != OPERATION_POSTED)
             is_finished = true;
         else if (!chosen || user->owner == endpoint->original)
             chosen = user;
     if (chosen)
-        verify(chosen, "it was cancelled");
+        check_poison(chosen, "it was cancelled");
     checker_unlock();
     if (chosen)
         return chosen;
@@ -269,7 +272,7 @@ void *operation_to_cancel(const struct endpoint *endpoint, void *context)
 void operations_abandon(struct endpoint *endpoint, const char *when)
 {
     for (struct operation *operation; (operation = LIST_FIRST(&endpoint->in_flight));) {
-        verify(operation, when);
+        check_poison(operation, when);
         LIST_REMOVE(operation, in_bucket);
         LIST_REMOVE(operation, in_owner);
         LIST_INSERT_HEAD(&abandoned, operation, in_owner);
@@ -277,7 +280,7 @@ void operations_abandon(struct endpoint *endpoint, const char *when)
     }
 }
 
-void operations_forget(const struct queue *queue)
+void operations_free_abandoned(const struct queue *queue)
 {
     for (struct operation *next = LIST_FIRST(&abandoned), *operation; (operation = next);) {
         next = LIST_NEXT(operation, in_owner);

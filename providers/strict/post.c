@@ -1,15 +1,16 @@
 #include "post.h"
 
+#include "fault.h"
 #include "queue.h"
 
 #include <rdma/fi_tagged.h>
 #include <string.h>
 
 enum {
-    LONGEST_BURST = 8
+    MAX_BURST = 8
 };
 
-struct post post_with_flags(struct fid_ep *ep, struct site site, uint64_t kind, void *context,
+struct post post_with_flags(struct fid_ep *ep, struct call_site site, uint64_t kind, void *context,
                             uint64_t flags)
 {
     struct endpoint *endpoint = (struct endpoint *)ep;
@@ -30,7 +31,8 @@ struct post post_with_flags(struct fid_ep *ep, struct site site, uint64_t kind, 
     };
 }
 
-struct post post_with_defaults(struct fid_ep *ep, struct site site, uint64_t kind, void *context)
+struct post post_with_defaults(struct fid_ep *ep, struct call_site site, uint64_t kind,
+                               void *context)
 {
     const struct endpoint *endpoint = (struct endpoint *)ep;
 
@@ -38,7 +40,7 @@ struct post post_with_defaults(struct fid_ep *ep, struct site site, uint64_t kin
                            (kind & FI_RECV ? endpoint->receive : endpoint->transmit).default_flags);
 }
 
-struct post post_injected(struct fid_ep *ep, struct site site, uint64_t kind)
+struct post post_injected(struct fid_ep *ep, struct call_site site, uint64_t kind)
 {
     struct post post = post_with_flags(ep, site, kind, NULL, FI_INJECT);
 
@@ -51,7 +53,8 @@ static bool takes_claimed_message(const struct post *post)
     return (post->flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
 }
 
-/* Without a completion the provider ignores the context. A triggered one it must read itself. */
+/* The provider ignores the context of a post without a completion. With FI_TRIGGER it reads the
+ * context, so that must stay as it is. */
 static bool is_tracked(const struct post *post)
 {
     if (post->is_inject || post->flags & FI_TRIGGER)
@@ -64,19 +67,20 @@ static bool is_tracked(const struct post *post)
 /* A burst always ends with one post that goes through, so that even a rate of 1 makes progress. */
 static bool is_in_burst(struct direction *direction)
 {
-    if (direction->refusals_left == 0 && fault_strikes(FAULT_EAGAIN))
-        direction->refusals_left = fault_size(FAULT_EAGAIN, LONGEST_BURST) + 1;
+    if (direction->refusals_left == 0 && fault_inject_now(FAULT_EAGAIN))
+        direction->refusals_left = fault_draw_length(FAULT_EAGAIN, MAX_BURST) + 1;
     return direction->refusals_left > 0 && --direction->refusals_left > 0;
 }
 
-/* A counter would miss the error, and a failed claim would leave its message in limbo. */
-static bool is_to_fail(const struct post *post)
+/* Not where a counter would miss the error, nor on a peek or a claim, whose message would be
+ * lost. */
+static bool should_inject_error(const struct post *post)
 {
     const struct direction *direction = post->direction;
 
     return post->operation && direction->queue && queue_may_hold(direction->queue) &&
            !post->operation->is_counted && !(post->flags & (FI_PEEK | FI_CLAIM)) &&
-           fault_strikes(post->kind & FI_RECV ? FAULT_RECV_ERROR : FAULT_ERROR);
+           fault_inject_now(post->kind & FI_RECV ? FAULT_RECV_ERROR : FAULT_ERROR);
 }
 
 static ssize_t track(struct post *post)
@@ -96,16 +100,17 @@ static ssize_t track(struct post *post)
         return 0;
     }
     post->operation->queue = post->direction->queue;
-    memcpy(post->operation->descriptors, post->descriptors, sizeof post->descriptors);
-    post->context = &post->operation->shadow;
+    memcpy(post->operation->descs, post->descs, sizeof post->descs);
+    post->context = &post->operation->provider_context;
     return 0;
 }
 
-/* Once accepted, a tracked operation may end on another thread at any moment. */
-static ssize_t settle(struct post *post, ssize_t result)
+/* Ends the operation if no completion will. One that the provider accepted may complete on another
+ * thread at any moment, so it must not be touched here. */
+static ssize_t finish_post(struct post *post, ssize_t result)
 {
     if (result == 0)
-        run->operations++;
+        shared->operations++;
     if (!post->operation || (result == 0 && is_tracked(post)))
         return result;
     checker_lock();
@@ -125,19 +130,20 @@ bool post_begin(struct post *post)
         return false;
     checker_lock();
     ssize_t refusal = track(post);
-    /* The provider's own refusals vary from run to run, so a retry after one throws no dice. */
-    bool is_spared = post->direction->provider_refused;
+    /* How often the provider returns -FI_EAGAIN varies from run to run. A retry after that draws no
+     * random number, so that a seed still gives the same faults. */
+    bool is_retry = post->direction->provider_refused;
     post->direction->provider_refused = false;
-    if (!refusal && !is_spared && is_in_burst(post->direction))
+    if (!refusal && !is_retry && is_in_burst(post->direction))
         refusal = -FI_EAGAIN;
-    bool fails = !refusal && !is_spared && is_to_fail(post);
+    bool fails = !refusal && !is_retry && should_inject_error(post);
     checker_unlock();
     if (fails)
         refusal = queue_fail(post->direction->queue, post->operation,
                              post->kind | (post->flags & FI_MULTI_RECV));
     if (!refusal && !fails)
         return true;
-    post->result = settle(post, refusal);
+    post->result = finish_post(post, refusal);
     return false;
 }
 
@@ -148,5 +154,5 @@ ssize_t post_end(struct post *post, ssize_t result)
         post->direction->provider_refused = true;
         checker_unlock();
     }
-    return settle(post, result);
+    return finish_post(post, result);
 }

@@ -1,3 +1,4 @@
+/* The checked calls for atomics. See post.h. */
 #include "post.h"
 
 #include <rdma/fi_atomic.h>
@@ -5,36 +6,38 @@
 /* An atomic counts elements where the other calls count bytes. */
 struct elements {
     struct fi_ioc ioc[VECTOR_LIMIT];
-    void *descriptors[VECTOR_LIMIT];
+    void *descs[VECTOR_LIMIT];
     void **desc;
     size_t count;
 };
 
 static size_t size_of(enum fi_datatype datatype)
 {
-    /* In the order of enum fi_datatype, whose last names the oldest headers lack. */
-    static const size_t sizes[] = {1,
-                                   1,
-                                   2,
-                                   2,
-                                   4,
-                                   4,
-                                   8,
-                                   8,
-                                   sizeof(float),
-                                   sizeof(double),
-                                   2 * sizeof(float),
-                                   2 * sizeof(double),
-                                   sizeof(long double),
-                                   2 * sizeof(long double),
-                                   16,
-                                   16,
-                                   2,
-                                   2,
-                                   1,
-                                   1};
+    static const size_t sizes[] = {
+        [FI_INT8] = 1,
+        [FI_UINT8] = 1,
+        [FI_INT16] = 2,
+        [FI_UINT16] = 2,
+        [FI_INT32] = 4,
+        [FI_UINT32] = 4,
+        [FI_INT64] = 8,
+        [FI_UINT64] = 8,
+        [FI_FLOAT] = sizeof(float),
+        [FI_DOUBLE] = sizeof(double),
+        [FI_FLOAT_COMPLEX] = 2 * sizeof(float),
+        [FI_DOUBLE_COMPLEX] = 2 * sizeof(double),
+        [FI_LONG_DOUBLE] = sizeof(long double),
+        [FI_LONG_DOUBLE_COMPLEX] = 2 * sizeof(long double),
+        /* The oldest supported headers lack the names of the rest. */
+        16, /* FI_INT128 */
+        16, /* FI_UINT128 */
+        2,  /* FI_FLOAT16 */
+        2,  /* FI_BFLOAT16 */
+        1,  /* FI_FLOAT8_E4M3 */
+        1,  /* FI_FLOAT8_E5M2 */
+    };
 
-    return (size_t)datatype < sizeof sizes / sizeof *sizes ? sizes[datatype] : 0;
+    return (size_t)datatype < COUNT_OF(sizes) ? sizes[datatype] : 0;
 }
 
 /* FI_ATOMIC_READ ignores its operand. */
@@ -43,33 +46,35 @@ static size_t operand_size(enum fi_datatype datatype, enum fi_op op)
     return op == FI_ATOMIC_READ ? 0 : size_of(datatype);
 }
 
-/* The manual leaves open which of the two a fetching atomic's operands need. */
+/* libfabric's manual does not say whether the operands of a fetching atomic need FI_WRITE or
+ * FI_READ, so either will do. */
 static uint64_t operand_access(const struct post *post)
 {
     return FI_WRITE | (post->kind & FI_READ);
 }
 
-static uint64_t aim(struct post *post, uint64_t addr, size_t count, uint64_t key,
-                    enum fi_datatype datatype, enum fi_op op)
+static uint64_t check_remote(struct post *post, uint64_t addr, size_t count, uint64_t key,
+                             enum fi_datatype datatype, enum fi_op op)
 {
     uint64_t access =
         (post->kind & FI_READ ? FI_REMOTE_READ : 0) | (op == FI_ATOMIC_READ ? 0 : FI_REMOTE_WRITE);
 
-    return post_target(post, addr, count * size_of(datatype), key, access);
+    return post_remote_range(post, addr, count * size_of(datatype), key, access);
 }
 
-static void lower_elements(struct post *post, struct elements *lowered, const struct fi_ioc *ioc,
-                           void **desc, size_t count, size_t size, uint64_t access)
+static void translate_elements(struct post *post, struct elements *translated,
+                               const struct fi_ioc *ioc, void **desc, size_t count, size_t size,
+                               uint64_t access)
 {
-    *lowered = (struct elements){.desc = desc ? lowered->descriptors : NULL};
+    *translated = (struct elements){.desc = desc ? translated->descs : NULL};
     if (!ioc || !post_fits(post, count))
         return;
     for (size_t i = 0; i < count; i++) {
-        lowered->descriptors[i] = desc ? desc[i] : NULL;
-        lowered->ioc[i].addr =
-            post_buffer(post, ioc[i].addr, ioc[i].count * size, &lowered->descriptors[i], access);
-        lowered->ioc[i].count = ioc[i].count;
-        lowered->count += ioc[i].count;
+        translated->descs[i] = desc ? desc[i] : NULL;
+        translated->ioc[i].addr =
+            post_buffer(post, ioc[i].addr, ioc[i].count * size, &translated->descs[i], access);
+        translated->ioc[i].count = ioc[i].count;
+        translated->count += ioc[i].count;
     }
 }
 
@@ -79,23 +84,24 @@ struct message {
     struct fi_rma_ioc remote[VECTOR_LIMIT];
 };
 
-static void lower_message(struct post *post, struct message *lowered,
-                          const struct fi_msg_atomic *msg)
+static void translate_message(struct post *post, struct message *translated,
+                              const struct fi_msg_atomic *msg)
 {
-    lowered->msg = *msg;
+    translated->msg = *msg;
     if (!post_fits(post, msg->rma_iov_count))
         return;
-    lower_elements(post, &lowered->operands, msg->msg_iov, msg->desc, msg->iov_count,
-                   operand_size(msg->datatype, msg->op), operand_access(post));
+    translate_elements(post, &translated->operands, msg->msg_iov, msg->desc, msg->iov_count,
+                       operand_size(msg->datatype, msg->op), operand_access(post));
     for (size_t i = 0; i < msg->rma_iov_count; i++) {
-        struct fi_rma_ioc *part = &lowered->remote[i];
+        struct fi_rma_ioc *range = &translated->remote[i];
 
-        *part = msg->rma_iov[i];
-        part->addr = aim(post, part->addr, part->count, part->key, msg->datatype, msg->op);
+        *range = msg->rma_iov[i];
+        range->addr =
+            check_remote(post, range->addr, range->count, range->key, msg->datatype, msg->op);
     }
-    lowered->msg.msg_iov = lowered->operands.ioc;
-    lowered->msg.desc = lowered->operands.desc;
-    lowered->msg.rma_iov = lowered->remote;
+    translated->msg.msg_iov = translated->operands.ioc;
+    translated->msg.desc = translated->operands.desc;
+    translated->msg.rma_iov = translated->remote;
 }
 
 static ssize_t checked_write(struct fid_ep *ep, const void *buf, size_t count, void *desc,
@@ -105,10 +111,8 @@ static ssize_t checked_write(struct fid_ep *ep, const void *buf, size_t count, v
     struct post post = POST(ep, "fi_atomic", FI_ATOMIC | FI_WRITE, context);
 
     buf = post_buffer(&post, buf, count * operand_size(datatype, op), &desc, operand_access(&post));
-    addr = aim(&post, addr, count, key, datatype, op);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(
+    addr = check_remote(&post, addr, count, key, datatype, op);
+    return FORWARD(
         &post, fi_atomic(post.real, buf, count, desc, peer, addr, key, datatype, op, post.context));
 }
 
@@ -119,25 +123,23 @@ static ssize_t checked_writev(struct fid_ep *ep, const struct fi_ioc *iov, void 
     struct post post = POST(ep, "fi_atomicv", FI_ATOMIC | FI_WRITE, context);
     struct elements operands;
 
-    lower_elements(&post, &operands, iov, desc, count, operand_size(datatype, op),
-                   operand_access(&post));
-    addr = aim(&post, addr, operands.count, key, datatype, op);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_atomicv(post.real, operands.ioc, operands.desc, count, peer, addr,
-                                      key, datatype, op, post.context));
+    translate_elements(&post, &operands, iov, desc, count, operand_size(datatype, op),
+                       operand_access(&post));
+    addr = check_remote(&post, addr, operands.count, key, datatype, op);
+    return FORWARD(&post, fi_atomicv(post.real, operands.ioc, operands.desc, count, peer, addr, key,
+                                     datatype, op, post.context));
 }
 
 static ssize_t checked_writemsg(struct fid_ep *ep, const struct fi_msg_atomic *msg, uint64_t flags)
 {
     struct post post = POST_MSG(ep, "fi_atomicmsg", FI_ATOMIC | FI_WRITE, msg->context, flags);
-    struct message lowered;
+    struct message translated;
 
-    lower_message(&post, &lowered, msg);
+    translate_message(&post, &translated, msg);
     if (!post_begin(&post))
         return post.result;
-    lowered.msg.context = post.context;
-    return post_end(&post, fi_atomicmsg(post.real, &lowered.msg, flags));
+    translated.msg.context = post.context;
+    return post_end(&post, fi_atomicmsg(post.real, &translated.msg, flags));
 }
 
 static ssize_t checked_readwrite(struct fid_ep *ep, const void *buf, size_t count, void *desc,
@@ -149,11 +151,9 @@ static ssize_t checked_readwrite(struct fid_ep *ep, const void *buf, size_t coun
 
     buf = post_buffer(&post, buf, count * operand_size(datatype, op), &desc, operand_access(&post));
     result = post_buffer(&post, result, count * size_of(datatype), &result_desc, FI_READ);
-    addr = aim(&post, addr, count, key, datatype, op);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_fetch_atomic(post.real, buf, count, desc, result, result_desc, peer,
-                                           addr, key, datatype, op, post.context));
+    addr = check_remote(&post, addr, count, key, datatype, op);
+    return FORWARD(&post, fi_fetch_atomic(post.real, buf, count, desc, result, result_desc, peer,
+                                          addr, key, datatype, op, post.context));
 }
 
 static ssize_t checked_readwritev(struct fid_ep *ep, const struct fi_ioc *iov, void **desc,
@@ -164,15 +164,14 @@ static ssize_t checked_readwritev(struct fid_ep *ep, const struct fi_ioc *iov, v
     struct post post = POST(ep, "fi_fetch_atomicv", FI_ATOMIC | FI_READ, context);
     struct elements operands, results;
 
-    lower_elements(&post, &operands, iov, desc, count, operand_size(datatype, op),
-                   operand_access(&post));
-    lower_elements(&post, &results, resultv, result_desc, result_count, size_of(datatype), FI_READ);
-    addr = aim(&post, addr, results.count, key, datatype, op);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_fetch_atomicv(post.real, operands.ioc, operands.desc, count,
-                                            results.ioc, results.desc, result_count, peer, addr,
-                                            key, datatype, op, post.context));
+    translate_elements(&post, &operands, iov, desc, count, operand_size(datatype, op),
+                       operand_access(&post));
+    translate_elements(&post, &results, resultv, result_desc, result_count, size_of(datatype),
+                       FI_READ);
+    addr = check_remote(&post, addr, results.count, key, datatype, op);
+    return FORWARD(&post, fi_fetch_atomicv(post.real, operands.ioc, operands.desc, count,
+                                           results.ioc, results.desc, result_count, peer, addr, key,
+                                           datatype, op, post.context));
 }
 
 static ssize_t checked_readwritemsg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
@@ -180,16 +179,16 @@ static ssize_t checked_readwritemsg(struct fid_ep *ep, const struct fi_msg_atomi
                                     uint64_t flags)
 {
     struct post post = POST_MSG(ep, "fi_fetch_atomicmsg", FI_ATOMIC | FI_READ, msg->context, flags);
-    struct message lowered;
+    struct message translated;
     struct elements results;
 
-    lower_message(&post, &lowered, msg);
-    lower_elements(&post, &results, resultv, result_desc, result_count, size_of(msg->datatype),
-                   FI_READ);
+    translate_message(&post, &translated, msg);
+    translate_elements(&post, &results, resultv, result_desc, result_count, size_of(msg->datatype),
+                       FI_READ);
     if (!post_begin(&post))
         return post.result;
-    lowered.msg.context = post.context;
-    return post_end(&post, fi_fetch_atomicmsg(post.real, &lowered.msg, results.ioc, results.desc,
+    translated.msg.context = post.context;
+    return post_end(&post, fi_fetch_atomicmsg(post.real, &translated.msg, results.ioc, results.desc,
                                               result_count, flags));
 }
 
@@ -204,12 +203,10 @@ static ssize_t checked_compwrite(struct fid_ep *ep, const void *buf, size_t coun
     compare = post_buffer(&post, compare, count * size_of(datatype), &compare_desc,
                           operand_access(&post));
     result = post_buffer(&post, result, count * size_of(datatype), &result_desc, FI_READ);
-    addr = aim(&post, addr, count, key, datatype, op);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post,
-                    fi_compare_atomic(post.real, buf, count, desc, compare, compare_desc, result,
-                                      result_desc, peer, addr, key, datatype, op, post.context));
+    addr = check_remote(&post, addr, count, key, datatype, op);
+    return FORWARD(&post,
+                   fi_compare_atomic(post.real, buf, count, desc, compare, compare_desc, result,
+                                     result_desc, peer, addr, key, datatype, op, post.context));
 }
 
 static ssize_t checked_compwritev(struct fid_ep *ep, const struct fi_ioc *iov, void **desc,
@@ -221,18 +218,17 @@ static ssize_t checked_compwritev(struct fid_ep *ep, const struct fi_ioc *iov, v
     struct post post = POST(ep, "fi_compare_atomicv", FI_ATOMIC | FI_READ, context);
     struct elements operands, compares, results;
 
-    lower_elements(&post, &operands, iov, desc, count, operand_size(datatype, op),
-                   operand_access(&post));
-    lower_elements(&post, &compares, comparev, compare_desc, compare_count, size_of(datatype),
-                   operand_access(&post));
-    lower_elements(&post, &results, resultv, result_desc, result_count, size_of(datatype), FI_READ);
-    addr = aim(&post, addr, results.count, key, datatype, op);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post,
-                    fi_compare_atomicv(post.real, operands.ioc, operands.desc, count, compares.ioc,
-                                       compares.desc, compare_count, results.ioc, results.desc,
-                                       result_count, peer, addr, key, datatype, op, post.context));
+    translate_elements(&post, &operands, iov, desc, count, operand_size(datatype, op),
+                       operand_access(&post));
+    translate_elements(&post, &compares, comparev, compare_desc, compare_count, size_of(datatype),
+                       operand_access(&post));
+    translate_elements(&post, &results, resultv, result_desc, result_count, size_of(datatype),
+                       FI_READ);
+    addr = check_remote(&post, addr, results.count, key, datatype, op);
+    return FORWARD(&post,
+                   fi_compare_atomicv(post.real, operands.ioc, operands.desc, count, compares.ioc,
+                                      compares.desc, compare_count, results.ioc, results.desc,
+                                      result_count, peer, addr, key, datatype, op, post.context));
 }
 
 static ssize_t checked_compwritemsg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
@@ -242,18 +238,18 @@ static ssize_t checked_compwritemsg(struct fid_ep *ep, const struct fi_msg_atomi
 {
     struct post post =
         POST_MSG(ep, "fi_compare_atomicmsg", FI_ATOMIC | FI_READ, msg->context, flags);
-    struct message lowered;
+    struct message translated;
     struct elements compares, results;
 
-    lower_message(&post, &lowered, msg);
-    lower_elements(&post, &compares, comparev, compare_desc, compare_count, size_of(msg->datatype),
-                   operand_access(&post));
-    lower_elements(&post, &results, resultv, result_desc, result_count, size_of(msg->datatype),
-                   FI_READ);
+    translate_message(&post, &translated, msg);
+    translate_elements(&post, &compares, comparev, compare_desc, compare_count,
+                       size_of(msg->datatype), operand_access(&post));
+    translate_elements(&post, &results, resultv, result_desc, result_count, size_of(msg->datatype),
+                       FI_READ);
     if (!post_begin(&post))
         return post.result;
-    lowered.msg.context = post.context;
-    return post_end(&post, fi_compare_atomicmsg(post.real, &lowered.msg, compares.ioc,
+    translated.msg.context = post.context;
+    return post_end(&post, fi_compare_atomicmsg(post.real, &translated.msg, compares.ioc,
                                                 compares.desc, compare_count, results.ioc,
                                                 results.desc, result_count, flags));
 }
@@ -264,10 +260,8 @@ static ssize_t checked_inject(struct fid_ep *ep, const void *buf, size_t count, 
     struct post post = POST_INJECT(ep, "fi_inject_atomic", FI_ATOMIC | FI_WRITE);
 
     buf = post_buffer(&post, buf, count * operand_size(datatype, op), NULL, operand_access(&post));
-    addr = aim(&post, addr, count, key, datatype, op);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_inject_atomic(post.real, buf, count, peer, addr, key, datatype, op));
+    addr = check_remote(&post, addr, count, key, datatype, op);
+    return FORWARD(&post, fi_inject_atomic(post.real, buf, count, peer, addr, key, datatype, op));
 }
 
 static int write_is_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op,

@@ -1,3 +1,4 @@
+/* The checked calls for untagged messages. See post.h. */
 #include "post.h"
 
 static ssize_t checked_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t from,
@@ -6,9 +7,7 @@ static ssize_t checked_recv(struct fid_ep *ep, void *buf, size_t len, void *desc
     struct post post = POST(ep, "fi_recv", FI_MSG | FI_RECV, context);
 
     buf = post_buffer(&post, buf, len, &desc, FI_RECV);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_recv(post.real, buf, len, desc, from, post.context));
+    return FORWARD(&post, fi_recv(post.real, buf, len, desc, from, post.context));
 }
 
 static ssize_t checked_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -18,9 +17,7 @@ static ssize_t checked_recvv(struct fid_ep *ep, const struct iovec *iov, void **
     struct vector local;
 
     post_vector(&post, &local, iov, desc, count, FI_RECV);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_recvv(post.real, local.iov, local.desc, count, from, post.context));
+    return FORWARD(&post, fi_recvv(post.real, local.iov, local.desc, count, from, post.context));
 }
 
 static ssize_t checked_send(struct fid_ep *ep, const void *buf, size_t len, void *desc,
@@ -29,9 +26,7 @@ static ssize_t checked_send(struct fid_ep *ep, const void *buf, size_t len, void
     struct post post = POST(ep, "fi_send", FI_MSG | FI_SEND, context);
 
     buf = post_buffer(&post, buf, len, &desc, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_send(post.real, buf, len, desc, to, post.context));
+    return FORWARD(&post, fi_send(post.real, buf, len, desc, to, post.context));
 }
 
 static ssize_t checked_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -41,9 +36,7 @@ static ssize_t checked_sendv(struct fid_ep *ep, const struct iovec *iov, void **
     struct vector local;
 
     post_vector(&post, &local, iov, desc, count, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_sendv(post.real, local.iov, local.desc, count, to, post.context));
+    return FORWARD(&post, fi_sendv(post.real, local.iov, local.desc, count, to, post.context));
 }
 
 static ssize_t checked_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
@@ -52,9 +45,7 @@ static ssize_t checked_senddata(struct fid_ep *ep, const void *buf, size_t len, 
     struct post post = POST(ep, "fi_senddata", FI_MSG | FI_SEND, context);
 
     buf = post_buffer(&post, buf, len, &desc, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_senddata(post.real, buf, len, desc, data, to, post.context));
+    return FORWARD(&post, fi_senddata(post.real, buf, len, desc, data, to, post.context));
 }
 
 static ssize_t checked_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t to)
@@ -62,9 +53,7 @@ static ssize_t checked_inject(struct fid_ep *ep, const void *buf, size_t len, fi
     struct post post = POST_INJECT(ep, "fi_inject", FI_MSG | FI_SEND);
 
     buf = post_buffer(&post, buf, len, NULL, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_inject(post.real, buf, len, to));
+    return FORWARD(&post, fi_inject(post.real, buf, len, to));
 }
 
 static ssize_t checked_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
@@ -73,26 +62,24 @@ static ssize_t checked_injectdata(struct fid_ep *ep, const void *buf, size_t len
     struct post post = POST_INJECT(ep, "fi_injectdata", FI_MSG | FI_SEND);
 
     buf = post_buffer(&post, buf, len, NULL, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_injectdata(post.real, buf, len, data, to));
+    return FORWARD(&post, fi_injectdata(post.real, buf, len, data, to));
 }
 
 static ssize_t post_message(struct post post, const struct fi_msg *msg, uint64_t flags)
 {
-    struct fi_msg lowered = *msg;
+    struct fi_msg translated = *msg;
     struct vector local;
 
     post_vector(&post, &local, msg->msg_iov, msg->desc, msg->iov_count,
                 post.kind & (FI_SEND | FI_RECV));
     if (!post_begin(&post))
         return post.result;
-    lowered.msg_iov = local.iov;
-    lowered.desc = local.desc;
-    lowered.context = post.context;
+    translated.msg_iov = local.iov;
+    translated.desc = local.desc;
+    translated.context = post.context;
     if (post.kind & FI_RECV)
-        return post_end(&post, fi_recvmsg(post.real, &lowered, flags));
-    return post_end(&post, fi_sendmsg(post.real, &lowered, flags));
+        return post_end(&post, fi_recvmsg(post.real, &translated, flags));
+    return post_end(&post, fi_sendmsg(post.real, &translated, flags));
 }
 
 static ssize_t checked_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)

@@ -1,3 +1,4 @@
+/* The checked calls for reads and writes. See post.h. */
 #include "post.h"
 
 static ssize_t checked_read(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t peer,
@@ -6,10 +7,8 @@ static ssize_t checked_read(struct fid_ep *ep, void *buf, size_t len, void *desc
     struct post post = POST(ep, "fi_read", FI_RMA | FI_READ, context);
 
     buf = post_buffer(&post, buf, len, &desc, FI_READ);
-    addr = post_target(&post, addr, len, key, FI_REMOTE_READ);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_read(post.real, buf, len, desc, peer, addr, key, post.context));
+    addr = post_remote_range(&post, addr, len, key, FI_REMOTE_READ);
+    return FORWARD(&post, fi_read(post.real, buf, len, desc, peer, addr, key, post.context));
 }
 
 static ssize_t checked_readv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -19,10 +18,8 @@ static ssize_t checked_readv(struct fid_ep *ep, const struct iovec *iov, void **
     struct vector local;
 
     post_vector(&post, &local, iov, desc, count, FI_READ);
-    addr = post_target(&post, addr, local.bytes, key, FI_REMOTE_READ);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(
+    addr = post_remote_range(&post, addr, local.bytes, key, FI_REMOTE_READ);
+    return FORWARD(
         &post, fi_readv(post.real, local.iov, local.desc, count, peer, addr, key, post.context));
 }
 
@@ -32,10 +29,8 @@ static ssize_t checked_write(struct fid_ep *ep, const void *buf, size_t len, voi
     struct post post = POST(ep, "fi_write", FI_RMA | FI_WRITE, context);
 
     buf = post_buffer(&post, buf, len, &desc, FI_WRITE);
-    addr = post_target(&post, addr, len, key, FI_REMOTE_WRITE);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_write(post.real, buf, len, desc, peer, addr, key, post.context));
+    addr = post_remote_range(&post, addr, len, key, FI_REMOTE_WRITE);
+    return FORWARD(&post, fi_write(post.real, buf, len, desc, peer, addr, key, post.context));
 }
 
 static ssize_t checked_writev(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -45,10 +40,8 @@ static ssize_t checked_writev(struct fid_ep *ep, const struct iovec *iov, void *
     struct vector local;
 
     post_vector(&post, &local, iov, desc, count, FI_WRITE);
-    addr = post_target(&post, addr, local.bytes, key, FI_REMOTE_WRITE);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(
+    addr = post_remote_range(&post, addr, local.bytes, key, FI_REMOTE_WRITE);
+    return FORWARD(
         &post, fi_writev(post.real, local.iov, local.desc, count, peer, addr, key, post.context));
 }
 
@@ -59,11 +52,9 @@ static ssize_t checked_writedata(struct fid_ep *ep, const void *buf, size_t len,
     struct post post = POST(ep, "fi_writedata", FI_RMA | FI_WRITE, context);
 
     buf = post_buffer(&post, buf, len, &desc, FI_WRITE);
-    addr = post_target(&post, addr, len, key, FI_REMOTE_WRITE);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post,
-                    fi_writedata(post.real, buf, len, desc, data, peer, addr, key, post.context));
+    addr = post_remote_range(&post, addr, len, key, FI_REMOTE_WRITE);
+    return FORWARD(&post,
+                   fi_writedata(post.real, buf, len, desc, data, peer, addr, key, post.context));
 }
 
 static ssize_t checked_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer,
@@ -72,10 +63,8 @@ static ssize_t checked_inject(struct fid_ep *ep, const void *buf, size_t len, fi
     struct post post = POST_INJECT(ep, "fi_inject_write", FI_RMA | FI_WRITE);
 
     buf = post_buffer(&post, buf, len, NULL, FI_WRITE);
-    addr = post_target(&post, addr, len, key, FI_REMOTE_WRITE);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_inject_write(post.real, buf, len, peer, addr, key));
+    addr = post_remote_range(&post, addr, len, key, FI_REMOTE_WRITE);
+    return FORWARD(&post, fi_inject_write(post.real, buf, len, peer, addr, key));
 }
 
 static ssize_t checked_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
@@ -84,16 +73,14 @@ static ssize_t checked_injectdata(struct fid_ep *ep, const void *buf, size_t len
     struct post post = POST_INJECT(ep, "fi_inject_writedata", FI_RMA | FI_WRITE);
 
     buf = post_buffer(&post, buf, len, NULL, FI_WRITE);
-    addr = post_target(&post, addr, len, key, FI_REMOTE_WRITE);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_inject_writedata(post.real, buf, len, data, peer, addr, key));
+    addr = post_remote_range(&post, addr, len, key, FI_REMOTE_WRITE);
+    return FORWARD(&post, fi_inject_writedata(post.real, buf, len, data, peer, addr, key));
 }
 
 static ssize_t post_message(struct post post, const struct fi_msg_rma *msg, uint64_t flags)
 {
     bool reads = post.kind & FI_READ;
-    struct fi_msg_rma lowered = *msg;
+    struct fi_msg_rma translated = *msg;
     struct fi_rma_iov remote[VECTOR_LIMIT] = {0};
     struct vector local;
 
@@ -102,16 +89,16 @@ static ssize_t post_message(struct post post, const struct fi_msg_rma *msg, uint
     post_vector(&post, &local, msg->msg_iov, msg->desc, msg->iov_count, reads ? FI_READ : FI_WRITE);
     for (size_t i = 0; i < msg->rma_iov_count; i++) {
         remote[i] = msg->rma_iov[i];
-        remote[i].addr = post_target(&post, remote[i].addr, remote[i].len, remote[i].key,
-                                     reads ? FI_REMOTE_READ : FI_REMOTE_WRITE);
+        remote[i].addr = post_remote_range(&post, remote[i].addr, remote[i].len, remote[i].key,
+                                           reads ? FI_REMOTE_READ : FI_REMOTE_WRITE);
     }
     if (!post_begin(&post))
         return post.result;
-    lowered.msg_iov = local.iov;
-    lowered.desc = local.desc;
-    lowered.context = post.context;
-    lowered.rma_iov = remote;
-    return post_end(&post, (reads ? fi_readmsg : fi_writemsg)(post.real, &lowered, flags));
+    translated.msg_iov = local.iov;
+    translated.desc = local.desc;
+    translated.context = post.context;
+    translated.rma_iov = remote;
+    return post_end(&post, (reads ? fi_readmsg : fi_writemsg)(post.real, &translated, flags));
 }
 
 static ssize_t checked_readmsg(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags)

@@ -1,3 +1,4 @@
+/* The checked calls for tagged messages. See post.h. */
 #include "post.h"
 
 #include <rdma/fi_tagged.h>
@@ -8,9 +9,7 @@ static ssize_t checked_recv(struct fid_ep *ep, void *buf, size_t len, void *desc
     struct post post = POST(ep, "fi_trecv", FI_TAGGED | FI_RECV, context);
 
     buf = post_buffer(&post, buf, len, &desc, FI_RECV);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_trecv(post.real, buf, len, desc, from, tag, ignore, post.context));
+    return FORWARD(&post, fi_trecv(post.real, buf, len, desc, from, tag, ignore, post.context));
 }
 
 static ssize_t checked_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -20,9 +19,7 @@ static ssize_t checked_recvv(struct fid_ep *ep, const struct iovec *iov, void **
     struct vector local;
 
     post_vector(&post, &local, iov, desc, count, FI_RECV);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(
+    return FORWARD(
         &post, fi_trecvv(post.real, local.iov, local.desc, count, from, tag, ignore, post.context));
 }
 
@@ -32,9 +29,7 @@ static ssize_t checked_send(struct fid_ep *ep, const void *buf, size_t len, void
     struct post post = POST(ep, "fi_tsend", FI_TAGGED | FI_SEND, context);
 
     buf = post_buffer(&post, buf, len, &desc, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_tsend(post.real, buf, len, desc, to, tag, post.context));
+    return FORWARD(&post, fi_tsend(post.real, buf, len, desc, to, tag, post.context));
 }
 
 static ssize_t checked_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -44,10 +39,8 @@ static ssize_t checked_sendv(struct fid_ep *ep, const struct iovec *iov, void **
     struct vector local;
 
     post_vector(&post, &local, iov, desc, count, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post,
-                    fi_tsendv(post.real, local.iov, local.desc, count, to, tag, post.context));
+    return FORWARD(&post,
+                   fi_tsendv(post.real, local.iov, local.desc, count, to, tag, post.context));
 }
 
 static ssize_t checked_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
@@ -56,9 +49,7 @@ static ssize_t checked_senddata(struct fid_ep *ep, const void *buf, size_t len, 
     struct post post = POST(ep, "fi_tsenddata", FI_TAGGED | FI_SEND, context);
 
     buf = post_buffer(&post, buf, len, &desc, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_tsenddata(post.real, buf, len, desc, data, to, tag, post.context));
+    return FORWARD(&post, fi_tsenddata(post.real, buf, len, desc, data, to, tag, post.context));
 }
 
 static ssize_t checked_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t to,
@@ -67,9 +58,7 @@ static ssize_t checked_inject(struct fid_ep *ep, const void *buf, size_t len, fi
     struct post post = POST_INJECT(ep, "fi_tinject", FI_TAGGED | FI_SEND);
 
     buf = post_buffer(&post, buf, len, NULL, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_tinject(post.real, buf, len, to, tag));
+    return FORWARD(&post, fi_tinject(post.real, buf, len, to, tag));
 }
 
 static ssize_t checked_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
@@ -78,26 +67,24 @@ static ssize_t checked_injectdata(struct fid_ep *ep, const void *buf, size_t len
     struct post post = POST_INJECT(ep, "fi_tinjectdata", FI_TAGGED | FI_SEND);
 
     buf = post_buffer(&post, buf, len, NULL, FI_SEND);
-    if (!post_begin(&post))
-        return post.result;
-    return post_end(&post, fi_tinjectdata(post.real, buf, len, data, to, tag));
+    return FORWARD(&post, fi_tinjectdata(post.real, buf, len, data, to, tag));
 }
 
 static ssize_t post_message(struct post post, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-    struct fi_msg_tagged lowered = *msg;
+    struct fi_msg_tagged translated = *msg;
     struct vector local;
 
     post_vector(&post, &local, msg->msg_iov, msg->desc, msg->iov_count,
                 post.kind & (FI_SEND | FI_RECV));
     if (!post_begin(&post))
         return post.result;
-    lowered.msg_iov = local.iov;
-    lowered.desc = local.desc;
-    lowered.context = post.context;
+    translated.msg_iov = local.iov;
+    translated.desc = local.desc;
+    translated.context = post.context;
     if (post.kind & FI_RECV)
-        return post_end(&post, fi_trecvmsg(post.real, &lowered, flags));
-    return post_end(&post, fi_tsendmsg(post.real, &lowered, flags));
+        return post_end(&post, fi_trecvmsg(post.real, &translated, flags));
+    return post_end(&post, fi_tsendmsg(post.real, &translated, flags));
 }
 
 static ssize_t checked_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)

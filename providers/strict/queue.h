@@ -1,5 +1,6 @@
-/* Completion queues. Entries pass from the provider through a list of ours, where faults may hold
- * them back; an operation is in flight until the program has read its last one. */
+/* The wrapper of a completion queue. Entries pass from the provider's queue through a list of ours
+ * (entries.h), where faults may delay them. An operation is in flight until the program has read
+ * its last entry. No thread sleeps on the queue while that list has an entry. */
 #ifndef STRICT_QUEUE_H
 #define STRICT_QUEUE_H
 
@@ -17,8 +18,8 @@ int queue_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq
 void queue_never_hold(struct queue *queue);
 bool queue_may_hold(const struct queue *queue);
 
-/* If entries wait here, makes them readable and says no. Otherwise a later one wakes the sleeper.
- */
+/* If our list has entries, ends their delays and returns false. Otherwise the caller may sleep, and
+ * the next entry will signal the queue. */
 bool queue_allows_sleep(struct queue *queue);
 
 /* Yields an error entry for an operation that the provider never saw. Returns 0 or -FI_ENOMEM. */

@@ -1,6 +1,7 @@
 #include "registration.h"
 
 #include "device.h"
+#include "memory_probe.h"
 #include "region.h"
 
 #include <inttypes.h>
@@ -23,7 +24,7 @@ struct registration registration_from(const struct fi_mr_attr *attr, uint32_t ap
     struct registration request = {0};
     size_t size = sizeof request;
 
-    for (size_t i = 0; i < sizeof growth / sizeof *growth; i++)
+    for (size_t i = 0; i < COUNT_OF(growth); i++)
         if (api_version < growth[i].version)
             size = growth[i].first_new_member;
     memcpy(&request, attr, size);
@@ -41,7 +42,7 @@ struct iovec registration_range(const struct registration *request, uint64_t fla
 }
 
 static bool check_dma_buffer(const struct domain *domain, const struct dma_buffer *buffer,
-                             const struct site *site)
+                             const struct call_site *site)
 {
     struct stat file;
 
@@ -63,7 +64,7 @@ static bool check_dma_buffer(const struct domain *domain, const struct dma_buffe
 }
 
 static bool check_device(const struct domain *domain, const struct registration *request,
-                         uint64_t flags, const struct site *site)
+                         uint64_t flags, const struct call_site *site)
 {
     struct iovec range = registration_range(request, flags);
     struct device device;
@@ -95,7 +96,7 @@ static bool check_device(const struct domain *domain, const struct registration 
 }
 
 int registration_check(const struct domain *domain, const struct registration *request,
-                       uint64_t flags, const struct site *site)
+                       uint64_t flags, const struct call_site *site)
 {
     struct iovec range = registration_range(request, flags);
     struct device device;
@@ -105,7 +106,7 @@ int registration_check(const struct domain *domain, const struct registration *r
                request->range_count);
         return -FI_EINVAL;
     }
-    if (run->options.mr_mode & FI_MR_HMEM) {
+    if (shared->options.mr_mode & FI_MR_HMEM) {
         device_read_ranges();
         if ((flags & REGISTER_DMABUF && !check_dma_buffer(domain, request->dma_buffer, site)) ||
             !check_device(domain, request, flags, site))

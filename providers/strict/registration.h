@@ -2,11 +2,12 @@
 #ifndef STRICT_REGISTRATION_H
 #define STRICT_REGISTRATION_H
 
-#include "objects.h"
+#include "wrapper.h"
 
 #include <sys/uio.h>
 
-/* These two mirror libfabric 2, so that one build serves programs compiled with any headers. */
+/* These two have the layouts of fi_mr_dmabuf and fi_mr_attr in libfabric 2, so that one build
+ * serves programs that were compiled with any headers. */
 struct dma_buffer {
     int fd;
     uint64_t offset;
@@ -35,14 +36,14 @@ struct registration {
     size_t sub_region_count;
 };
 
-#define REGISTER_DMABUF (UINT64_C(1) << 40)
+#define REGISTER_DMABUF (UINT64_C(1) << 40) /* FI_MR_DMABUF */
 
 /* Copies as much as exists in the program's version of the interface. */
 struct registration registration_from(const struct fi_mr_attr *attr, uint32_t api_version);
-/* The memory that it names, or its first part. */
+/* The memory that it names, or the first piece of that. */
 struct iovec registration_range(const struct registration *request, uint64_t flags);
 /* Returns 0, or reports and returns the error for the program. */
 int registration_check(const struct domain *domain, const struct registration *request,
-                       uint64_t flags, const struct site *site);
+                       uint64_t flags, const struct call_site *site);
 
 #endif

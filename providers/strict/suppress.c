@@ -1,5 +1,7 @@
 #include "suppress.h"
 
+#include "source_reader.h"
+
 #include <dlfcn.h>
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -10,21 +12,22 @@ enum {
     BUCKETS = 1024
 };
 
-/* The rules that one name or one return address matches. Naming an address runs addr2line, so the
- * answer is kept. */
-struct verdict {
+/* For each check, the first rule that a name or a return address matches. Naming an address runs
+ * addr2line, so the result is cached. */
+struct cached_match {
     const void *key;
     struct suppression *rule[CHECKS];
-    SLIST_ENTRY(verdict) link;
+    SLIST_ENTRY(cached_match) link;
 };
 
-static SLIST_HEAD(verdicts, verdict) verdicts[BUCKETS];
+static SLIST_HEAD(match_list, cached_match) match_cache[BUCKETS];
 
 /* As in the sanitizers: a pattern matches any part of the text, unless ^ or $ ties it to an end,
  * and only * is a wildcard. */
 static bool matches(const char *pattern, const char *text)
 {
-    char glob[2 * LONGEST_PATTERN + 3], *end = glob;
+    /* Every character may need a backslash, and each end a star. */
+    char glob[2 * MAX_PATTERN + 3], *end = glob;
 
     if (*pattern == '^')
         pattern++;
@@ -41,26 +44,26 @@ static bool matches(const char *pattern, const char *text)
     return fnmatch(glob, text, 0) == 0;
 }
 
-static void match_name(struct verdict *verdict, const char *name)
+static void match_name(struct cached_match *match, const char *name)
 {
-    for (size_t i = 0; i < run->options.suppression_count; i++) {
-        struct suppression *rule = &run->options.suppressions[i];
+    for (size_t i = 0; i < shared->options.suppression_count; i++) {
+        struct suppression *rule = &shared->options.suppressions[i];
 
         if (!matches(rule->pattern, name))
             continue;
         for (enum check check = 0; check < CHECKS; check++)
-            if (rule->checks >> check & 1 && !verdict->rule[check])
-                verdict->rule[check] = rule;
+            if (rule->checks >> check & 1 && !match->rule[check])
+                match->rule[check] = rule;
     }
 }
 
-static void match_path(struct verdict *verdict, const char *path)
+static void match_path(struct cached_match *match, const char *path)
 {
-    match_name(verdict, path);
-    match_name(verdict, basename(path));
+    match_name(match, path);
+    match_name(match, basename(path));
 }
 
-static void match_frame(struct verdict *verdict, const void *address)
+static void match_frame(struct cached_match *match, const void *address)
 {
     struct located_frame frame;
     struct source_reader reader;
@@ -68,46 +71,46 @@ static void match_frame(struct verdict *verdict, const void *address)
 
     if (!frame_locate(address, &frame))
         return;
-    match_path(verdict, frame.module);
+    match_path(match, frame.module);
     if (dladdr((const char *)address - 1, &exported) && exported.dli_sname)
-        match_name(verdict, exported.dli_sname);
+        match_name(match, exported.dli_sname);
     for (source_open(&reader, &frame); source_next(&reader);) {
-        match_name(verdict, reader.function);
-        match_path(verdict, reader.file);
+        match_name(match, reader.function);
+        match_path(match, reader.file);
     }
 }
 
 /* `key` is a return address, or else the name of a libfabric call. */
 static struct suppression *rule_for(enum check check, const void *key, bool is_frame)
 {
-    struct verdicts *bucket = &verdicts[mix((uintptr_t)key) % BUCKETS];
-    struct verdict *verdict = SLIST_FIRST(bucket);
+    struct match_list *bucket = &match_cache[hash64((uintptr_t)key) % BUCKETS];
+    struct cached_match *match = SLIST_FIRST(bucket);
 
-    while (verdict && verdict->key != key)
-        verdict = SLIST_NEXT(verdict, link);
-    if (verdict)
-        return verdict->rule[check];
-    verdict = calloc(1, sizeof *verdict);
-    if (!verdict)
+    while (match && match->key != key)
+        match = SLIST_NEXT(match, link);
+    if (match)
+        return match->rule[check];
+    match = calloc(1, sizeof *match);
+    if (!match)
         return NULL;
-    verdict->key = key;
+    match->key = key;
     if (is_frame)
-        match_frame(verdict, key);
+        match_frame(match, key);
     else
-        match_name(verdict, key);
-    SLIST_INSERT_HEAD(bucket, verdict, link);
-    return verdict->rule[check];
+        match_name(match, key);
+    SLIST_INSERT_HEAD(bucket, match, link);
+    return match->rule[check];
 }
 
-bool is_suppressed(enum check check, const struct site *site)
+bool is_suppressed(enum check check, const struct call_site *site)
 {
-    if (run->options.disabled_checks >> check & 1)
+    if (shared->options.disabled_checks >> check & 1)
         return true;
-    if (!(run->options.suppressed_checks >> check & 1))
+    if (!(shared->options.suppressed_checks >> check & 1))
         return false;
     checker_lock();
     struct suppression *rule = rule_for(check, site->call, false);
-    for (int i = 0; !rule && i < SITE_FRAMES && site->frames[i]; i++)
+    for (int i = 0; !rule && i < CAPTURED_FRAMES && site->frames[i]; i++)
         rule = rule_for(check, site->frames[i], true);
     checker_unlock();
     if (rule)

@@ -16,10 +16,10 @@ static const char usage[] =
     "\n"
     "Runs a dynamically linked libfabric program, and its descendants, on a provider made as\n"
     "demanding as the strictest hardware. FI_CONTEXT is required (FI_CONTEXT2 if offered) and its\n"
-    "bytes are overwritten. Contexts that are unfit, reused or written in flight are reported.\n"
+    "bytes are overwritten. Contexts that are invalid, reused or written in flight are reported.\n"
     "\n"
     "  --mr-mode LIST      demand and check these bits: local, virt_addr, allocated, prov_key,\n"
-    "                      endpoint, hmem, or all; hmem also claims FI_HMEM\n"
+    "                      endpoint, hmem, or all; hmem also offers FI_HMEM\n"
     "  --disable LIST      switch these checks off: bad-context, context-reused, context-written,\n"
     "                      claim, hints, vector, registration, descriptor, remote-access\n"
     "  --suppressions FILE silence a check where a function, source file or library matches;\n"
@@ -30,17 +30,20 @@ static const char usage[] =
     "  --version           print the version\n"
     "\n"
     "Faults; RATE is a probability from 0 to 1:\n"
-    "  --eagain RATE       a post starts a burst of 1 to 8 refusals with -FI_EAGAIN\n"
+    "  --eagain RATE       this post and up to 7 more in a row return -FI_EAGAIN\n"
     "  --errors RATE       a send, RMA or atomic is dropped whole, and yields an FI_EIO entry\n"
     "  --recv-errors RATE  a receive yields an FI_EIO entry, and consumes no message\n"
     "  --late RATE         a completion, and those behind it, wait for up to 16 more reads\n"
     "  --reorder RATE      a completion waits likewise, and later ones overtake it\n"
     "  --mr-failures RATE  a registration fails with -FI_ENOMEM\n"
-    "  --seed NUMBER       chooses the faults (default 1)\n"
+    "  --seed NUMBER       seeds the random choice of faults (default 1)\n"
     "\n"
     "Exit status: 86 after any report; 87 if PROGRAM succeeded but no process opened a libfabric\n"
     "domain; 2 for a bad option; otherwise that of PROGRAM.\n";
 
+#define EXIT_USAGE 2
+
+/* The option of a fault has that fault as its code, and these follow. */
 enum {
     OPTION_MR_MODE = FAULT_KINDS,
     OPTION_SEED,
@@ -74,7 +77,7 @@ const char *fault_name(enum fault fault)
     return known[fault].name;
 }
 
-void refuse(const char *format, ...)
+void usage_error(const char *format, ...)
 {
     va_list arguments;
 
@@ -83,7 +86,7 @@ void refuse(const char *format, ...)
     vfprintf(stderr, format, arguments);
     fputs("\nTry 'fabctx-strict --help'.\n", stderr);
     va_end(arguments);
-    exit(2);
+    exit(EXIT_USAGE);
 }
 
 static int parse_mr_bit(const char *name)
@@ -96,13 +99,13 @@ static int parse_mr_bit(const char *name)
                 {"endpoint", FI_MR_ENDPOINT},   {"hmem", FI_MR_HMEM}};
     int chosen = 0;
 
-    for (size_t i = 0; i < sizeof bits / sizeof *bits; i++)
+    for (size_t i = 0; i < COUNT_OF(bits); i++)
         if (strcasecmp(name, bits[i].name) == 0 || strcasecmp(name, "all") == 0)
             chosen |= bits[i].bit;
     if (!chosen)
-        refuse("--mr-mode takes local, virt_addr, allocated, prov_key, endpoint, hmem or all, "
-               "not '%s'",
-               name);
+        usage_error("--mr-mode takes local, virt_addr, allocated, prov_key, endpoint, hmem or all, "
+                    "not '%s'",
+                    name);
     return chosen;
 }
 
@@ -112,7 +115,7 @@ static double parse_rate(enum fault fault, const char *text)
     double rate = strtod(text, &end);
 
     if (end == text || *end || !(rate >= 0 && rate <= 1))
-        refuse("--%s takes a probability from 0 to 1, not '%s'", fault_name(fault), text);
+        usage_error("--%s takes a probability from 0 to 1, not '%s'", fault_name(fault), text);
     return rate;
 }
 
@@ -123,7 +126,7 @@ static uint64_t parse_seed(const char *text)
     errno = 0;
     uint64_t seed = strtoull(text, &end, 10);
     if (!isdigit((unsigned char)*text) || *end || errno)
-        refuse("--seed takes a whole number below 2^64, not '%s'", text);
+        usage_error("--seed takes a whole number below 2^64, not '%s'", text);
     return seed;
 }
 
@@ -138,7 +141,7 @@ char **options_parse(int argc, char **argv, struct options *options)
         switch (option) {
         case -1:
             if (optind == argc)
-                refuse("name a program to run");
+                usage_error("name a program to run");
             return argv + optind;
         case 'h':
             fputs(usage, stdout);
@@ -148,9 +151,9 @@ char **options_parse(int argc, char **argv, struct options *options)
                    FABCTX_VERSION_PATCH);
             exit(0);
         case ':':
-            refuse("%s needs a value", word);
+            usage_error("%s needs a value", word);
         case '?':
-            refuse("unknown option '%s'", word);
+            usage_error("unknown option '%s'", word);
         case OPTION_MR_MODE:
             for (char *rest = value; rest;)
                 options->mr_mode |= parse_mr_bit(strsep(&rest, ","));

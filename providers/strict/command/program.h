@@ -1,4 +1,4 @@
-/* What can be told of the program from its file. */
+/* Explains from a program's file why it could not be run or checked. */
 #ifndef STRICT_PROGRAM_H
 #define STRICT_PROGRAM_H
 

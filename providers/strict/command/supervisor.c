@@ -1,4 +1,5 @@
-/* The parent of the checked program: it passes signals on, and judges the whole process tree. */
+/* The parent of the checked program. It creates the shared state, passes signals on, waits for the
+ * whole process tree, and derives the exit status from what all of its processes reported. */
 #include "options.h"
 #include "program.h"
 #include "suppressions.h"
@@ -18,54 +19,63 @@
 enum {
     EXIT_REPORTED = 86,
     EXIT_WRAPPED_NOTHING = 87,
-    EXIT_BROKEN = 125,
-    ORPHAN_SECONDS = 5
+    /* These three as in the shell. */
+    EXIT_NOT_EXECUTABLE = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNAL_BASE = 128
+};
+
+/* Descendants that outlive the program are awaited for 5 s. */
+enum {
+    ORPHAN_PAUSE_NS = 100000000,
+    ORPHAN_PAUSES = 50
 };
 
 static bool was_interrupted;
 
-static _Noreturn void give_up(const char *what)
+static _Noreturn void exit_with_errno(const char *what)
 {
     fprintf(stderr, "fabctx-strict: cannot %s: %s\n", what, strerror(errno));
-    exit(EXIT_BROKEN);
+    exit(EXIT_CHECKER_FAILED);
 }
 
-/* Reached through /proc, the mapping survives descendants that close descriptors, and leaves no
- * file behind however this process ends. */
-static struct run *create_run(void)
+/* Descendants open the memory through the supervisor's /proc/PID/fd. That works even if they closed
+ * their file descriptors, and leaves no file behind however the supervisor ends. */
+static struct shared_state *create_shared_state(void)
 {
     int file = memfd_create("fabctx-strict", MFD_CLOEXEC);
-    pthread_mutexattr_t shared;
-    char path[64];
+    pthread_mutexattr_t attributes;
+    char path[sizeof "/proc/-2147483648/fd/-2147483648"];
 
-    if (file < 0 || ftruncate(file, sizeof(struct run)))
-        give_up("create shared memory");
-    struct run *run = mmap(NULL, sizeof *run, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (run == MAP_FAILED)
-        give_up("map shared memory");
-    run->magic = RUN_MAGIC;
-    run->nonce = (uint32_t)getpid();
-    pthread_mutexattr_init(&shared);
-    pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&shared, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&run->targets_lock, &shared);
+    if (file < 0 || ftruncate(file, sizeof(struct shared_state)))
+        exit_with_errno("create shared memory");
+    struct shared_state *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (shared == MAP_FAILED)
+        exit_with_errno("map shared memory");
+    shared->magic = SHARED_MAGIC;
+    shared->nonce = (uint32_t)getpid();
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&shared->remote_lock, &attributes);
     snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), file);
-    if (setenv(RUN_VARIABLE, path, 1))
-        give_up("set " RUN_VARIABLE);
-    return run;
+    if (setenv(SHARED_VARIABLE, path, 1))
+        exit_with_errno("set " SHARED_VARIABLE);
+    return shared;
 }
 
-static pid_t start(struct run *run, char **program, const sigset_t *mask)
+static pid_t start(struct shared_state *shared, char **program, const sigset_t *mask)
 {
     /* With SIGCHLD ignored there would be no status to wait for. */
     sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
     pid_t child = fork();
 
     if (child < 0)
-        give_up("fork");
+        exit_with_errno("fork");
     if (child > 0)
         return child;
-    /* The one signal that cannot be passed on. */
+    /* The supervisor cannot catch SIGKILL to pass it on, so the kernel does that. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     signal(SIGCHLD, inherited);
     sigprocmask(SIG_SETMASK, mask, NULL);
@@ -73,8 +83,8 @@ static pid_t start(struct run *run, char **program, const sigset_t *mask)
     int error = errno;
     fprintf(stderr, "fabctx-strict: cannot run %s: %s\n", program[0],
             program_why_not_run(program[0], error));
-    run->exec_failed = true;
-    _exit(error == ENOENT ? 127 : 126);
+    shared->exec_failed = true;
+    _exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE);
 }
 
 static int wait_for_program(pid_t program, const sigset_t *signals)
@@ -89,7 +99,8 @@ static int wait_for_program(pid_t program, const sigset_t *signals)
         if (sigwaitinfo(signals, &received) < 0 || received.si_signo == SIGCHLD)
             continue;
         was_interrupted |= received.si_signo == SIGINT || received.si_signo == SIGTERM;
-        /* A terminal signals the whole group, so the program has those already. */
+        /* Signals from a terminal (SI_KERNEL) go to the whole process group, so the program has
+         * them already. A hang-up or an alarm may have reached only the supervisor. */
         if (received.si_code != SI_KERNEL || received.si_signo == SIGHUP ||
             received.si_signo == SIGALRM)
             kill(program, received.si_signo);
@@ -99,9 +110,9 @@ static int wait_for_program(pid_t program, const sigset_t *signals)
 /* Descendants that outlive the program may still have something to report. */
 static void wait_for_orphans(const sigset_t *signals)
 {
-    const struct timespec pause = {.tv_nsec = 100000000};
+    const struct timespec pause = {.tv_nsec = ORPHAN_PAUSE_NS};
 
-    for (int pauses = 0; pauses < 10 * ORPHAN_SECONDS;) {
+    for (int pauses = 0; pauses < ORPHAN_PAUSES;) {
         pid_t ended = waitpid(-1, NULL, WNOHANG);
 
         if (ended < 0)
@@ -116,22 +127,23 @@ static void wait_for_orphans(const sigset_t *signals)
     fputs("fabctx-strict: some descendants still run; their reports will not count\n", stderr);
 }
 
-static void print_summary(const struct run *run)
+static void print_summary(const struct shared_state *shared)
 {
-    fprintf(stderr, "fabctx-strict: seed=%" PRIu64 " operations=%" PRIuFAST64, run->options.seed,
-            atomic_load(&run->operations));
+    fprintf(stderr, "fabctx-strict: seed=%" PRIu64 " operations=%" PRIuFAST64, shared->options.seed,
+            atomic_load(&shared->operations));
     for (enum fault fault = 0; fault < FAULT_KINDS; fault++)
-        fprintf(stderr, " %s=%" PRIuFAST64, fault_name(fault), atomic_load(&run->injected[fault]));
+        fprintf(stderr, " %s=%" PRIuFAST64, fault_name(fault),
+                atomic_load(&shared->injected[fault]));
     fputc('\n', stderr);
-    suppressions_print(&run->options);
+    suppressions_print(&shared->options);
 }
 
-static void print_clue(const struct clue *clue, const char *text)
+static void print_deferred_note(const struct deferred_note *deferred, const char *text)
 {
-    if (!clue->written)
+    if (!deferred->written)
         return;
-    fprintf(stderr, "fabctx-strict: note: %s %s\n", clue->site.call, text);
-    site_print(stderr, &clue->site);
+    fprintf(stderr, "fabctx-strict: note: %s %s\n", deferred->site.call, text);
+    call_site_print(stderr, &deferred->site);
 }
 
 static int end_as_program_did(int status)
@@ -146,7 +158,7 @@ static int end_as_program_did(int status)
     sigaddset(&fatal, WTERMSIG(status));
     sigprocmask(SIG_UNBLOCK, &fatal, NULL);
     raise(WTERMSIG(status));
-    return 128 + WTERMSIG(status);
+    return EXIT_SIGNAL_BASE + WTERMSIG(status);
 }
 
 /* sigabbrev_np would need glibc 2.32. */
@@ -163,7 +175,7 @@ static const char *signal_name(int number)
     return names[number] ? names[number] : "a signal";
 }
 
-/* Our own status may replace the program's, so this is the only trace of it. */
+/* The supervisor's exit status may replace the program's, which would otherwise be lost. */
 static void print_ending(const char *name, int status)
 {
     if (WIFSIGNALED(status))
@@ -173,51 +185,53 @@ static void print_ending(const char *name, int status)
         fprintf(stderr, "fabctx-strict: %s exited with status %d\n", name, WEXITSTATUS(status));
 }
 
-static void print_why_nothing_was_wrapped(const struct run *run, const char *name)
+static void print_why_nothing_was_wrapped(const struct shared_state *shared, const char *name)
 {
-    const char *obstacle = program_why_not_preloaded(name);
+    const char *reason = program_why_not_preloaded(name);
 
     fputs("fabctx-strict: wrapped nothing: no process opened a libfabric domain. ", stderr);
-    if (run->saw_getinfo)
+    if (shared->saw_getinfo)
         fputs("The program got as far as fi_getinfo.\n", stderr);
-    else if (obstacle)
-        fprintf(stderr, "%s %s.\n", name, obstacle);
+    else if (reason)
+        fprintf(stderr, "%s %s.\n", name, reason);
     else
         fputs("The program must use the shared libfabric, and pass its environment on.\n", stderr);
 }
 
-static int judge(const struct run *run, const char *name, int status)
+static int final_status(const struct shared_state *shared, const char *name, int status)
 {
-    uint_fast64_t reports = run->reports;
+    uint_fast64_t reports = shared->reports;
 
-    if (run->exec_failed)
+    if (shared->exec_failed)
         return end_as_program_did(status);
-    if (run->options.summary)
-        print_summary(run);
+    if (shared->options.summary)
+        print_summary(shared);
     if (reports || (WIFSIGNALED(status) && WTERMSIG(status) != SIGPIPE && !was_interrupted))
         print_ending(name, status);
     /* The process that reported may have had its output redirected. */
     if (reports) {
         fprintf(stderr, "fabctx-strict: %" PRIuFAST64 " report%s; the first: %s\n", reports,
-                reports == 1 ? "" : "s", run->first_report);
+                reports == 1 ? "" : "s", shared->first_report);
         return EXIT_REPORTED;
     }
-    if (!run->domains) {
-        print_why_nothing_was_wrapped(run, name);
-        print_clue(&run->bad_hints, "had hints without FI_CONTEXT, which would never get psm2");
+    if (!shared->domains) {
+        print_why_nothing_was_wrapped(shared, name);
+        print_deferred_note(&shared->bad_hints,
+                            "had hints without FI_CONTEXT, which would never get psm2");
         if (status == 0)
             return EXIT_WRAPPED_NOTHING;
     }
-    for (int i = 0; i < SUSPECTS && status != 0 && !was_interrupted; i++)
-        print_clue(&run->suspects[i], "overwrote a context that held data. If the program failed "
-                                      "for that, begin the object with a struct fi_context2.");
+    for (int i = 0; i < MAX_DATA_LOSSES && status != 0 && !was_interrupted; i++)
+        print_deferred_note(&shared->data_losses[i],
+                            "overwrote a context that held data. If the program failed "
+                            "for that, begin the object with a struct fi_context2.");
     return end_as_program_did(status);
 }
 
 int main(int argc, char **argv)
 {
-    struct run *run = create_run();
-    char **program = options_parse(argc, argv, &run->options);
+    struct shared_state *shared = create_shared_state();
+    char **program = options_parse(argc, argv, &shared->options);
     sigset_t signals, mask;
 
     sigfillset(&signals);
@@ -227,7 +241,7 @@ int main(int argc, char **argv)
     sigdelset(&signals, SIGTTOU);
     sigprocmask(SIG_BLOCK, &signals, &mask);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    int status = wait_for_program(start(run, program, &mask), &signals);
+    int status = wait_for_program(start(shared, program, &mask), &signals);
     wait_for_orphans(&signals);
-    return judge(run, program[0], status);
+    return final_status(shared, program[0], status);
 }

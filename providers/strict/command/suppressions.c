@@ -10,12 +10,13 @@
 #include <string.h>
 
 enum {
-    LARGEST_FILE = 1 << 20
+    MAX_FILE_SIZE = 1 << 20,
+    CHECK_LIST_SIZE = 256
 };
 
 unsigned check_parse(const char *name, const char *where)
 {
-    char known[256] = "";
+    char known[CHECK_LIST_SIZE] = "";
 
     for (enum check check = 0; check < CHECKS; check++) {
         size_t used = strlen(known);
@@ -24,7 +25,7 @@ unsigned check_parse(const char *name, const char *where)
             return 1U << check;
         snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", check_name(check));
     }
-    refuse("%s: no check is called '%s'. The checks are %s", where, name, known);
+    usage_error("%s: no check is called '%s'. The checks are %s", where, name, known);
 }
 
 static char *trim(char *text)
@@ -54,16 +55,16 @@ static void add_rule(char *rule, const char *where, struct options *options)
     char *colon = strchr(rule, ':');
 
     if (!colon)
-        refuse("%s: a rule is CHECK:PATTERN, not '%s'", where, rule);
+        usage_error("%s: a rule is CHECK:PATTERN, not '%s'", where, rule);
     *colon = '\0';
     const char *name = trim(rule), *pattern = trim(colon + 1);
     unsigned checks = strcmp(name, "*") == 0 ? EVERY_CHECK : check_parse(name, where);
     if (!*pattern)
-        refuse("%s: the pattern is empty. Write '%s:*' to match every call", where, name);
-    if (strlen(pattern) > LONGEST_PATTERN)
-        refuse("%s: a pattern has at most %d bytes", where, LONGEST_PATTERN);
-    if (options->suppression_count == MOST_SUPPRESSIONS)
-        refuse("%s: there may be at most %d rules", where, MOST_SUPPRESSIONS);
+        usage_error("%s: the pattern is empty. Write '%s:*' to match every call", where, name);
+    if (strlen(pattern) > MAX_PATTERN)
+        usage_error("%s: a pattern has at most %d bytes", where, MAX_PATTERN);
+    if (options->suppression_count == MAX_SUPPRESSIONS)
+        usage_error("%s: there may be at most %d rules", where, MAX_SUPPRESSIONS);
     struct suppression *added = &options->suppressions[options->suppression_count++];
     added->checks = checks;
     snprintf(added->pattern, sizeof added->pattern, "%s", pattern);
@@ -73,17 +74,17 @@ static void add_rule(char *rule, const char *where, struct options *options)
 /* The text lasts until the next call. */
 static char *read_text(const char *path)
 {
-    static char text[LARGEST_FILE + 1];
+    static char text[MAX_FILE_SIZE + 1];
     FILE *file = fopen(path, "re");
     size_t size = file ? fread(text, 1, sizeof text, file) : 0;
 
     if (!file || ferror(file))
-        refuse("cannot read the suppressions in %s: %s", path, strerror(errno));
+        usage_error("cannot read the suppressions in %s: %s", path, strerror(errno));
     fclose(file);
-    if (size > LARGEST_FILE)
-        refuse("%s is larger than 1 MiB, the limit for a file of suppressions", path);
+    if (size > MAX_FILE_SIZE)
+        usage_error("%s is larger than 1 MiB, the limit for a file of suppressions", path);
     if (memchr(text, '\0', size))
-        refuse("%s is UTF-16 or not text. Save it as UTF-8", path);
+        usage_error("%s is UTF-16 or not text. Save it as UTF-8", path);
     text[size] = '\0';
     return text;
 }
@@ -91,14 +92,14 @@ static char *read_text(const char *path)
 void suppressions_read(const char *path, struct options *options)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
-    char *line = read_text(path), where[PATH_MAX + 16];
+    char *line = read_text(path), where[PATH_MAX + sizeof ":4294967295"];
 
     for (unsigned number = 1; *line; number++) {
         char *end = line + strcspn(line, "\r\n");
         char *next = end + (end[0] == '\r' && end[1] == '\n') + (end[0] != '\0');
 
         *end = '\0';
-        /* Files that were joined have one in the middle too. */
+        /* Any line may begin with one, in a file that was concatenated from several. */
         if (strncmp(line, byte_order_mark, strlen(byte_order_mark)) == 0)
             line += strlen(byte_order_mark);
         line = strip_comment(line);

@@ -1,7 +1,8 @@
+/* Reads suppression files into the shared options. The library applies them: see ../suppress.h. */
 #ifndef STRICT_SUPPRESSIONS_H
 #define STRICT_SUPPRESSIONS_H
 
-#include "../run.h"
+#include "../shared_state.h"
 
 /* The bit of the check with this name. Exits if there is none; `where` begins that message. */
 unsigned check_parse(const char *name, const char *where);

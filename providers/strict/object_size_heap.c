@@ -1,10 +1,10 @@
 /* glibc's malloc puts a size word before each block, so a heap is a chain of blocks. A word that
- * looks like a size may be stale or the program's own; only a walk from the heap's start tells.
- * With another allocator no heap is found. Interposing malloc instead would disturb every program.
- */
-#include "room.h"
+ * looks like a size may be stale or be the program's data, and only a walk from the start of the
+ * heap can tell. With another allocator no heap is found. Taking over malloc would be simpler, but
+ * would disturb every program. */
+#include "object_size.h"
 
-#include "checker.h"
+#include "memory_probe.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,13 +13,14 @@
 enum {
     WORD = sizeof(size_t),
     ALIGNMENT = 2 * WORD,
-    SMALLEST_BLOCK = 4 * WORD,
+    MIN_BLOCK = 4 * WORD,
     PREVIOUS_IN_USE = 1,
     SIZE_FLAGS = 7,
     /* The heaps of threads are aligned to this size, and their first block follows a header. */
     THREAD_HEAP = 8 * 1024 * 1024 * WORD,
-    LONGEST_HEADER = 4096,
-    /* Walks are rationed, so that a huge heap cannot make every post slow. */
+    MAX_HEADER = 4096,
+    /* Walks draw on a budget of steps, so that a huge heap cannot make every post slow. Each post
+     * adds to it, and each page that a walk enters costs extra for its system calls. */
     FIRST_STEPS = 1 << 24,
     STEPS_PER_POST = 64,
     STEPS_PER_PAGE = 64
@@ -42,8 +43,7 @@ static uintptr_t next_block(uintptr_t at, uintptr_t end)
 {
     size_t size = word_at(at) & ~(size_t)SIZE_FLAGS;
 
-    return size >= SMALLEST_BLOCK && size % ALIGNMENT == 0 && size <= end + WORD - at ? at + size
-                                                                                      : 0;
+    return size >= MIN_BLOCK && size % ALIGNMENT == 0 && size <= end + WORD - at ? at + size : 0;
 }
 
 /* Whether a block that is in use might end at this word. */
@@ -60,9 +60,10 @@ static uintptr_t first_size_word(uintptr_t from)
 static uintptr_t start_of_main_heap(void)
 {
     enum {
-        START_BRK_FIELD = 47
+        START_BRK_FIELD = 47,
+        STAT_SIZE = 1024
     };
-    char text[1024] = "";
+    char text[STAT_SIZE] = "";
     FILE *file = fopen("/proc/self/stat", "re");
 
     if (!file)
@@ -85,8 +86,8 @@ static bool find_heap(uintptr_t address, struct heap *heap)
     *heap = (struct heap){main_start, (uintptr_t)sbrk(0), ALIGNMENT};
     if (!main_start || address < heap->start || address >= heap->end) {
         /* A thread's heap begins with its arena, the heap before it and its own size. */
-        *heap = (struct heap){address / THREAD_HEAP * THREAD_HEAP, 0, LONGEST_HEADER};
-        if (!is_readable((void *)heap->start, LONGEST_HEADER))
+        *heap = (struct heap){address / THREAD_HEAP * THREAD_HEAP, 0, MAX_HEADER};
+        if (!is_readable((void *)heap->start, MAX_HEADER))
             return false;
         size_t size = word_at(heap->start + 2 * WORD);
         if (size > THREAD_HEAP || size % (size_t)getpagesize() || address - heap->start >= size)
@@ -96,7 +97,8 @@ static bool find_heap(uintptr_t address, struct heap *heap)
     return is_readable((void *)heap->start, heap->header);
 }
 
-/* A wrong start or a race may lead anywhere, and programs put guard pages into their blocks. */
+/* Each page is probed first: a wrong start or another thread may lead the walk anywhere, and
+ * programs put guard pages into their blocks. */
 static uintptr_t walk(uintptr_t at, uintptr_t address, uintptr_t end)
 {
     uintptr_t page_size = (uintptr_t)getpagesize(), page = at / page_size;
@@ -127,15 +129,16 @@ static uintptr_t end_of_block(const struct heap *heap, uintptr_t address)
     return 0;
 }
 
-size_t room_on_heap(uintptr_t address, size_t wanted)
+size_t object_size_on_heap(uintptr_t address, size_t wanted)
 {
-    bool is_suspect = false;
+    bool may_cross_blocks = false;
     struct heap heap;
 
     steps_left += STEPS_PER_POST;
+    /* Most contexts hold nothing that looks like a size word, and so need no walk. */
     for (uintptr_t at = first_size_word(address); at < address + wanted; at += ALIGNMENT)
-        is_suspect |= may_end_block(at, at + UINT32_MAX);
-    if (!is_suspect || steps_left <= 0 || !find_heap(address, &heap))
+        may_cross_blocks |= may_end_block(at, at + UINT32_MAX);
+    if (!may_cross_blocks || steps_left <= 0 || !find_heap(address, &heap))
         return wanted;
     uintptr_t end = end_of_block(&heap, address);
     /* Other threads change the heap meanwhile, so a second walk must agree. */

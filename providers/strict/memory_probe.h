@@ -1,7 +1,7 @@
-/* Asks the kernel about the program's memory, which the checker must not crash on. Where a sandbox
- * forbids asking, the answer is yes. */
-#ifndef STRICT_PROBE_H
-#define STRICT_PROBE_H
+/* Asks the kernel whether the program's memory can be accessed, so that a bad pointer does not
+ * crash the checker. Where a sandbox forbids the system call, the answer is yes. */
+#ifndef STRICT_MEMORY_PROBE_H
+#define STRICT_MEMORY_PROBE_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,5 @@
-/* Calls on an endpoint that only need the provider's object in place of ours. */
+/* The calls on an endpoint that are not checked: connections and collectives. They only put the
+ * provider's objects in place of ours. */
 #include "operation.h"
 #include "region.h"
 

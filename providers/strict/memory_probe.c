@@ -1,4 +1,4 @@
-#include "probe.h"
+#include "memory_probe.h"
 
 #include <errno.h>
 #include <linux/futex.h>

@@ -1,4 +1,6 @@
-#include "library.h"
+#include "libfabric.h"
+
+#include "checks.h"
 
 #include <dlfcn.h>
 #include <stdatomic.h>
@@ -6,18 +8,18 @@
 
 static _Thread_local unsigned depth;
 
-/* Sanitizers come here while they start, so this may call nothing that they intercept. */
+/* Sanitizers call dlsym while they start, so this must call nothing that they intercept. */
 symbol_finder *real_dlsym(void)
 {
     static const char *const versions[] = {"GLIBC_2.34", "GLIBC_2.2.5", "GLIBC_2.17", "GLIBC_2.27"};
     static symbol_finder *_Atomic found;
 
-    for (size_t i = 0; !found && i < sizeof versions / sizeof *versions; i++)
+    for (size_t i = 0; !found && i < COUNT_OF(versions); i++)
         found = (symbol_finder *)dlvsym(RTLD_NEXT, "dlsym", versions[i]);
     return found;
 }
 
-void *library_symbol(const char *name, const char *version)
+void *libfabric_symbol(const char *name, const char *version)
 {
     /* RTLD_NEXT would miss a libfabric that a plug-in loaded with RTLD_LOCAL. */
     static void *_Atomic handle;
@@ -29,26 +31,26 @@ void *library_symbol(const char *name, const char *version)
     return version ? dlvsym(handle, name, version) : real_dlsym()(handle, name);
 }
 
-struct abi library_abi(const char *version)
+struct abi libfabric_abi(const char *version)
 {
     return (struct abi){
-        .getinfo = (__typeof__(fi_getinfo) *)library_symbol("fi_getinfo", version),
-        .dupinfo = (__typeof__(fi_dupinfo) *)library_symbol("fi_dupinfo", version),
-        .freeinfo = (__typeof__(fi_freeinfo) *)library_symbol("fi_freeinfo", version),
+        .getinfo = (__typeof__(fi_getinfo) *)libfabric_symbol("fi_getinfo", version),
+        .dupinfo = (__typeof__(fi_dupinfo) *)libfabric_symbol("fi_dupinfo", version),
+        .freeinfo = (__typeof__(fi_freeinfo) *)libfabric_symbol("fi_freeinfo", version),
     };
 }
 
-void library_enter(void)
+void libfabric_enter(void)
 {
     depth++;
 }
 
-void library_leave(void)
+void libfabric_leave(void)
 {
     depth--;
 }
 
-bool library_is_caller(const void *caller)
+bool is_called_from_libfabric(const void *caller)
 {
     Dl_info found;
 

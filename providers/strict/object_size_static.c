@@ -1,13 +1,13 @@
 /* The sizes of static variables, from the symbol table in the file of their module. */
-#include "room.h"
+#include "object_size.h"
 
 #include "elf_file.h"
 
 enum {
-    REMEMBERED = 64
+    CACHED_SPANS = 64
 };
 
-/* Addresses in which any context fits: a variable, or a segment without symbols. */
+/* The addresses of a variable, or of a whole segment if that has no symbols. */
 struct span {
     uintptr_t start, end;
 };
@@ -82,18 +82,18 @@ static struct span find_variable(const struct search *search)
     return found.end ? found : search->segment;
 }
 
-size_t room_in_static(uintptr_t address, size_t wanted)
+size_t object_size_in_static(uintptr_t address, size_t wanted)
 {
-    static struct span remembered[REMEMBERED];
+    static struct span cache[CACHED_SPANS];
     static size_t lookups;
     struct search search = {.address = address};
 
-    for (size_t i = 0; i < REMEMBERED; i++)
-        if (address >= remembered[i].start && address + wanted <= remembered[i].end)
+    for (size_t i = 0; i < CACHED_SPANS; i++)
+        if (address >= cache[i].start && address + wanted <= cache[i].end)
             return wanted;
     if (!dl_iterate_phdr(find_segment, &search))
         return wanted;
     struct span variable = find_variable(&search);
-    remembered[lookups++ % REMEMBERED] = variable;
+    cache[lookups++ % CACHED_SPANS] = variable;
     return variable.end - address < wanted ? variable.end - address : wanted;
 }
