@@ -1,4 +1,4 @@
-/* Loading the driver, and borrowing its contexts. */
+/* Loading the driver, and entering its contexts. */
 #include "driver.h"
 
 #include <dlfcn.h>
@@ -31,33 +31,34 @@ int fcx_cuda_status(CUresult result, const char *action)
     return fcx_cu.fail(status, "CUDA failed to %s: %s (error %u)", action, explain(result), result);
 }
 
-static void begin_visit(struct fcx_cuda_visit *visit)
+static void begin_scope(struct fcx_cuda_scope *scope)
 {
-    /* Otherwise our calls would fail, and spoil the graph, while any stream is being captured. */
-    *visit = (struct fcx_cuda_visit){.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-    fcx_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    /* In any other mode our calls would fail, and spoil the graph, while some stream is being
+     * captured. */
+    *scope = (struct fcx_cuda_scope){.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    fcx_cu.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
 }
 
-static CUresult make_current(CUcontext context, struct fcx_cuda_visit *visit)
+static CUresult make_current(CUcontext context, struct fcx_cuda_scope *scope)
 {
     CUcontext current;
     CUresult result = fcx_cu.cuCtxGetCurrent(&current);
     if (result || current == context)
         return result;
     result = fcx_cu.cuCtxPushCurrent_v2(context);
-    visit->pushed = result == CUDA_SUCCESS;
+    scope->pushed = result == CUDA_SUCCESS;
     return result;
 }
 
-CUresult fcx_cuda_enter(CUcontext context, struct fcx_cuda_visit *visit)
+CUresult fcx_cuda_enter(CUcontext context, struct fcx_cuda_scope *scope)
 {
-    begin_visit(visit);
-    return make_current(context, visit);
+    begin_scope(scope);
+    return make_current(context, scope);
 }
 
-CUresult fcx_cuda_enter_gpu(int gpu, struct fcx_cuda_visit *visit)
+CUresult fcx_cuda_enter_gpu(int gpu, struct fcx_cuda_scope *scope)
 {
-    begin_visit(visit);
+    begin_scope(scope);
     if (gpu < 0 || gpu >= gpu_count)
         return CUDA_ERROR_INVALID_CONTEXT;
     CUcontext context = atomic_load_explicit(&primary[gpu], memory_order_acquire);
@@ -67,20 +68,20 @@ CUresult fcx_cuda_enter_gpu(int gpu, struct fcx_cuda_visit *visit)
             return result;
         atomic_store_explicit(&primary[gpu], context, memory_order_release);
     }
-    return make_current(context, visit);
+    return make_current(context, scope);
 }
 
-void fcx_cuda_leave(struct fcx_cuda_visit *visit)
+void fcx_cuda_leave(struct fcx_cuda_scope *scope)
 {
     CUcontext popped;
-    if (visit->pushed)
+    if (scope->pushed)
         fcx_cu.cuCtxPopCurrent_v2(&popped);
-    fcx_cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    fcx_cu.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
 }
 
-int fcx_cuda_finish(struct fcx_cuda_visit *visit, CUresult result, const char *action)
+int fcx_cuda_finish(struct fcx_cuda_scope *scope, CUresult result, const char *action)
 {
-    fcx_cuda_leave(visit);
+    fcx_cuda_leave(scope);
     return fcx_cuda_status(result, action);
 }
 

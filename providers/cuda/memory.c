@@ -23,12 +23,12 @@ static unsigned context_flags(int gpu)
 static int sync_memops(const struct fcx_memory *memory)
 {
     const unsigned on = 1;
-    struct fcx_cuda_visit visit;
-    CUresult result = fcx_cuda_enter_gpu(memory->gpu, &visit);
+    struct fcx_cuda_scope scope;
+    CUresult result = fcx_cuda_enter_gpu(memory->gpu, &scope);
     if (!result)
         result = fcx_cu.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
                                               (uintptr_t)memory->base);
-    fcx_cuda_leave(&visit);
+    fcx_cuda_leave(&scope);
     if (result != CUDA_ERROR_NOT_SUPPORTED)
         return fcx_cuda_status(result, "set SYNC_MEMOPS");
     if (context_flags(memory->gpu) & CU_CTX_SYNC_MEMOPS)
@@ -61,12 +61,12 @@ static int dmabuf_export(const struct fcx_memory *memory, const void *addr, size
     size_t whole_pages = (*offset + len + page - 1) / page * page;
 
     int fd = -1;
-    struct fcx_cuda_visit visit;
-    CUresult result = fcx_cuda_enter_gpu(memory->gpu, &visit);
+    struct fcx_cuda_scope scope;
+    CUresult result = fcx_cuda_enter_gpu(memory->gpu, &scope);
     if (!result)
         result = fcx_cu.cuMemGetHandleForAddressRange(&fd, (uintptr_t)addr - *offset, whole_pages,
                                                       CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
-    fcx_cuda_leave(&visit);
+    fcx_cuda_leave(&scope);
     return result ? -EOPNOTSUPP : fd;
 }
 
@@ -81,82 +81,82 @@ static int flush_writes(int gpu)
                            "GPU %d can neither order nor flush a NIC's writes; read them from a "
                            "kernel that is launched afterwards",
                            gpu);
-    struct fcx_cuda_visit visit;
-    CUresult result = fcx_cuda_enter_gpu(gpu, &visit);
+    struct fcx_cuda_scope scope;
+    CUresult result = fcx_cuda_enter_gpu(gpu, &scope);
     if (!result)
         result =
             fcx_cu.cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
                                               CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
-    return fcx_cuda_finish(&visit, result, "flush remote writes");
+    return fcx_cuda_finish(&scope, result, "flush remote writes");
 }
 
 static int pinned_alloc(int gpu, size_t len, void **addr)
 {
-    struct fcx_cuda_visit visit;
-    CUresult result = fcx_cuda_enter_gpu(gpu, &visit);
+    struct fcx_cuda_scope scope;
+    CUresult result = fcx_cuda_enter_gpu(gpu, &scope);
     if (!result)
         result =
             fcx_cu.cuMemHostAlloc(addr, len, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
-    return fcx_cuda_finish(&visit, result, "allocate pinned memory");
+    return fcx_cuda_finish(&scope, result, "allocate pinned memory");
 }
 
 static void pinned_free(int gpu, void *addr)
 {
-    struct fcx_cuda_visit visit;
-    if (fcx_cuda_enter_gpu(gpu, &visit) == CUDA_SUCCESS)
+    struct fcx_cuda_scope scope;
+    if (fcx_cuda_enter_gpu(gpu, &scope) == CUDA_SUCCESS)
         fcx_cu.cuMemFreeHost(addr);
-    fcx_cuda_leave(&visit);
+    fcx_cuda_leave(&scope);
 }
 
 static int pin(int gpu, void *addr, size_t len)
 {
-    struct fcx_cuda_visit visit;
-    CUresult result = fcx_cuda_enter_gpu(gpu, &visit);
+    struct fcx_cuda_scope scope;
+    CUresult result = fcx_cuda_enter_gpu(gpu, &scope);
     if (!result)
         result = fcx_cu.cuMemHostRegister_v2(
             addr, len, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
-    return fcx_cuda_finish(&visit, result, "pin host memory");
+    return fcx_cuda_finish(&scope, result, "pin host memory");
 }
 
 static void unpin(int gpu, void *addr)
 {
-    struct fcx_cuda_visit visit;
-    if (fcx_cuda_enter_gpu(gpu, &visit) == CUDA_SUCCESS)
+    struct fcx_cuda_scope scope;
+    if (fcx_cuda_enter_gpu(gpu, &scope) == CUDA_SUCCESS)
         fcx_cu.cuMemHostUnregister(addr);
-    fcx_cuda_leave(&visit);
+    fcx_cuda_leave(&scope);
 }
 
 static int ipc_export(const struct fcx_memory *memory, struct fcx_ipc_handle *handle)
 {
     CUipcMemHandle native = {{0}};
-    struct fcx_cuda_visit visit;
-    CUresult result = fcx_cuda_enter_gpu(memory->gpu, &visit);
+    struct fcx_cuda_scope scope;
+    CUresult result = fcx_cuda_enter_gpu(memory->gpu, &scope);
     if (!result)
         result = fcx_cu.cuIpcGetMemHandle(&native, (uintptr_t)memory->base);
     memcpy(handle, &native, sizeof(native));
-    return fcx_cuda_finish(&visit, result, "export memory to another process");
+    return fcx_cuda_finish(&scope, result, "export memory to another process");
 }
 
 static int ipc_open(int gpu, const struct fcx_ipc_handle *handle, void **base)
 {
     CUipcMemHandle native;
     CUdeviceptr mapped = 0;
-    struct fcx_cuda_visit visit;
+    struct fcx_cuda_scope scope;
 
     memcpy(&native, handle, sizeof(native));
-    CUresult result = fcx_cuda_enter_gpu(gpu, &visit);
+    CUresult result = fcx_cuda_enter_gpu(gpu, &scope);
     if (!result)
         result = fcx_cu.cuIpcOpenMemHandle_v2(&mapped, native, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     *base = (void *)(uintptr_t)mapped;
-    return fcx_cuda_finish(&visit, result, "map another process's memory");
+    return fcx_cuda_finish(&scope, result, "map another process's memory");
 }
 
 static void ipc_close(int gpu, void *base)
 {
-    struct fcx_cuda_visit visit;
-    if (fcx_cuda_enter_gpu(gpu, &visit) == CUDA_SUCCESS)
+    struct fcx_cuda_scope scope;
+    if (fcx_cuda_enter_gpu(gpu, &scope) == CUDA_SUCCESS)
         fcx_cu.cuIpcCloseMemHandle((uintptr_t)base);
-    fcx_cuda_leave(&visit);
+    fcx_cuda_leave(&scope);
 }
 
 void fcx_cuda_memory_slots(struct fcx_device *device)

@@ -5,9 +5,11 @@
 
 #include <stdatomic.h>
 
-/* CUDA reserves addresses in aligned blocks of at least this size, which hold no plain memory. */
+/* CUDA reserves addresses in aligned blocks of 2 MiB or more, which hold no plain host memory. */
 #define BLOCK_SHIFT 21
 #define KNOWN_BLOCKS 4096
+/* 2^64 divided by the golden ratio: the usual multiplier of a multiplicative hash. */
+#define ID_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
 
 /* What the driver says about one address. It leaves what does not apply at zero. */
 struct attributes {
@@ -49,9 +51,10 @@ static bool is_segment(const struct attributes *found)
     return found->type && !found->context && !found->pool && !found->managed && found->mapping_size;
 }
 
+/* Makes one ID of those of several segments. It changes if any of them is mapped anew. */
 static uint64_t fold_id(uint64_t so_far, uint64_t id)
 {
-    return so_far * UINT64_C(0x9e3779b97f4a7c15) + id;
+    return so_far * ID_MULTIPLIER + id;
 }
 
 /* Extends `memory` over the segments that follow it, until it reaches `end` or a hole. */
@@ -68,7 +71,8 @@ static void add_segments(struct fcx_memory *memory, uintptr_t end)
     }
 }
 
-/* To the driver a freed pointer looks like host memory, so the kernel is asked, once per block. */
+/* To the driver, a freed GPU pointer looks like host memory, so the kernel is asked whether the CPU
+ * can read it. Blocks that passed are cached, inverted so that an empty slot matches none. */
 static bool is_host_memory(const void *addr)
 {
     static atomic_uintptr_t known[KNOWN_BLOCKS];
@@ -122,7 +126,7 @@ static int classify(const void *addr, size_t len, struct fcx_memory *memory)
     size_t room = (uintptr_t)memory->base + memory->size - start;
     if (len <= room)
         return 0;
-    /* A program may pin a part of an ordinary buffer. */
+    /* The range leaves a pinned region, but a program may pin just a part of an ordinary buffer. */
     if (memory->kind == FCX_MEMORY_PINNED && fcx_cpu_can_read((const char *)addr + len - 1)) {
         *memory = (struct fcx_memory){.kind = FCX_MEMORY_HOST};
         return 0;
@@ -142,7 +146,8 @@ static bool segments_unchanged(const struct fcx_memory *memory)
         unsigned long long id = 0;
         size_t size = 0;
         void *values[] = {&id, &size};
-        if (fcx_cu.cuPointerGetAttributes(2, wanted, values, (uintptr_t)memory->base + reached) ||
+        if (fcx_cu.cuPointerGetAttributes(FCX_COUNT(wanted), wanted, values,
+                                          (uintptr_t)memory->base + reached) ||
             size == 0)
             return false;
         folded = fold_id(folded, id);

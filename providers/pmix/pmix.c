@@ -1,4 +1,8 @@
-/* libfabctx-pmix: an all-gather over the launcher's key-value store. */
+/* libfabctx-pmix: an all-gather over the launcher's key-value store. Each rank puts its share under
+ * a key that counts the exchanges, all meet in a fence, and each then gets every share.
+ *
+ * A process has one membership. After a fence has timed out the ranks may disagree about the count,
+ * so all later exchanges fail. */
 #include <fabctx/peer.h>
 #include <fabctx/pmix.h>
 
@@ -13,14 +17,16 @@
 
 #include <pmix.h>
 
+#define ERROR_MAX 1024
+
 struct fabctx_pmix {
     bool joined;
     pmix_proc_t self;
     uint32_t ranks;
     int timeout_ms;
-    uint64_t exchanges;  /* never reset: the launcher remembers the keys of an earlier join */
-    int exchange_status; /* why fabctx_connect_all's all-gather failed */
-    pthread_mutex_t lock;
+    uint64_t exchanges;   /* never reset: the launcher remembers the keys of an earlier join */
+    int exchange_status;  /* why fabctx_connect_all's all-gather failed */
+    pthread_mutex_t lock; /* for the fields below, which PMIx's own thread writes */
     pthread_cond_t fence_ended;
     bool fencing;
     pmix_status_t fence_status;
@@ -29,7 +35,7 @@ struct fabctx_pmix {
 /* Static, because a fence that timed out can still call back. */
 static struct fabctx_pmix membership = {.lock = PTHREAD_MUTEX_INITIALIZER,
                                         .fence_ended = PTHREAD_COND_INITIALIZER};
-static _Thread_local char last_error[1024];
+static _Thread_local char last_error[ERROR_MAX];
 
 __attribute__((format(printf, 2, 3))) static int fail(int status, const char *format, ...)
 {
@@ -106,7 +112,7 @@ static void end_fence(pmix_status_t status, void *arg)
     pthread_mutex_unlock(&job->lock);
 }
 
-/* The time is kept here, because launchers may ignore PMIX_TIMEOUT. */
+/* Returns false on a time-out. It is measured here, because launchers may ignore PMIX_TIMEOUT. */
 static bool await_fence(struct fabctx_pmix *job)
 {
     int64_t deadline = fcx_deadline(fcx_now(), job->timeout_ms);
