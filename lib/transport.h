@@ -237,15 +237,6 @@ struct fcx_transport_config {
     int64_t connect_timeout_ms; /* negative for no limit */
 };
 
-#define FCX_JOB_KEY_SIZE 16
-
-/* PSM2's key for a job. */
-static inline void fcx_job_key(uint64_t job, uint8_t key[FCX_JOB_KEY_SIZE])
-{
-    for (size_t i = 0; i < FCX_JOB_KEY_SIZE; i++)
-        key[i] = (uint8_t)(job >> 8 * (i % sizeof(job)));
-}
-
 struct fcx_fabric;
 
 /* With FABCTX_THREADS these may be called from several threads, beside the transports' calls. */
@@ -284,7 +275,12 @@ struct fcx_services {
     size_t (*spill_size)(void);
     int (*spill_acquire)(struct iovec *);
     void (*spill_release)(void);
-    const struct fcx_psm_host *psm; /* in psm_host.h */
+    /* Equal in two processes exactly when their process ids mean the same. 0 if it is unknown. */
+    uint64_t (*host_id)(void);
+    /* True only if the process has certainly ended. */
+    bool (*process_ended)(uint32_t pid);
+    /* The `resident` of the provider's entry in fcx_backends. */
+    const void *(*resident)(const char *provider);
     /* Writes the names of the installed plug-ins, as "a, b", for an error text. */
     void (*name_plugins)(char *names, size_t size);
 };
@@ -311,10 +307,9 @@ struct fcx_backend {
      * library adds the features that it provides itself, and its own `max_inject`. */
     int (*list)(const struct fcx_services *, const char *provider, fabctx_provider_visitor *,
                 void *arg);
-    /* Only for FCX_OTHER_PROVIDERS, and may be NULL. When the user names no provider, it gives the
-     * next one to try, or NULL after the last. `*position` starts at 0. */
-    const char *(*next_default)(const struct fcx_services *, const struct fcx_fabric_config *,
-                                size_t *position);
+    /* Only for a built-in FCX_OTHER_PROVIDERS, and may be NULL. When the user names no provider, it
+     * gives the next one to try, or NULL after the last. `*position` starts at 0. */
+    const char *(*next_default)(const struct fcx_fabric_config *, size_t *position);
 };
 
 /* The entry for each name that no other entry has, and for a user who names no provider. */
@@ -327,6 +322,9 @@ struct fcx_backend_entry {
     const struct fcx_backend *built_in;
     const char *packages;                       /* what it needs to be built and to run */
     void *(*load)(const char *path, int flags); /* in place of dlopen, or NULL */
+    /* A part of the back end that is linked into libfabctx, because it holds state that a built-in
+     * back end shares. Only the plug-in knows its type. */
+    const void *resident;
 };
 
 /* In providers/backends.c, which holds nothing else, so that a test that links the static library
@@ -334,8 +332,8 @@ struct fcx_backend_entry {
 extern const struct fcx_backend_entry fcx_backends[];
 
 /* A fabric on the caller's libfabric domain, for registration only. */
-int fcx_ofi_adopt(const struct fcx_services *services, struct fid_domain *domain,
-                  const struct fi_info *info, struct fcx_fabric **adopted);
+int fcx_ofi_adopt(struct fid_domain *domain, const struct fi_info *info,
+                  struct fcx_fabric **adopted);
 void fcx_ofi_bind(struct fcx_fabric *fabric, struct fid_ep *ep);
 struct fid_mr *fcx_ofi_mr_fid(const struct fcx_mr *mr);
 

@@ -21,7 +21,6 @@ enum {
     FCX_QUIRK_INJECT_CROWDS = 1 << 10,   /* but a faster sender keeps the receiver from its lock */
     FCX_QUIRK_PSM = 1 << 11,             /* it stands on libpsm2, or on its copy in psm3 */
     FCX_QUIRK_KEEP_ADDRESSES = 1 << 12,  /* fi_av_remove blocks, or leads to a crash */
-    FCX_QUIRK_TEXT_ADDRESS = 1 << 13,    /* an address is a string */
     FCX_QUIRK_VERSION_ON_WIRE = 1 << 14, /* different releases cannot talk */
     FCX_QUIRK_HMEM_COSTS = 1 << 15,      /* FI_HMEM is claimed by any build, and slows it */
     FCX_QUIRK_SENDS_END_IN_ORDER = 1 << 16, /* an unmatched long send holds up later completions */

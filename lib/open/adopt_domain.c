@@ -17,7 +17,7 @@ int fabctx_domain_adopt(struct fid_domain *provider_domain, const struct fi_info
                         "which the domain was opened",
                         __func__);
     struct fcx_fabric *fabric;
-    int status = fcx_ofi_adopt(&fcx_services, provider_domain, info, &fabric);
+    int status = fcx_ofi_adopt(provider_domain, info, &fabric);
     uint64_t features = FABCTX_THREADS | (info->caps & (FI_RMA | FI_ATOMIC) ? FABCTX_RMA : 0);
     return status ? status : fcx_domain_create(fabric, features, true, domain);
 }

@@ -33,6 +33,12 @@ static const struct fcx_backend_entry *entry_for(const char *provider)
     return others;
 }
 
+const void *fcx_resident_part(const char *provider)
+{
+    const struct fcx_backend_entry *entry = entry_for(provider);
+    return entry ? entry->resident : NULL;
+}
+
 static char home[PATH_MAX]; /* the folder of the plug-ins, if nothing else names one */
 
 /* The library may have been found by a relative path, so this runs before anyone can change the
@@ -140,7 +146,7 @@ static const char *next_default(const struct fcx_fabric_config *config, size_t *
     const struct fcx_backend *backend;
     if (config->provider || backend_for(FCX_OTHER_PROVIDERS, &backend) || !backend->next_default)
         return NULL;
-    return backend->next_default(&fcx_services, config, position);
+    return backend->next_default(config, position);
 }
 
 int fcx_open_fabric(const struct fcx_fabric_config *config, fcx_fabric_user *use, void *arg)

@@ -3,9 +3,6 @@
 #define FCX_OPEN_PSM_H
 
 #include "endpoint/endpoint.h"
-#include "psm_host.h"
-
-extern const struct fcx_psm_host fcx_psm_host;
 
 /* These bracket the opening of a transport. */
 struct fcx_local_setting fcx_begin_local_setting(const struct fcx_fabric *fabric);

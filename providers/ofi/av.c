@@ -5,9 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define MIN_GROWTH 4
+
 static bool has_text_addresses(const struct ofi_fabric *fabric)
 {
-    return fabric->quirks & FCX_QUIRK_TEXT_ADDRESS || fabric->info->addr_format == FI_ADDR_STR;
+    return fabric->quirks & FCX_QUIRK_SHM || fabric->info->addr_format == FI_ADDR_STR;
 }
 
 int fcx_ofi_check_address(const struct ofi_transport *transport, const char *address, size_t len)
@@ -16,41 +18,41 @@ int fcx_ofi_check_address(const struct ofi_transport *transport, const char *add
     if (has_text_addresses(fabric) ? len > 1 && *address && memchr(address, '\0', len)
                                    : len == transport->base.address_len)
         return 0;
-    return fabric->services->fail(
+    return fcx_services.fail(
         -EINVAL, "these %zu bytes are no address of %s; pass the whole of what fi_getname gave",
         len, fabric->base.provider);
 }
 
-static int out_of_memory(const struct ofi_transport *transport)
+static int out_of_memory(void)
 {
-    return transport->fabric->services->fail(-ENOMEM, "out of memory for an address");
+    return fcx_services.fail(-ENOMEM, "out of memory for an address");
 }
 
 static int refused(const struct ofi_transport *transport)
 {
     const struct ofi_fabric *fabric = transport->fabric;
-    /* Only shm means a number of peers by `ep_cnt`. */
+    /* Only on shm is `ep_cnt` the limit on peers. */
     if (fabric->quirks & FCX_QUIRK_SHM && transport->addresses >= fabric->info->domain_attr->ep_cnt)
-        return fabric->services->fail(
-            -ENOSPC,
-            "%s takes no more than %zu peers, removed ones included; open "
-            "another endpoint, or use another provider",
-            fabric->base.provider, transport->addresses);
-    return fabric->services->fail(-EINVAL, "%s refused the address; FI_LOG_LEVEL=warn may say why",
-                                  fabric->base.provider);
+        return fcx_services.fail(-ENOSPC,
+                                 "%s takes no more than %zu peers, removed ones included; open "
+                                 "another endpoint, or use another provider",
+                                 fabric->base.provider, transport->addresses);
+    return fcx_services.fail(-EINVAL, "%s refused the address; FI_LOG_LEVEL=warn may say why",
+                             fabric->base.provider);
 }
 
-/* Keeps track of an address that has been inserted, unless it is never to be removed. */
+/* Counts an inserted address, and gives it an entry unless it is never to be removed. */
 static int note_insert(struct ofi_transport *transport, const void *address, uint64_t handle)
 {
     transport->addresses++;
     if (transport->fabric->quirks & FCX_QUIRK_KEEP_ADDRESSES)
         return 0;
     if (handle >= transport->entry_count) {
-        size_t count = handle + handle / 4 + 4, old = transport->entry_count;
+        /* A quarter more each time keeps the memory for each peer low. */
+        size_t count = handle + handle / 4 + MIN_GROWTH, old = transport->entry_count;
         struct ofi_av_entry *entries = reallocarray(transport->entries, count, sizeof(*entries));
         if (!entries)
-            return out_of_memory(transport);
+            return out_of_memory();
         memset(entries + old, 0, (count - old) * sizeof(*entries));
         transport->entries = entries;
         transport->entry_count = count;
@@ -61,8 +63,8 @@ static int note_insert(struct ofi_transport *transport, const void *address, uin
     return 0;
 }
 
-/* A link-local IPv6 address comes with its owner's number for the interface, and ours may differ.
- */
+/* A link-local IPv6 address holds its owner's index of the interface, which may differ from
+ * ours. */
 static void use_own_interface(const struct ofi_transport *transport, void *address)
 {
     const struct fi_info *info = transport->fabric->info;
@@ -76,7 +78,7 @@ static void use_own_interface(const struct ofi_transport *transport, void *addre
 static int insert(struct ofi_transport *transport, const void *address, size_t len,
                   uint64_t *handle)
 {
-    /* Providers read it as a struct, so it must be aligned. */
+    /* Providers read an address as a struct or a string, so it must be aligned and terminated. */
     uint64_t aligned[FCX_NATIVE_ADDRESS_MAX / sizeof(uint64_t)];
     memcpy(aligned, address, len < sizeof(aligned) ? len : sizeof(aligned));
     ((char *)aligned)[sizeof(aligned) - 1] = '\0';
@@ -92,41 +94,40 @@ static int insert(struct ofi_transport *transport, const void *address, size_t l
  * its limit. So an address stays, and is inserted only once. */
 static int insert_once(struct ofi_transport *transport, const char *text, uint64_t *handle)
 {
-    struct ofi_kept_address *kept;
-    for (kept = transport->kept; kept; kept = kept->next) {
+    struct ofi_shm_address *kept;
+    for (kept = transport->shm_addresses; kept; kept = kept->next) {
         if (strcmp(kept->text, text) == 0) {
             *handle = kept->handle;
             return 0;
         }
     }
     size_t len = strlen(text) + 1;
-    if (!(kept = malloc(sizeof(*kept) + len)))
-        return out_of_memory(transport);
+    kept = malloc(sizeof(*kept) + len);
+    if (!kept)
+        return out_of_memory();
     int status = insert(transport, text, len, handle);
     if (status) {
         free(kept);
         return status;
     }
-    kept->next = transport->kept;
+    kept->next = transport->shm_addresses;
     kept->handle = *handle;
     memcpy(kept->text, text, len);
-    transport->kept = kept;
+    transport->shm_addresses = kept;
     return 0;
 }
 
 static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
 {
-    const unsigned kept_text = FCX_QUIRK_KEEP_ADDRESSES | FCX_QUIRK_TEXT_ADDRESS;
     struct ofi_transport *transport = ofi_transport_of(base);
     int status = fcx_ofi_check_address(transport, address, len);
     if (status)
         return status;
-    return (transport->fabric->quirks & kept_text) == kept_text
-               ? insert_once(transport, address, handle)
-               : insert(transport, address, len, handle);
+    return transport->fabric->quirks & FCX_QUIRK_SHM ? insert_once(transport, address, handle)
+                                                     : insert(transport, address, len, handle);
 }
 
-/* opx maps every local peer again at each call. */
+/* One call inserts them all, because opx maps every local peer again at each call. */
 static int insert_all(struct ofi_transport *transport, struct fcx_native_peer *peers, size_t count,
                       char *addresses, fi_addr_t *handles)
 {
@@ -157,7 +158,7 @@ static int peer_add_all(struct fcx_transport *base, struct fcx_native_peer *peer
     char *addresses = calloc(count, base->address_len);
     fi_addr_t *handles = calloc(count, sizeof(*handles));
     int status = addresses && handles ? insert_all(transport, peers, count, addresses, handles)
-                                      : out_of_memory(transport);
+                                      : out_of_memory();
     free(addresses);
     free(handles);
     return status;
@@ -187,9 +188,9 @@ void fcx_ofi_close_av(struct ofi_transport *transport)
 {
     if (transport->av)
         fi_close(&transport->av->fid);
-    while (transport->kept) {
-        struct ofi_kept_address *kept = transport->kept;
-        transport->kept = kept->next;
+    while (transport->shm_addresses) {
+        struct ofi_shm_address *kept = transport->shm_addresses;
+        transport->shm_addresses = kept->next;
         free(kept);
     }
     free(transport->entries);

@@ -17,11 +17,7 @@ static FCX_OUT_OF_LINE int read_failure(struct fcx_transport *base, struct fcx_c
 {
     struct ofi_transport *transport = ofi_transport_of(base);
     const struct ofi_fabric *fabric = transport->fabric;
-    /* Later API versions append to the entry. */
-    struct {
-        struct fi_cq_err_entry entry;
-        char room[64];
-    } error = {0};
+    struct ofi_error_entry error = {0};
     out->req = NULL;
     if (result == -FI_EAVAIL)
         result = fi_cq_readerr(transport->cq, &error.entry, 0);
@@ -57,6 +53,7 @@ static int poll_plain(struct fcx_transport *base, struct fcx_completion *out, in
     return fcx_likely(count == -FI_EAGAIN) ? 0 : read_failure(base, out, count);
 }
 
+/* Puts each envelope back into its tag. */
 static int poll_enveloped(struct fcx_transport *base, struct fcx_completion *out, int max)
 {
     int count = poll_plain(base, out, max);
@@ -68,7 +65,7 @@ static int poll_enveloped(struct fcx_transport *base, struct fcx_completion *out
 
 static void cancel(struct fcx_transport *base, struct fabctx_req *req)
 {
-    /* Whatever it answers, only the receive's own entry tells the outcome. */
+    /* Its result says nothing: only the receive's own entry tells whether it was cancelled. */
     fi_cancel(&ofi_transport_of(base)->ep->fid, req);
 }
 
@@ -79,7 +76,8 @@ static int trywait(struct fcx_transport *base)
     return fi_trywait(transport->fabric->fabric, &queue, 1) == 0 ? 0 : -EAGAIN;
 }
 
-/* Tries an untagged receive, which can take no message of the caller's, and cancels it. */
+/* Posts an untagged receive to see whether there is room, and cancels it. It cannot take a tagged
+ * message of the caller's. */
 static bool pool_is_full(struct ofi_transport *transport)
 {
     if (transport->probing)
@@ -97,10 +95,10 @@ static int check_stall(struct fcx_transport *base, size_t posted)
     struct ofi_transport *transport = ofi_transport_of(base);
     const struct ofi_fabric *fabric = transport->fabric;
     size_t size = fabric->info->rx_attr->size;
-    /* A pool that is full of receives alone is only idle. */
+    /* If receives alone fill the pool, any message that arrives can still match one. */
     if (posted >= size || !pool_is_full(transport))
         return 0;
-    return fabric->services->fail(
+    return fcx_services.fail(
         -ENOBUFS,
         "%zu unmatched messages fill the pool of %zu entries that %s of %s shares "
         "with receives, and nothing more can arrive; receive those first, or "

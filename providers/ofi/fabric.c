@@ -4,19 +4,21 @@
 #include "backend.h"
 #include "opx.h"
 #include "psm.h"
+#include "select.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Room for a receive takes about 500 bytes at open. That for a send is taken when it is used. */
+/* The receives, and the sends, that rxm holds at a time. Each receive takes about 500 bytes at
+ * open; a send takes memory only once it is used. */
 #define RXM_POOL_SIZE 16384
 
 int fcx_ofi_fail(const struct ofi_fabric *fabric, const char *call, ssize_t result)
 {
-    return fabric->services->fail(result == -FI_ENOMEM ? -ENOMEM : -EIO,
-                                  "%s failed on %s: %s; FI_LOG_LEVEL=warn may say more", call,
-                                  fabric->base.provider, fi_strerror((int)-result));
+    return fcx_services.fail(result == -FI_ENOMEM ? -ENOMEM : -EIO,
+                             "%s failed on %s: %s; FI_LOG_LEVEL=warn may say more", call,
+                             fabric->base.provider, fi_strerror((int)-result));
 }
 
 int fcx_ofi_status_of(const struct ofi_fabric *fabric, int error)
@@ -35,12 +37,10 @@ static const char *medium_of(const struct ofi_fabric *fabric)
     return strcmp(fabric->base.nic, "lo") == 0 ? "loopback" : "network";
 }
 
-void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_services *services,
-                      struct fi_info *info)
+void fcx_ofi_describe(struct ofi_fabric *fabric, struct fi_info *info)
 {
     struct fcx_fabric *base = &fabric->base;
     uint64_t tag_format = info->ep_attr->mem_tag_format;
-    fabric->services = services;
     fabric->info = info;
     fabric->quirks = fcx_quirks_of(info);
 
@@ -51,6 +51,7 @@ void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_services *serv
              FI_MINOR(fi_version()));
     base->tag_bits = tag_format ? 64 - (unsigned)__builtin_clzll(tag_format) : 64;
     bool versioned = fabric->quirks & FCX_QUIRK_VERSION_ON_WIRE;
+    /* Peers compare this text byte for byte, also across releases. */
     snprintf(base->wire, sizeof(base->wire), "%.32s%s%.16s%s (protocol %u.%u, %u-bit tags)",
              base->provider, versioned ? " of " : "", versioned ? base->version : "",
              info->addr_format == FI_SOCKADDR_IN6 ? " over IPv6" : "", info->ep_attr->protocol,
@@ -60,8 +61,8 @@ void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_services *serv
     base->local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL;
     base->mr_on_endpoint = info->domain_attr->mr_mode & FI_MR_ENDPOINT;
     base->device_memory = info->caps & FI_HMEM;
-    /* Where peers address by offset, libfabric's shared key table takes a dma-buf's descriptor for
-     * its address, and their writes are lost. */
+    /* Without FI_MR_VIRT_ADDR, libfabric's common key table takes a dma-buf's file descriptor for
+     * its address, and peers' writes are lost. */
     base->dmabuf = base->device_memory && info->fabric_attr->api_version >= OFI_DMABUF_VERSION &&
                    info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
     base->max_message = info->ep_attr->max_msg_size;
@@ -78,14 +79,14 @@ size_t fcx_ofi_max_inject(const struct ofi_fabric *fabric)
 static void close_fabric(struct fcx_fabric *base)
 {
     struct ofi_fabric *fabric = ofi_fabric_of(base);
-    if (fabric->parked-- > 0)
+    if (fabric->extra_refs-- > 0)
         return;
     fcx_ofi_free_tombstones(fabric);
     if (fabric->spill_mr)
         fcx_ofi_deregister(base, &fabric->spill_mr->base);
     if (fabric->flush_mr)
         fcx_ofi_deregister(base, &fabric->flush_mr->base);
-    /* After a close with sends pending, rxm keeps its domain busy for good. It is then left. */
+    /* After a close with sends pending, rxm's domain stays busy for good, and is leaked. */
     if (fabric->fabric && (!fabric->domain || fi_close(&fabric->domain->fid) == 0))
         fi_close(&fabric->fabric->fid);
     fcx_ofi_close_spill(fabric);
@@ -103,22 +104,22 @@ static const struct fcx_fabric_ops fabric_ops = {
 };
 
 /* Takes `info` over, also on failure. */
-static struct ofi_fabric *new_fabric(const struct fcx_services *services, struct fi_info *info)
+static struct ofi_fabric *new_fabric(struct fi_info *info)
 {
     struct ofi_fabric *fabric = info ? calloc(1, sizeof(*fabric)) : NULL;
     if (!fabric) {
         fi_freeinfo(info);
-        services->fail(-ENOMEM, "out of memory for a domain");
+        fcx_services.fail(-ENOMEM, "out of memory for a domain");
         return NULL;
     }
     fabric->base.ops = &fabric_ops;
-    fcx_ofi_describe(fabric, services, info);
+    fcx_ofi_describe(fabric, info);
     fcx_list_init(&fabric->registrations);
     pthread_mutex_init(&fabric->mutex, NULL);
     return fabric;
 }
 
-/* rxm allows more than it offers. A size that the user has set is left alone. */
+/* rxm accepts larger pools than fi_getinfo offers. A size that the user has set is left alone. */
 static void widen_pools(const struct fi_info *info)
 {
     if (!getenv(RXM_RECEIVES_SETTING) && info->rx_attr->size < RXM_POOL_SIZE)
@@ -145,10 +146,11 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
                        struct fcx_fabric **opened)
 {
     struct fi_info *info;
-    int status = fcx_ofi_select(services, config, &info);
+    (void)services;
+    int status = fcx_ofi_select(config, &info);
     if (status)
         return status;
-    struct ofi_fabric *fabric = new_fabric(services, info);
+    struct ofi_fabric *fabric = new_fabric(info);
     if (!fabric)
         return -ENOMEM;
     fabric->nic_named = config->nic != NULL;
@@ -164,14 +166,14 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
     return status;
 }
 
-int fcx_ofi_adopt(const struct fcx_services *services, struct fid_domain *domain,
-                  const struct fi_info *info, struct fcx_fabric **adopted)
+int fcx_ofi_adopt(struct fid_domain *domain, const struct fi_info *info,
+                  struct fcx_fabric **adopted)
 {
     if (info->domain_attr->mr_mode & (FI_MR_RAW | FI_MR_RMA_EVENT))
-        return services->fail(-EOPNOTSUPP,
-                              "the domain demands FI_MR_RAW or FI_MR_RMA_EVENT, which fabctx "
-                              "does not meet; leave them out of the hints");
-    struct ofi_fabric *fabric = new_fabric(services, fi_dupinfo(info));
+        return fcx_services.fail(-EOPNOTSUPP,
+                                 "the domain demands FI_MR_RAW or FI_MR_RMA_EVENT, which fabctx "
+                                 "does not meet; leave them out of the hints");
+    struct ofi_fabric *fabric = new_fabric(fi_dupinfo(info));
     if (!fabric)
         return -ENOMEM;
     fabric->domain = domain;

@@ -1,5 +1,12 @@
-/* Posting messages. Open picks the variant of each hot path, so that none of them decides. */
+/* Posting messages. Open picks the variant of each fast path, so that none of them tests a quirk.
+ *
+ *   plain      one libfabric call
+ *   spilling   a receive with the spill area as its second piece
+ *   enveloped  the tag's envelope travels as CQ data; see `envelope_shift`
+ */
 #include "ofi.h"
+
+#include "common/op.h"
 
 #include <rdma/fi_tagged.h>
 
@@ -42,16 +49,16 @@ static int recv_plain(struct fcx_transport *base, uint64_t tag, uint64_t ignore,
                        FCX_POSTED);
 }
 
-/* Without FI_ASYNC_IOV, which is never offered, the provider copies the list before it returns. */
+/* We never offer FI_ASYNC_IOV, so the provider copies `pieces` before it returns. */
 static int recv_spilling(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf,
                          size_t len, struct fabctx_req *req)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
     transport->pieces[0] = (struct iovec){buf, len};
-    return ofi_outcome(
-        transport, "fi_trecvv",
-        fi_trecvv(transport->ep, transport->pieces, NULL, 2, FI_ADDR_UNSPEC, tag, ignore, req),
-        FCX_POSTED);
+    return ofi_outcome(transport, "fi_trecvv",
+                       fi_trecvv(transport->ep, transport->pieces, NULL,
+                                 FCX_COUNT(transport->pieces), FI_ADDR_UNSPEC, tag, ignore, req),
+                       FCX_POSTED);
 }
 
 static uint64_t without_envelope(const struct ofi_transport *transport, uint64_t tag)
@@ -112,7 +119,7 @@ static FCX_OUT_OF_LINE int post_tagged(struct ofi_transport *transport, const st
         add_piece(&pieces, op->iov[i], NULL);
     if (!op->iov_count)
         add_piece(&pieces, (struct iovec){op->buf, op->len}, op->mr);
-    /* A provider takes one kind of memory in a list, and device receives are sized exactly. */
+    /* A list cannot mix GPU and host memory, and the library sizes GPU receives exactly. */
     if (receive && !op->on_device)
         add_piece(&pieces, transport->pieces[1], spill_mr ? &spill_mr->base : NULL);
 
@@ -160,9 +167,10 @@ static int recv_untagged(struct ofi_transport *transport, const struct fcx_op *o
                            fi_recv(transport->ep, op->buf, op->len, desc[0], FI_ADDR_UNSPEC, req),
                            FCX_POSTED);
     transport->pieces[0] = (struct iovec){op->buf, op->len};
-    return ofi_outcome(transport, "fi_recvv",
-                       fi_recvv(transport->ep, transport->pieces, desc, 2, FI_ADDR_UNSPEC, req),
-                       FCX_POSTED);
+    return ofi_outcome(
+        transport, "fi_recvv",
+        fi_recvv(transport->ep, transport->pieces, desc, FCX_COUNT(desc), FI_ADDR_UNSPEC, req),
+        FCX_POSTED);
 }
 
 static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabctx_req *req)
@@ -181,20 +189,15 @@ static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabc
     }
 }
 
-/* Where the spill area is registered, even an empty receive needs a descriptor. */
-static int recv_described(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf,
+/* With FI_MR_LOCAL, even an empty receive needs the spill area's memory descriptor. */
+static int recv_with_desc(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf,
                           size_t len, struct fabctx_req *req)
 {
-    struct fcx_op op = {.code = FCX_OP_RECV,
-                        .handle = FCX_ANY_HANDLE,
-                        .tag = tag,
-                        .ignore = ignore,
-                        .buf = buf,
-                        .len = len};
+    struct fcx_op op = fcx_recv_op(tag, ignore, buf, len);
     return post_tagged(ofi_transport_of(base), &op, req);
 }
 
-static int direct_refusal(const struct fcx_transport *base, const char *call, ssize_t result)
+static int inline_refusal(const struct fcx_transport *base, const char *call, ssize_t result)
 {
     return fcx_ofi_refusal((const struct ofi_transport *)base, call, result);
 }
@@ -206,7 +209,7 @@ void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
     ops->inject = transport->envelope_shift ? inject_enveloped : inject;
     ops->send = transport->envelope_shift ? send_enveloped : send_plain;
     if (transport->fabric->base.local_mr)
-        ops->recv = recv_described;
+        ops->recv = recv_with_desc;
     else if (transport->envelope_shift)
         ops->recv = recv_enveloped;
     else
@@ -218,5 +221,5 @@ void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
     inline_calls->cq = transport->cq;
     inline_calls->inject_limit = transport->tagged_inject_limit;
     inline_calls->spill = transport->pieces[1];
-    inline_calls->refusal = direct_refusal;
+    inline_calls->refusal = inline_refusal;
 }

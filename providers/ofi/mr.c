@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* On an adopted domain, a key that we choose may be one of the caller's. */
 #define KEY_ATTEMPTS 1024
 
 /* FI_MR_DMABUF and struct fi_mr_dmabuf, which headers before 1.20 lack. */
@@ -23,11 +24,11 @@ _Static_assert(BY_DMABUF == FI_MR_DMABUF && sizeof(struct dmabuf) == sizeof(stru
                "libfabric's layout");
 #endif
 
-/* Little-endian. */
+/* The provider's part of an exported key. All fields are little-endian. */
 struct wire_key {
     uint64_t key, base, flush_address, flush_key;
-    /* Only where a tombstone will be left. A peer of 1.0.0 would take that for the memory, so it
-     * knows only the first key, which ends with the release. */
+    /* Present only if the key will leave a tombstone. A peer of release 1.0.0 checks no guard, and
+     * would take the tombstone for the memory. It reads only `key`, which ends with the release. */
     uint64_t guarded_key;
 };
 
@@ -36,11 +37,12 @@ static int mr_mode(const struct ofi_fabric *fabric)
     return fabric->info->domain_attr->mr_mode;
 }
 
-/* Chosen keys start high, away from the small ones that an adopter may use itself. */
+/* Our keys start a quarter of the way up their range, away from the small ones that the owner of an
+ * adopted domain may use. */
 static uint64_t choose_key(struct ofi_fabric *fabric)
 {
     size_t size = fabric->info->domain_attr->mr_key_size;
-    uint64_t mask = size && size < sizeof(mask) ? (UINT64_C(1) << 8 * size) - 1 : UINT64_MAX;
+    uint64_t mask = size && size < sizeof(mask) ? (UINT64_C(1) << CHAR_BIT * size) - 1 : UINT64_MAX;
     pthread_mutex_lock(&fabric->mutex);
     uint64_t key = (mask / 4 + fabric->next_key++) & mask;
     pthread_mutex_unlock(&fabric->mutex);
@@ -64,8 +66,7 @@ static int register_fid(struct ofi_fabric *fabric, const struct fcx_region *regi
                             .len = region->len,
                             .base_addr = (char *)region->addr - region->dmabuf_offset};
     bool by_dmabuf = region->on_device && region->dmabuf_fd >= 0;
-    /* The domain's version of the interface may be later than our headers, and its struct longer.
-     */
+    /* The running libfabric may be later than our headers, and read a longer struct. */
     struct {
         struct fi_mr_attr attr;
         char room[128];
@@ -86,23 +87,25 @@ static int register_fid(struct ofi_fabric *fabric, const struct fcx_region *regi
         result = fi_mr_regattr(fabric->domain, attr, by_dmabuf ? BY_DMABUF : 0, fid);
     }
     if (result == -FI_ENOSYS && region->on_device)
-        return fabric->services->fail(
-            -EOPNOTSUPP,
-            "%s of %s cannot register GPU memory; use a libfabric that was "
-            "built with CUDA, and let it find libcudart and libnvidia-ml",
-            fabric->base.provider, fabric->base.version);
+        return fcx_services.fail(-EOPNOTSUPP,
+                                 "%s of %s cannot register GPU memory; use a libfabric that was "
+                                 "built with CUDA, and let it find libcudart and libnvidia-ml",
+                                 fabric->base.provider, fabric->base.version);
     if (result)
         return fcx_ofi_fail(fabric, "fi_mr_regattr", result);
     if (!fabric->base.mr_on_endpoint)
         return 0;
-    if ((result = fi_mr_bind(*fid, &fabric->bound_ep->fid, 0)) || (result = fi_mr_enable(*fid))) {
+    result = fi_mr_bind(*fid, &fabric->bound_ep->fid, 0);
+    if (!result)
+        result = fi_mr_enable(*fid);
+    if (result) {
         fi_close(&(*fid)->fid);
         return fcx_ofi_fail(fabric, "binding a registration to its endpoint", result);
     }
     return 0;
 }
 
-/* The peers of an adopted domain read no guard, and must get the provider's own answer. */
+/* Not on an adopted domain: its peers check no guard, and must get the provider's own error. */
 static bool leaves_tombstone(const struct ofi_fabric *fabric, const struct fcx_region *region)
 {
     return region->revocable && !region->on_device && fabric->fabric &&
@@ -115,14 +118,13 @@ int fcx_ofi_register(struct fcx_fabric *base, const struct fcx_region *region,
 {
     struct ofi_fabric *fabric = ofi_fabric_of(base);
     if (base->mr_on_endpoint && !fabric->bound_ep)
-        return fabric->services->fail(
-            -EINVAL,
-            "%s binds registrations to an endpoint, and this domain has none; "
-            "on an adopted domain, call fabctx_domain_bind first",
-            base->provider);
+        return fcx_services.fail(-EINVAL,
+                                 "%s binds registrations to an endpoint, and this domain has none; "
+                                 "on an adopted domain, call fabctx_domain_bind first",
+                                 base->provider);
     struct ofi_mr *mr = malloc(sizeof(*mr));
     if (!mr)
-        return fabric->services->fail(-ENOMEM, "out of memory for a registration");
+        return fcx_services.fail(-ENOMEM, "out of memory for a registration");
     int status = register_fid(fabric, region, &mr->fid);
     if (status) {
         free(mr);
@@ -202,7 +204,8 @@ static uint64_t base_of(const struct ofi_fabric *fabric, const struct ofi_mr *mr
     return mr_mode(fabric) & FI_MR_VIRT_ADDR ? (uintptr_t)mr->addr : 0;
 }
 
-/* NULL if the provider has no room for it. The first key then serves all peers. */
+/* Makes `mr->guarded` at the first export. NULL if the provider has no room for it; the first key
+ * then serves all peers. */
 static struct fid_mr *guarded_fid(struct ofi_fabric *fabric, struct ofi_mr *mr)
 {
     struct fcx_region region = {
@@ -228,7 +231,7 @@ int fcx_ofi_key_export(struct fcx_fabric *base, const struct fcx_mr *registered,
     struct ofi_mr *mr = (struct ofi_mr *)registered;
     const struct ofi_mr *flush = fabric->flush_mr;
     if (!mr->fid)
-        return fabric->services->fail(-ESHUTDOWN, "the registration ended with its endpoint");
+        return fcx_services.fail(-ESHUTDOWN, "the registration ended with its endpoint");
     struct fid_mr *guarded = mr->leaves_tombstone ? guarded_fid(fabric, mr) : NULL;
     struct wire_key key = {
         .key = htole64(fi_mr_key(mr->fid)),
@@ -246,10 +249,10 @@ int fcx_ofi_key_import(struct fcx_transport *transport, uint64_t handle, const v
                        size_t len, uint64_t offset, struct fcx_rkey *rkey)
 {
     struct wire_key key;
+    (void)transport;
     bool guarded = len >= sizeof(key);
     if (len < offsetof(struct wire_key, guarded_key))
-        return ofi_transport_of(transport)->fabric->services->fail(
-            -EINVAL, "the key is not one of libfabric's");
+        return fcx_services.fail(-EINVAL, "the key is not one of libfabric's");
     memcpy(&key, bytes, guarded ? sizeof(key) : len);
     *rkey = (struct fcx_rkey){
         .handle = handle,

@@ -1,11 +1,16 @@
-/* The back end on libfabric. */
+/* The back end on libfabric. A fabric owns one fid_fabric and fid_domain with their registrations.
+ * A transport owns one fid_ep with its completion queue and its address vector.
+ *
+ * Code asks for a quirk (quirks.h), and not for a provider's name, wherever it can. What only one
+ * provider needs is in the files of its name: psm.c, opx.c, tcp.c and shm*.c. All choices are made
+ * at open, by filling the transport's `ops` with the right variants. */
 #ifndef FCX_OFI_H
 #define FCX_OFI_H
 
 #include "core/compiler.h"
 #include "core/list.h"
 #include "core/quirks.h"
-#include "psm_host.h"
+#include "psm/psm.h"
 #include "transport.h"
 
 #include <rdma/fi_domain.h>
@@ -19,56 +24,67 @@
 #define OFI_MR_MODES                                                                               \
     (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT)
 
-/* The first version of the interface that registers by dma-buf. */
+/* The first version of libfabric's interface that registers by dma-buf. */
 #define OFI_DMABUF_VERSION FI_VERSION(1, 20)
 
 #define RXM_RECEIVES_SETTING "FI_OFI_RXM_RX_SIZE"
 #define RXM_SENDS_SETTING "FI_OFI_RXM_TX_SIZE"
 
+/* The running libfabric may be later than our headers, and append to the entry. */
+struct ofi_error_entry {
+    struct fi_cq_err_entry entry;
+    char room[64];
+};
+
 struct ofi_mr {
     struct fcx_mr base;
     struct fcx_link link;
-    struct fid_mr *fid; /* NULL once its endpoint has taken it along */
+    /* NULL once it has been closed together with the endpoint that it was bound to */
+    struct fid_mr *fid;
     void *addr;
     size_t len;
     unsigned access;
-    bool leaves_tombstone;
-    struct fid_mr *guarded; /* with that, once exported: the key for peers that read guards */
+    bool leaves_tombstone; /* its key outlives it; see tombstone.c */
+    /* With `leaves_tombstone`, and from the first export on: a second registration of the range,
+     * whose key the tombstone takes over. Only peers that check the registration's guard use it. */
+    struct fid_mr *guarded;
 };
 
 struct ofi_fabric {
     struct fcx_fabric base;
-    const struct fcx_services *services;
     struct fi_info *info;
     struct fid_fabric *fabric; /* NULL if the domain is the caller's */
     struct fid_domain *domain;
     unsigned quirks;
-    bool nic_named;
-    struct iovec spill; /* empty where the provider truncates safely */
+    bool nic_named;     /* by the user */
+    struct iovec spill; /* the last piece of each receive; empty if the provider truncates safely */
 
     pthread_mutex_t mutex; /* for the fields below */
     struct fcx_link registrations;
     uint64_t next_key;
     struct fid_ep *bound_ep; /* with FI_MR_ENDPOINT */
     struct ofi_mr *spill_mr; /* with FI_MR_LOCAL */
-    /* Peers read the first word, to learn that their writes have landed. Ours land in the second.
-     */
+    /* Covers `flush_words`. A flush reads the peer's first word into our second; see rma.c. */
     struct ofi_mr *flush_mr;
     uint64_t flush_words[2];
     struct ofi_tombstones *tombstones;
-    atomic_int parked; /* closed transports that keep it open; each of them closes it once more */
+    /* One for each transport whose close is deferred (shm_siblings.c). The fabric's `close` drops
+     * one if there is any, and else frees the fabric. */
+    atomic_int extra_refs;
 };
 
-/* A text address that stays in the address vector for good. */
-struct ofi_kept_address {
-    struct ofi_kept_address *next;
+/* shm's addresses are strings, and stay in the address vector until close. */
+struct ofi_shm_address {
+    struct ofi_shm_address *next;
     uint64_t handle;
     char text[];
 };
 
 struct ofi_av_entry {
-    uint32_t adds;       /* an address that is added twice may get the same handle again */
-    uint32_t socket_key; /* over the kernel's TCP; it outlasts a removal, as the connection may */
+    uint32_t adds; /* not yet removed; an address that is added twice may get the same handle */
+    /* Over the kernel's TCP, fcx_ofi_socket_key of the address. It stays after a removal, since the
+     * connection may. */
+    uint32_t socket_key;
 };
 
 struct ofi_transport {
@@ -79,20 +95,22 @@ struct ofi_transport {
     size_t tagged_inject_limit;
     struct iovec pieces[2];     /* a receive's buffer, and then the spill area */
     size_t ordered_write_limit; /* writes shorter than this are never passed by a later read */
-    /* Where tags cannot be masked, their envelope travels as CQ data, from this bit up. Else 0. */
+    /* Where receives cannot ignore tag bits, a tag's envelope travels as CQ data instead. This is
+     * the envelope's lowest bit then, and else 0. */
     unsigned envelope_shift;
     struct fid_av *av;
     size_t addresses;             /* inserted so far */
     struct ofi_av_entry *entries; /* by handle */
     size_t entry_count;
-    struct ofi_kept_address *kept;
-    struct ofi_sibling *sibling; /* of shm_siblings.c */
-    struct ofi_lanes *lanes;     /* of shm_lanes.c */
+    uint32_t *socket_keys; /* those of `entries`, sorted; NULL until tcp.c needs them at close */
+    struct ofi_shm_address *shm_addresses;
+    struct ofi_sibling *sibling;         /* of shm_siblings.c */
+    struct ofi_auxiliaries *auxiliaries; /* of shm_auxiliary.c */
     struct ofi_fabric *fabric;
-    struct fi_context2 probe;
+    struct fi_context2 probe; /* of the receive that tests whether shm's pool is full */
     bool probing;
-    const struct fabctx_req *peeking;
-    struct fcx_psm_endpoint *psm; /* NULL on other providers */
+    const struct fabctx_req *peeking; /* the last `peek`, which alone may end with FI_ENOMSG */
+    struct fcx_psm_endpoint *psm;     /* NULL on other providers */
 };
 
 static inline struct ofi_fabric *ofi_fabric_of(struct fcx_fabric *fabric)
@@ -105,19 +123,9 @@ static inline struct ofi_transport *ofi_transport_of(struct fcx_transport *trans
     return (struct ofi_transport *)transport;
 }
 
-/* select.c */
-/* The best match for the configuration, in a list of its own; or a described error. */
-int fcx_ofi_select(const struct fcx_services *services, const struct fcx_fabric_config *config,
-                   struct fi_info **info);
-int fcx_ofi_list(const struct fcx_services *services, const char *provider,
-                 fabctx_provider_visitor *visit, void *arg);
-const char *fcx_ofi_next_default(const struct fcx_services *services,
-                                 const struct fcx_fabric_config *config, size_t *position);
-
 /* fabric.c */
 /* Fills in all that `info` tells, and opens nothing. */
-void fcx_ofi_describe(struct ofi_fabric *fabric, const struct fcx_services *services,
-                      struct fi_info *info);
+void fcx_ofi_describe(struct ofi_fabric *fabric, struct fi_info *info);
 /* The transport's `max_inject`. */
 size_t fcx_ofi_max_inject(const struct ofi_fabric *fabric);
 /* Our status for a libfabric error of either sign. */
@@ -138,13 +146,14 @@ int fcx_ofi_register_own(struct ofi_fabric *fabric);
 void fcx_ofi_revoke_all(struct ofi_fabric *fabric);
 
 /* tombstone.c */
-/* Closes `guarded`. It expects the fabric's mutex. */
+/* Closes `mr->guarded`, and registers its key again over scratch memory. The caller holds the
+ * fabric's mutex. */
 void fcx_ofi_leave_tombstone(struct ofi_fabric *fabric, const struct ofi_mr *mr, uint64_t access);
 void fcx_ofi_free_tombstones(struct ofi_fabric *fabric);
 
-/* shm_siblings.c and shm_lanes.c: each wraps some of an open transport's ops where it is needed. */
-int fcx_ofi_watch_siblings(struct ofi_transport *transport);
-int fcx_ofi_use_lanes(struct ofi_transport *transport, uint64_t features);
+/* shm_siblings.c and shm_auxiliary.c: each wraps some of an open transport's ops, if it applies. */
+int fcx_ofi_track_siblings(struct ofi_transport *transport);
+int fcx_ofi_use_auxiliaries(struct ofi_transport *transport, uint64_t features);
 
 /* What `extra` of a key holds. A peer with no flush word has OFI_NO_FLUSH_WORD for its address. */
 enum {
@@ -160,6 +169,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
 /* spill.c */
 /* Whether each receive gets a second piece. */
 bool fcx_ofi_spills(const struct ofi_fabric *fabric);
+/* The longest message that cannot hang a receive that is too short for it. */
 size_t fcx_ofi_max_arrival(const struct ofi_fabric *fabric);
 int fcx_ofi_open_spill(struct ofi_fabric *fabric);
 void fcx_ofi_close_spill(struct ofi_fabric *fabric);
@@ -167,25 +177,26 @@ void fcx_ofi_close_spill(struct ofi_fabric *fabric);
 /* av.c */
 int fcx_ofi_open_av(struct ofi_transport *transport);
 void fcx_ofi_close_av(struct ofi_transport *transport);
+/* -EINVAL, described, unless the bytes have the form of this provider's addresses. */
 int fcx_ofi_check_address(const struct ofi_transport *transport, const char *address, size_t len);
 
 /* shm.c */
 /* For when shm is not listed: -ENOSPC, described, if /dev/shm is the reason. */
-int fcx_ofi_shm_check_room(const struct fcx_services *services);
+int fcx_ofi_shm_check_room(void);
 int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport);
 
 /* tcp.c */
 struct sockaddr;
 /* A hash of an IP address and its port; never 0. */
 uint32_t fcx_ofi_socket_key(const struct sockaddr *address);
-/* Once the transport has an endpoint. */
+/* Called once the transport has its fid_ep. */
 void fcx_ofi_tcp_opened(struct ofi_transport *transport);
-/* Gives the result of fi_close. */
+/* Closes that, and returns the result of fi_close. */
 int fcx_ofi_tcp_close_endpoint(struct ofi_transport *transport);
 
 /* message.c */
 void fcx_ofi_choose_message_ops(struct ofi_transport *transport);
-/* Our result for a post that libfabric refused. */
+/* A post's result when the libfabric call `call` has failed with `result`. */
 int fcx_ofi_refusal(const struct ofi_transport *transport, const char *call, ssize_t result);
 
 static inline int ofi_outcome(const struct ofi_transport *transport, const char *call,

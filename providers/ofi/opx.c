@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define UUID_DIGITS 32
+
 static bool is_opx(const struct fi_info *info)
 {
     return fcx_stack_has(info->fabric_attr->prov_name, "opx");
@@ -23,14 +25,13 @@ void fcx_ofi_opx_name_any(struct fi_info *chosen, const struct fi_info *list)
     chosen->domain_attr->name = name;
 }
 
-static int set(const struct ofi_fabric *fabric, const char *variable, const char *value,
-               struct ofi_opx_override *override)
+static int set(const char *variable, const char *value, struct ofi_opx_override *override)
 {
     const char *old = getenv(variable);
     char *saved = old ? strdup(old) : NULL;
     if ((old && !saved) || setenv(variable, value, 1) != 0) {
         free(saved);
-        return fabric->services->fail(-ENOMEM, "out of memory for setting %s", variable);
+        return fcx_services.fail(-ENOMEM, "out of memory for setting %s", variable);
     }
     *override = (struct ofi_opx_override){variable, saved};
     return 0;
@@ -51,18 +52,19 @@ int fcx_ofi_opx_set_job(struct ofi_fabric *fabric, uint64_t job, struct ofi_opx_
     *override = (struct ofi_opx_override){0};
     if (!is_opx(fabric->info) || !job || (given && *given))
         return 0;
-    /* opx drops packets with another key in silence, so such a peer is refused when it is added. */
+    /* opx drops packets with another key in silence. With the key in `wire`, such a peer is refused
+     * when it is added. */
     char *wire = fabric->base.wire;
     size_t used = strlen(wire);
     snprintf(wire + used, sizeof(fabric->base.wire) - used, " with job key %016" PRIx64, job);
 
-    char uuid[2 * FCX_JOB_KEY_SIZE + 1];
+    char uuid[UUID_DIGITS + 1];
     snprintf(uuid, sizeof(uuid), "%016" PRIx64 "%016" PRIx64, job, job);
-    return set(fabric, "FI_OPX_UUID", uuid, override);
+    return set("FI_OPX_UUID", uuid, override);
 }
 
 /* The digits of the unit that a NIC's name ends with, or NULL. libfabric 1.17 has only "hfi1",
- * which stands for any card. Later releases have "ib0" or "hfi1_0" for unit 0. */
+ * which stands for any adapter. Later releases have "ib0" or "hfi1_0" for unit 0. */
 static const char *unit_of(const char *nic)
 {
     static const char *const prefixes[] = {"hfi1_", "ib"};
@@ -72,9 +74,9 @@ static const char *unit_of(const char *nic)
     return NULL;
 }
 
-int fcx_ofi_opx_set_card(const struct ofi_fabric *fabric, struct ofi_opx_override *override)
+int fcx_ofi_opx_set_unit(const struct ofi_fabric *fabric, struct ofi_opx_override *override)
 {
     const char *unit = fabric->nic_named && is_opx(fabric->info) ? unit_of(fabric->base.nic) : NULL;
     *override = (struct ofi_opx_override){0};
-    return unit ? set(fabric, "FI_OPX_HFI_SELECT", unit, override) : 0;
+    return unit ? set("FI_OPX_HFI_SELECT", unit, override) : 0;
 }

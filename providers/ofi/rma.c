@@ -1,5 +1,9 @@
-/* One-sided operations. A write is either one that a later read cannot pass, so that a flush is
- * one small read, or it is acknowledged by itself. */
+/* One-sided operations. A flush must learn that all earlier writes have landed, so each write goes
+ * one of two ways.
+ *
+ * - If a later read cannot pass it, it completes locally, and a flush is one small read of the
+ *   peer's flush word.
+ * - Otherwise it asks for FI_DELIVERY_COMPLETE, and completes only once it has landed. */
 #include "ofi.h"
 
 #include <rdma/fi_atomic.h>
@@ -11,15 +15,15 @@ size_t fcx_ofi_ordered_write_limit(const struct ofi_fabric *fabric)
     const char *stack = info->fabric_attr->prov_name;
     if (!(info->tx_attr->msg_order & FI_ORDER_RAW))
         return 0;
-    /* These promise 4 KiB, but a write that exceeds one packet goes by their tagged queue, which a
-     * read can pass. A card's packets may be much smaller. Writes that fit are acknowledged anyway.
-     */
+    /* These two promise order up to 4 KiB, but a write that exceeds one packet goes by their tagged
+     * queue, which a read can pass. An adapter's packets may be much smaller than 4 KiB, so only
+     * the inject size is trusted. They acknowledge the longer writes anyway. */
     if (fcx_stack_has(stack, "psm2") || fcx_stack_has(stack, "psm3"))
         return info->tx_attr->inject_size + 1;
     return info->ep_attr->max_order_raw_size;
 }
 
-static bool flush_reads(const struct ofi_transport *transport, const struct fcx_rkey *rkey)
+static bool flushes_by_reading(const struct ofi_transport *transport, const struct fcx_rkey *rkey)
 {
     return transport->ordered_write_limit && rkey->extra[OFI_FLUSH_ADDRESS] != OFI_NO_FLUSH_WORD;
 }
@@ -46,7 +50,7 @@ FCX_INLINE int write_from(struct ofi_transport *transport, const struct fcx_rkey
                           struct fabctx_req *req)
 {
     uint64_t address = rkey->base + offset;
-    if (fcx_unlikely(len >= transport->ordered_write_limit || !flush_reads(transport, rkey)))
+    if (fcx_unlikely(len >= transport->ordered_write_limit || !flushes_by_reading(transport, rkey)))
         return write_acknowledged(transport, rkey, offset, (struct iovec){(void *)buf, len}, desc,
                                   req);
     if (len < transport->inject_limit && !desc)
@@ -68,7 +72,7 @@ static int flush(struct ofi_transport *transport, const struct fcx_rkey *rkey,
                  struct fabctx_req *req)
 {
     struct ofi_fabric *fabric = transport->fabric;
-    if (!flush_reads(transport, rkey))
+    if (!flushes_by_reading(transport, rkey))
         return FCX_DONE;
     return ofi_outcome(transport, "fi_read",
                        fi_read(transport->ep, &fabric->flush_words[1], sizeof(uint64_t),
@@ -87,7 +91,8 @@ static enum fi_op fi_op_of(enum fabctx_atomic_op op)
     return op == FABCTX_COMPARE_SWAP ? FI_CSWAP : op == FABCTX_SWAP ? FI_ATOMIC_WRITE : FI_SUM;
 }
 
-/* cxi answers an atomic from its NIC's cache, before the target's CPU can see the new value. */
+/* For providers that do not order reads after writes. cxi would otherwise answer an atomic from its
+ * NIC's cache, before the target's CPU can see the new value. */
 static FCX_OUT_OF_LINE int atomic_acknowledged(struct ofi_transport *transport,
                                                const struct fcx_op *op, void *desc,
                                                struct fabctx_req *req)
@@ -117,8 +122,8 @@ static FCX_OUT_OF_LINE int atomic_acknowledged(struct ofi_transport *transport,
                        FCX_POSTED);
 }
 
-/* An add is fetched too. It needs an answer anyway, and shm 1.17 frees a buffer twice if asked to
- * acknowledge one that does not fetch. */
+/* Even a plain add is sent as a fetch-add. It needs an answer anyway, and shm 1.17 frees a buffer
+ * twice if asked to acknowledge an atomic that does not fetch. */
 static int atomic(struct ofi_transport *transport, const struct fcx_op *op, void *desc,
                   struct fabctx_req *req)
 {
@@ -167,8 +172,8 @@ int fcx_ofi_check_atomics(const struct ofi_transport *transport)
         if (fi_fetch_atomicvalid(transport->ep, type_of(width), FI_SUM, &count) ||
             fi_fetch_atomicvalid(transport->ep, type_of(width), FI_ATOMIC_WRITE, &count) ||
             fi_compare_atomicvalid(transport->ep, type_of(width), FI_CSWAP, &count))
-            return fabric->services->fail(
+            return fcx_services.fail(
                 -EOPNOTSUPP, "%s lacks some atomics on %zu-bit words; do without FABCTX_ATOMIC",
-                fabric->base.provider, 8 * width);
+                fabric->base.provider, CHAR_BIT * width);
     return 0;
 }

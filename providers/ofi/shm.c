@@ -15,31 +15,32 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 /* ---- Signals ----
  *
- * At its first endpoint shm takes these, to remove its files. That is right only for a signal that
- * ends the very process which owns them. */
+ * At its first endpoint shm installs handlers for these, which remove its files. That is right only
+ * if the signal ends the process that owns the files. So the earlier handlers are restored where
+ * the program has its own, and in forked children. */
 
 static const int signals[] = {SIGINT, SIGTERM, SIGBUS, SIGSEGV};
 static struct sigaction before_shm[FCX_COUNT(signals)], of_shm[FCX_COUNT(signals)];
 
-static void give_back(size_t i)
+static void restore_handler(size_t i)
 {
     struct sigaction now;
     if (sigaction(signals[i], NULL, &now) == 0 && now.sa_handler == of_shm[i].sa_handler)
         sigaction(signals[i], &before_shm[i], NULL);
 }
 
-static void give_all_back(void)
+static void restore_all_handlers(void)
 {
     for (size_t i = 0; i < FCX_COUNT(signals); i++)
-        give_back(i);
+        restore_handler(i);
 }
 
-/* PSM1, which some builds of libfabric load, has handlers that only exit. */
+/* Whether the handler ends the process. Those of PSM1, which some builds of libfabric load, only
+ * call exit. */
 static bool ends_process(const struct sigaction *action)
 {
     Dl_info place;
@@ -59,10 +60,10 @@ static int create_endpoint(struct ofi_transport *transport)
     for (size_t i = 0; !has_handlers && i < FCX_COUNT(signals); i++) {
         sigaction(signals[i], NULL, &of_shm[i]);
         if (!ends_process(&before_shm[i]))
-            give_back(i);
+            restore_handler(i);
     }
     if (!has_handlers)
-        pthread_atfork(NULL, NULL, give_all_back);
+        pthread_atfork(NULL, NULL, restore_all_handlers);
     has_handlers = true;
     pthread_mutex_unlock(&mutex);
     return result ? fcx_ofi_fail(fabric, "fi_endpoint", result) : 0;
@@ -70,10 +71,10 @@ static int create_endpoint(struct ofi_transport *transport)
 
 /* ---- Peers in other containers ----
  *
- * shm moves long messages by cross-memory attach, which names the peer by its process id. From
- * another namespace that id is some other process, perhaps our own, and shm's probe can succeed on
- * it. No call switches the method off once libfabric has started, so its flag in the head of the
- * file is set, in the layouts that are known. */
+ * shm moves long messages by cross-memory attach (CMA), which names the peer by its process id.
+ * From another namespace that id is some other process, perhaps our own, and shm's probe can
+ * succeed on it. No call switches CMA off once libfabric has started, so we set shm's own flag in
+ * the head of the file, in the layouts that we know. */
 
 struct file_head {
     uint8_t version, reserved;
@@ -93,14 +94,14 @@ enum {
     V1_CMA_OFF = 2,
     V9_CMA_PROBED = 1 << 1,
     V9_METHOD_CMA = 1 << 1,
+    V9_LAYOUT = 9,
     NEWEST_LAYOUT = 10
 };
 
 /* Gives 0 or an errno. */
 static int forbid_cma(const char *address)
 {
-    const char *prefix_end = strstr(address, "://");
-    int fd = shm_open(prefix_end ? prefix_end + strlen("://") : address, O_RDWR, 0);
+    int fd = shm_open(shm_file_name(address), O_RDWR, 0);
     if (fd < 0)
         return errno;
     struct file_head *head = mmap(NULL, sizeof(*head), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -108,7 +109,7 @@ static int forbid_cma(const char *address)
     close(fd);
     if (error)
         return error;
-    if (head->version < 9) {
+    if (head->version < V9_LAYOUT) {
         head->v1.peer_cma = V1_CMA_OFF;
     } else if (head->version <= NEWEST_LAYOUT) {
         head->v9.peer_methods &= (uint8_t)~V9_METHOD_CMA;
@@ -123,19 +124,19 @@ static int forbid_cma(const char *address)
 static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
-    const struct fcx_services *services = transport->fabric->services;
     int status = fcx_ofi_check_address(transport, address, len);
     if (status)
         return status;
     int error = forbid_cma(address);
-    /* It has closed, or has a /dev/shm of its own. Nothing will pass, rightly or wrongly. */
+    /* The peer has closed, or has a /dev/shm of its own. Then no message can pass, and none can be
+     * corrupted. */
     if (error == ENOENT)
         return 0;
     if (!error)
         error = forbid_cma((const char *)base->address);
     if (!error || (error == ENOTSUP && getenv("FI_SHM_DISABLE_CMA")))
         return 0;
-    return services->fail(
+    return fcx_services.fail(
         -EPROTO,
         "the peer is in another namespace of process ids, where shm would copy from "
         "the wrong process, and that cannot be switched off (%s); set "
@@ -145,19 +146,19 @@ static int peer_isolated(struct fcx_transport *base, const void *address, size_t
 
 /* ---- The file ---- */
 
-/* With the default sizes of queues. */
+/* The size of an endpoint's file, with the default sizes of its queues. */
 #define FILE_MIB 16
+#define MIB ((size_t)1 << 20)
 
-int fcx_ofi_shm_check_room(const struct fcx_services *services)
+int fcx_ofi_shm_check_room(void)
 {
-    struct statvfs folder;
-    if (statvfs("/dev/shm", &folder) != 0)
-        return 0;
-    uint64_t free_mib = (uint64_t)folder.f_bavail * folder.f_bsize >> 20;
+    uint64_t room = fcx_dev_shm_room();
+    /* shm takes a file system with no limit for one with no room. */
+    uint64_t free_mib = room == FCX_ROOM_UNLIMITED ? 0 : room / MIB;
     long cpus = sysconf(_SC_NPROCESSORS_ONLN);
     if (free_mib >= (uint64_t)cpus * FILE_MIB)
         return 0;
-    return services->fail(
+    return fcx_services.fail(
         -ENOSPC,
         "shm needs %d MiB of /dev/shm for each of the %ld CPUs, and %" PRIu64
         " MiB are free; remove the files of dead processes, or give the container more",
@@ -165,10 +166,10 @@ int fcx_ofi_shm_check_room(const struct fcx_services *services)
 }
 
 /* shm 2.6 crashes if it cannot make or map its file, so that is tried first. */
-static int try_file(const struct fcx_services *services)
+static int try_file(void)
 {
-    const size_t size = (size_t)FILE_MIB << 20;
-    char name[64];
+    const size_t size = FILE_MIB * MIB;
+    char name[NAME_MAX];
     snprintf(name, sizeof(name), "fabctx-%d-%" PRIx64, (int)gettid(), (uint64_t)fcx_now());
     int fd = shm_open(name, O_RDWR | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
     void *mapped = fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_NONE, MAP_SHARED, fd, 0);
@@ -181,14 +182,14 @@ static int try_file(const struct fcx_services *services)
     }
     if (!error)
         return 0;
-    return services->fail(error == EMFILE || error == ENOMEM || error == ENOSPC ? -error : -EIO,
-                          "shm cannot make and map a file in /dev/shm: %s", strerror(error));
+    return fcx_services.fail(error == EMFILE || error == ENOMEM || error == ENOSPC ? -error : -EIO,
+                             "shm cannot make and map a file in /dev/shm: %s", strerror(error));
 }
 
-/* A clean-up script may have removed either file, and a connection needs both. */
+/* A connection needs the peer's file and ours, and a clean-up script may have removed either. */
 static bool peer_unreachable(struct fcx_transport *base, uint64_t handle)
 {
-    const struct ofi_kept_address *kept = ofi_transport_of(base)->kept;
+    const struct ofi_shm_address *kept = ofi_transport_of(base)->shm_addresses;
     while (kept && kept->handle != handle)
         kept = kept->next;
     return (kept && shm_file_is_gone(kept->text)) || shm_file_is_gone((const char *)base->address);
@@ -198,8 +199,8 @@ static bool peer_unreachable(struct fcx_transport *base, uint64_t handle)
  * id has left one. A peer that still maps that file would also take it for ours. */
 static void make_name_unique(struct ofi_transport *transport)
 {
-    char name[192];
-    size_t len = sizeof(name) - 24;
+    char name[SHM_UNIQUE_ADDRESS_MAX];
+    size_t len = sizeof(name) - SHM_SUFFIX_ROOM;
     if (fi_getname(&transport->ep->fid, name, &len) != 0)
         return;
     len = strlen(name);
@@ -209,8 +210,10 @@ static void make_name_unique(struct ofi_transport *transport)
 
 int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport)
 {
-    int status = try_file(transport->fabric->services);
-    if (status || (status = create_endpoint(transport)))
+    int status = try_file();
+    if (!status)
+        status = create_endpoint(transport);
+    if (status)
         return status;
     make_name_unique(transport);
     transport->base.ops.peer_isolated = peer_isolated;

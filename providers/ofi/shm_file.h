@@ -2,6 +2,8 @@
 #ifndef FCX_OFI_SHM_FILE_H
 #define FCX_OFI_SHM_FILE_H
 
+#include "common/dev_shm.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
@@ -11,6 +13,9 @@
 #include <unistd.h>
 
 #define SHM_ADDRESS_MAX 256
+/* The longest address that we make: an earlier one, a dot, and the time in hexadecimal. */
+#define SHM_UNIQUE_ADDRESS_MAX 192
+#define SHM_SUFFIX_ROOM 24
 
 /* An address is "fi_shm://" and the name, which begins with the id of its process. */
 static inline const char *shm_file_name(const char *address)
@@ -26,7 +31,7 @@ static inline pid_t shm_file_owner(const char *address)
 
 static inline void shm_file_path(const char *address, char path[PATH_MAX])
 {
-    snprintf(path, PATH_MAX, "/dev/shm/%s", shm_file_name(address));
+    snprintf(path, PATH_MAX, FCX_DEV_SHM "/%s", shm_file_name(address));
 }
 
 static inline bool shm_file_is_gone(const char *address)

@@ -1,6 +1,9 @@
-/* Endpoints of shm that talk to each other within one process. The provider gives them pointers to
- * each other's memory, and unmaps that at close. So a closed one is only parked, as a process that
- * has left would be, until all that it is linked with are closed too. */
+/* Siblings: endpoints of shm in one process that are each other's peers. The provider gives them
+ * pointers into each other's memory, and unmaps that memory at close, which would crash the other.
+ *
+ * So the provider's close is deferred. A sibling that the user closes only loses its file, like a
+ * process that has left, and keeps its fabric open. The last of a group to be closed closes them
+ * all. `mutex` guards the process-wide list, and each entry's `group` and `closed`. */
 #include "ofi.h"
 
 #include "shm_file.h"
@@ -10,9 +13,9 @@
 struct ofi_sibling {
     struct fcx_link link;
     struct ofi_transport *transport;
-    struct fcx_transport_ops inner;
-    uint64_t group; /* equal among those that are linked by any chain of addresses */
-    bool parked;
+    struct fcx_transport_ops inner; /* the ops that this file wraps */
+    uint64_t group;                 /* equal among siblings that a chain of peers connects */
+    bool closed;
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -44,7 +47,8 @@ static void merge(uint64_t group, uint64_t into)
             sibling_at(link)->group = into;
 }
 
-/* Gives false if no such endpoint is open or parked. */
+/* Joins the groups of `self` and of the endpoint at `address`. Returns false if that is not on the
+ * list. */
 static bool link_with(struct ofi_sibling *self, const char *address)
 {
     pthread_mutex_lock(&mutex);
@@ -67,7 +71,7 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
     struct ofi_sibling *self = ofi_transport_of(base)->sibling;
     if (!memchr(address, '\0', len))
         return self->inner.peer_add(base, address, len, handle);
-    /* A forked child has its parent's list too. */
+    /* The list alone does not tell, since a forked child inherits its parent's. */
     bool in_process = shm_file_owner(address) == getpid();
     bool is_sibling = in_process && link_with(self, address);
     bool gone = !is_sibling && shm_file_is_gone(address);
@@ -77,7 +81,8 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
         base->ops.peer_exists = peer_exists;
     if (!gone || !in_process)
         return self->inner.peer_add(base, address, len, handle);
-    /* Under its true name, the provider would still find its pointer. */
+    /* A closed endpoint of this process. Under its true name the provider would still find its
+     * pointer, which now dangles. */
     char alias[SHM_ADDRESS_MAX];
     snprintf(alias, sizeof(alias), "%.*s~", SHM_ADDRESS_MAX - 2, (const char *)address);
     return self->inner.peer_add(base, alias, strlen(alias) + 1, handle);
@@ -86,7 +91,7 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
 static bool any_open(uint64_t group)
 {
     FCX_FOR_EACH (link, &siblings)
-        if (sibling_at(link)->group == group && !sibling_at(link)->parked)
+        if (sibling_at(link)->group == group && !sibling_at(link)->closed)
             return true;
     return false;
 }
@@ -95,12 +100,12 @@ static void close_transport(struct fcx_transport *base)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
     uint64_t group;
-    struct fcx_link doomed;
-    fcx_list_init(&doomed);
-    transport->fabric->parked++;
+    struct fcx_link to_close;
+    fcx_list_init(&to_close);
+    transport->fabric->extra_refs++;
 
     pthread_mutex_lock(&mutex);
-    transport->sibling->parked = true;
+    transport->sibling->closed = true;
     group = transport->sibling->group;
     if (any_open(group)) {
         shm_unlink(shm_file_name(address_of(transport->sibling)));
@@ -108,13 +113,13 @@ static void close_transport(struct fcx_transport *base)
         FCX_FOR_EACH (link, &siblings) {
             if (sibling_at(link)->group == group) {
                 fcx_list_remove(link);
-                fcx_list_append(&doomed, link);
+                fcx_list_append(&to_close, link);
             }
         }
     }
     pthread_mutex_unlock(&mutex);
 
-    FCX_FOR_EACH (link, &doomed) {
+    FCX_FOR_EACH (link, &to_close) {
         struct ofi_sibling *sibling = sibling_at(link);
         struct fcx_fabric *fabric = &sibling->transport->fabric->base;
         sibling->inner.close(&sibling->transport->base);
@@ -123,13 +128,13 @@ static void close_transport(struct fcx_transport *base)
     }
 }
 
-int fcx_ofi_watch_siblings(struct ofi_transport *transport)
+int fcx_ofi_track_siblings(struct ofi_transport *transport)
 {
     if (!(transport->fabric->quirks & FCX_QUIRK_SHM))
         return 0;
     struct ofi_sibling *sibling = malloc(sizeof(*sibling));
     if (!sibling)
-        return transport->fabric->services->fail(-ENOMEM, "out of memory for an endpoint");
+        return fcx_services.fail(-ENOMEM, "out of memory for an endpoint");
     *sibling = (struct ofi_sibling){.transport = transport, .inner = transport->base.ops};
     transport->sibling = sibling;
     transport->base.ops.peer_add = peer_add;

@@ -1,11 +1,14 @@
-/* The second piece of each receive, on providers that cannot be trusted to truncate. shm needs room
- * for any message. rxm and tcp go wrong only with short messages or empty receives, and a small
- * piece covers those. */
+/* The spill piece, with which each receive ends on providers that cannot be trusted to truncate.
+ * The provider then never has to, and the library compares the lengths.
+ *
+ * shm needs room for any message, and gets the process's spill area. rxm and tcp go wrong only with
+ * short messages or empty receives, so a small piece of the fabric's own is enough. */
 #include "ofi.h"
 
 #include <stdlib.h>
 
 #define SHORT_SPILL ((size_t)256 << 10)
+/* rxm sends a message of up to this many buffers in segments, and not by rendezvous. */
 #define RXM_SEGMENTS 8
 
 bool fcx_ofi_spills(const struct ofi_fabric *fabric)
@@ -17,13 +20,12 @@ bool fcx_ofi_spills(const struct ofi_fabric *fabric)
 size_t fcx_ofi_max_arrival(const struct ofi_fabric *fabric)
 {
     size_t any = fabric->base.max_message;
-    size_t spill =
-        fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION ? fabric->services->spill_size() : any;
+    size_t spill = fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION ? fcx_services.spill_size() : any;
     return spill < any ? spill : any;
 }
 
 /* Raises `*len` to the variable's value, which is read as libfabric reads it, times `factor`. */
-static void cover_setting(size_t *len, const char *variable, size_t factor)
+static void raise_to_setting(size_t *len, const char *variable, size_t factor)
 {
     const char *text = getenv(variable);
     unsigned long long value = text ? strtoull(text, NULL, 0) : 0;
@@ -37,9 +39,9 @@ static size_t short_spill_size(const struct ofi_fabric *fabric)
 {
     size_t len = SHORT_SPILL;
     if (fabric->quirks & FCX_QUIRK_RXM) {
-        cover_setting(&len, "FI_OFI_RXM_BUFFER_SIZE", RXM_SEGMENTS);
-        cover_setting(&len, "FI_OFI_RXM_EAGER_LIMIT", 1);
-        cover_setting(&len, "FI_OFI_RXM_SAR_LIMIT", 1);
+        raise_to_setting(&len, "FI_OFI_RXM_BUFFER_SIZE", RXM_SEGMENTS);
+        raise_to_setting(&len, "FI_OFI_RXM_EAGER_LIMIT", 1);
+        raise_to_setting(&len, "FI_OFI_RXM_SAR_LIMIT", 1);
     }
     return len;
 }
@@ -49,7 +51,7 @@ int fcx_ofi_open_spill(struct ofi_fabric *fabric)
     if (!fcx_ofi_spills(fabric))
         return 0;
     if (fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION) {
-        int status = fabric->services->spill_acquire(&fabric->spill);
+        int status = fcx_services.spill_acquire(&fabric->spill);
         fabric->base.max_arrival = fcx_ofi_max_arrival(fabric);
         return status;
     }
@@ -57,8 +59,7 @@ int fcx_ofi_open_spill(struct ofi_fabric *fabric)
     fabric->spill = (struct iovec){malloc(len), len};
     return fabric->spill.iov_base
                ? 0
-               : fabric->services->fail(-ENOMEM, "out of memory for %zu bytes to truncate into",
-                                        len);
+               : fcx_services.fail(-ENOMEM, "out of memory for %zu bytes to truncate into", len);
 }
 
 void fcx_ofi_close_spill(struct ofi_fabric *fabric)
@@ -66,5 +67,5 @@ void fcx_ofi_close_spill(struct ofi_fabric *fabric)
     if (!(fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION))
         free(fabric->spill.iov_base);
     else if (fabric->spill.iov_len)
-        fabric->services->spill_release();
+        fcx_services.spill_release();
 }

@@ -1,10 +1,19 @@
-/* Closing an endpoint on the kernel's TCP. */
+/* Closing an endpoint on the kernel's TCP: finding which of the process's sockets are this
+ * endpoint's, for common/sockets.h, and avoiding a crash of libfabric 1.17. */
 #include "ofi.h"
 
-#include "core/sockets.h"
+#include "common/sockets.h"
 
+#include <netinet/in.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
+
+/* The port, and an IPv6 address. */
+#define KEY_WORDS (1 + sizeof(struct in6_addr) / sizeof(uint32_t))
+/* Of a multiplicative hash. The multiplier is a prime near 2^32 divided by the golden ratio. */
+#define HASH_ROTATION 15
+#define HASH_MULTIPLIER UINT32_C(0x9e3779b1)
 
 static atomic_uint open_transports;
 
@@ -12,7 +21,7 @@ uint32_t fcx_ofi_socket_key(const struct sockaddr *address)
 {
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
-    uint32_t words[5] = {0}, key = 0;
+    uint32_t words[KEY_WORDS] = {0}, key = 0;
     if (address->sa_family == AF_INET) {
         memcpy(&v4, address, sizeof(v4));
         words[0] = v4.sin_port;
@@ -23,7 +32,7 @@ uint32_t fcx_ofi_socket_key(const struct sockaddr *address)
         memcpy(&words[1], &v6.sin6_addr, sizeof(v6.sin6_addr));
     }
     for (size_t i = 0; i < FCX_COUNT(words); i++)
-        key = ((key << 15 | key >> 17) ^ words[i]) * UINT32_C(0x9e3779b1);
+        key = ((key << HASH_ROTATION | key >> (32 - HASH_ROTATION)) ^ words[i]) * HASH_MULTIPLIER;
     return key ? key : 1;
 }
 
@@ -33,36 +42,39 @@ static int compare_keys(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-struct keys {
-    uint32_t own, *peers;
-    size_t count;
-};
-
-/* Whether it was accepted at our address, or leads to a peer's. In the second case it may also
- * belong to another endpoint of this process. */
-static bool may_be_ours(const void *arg, const struct sockaddr *near, const struct sockaddr *far)
+/* Whether a socket was accepted at our address, or leads to a peer's. In the second case it may
+ * also belong to another endpoint of this process. */
+static bool may_be_ours(const void *arg, const struct sockaddr *local,
+                        const struct sockaddr *remote)
 {
-    const struct keys *keys = arg;
-    uint32_t far_key = fcx_ofi_socket_key(far);
-    return fcx_ofi_socket_key(near) == keys->own ||
-           bsearch(&far_key, keys->peers, keys->count, sizeof(far_key), compare_keys);
+    const struct ofi_transport *transport = arg;
+    struct sockaddr_storage own;
+    memcpy(&own, transport->base.address, sizeof(own));
+    uint32_t key = fcx_ofi_socket_key(remote);
+    return fcx_ofi_socket_key(local) == fcx_ofi_socket_key((struct sockaddr *)&own) ||
+           bsearch(&key, transport->socket_keys, transport->entry_count, sizeof(key), compare_keys);
 }
 
-static struct fcx_sockets find_connections(const struct ofi_transport *transport)
+/* NULL with no peers or no memory. */
+static uint32_t *sorted_keys(const struct ofi_transport *transport)
 {
-    struct sockaddr_storage own;
     size_t count = transport->entry_count;
-    uint32_t *peers = count ? calloc(count, sizeof(*peers)) : NULL;
-    if (!peers)
-        return (struct fcx_sockets){0};
+    uint32_t *keys = count ? calloc(count, sizeof(*keys)) : NULL;
+    if (!keys)
+        return NULL;
     for (size_t i = 0; i < count; i++)
-        peers[i] = transport->entries[i].socket_key;
-    qsort(peers, count, sizeof(*peers), compare_keys);
-    memcpy(&own, transport->base.address, sizeof(own));
-    struct keys keys = {fcx_ofi_socket_key((struct sockaddr *)&own), peers, count};
-    struct fcx_sockets found = fcx_sockets_find(may_be_ours, &keys);
-    free(peers);
-    return found;
+        keys[i] = transport->entries[i].socket_key;
+    qsort(keys, count, sizeof(*keys), compare_keys);
+    return keys;
+}
+
+/* Only for a transport that is closing: it gets no more peers, so its keys are sorted once. */
+static struct fcx_sockets find_connections(struct ofi_transport *transport)
+{
+    if (!transport->socket_keys)
+        transport->socket_keys = sorted_keys(transport);
+    return transport->socket_keys ? fcx_sockets_find(may_be_ours, transport)
+                                  : (struct fcx_sockets){0};
 }
 
 static bool has_unsent(struct fcx_transport *base)
@@ -70,14 +82,15 @@ static bool has_unsent(struct fcx_transport *base)
     return fcx_sockets_have_unsent(find_connections(ofi_transport_of(base)));
 }
 
-/* tcp frees a half-finished read twice at a close, but only once when its connection ends. */
+/* At a close, tcp frees a half-finished read twice. If the connection ends first, it frees it
+ * once. */
 static void end_reads(struct ofi_transport *transport, const struct fcx_sockets *found)
 {
     for (size_t i = 0; i < found->count; i++) {
         fcx_socket_drop_arriving_data(found->list[i].fd);
         shutdown(found->list[i].fd, SHUT_RD);
     }
-    /* A poll may serve as little as one connection. */
+    /* A poll may serve only one connection, so there are two empty ones for each, and two more. */
     struct fcx_completion ignored;
     for (size_t empty = 0; empty < 2 * found->count + 2;)
         empty += transport->base.ops.poll(&transport->base, &ignored, 1) == 0 || !ignored.req;
@@ -90,7 +103,7 @@ static int close_endpoint(struct ofi_transport *transport, bool unsafe)
     if (unsafe)
         end_reads(transport, &found);
     int result = fi_close(&transport->ep->fid);
-    fcx_sockets_let_go(found);
+    fcx_sockets_release(found);
     return result;
 }
 
@@ -104,9 +117,10 @@ int fcx_ofi_tcp_close_endpoint(struct ofi_transport *transport)
 {
     bool unsafe = transport->base.receiving_at_close &&
                   transport->fabric->quirks & FCX_QUIRK_CLOSE_IN_READ_CRASHES;
-    /* Beside another endpoint, whose connections must not be ended, this one is left open. With no
-     * progress it touches nothing. */
+    /* Ending the reads could hit the connections of another endpoint in this process. If there is
+     * one, this endpoint is leaked instead. It gets no more progress, so it touches no buffer. */
     int result = !unsafe || open_transports == 1 ? close_endpoint(transport, unsafe) : 0;
     open_transports--;
+    free(transport->socket_keys);
     return result;
 }

@@ -1,7 +1,9 @@
-/* A peer checks that a revocable registration exists before it uses the key, but the release can
- * come in between. shm would then never answer, psm2 would hang a long write, and tcp would drop
- * the connection. So the key lives on for a while, over scratch memory. This needs a provider that
- * takes offsets and keys of our choice. */
+/* Tombstones: keys that outlive their registration.
+ *
+ * A peer checks that a revocable registration exists before it uses the key, but the release can
+ * come in between. With a stale key shm would never answer, psm2 would hang a long write, and tcp
+ * would drop the connection. So the key is registered again, over scratch memory, and stays for a
+ * while. This needs a provider that takes offsets, and keys of our choice. */
 #include "ofi.h"
 
 #include <stdlib.h>
@@ -12,7 +14,7 @@
 #define TOMBSTONES 1024
 #define LARGEST_SCRATCH ((size_t)64 << 20)
 #define SMALLEST_SCRATCH ((size_t)64 << 10)
-/* The scratch takes no more than this part of a limited address space. */
+/* Under `ulimit -v`, the scratch memory takes at most the limit divided by this. */
 #define SHARE_OF_LIMIT 256
 
 struct ofi_tombstones {
@@ -47,11 +49,19 @@ static struct iovec map_scratch(void)
     return (struct iovec){0};
 }
 
+static struct ofi_tombstones *create_tombstones(void)
+{
+    struct ofi_tombstones *tombstones = calloc(1, sizeof(*tombstones));
+    if (tombstones)
+        tombstones->scratch = map_scratch();
+    return tombstones;
+}
+
 void fcx_ofi_leave_tombstone(struct ofi_fabric *fabric, const struct ofi_mr *mr, uint64_t access)
 {
     uint64_t key = fi_mr_key(mr->guarded);
-    if (!fabric->tombstones && (fabric->tombstones = calloc(1, sizeof(*fabric->tombstones))))
-        fabric->tombstones->scratch = map_scratch();
+    if (!fabric->tombstones)
+        fabric->tombstones = create_tombstones();
     struct ofi_tombstones *tombstones = fabric->tombstones;
     struct iovec scratch = tombstones ? tombstones->scratch : (struct iovec){0};
     size_t len = mr->len < scratch.iov_len ? mr->len : scratch.iov_len;

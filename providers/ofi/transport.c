@@ -8,7 +8,8 @@
 
 #include <stdlib.h>
 
-/* Some providers state no limit, and a queue of that size would be allocated. */
+/* Some providers state a huge size to mean no limit, and a queue of that size would be
+ * allocated. */
 #define QUEUE_SIZE_LIMIT 4096
 
 static void key_release(struct fcx_transport *base, struct fcx_rkey *rkey)
@@ -28,8 +29,8 @@ static void close_transport(struct fcx_transport *base)
     struct ofi_transport *transport = ofi_transport_of(base);
     struct ofi_fabric *fabric = transport->fabric;
     fcx_ofi_psm_closing(transport);
-    /* Some providers close no endpoint that has registrations, but operations in flight may still
-     * use those, so they go first only if they must. */
+    /* Some providers refuse to close an endpoint that has registrations. Operations in flight may
+     * still use those, so they are closed before the endpoint only after such a refusal. */
     bool busy = transport->ep && close_endpoint(transport) == -FI_EBUSY;
     if (fabric->base.mr_on_endpoint)
         fcx_ofi_revoke_all(fabric);
@@ -87,15 +88,17 @@ static int enable(struct ofi_transport *transport)
     int result = fcx_ofi_open_av(transport);
     if (result)
         return result;
-    if ((result = fi_ep_bind(transport->ep, &transport->av->fid, 0)) ||
-        (result = fi_ep_bind(transport->ep, &transport->cq->fid, FI_TRANSMIT | FI_RECV)))
+    result = fi_ep_bind(transport->ep, &transport->av->fid, 0);
+    if (!result)
+        result = fi_ep_bind(transport->ep, &transport->cq->fid, FI_TRANSMIT | FI_RECV);
+    if (result)
         return fcx_ofi_fail(fabric, "fi_ep_bind", result);
-    struct ofi_opx_override card;
-    int status = fcx_ofi_opx_set_card(fabric, &card);
+    struct ofi_opx_override unit;
+    int status = fcx_ofi_opx_set_unit(fabric, &unit);
     if (status)
         return status;
     result = fi_enable(transport->ep);
-    fcx_ofi_opx_restore(&card);
+    fcx_ofi_opx_restore(&unit);
     if (result)
         return fcx_ofi_fail(fabric, "fi_enable", result);
     transport->base.address_len = sizeof(transport->base.address);
@@ -106,11 +109,16 @@ static int enable(struct ofi_transport *transport)
 static int start(struct ofi_transport *transport, const struct fcx_transport_config *config)
 {
     struct ofi_fabric *fabric = transport->fabric;
-    int status;
-    if ((status = open_queue(transport, config->features)) ||
-        (status = open_endpoint(transport, config)) || (status = enable(transport)) ||
-        (status = fcx_ofi_psm_measure_tags(transport)) ||
-        (config->features & FABCTX_ATOMIC && (status = fcx_ofi_check_atomics(transport))))
+    int status = open_queue(transport, config->features);
+    if (!status)
+        status = open_endpoint(transport, config);
+    if (!status)
+        status = enable(transport);
+    if (!status)
+        status = fcx_ofi_psm_measure_tags(transport);
+    if (!status && config->features & FABCTX_ATOMIC)
+        status = fcx_ofi_check_atomics(transport);
+    if (status)
         return status;
     fcx_ofi_choose_message_ops(transport);
     if (fabric->base.mr_on_endpoint)
@@ -118,14 +126,15 @@ static int start(struct ofi_transport *transport, const struct fcx_transport_con
     return fcx_ofi_register_own(fabric);
 }
 
-static void state_limits(struct ofi_transport *transport)
+static void set_limits(struct ofi_transport *transport)
 {
     const struct ofi_fabric *fabric = transport->fabric;
     struct fcx_transport *base = &transport->base;
     unsigned quirks = fabric->quirks;
-    /* These allocate as they go, whatever size they state. */
+    /* PSM and plain tcp allocate as they go, whatever size they state. */
     if (quirks & FCX_QUIRK_PSM || (quirks & FCX_QUIRK_KERNEL_TCP && !(quirks & FCX_QUIRK_RXM)))
         return;
+    /* So do the later releases of rxm and shm, for receives. */
     if (!(quirks & (FCX_QUIRK_RXM | FCX_QUIRK_SHM)) ||
         quirks & (FCX_QUIRK_FIXED_RECEIVE_POOL | FCX_QUIRK_SHARED_RECEIVE_POOL))
         base->max_receives = fabric->info->rx_attr->size;
@@ -133,7 +142,8 @@ static void state_limits(struct ofi_transport *transport)
     if (quirks & FCX_QUIRK_RXM) {
         base->receives_setting = RXM_RECEIVES_SETTING;
         base->sends_setting = RXM_SENDS_SETTING;
-        /* A rendezvous ends only when something has been read of every piece. */
+        /* rxm's rendezvous never ends unless the receive, with its spill piece, takes some bytes of
+         * every piece of the send. */
         base->max_last_piece_offset = fabric->spill.iov_len / 2;
     }
 }
@@ -145,7 +155,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     const struct fi_info *info = fabric->info;
     struct ofi_transport *transport = calloc(1, sizeof(*transport));
     if (!transport)
-        return fabric->services->fail(-ENOMEM, "out of memory for an endpoint");
+        return fcx_services.fail(-ENOMEM, "out of memory for an endpoint");
     transport->fabric = fabric;
     transport->pieces[1] = fabric->spill;
     transport->base = (struct fcx_transport){
@@ -170,14 +180,14 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     transport->ordered_write_limit = fcx_ofi_ordered_write_limit(fabric);
     if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))
         transport->envelope_shift = base->tag_bits - FCX_ENVELOPE_BITS;
-    state_limits(transport);
+    set_limits(transport);
     fcx_ofi_choose_completion_ops(transport);
 
     int status = start(transport, config);
     if (!status)
-        status = fcx_ofi_use_lanes(transport, config->features);
+        status = fcx_ofi_use_auxiliaries(transport, config->features);
     if (!status)
-        status = fcx_ofi_watch_siblings(transport);
+        status = fcx_ofi_track_siblings(transport);
     if (status)
         transport->base.ops.close(&transport->base);
     else

@@ -4,12 +4,13 @@
 
 #include <stdlib.h>
 
-/* Its requests are UCX's own, so the slot's is not in use, and cancelling it does nothing. */
+/* UCX allocates the requests of a bounce. The slot's own is not in use, so a cancel does
+ * nothing. */
 struct ucx_bounce {
     struct fcx_link link;
     struct ucx_slot *slot;
-    struct ucx_receive services;
-    int pending; /* of the last two operations */
+    struct ucx_receive to_host;
+    int pending; /* of the send to this endpoint, and of its receive into the GPU */
     ucs_status_t status;
     char bytes[];
 };
@@ -99,7 +100,7 @@ bool fcx_ucx_bounce(struct ucx_transport *transport, struct ucx_slot *slot,
     struct ucx_bounce *bounce = connect_to_self(transport) ? malloc(sizeof(*bounce) + len) : NULL;
     if (!bounce)
         return false;
-    *bounce = (struct ucx_bounce){.slot = slot, .services = {.buf = bounce->bytes, .len = len}};
+    *bounce = (struct ucx_bounce){.slot = slot, .to_host = {.buf = bounce->bytes, .len = len}};
     fcx_list_append(&transport->bounces, &bounce->link);
     slot->len = info->length;
     slot->tag = info->sender_tag;
@@ -109,7 +110,7 @@ bool fcx_ucx_bounce(struct ucx_transport *transport, struct ucx_slot *slot,
     param.cb.recv = on_arrived;
     param.user_data = bounce;
     ucs_status_ptr_t result =
-        ucp_tag_msg_recv_nbx(transport->worker, &bounce->services, 1, message, &param);
+        ucp_tag_msg_recv_nbx(transport->worker, &bounce->to_host, 1, message, &param);
     if (UCS_PTR_IS_ERR(result)) {
         bounce->status = UCS_PTR_STATUS(result);
         end(bounce);

@@ -1,5 +1,5 @@
-/* Slots, from the free list to poll. Requests in our own memory cost no call to allocate or to
- * free, and none is left over when a worker is destroyed with operations pending. */
+/* Slots, from the free list to poll. Since UCX's requests lie in our own memory, they cost no call
+ * to allocate or to free, and none leaks when a worker is destroyed with operations pending. */
 #include "ucx.h"
 
 #include <stdlib.h>
@@ -93,7 +93,7 @@ static int take_done(struct ucx_transport *transport, struct fcx_completion *out
     return count;
 }
 
-/* Whether UCX did anything. */
+/* Drives UCX, and returns whether it did anything. */
 FCX_INLINE bool advance(struct ucx_transport *transport)
 {
     bool busy = ucp_worker_progress(transport->worker);

@@ -8,10 +8,11 @@
 #include <sys/stat.h>
 
 #define MAX_MESSAGE ((size_t)PTRDIFF_MAX)
-/* The kernel's fixed inode number for it. */
+/* The kernel's fixed inode number for the host's own namespace of process ids. */
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFC
 
-/* UCX takes the setting under any of these names. NULL if the user has made none. */
+/* The user's choice of whether shared memory handles a peer's failure, or NULL. UCX takes it under
+ * any of these names. */
 static const char *users_error_handling(void)
 {
     static const char *const names[] = {"UCX_POSIX_ERROR_HANDLING", "UCX_SYSV_ERROR_HANDLING",
@@ -22,7 +23,8 @@ static const char *users_error_handling(void)
     return value;
 }
 
-/* If shared memory may not handle errors, asking for that would quietly replace it with TCP. */
+/* If the user has turned that off, asking for error handling would quietly replace shared memory
+ * with TCP. */
 static bool may_detect_failures(void)
 {
     const char *value = users_error_handling();
@@ -36,17 +38,19 @@ static bool in_own_pid_namespace(void)
     return stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != INITIAL_PID_NAMESPACE;
 }
 
-/* NULL if all may stay. */
+/* A value for UCX_TLS, or NULL if all transports may stay. With its CUDA transports UCX waits for
+ * the whole GPU even on staged messages, so they stay only for GPUDirect. */
 static const char *transports_to_leave_out(uint64_t features)
 {
     bool cuda = features & FABCTX_DEVICE && !(features & (FABCTX_RMA | FCX_FEATURE_DIRECT));
-    /* sysv reaches across namespaces, and then watches whichever process has the peer's id here. */
+    /* sysv reaches into other containers, and then watches whichever process has the peer's id in
+     * ours. */
     if (may_detect_failures() && in_own_pid_namespace())
         return cuda ? "^cuda,sysv" : "^sysv";
     return cuda ? "^cuda" : NULL;
 }
 
-/* docs/ucx.md gives the reason for each. */
+/* Changes only this context, and nothing that the user has set in the environment. */
 static void configure(ucp_config_t *config, const char *nic, uint64_t features)
 {
     if (nic)
@@ -58,8 +62,10 @@ static void configure(ucp_config_t *config, const char *nic, uint64_t features)
         return;
     if (!users_error_handling())
         ucp_config_modify(config, "MM_ERROR_HANDLING", "y");
+    /* By default UCX looks for dead peers every 20 s. */
     if (!getenv("UCX_KEEPALIVE_INTERVAL"))
         ucp_config_modify(config, "KEEPALIVE_INTERVAL", "500ms");
+    /* The newer protocols of 1.22 have no software atomics on connections that handle errors. */
     if (features & FABCTX_ATOMIC && !getenv("UCX_PROTO_ENABLE"))
         ucp_config_modify(config, "PROTO_ENABLE", "n");
 }
@@ -111,6 +117,7 @@ static void describe(struct fcx_fabric *base, const char *nic, uint64_t features
 {
     unsigned major, minor, release;
     ucp_get_version(&major, &minor, &release);
+    /* These features need the top bit, UCX_UNTAGGED. */
     base->tag_bits = features & (FABCTX_AM | FABCTX_DEVICE) ? 63 : 64;
     base->max_message = MAX_MESSAGE;
     base->medium =
@@ -143,7 +150,7 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
     char nic[FCX_NAME_MAX];
     snprintf(nic, sizeof(nic), "%s", config->nic ? config->nic : users_nics ? users_nics : "all");
     fcx_ucx_filter_log();
-    int status = fcx_ucx_check_descriptors(services, nic);
+    int status = fcx_ucx_check_fds(services, nic);
     if (!status && config->nic)
         status = fcx_ucx_check_nic(services, nic);
     if (status)
@@ -154,7 +161,8 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
     fabric->base.ops = &ops;
     fabric->services = services;
     describe(&fabric->base, nic, config->features);
-    if ((status = open_context(fabric, config->nic ? nic : NULL, config->features)))
+    status = open_context(fabric, config->nic ? nic : NULL, config->features);
+    if (status)
         free(fabric);
     else
         *opened = &fabric->base;
@@ -164,7 +172,7 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
 static int list(const struct fcx_services *services, const char *provider,
                 fabctx_provider_visitor *visit, void *arg)
 {
-    char names[UCX_NICS_MAX], *rest = NULL;
+    char names[FCX_NAMES_MAX], *rest = NULL;
     (void)services, (void)provider;
     fcx_ucx_name_nics(names);
     if (!*names)

@@ -9,15 +9,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-static _Thread_local bool muted;
-static _Thread_local char first_kept[200];
+#define MUTED_TEXT_MAX 200
 
+static _Thread_local bool muted;
+static _Thread_local char first_muted[MUTED_TEXT_MAX];
+
+/* UCX gives a log handler no code, so its warnings can only be told apart by their formats. */
 static bool is_routine(const char *format)
 {
     static const char *const routine[] = {
         /* A setting of ours, for a transport that is not in use. */
         "invalid configuration", "not available, please use",
-        /* UCX answers the first message of a sender that has closed since. */
+        /* UCX tries to connect back to a sender that has closed since its first message. */
         "shmat(shmid=", "(file_name=", "mm ep failed to connect"};
     for (size_t i = 0; i < FCX_COUNT(routine); i++)
         if (strstr(format, routine[i]))
@@ -34,8 +37,8 @@ static ucs_log_func_rc_t filter(const char *file, unsigned line, const char *fun
         return UCS_LOG_FUNC_RC_CONTINUE;
     if (!muted)
         return is_routine(format) ? UCS_LOG_FUNC_RC_STOP : UCS_LOG_FUNC_RC_CONTINUE;
-    if (!*first_kept)
-        vsnprintf(first_kept, sizeof(first_kept), format, arguments);
+    if (!*first_muted)
+        vsnprintf(first_muted, sizeof(first_muted), format, arguments);
     return UCS_LOG_FUNC_RC_STOP;
 }
 
@@ -54,13 +57,13 @@ void fcx_ucx_filter_log(void)
 void fcx_ucx_mute(void)
 {
     muted = true;
-    *first_kept = '\0';
+    *first_muted = '\0';
 }
 
 void fcx_ucx_unmute(void)
 {
     muted = false;
-    *first_kept = '\0';
+    *first_muted = '\0';
 }
 
 static int errno_of(ucs_status_t status)
@@ -77,5 +80,5 @@ int fcx_ucx_fail(const struct fcx_services *services, const char *call, ucs_stat
 {
     return services->fail(errno_of(status), "%s failed on ucx: %s; %s", call,
                           ucs_status_string(status),
-                          *first_kept ? first_kept : "UCX_LOG_LEVEL=diag may say more");
+                          *first_muted ? first_muted : "UCX_LOG_LEVEL=diag may say more");
 }

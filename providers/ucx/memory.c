@@ -1,5 +1,5 @@
 /* Registrations. A key is the registration's address, followed by UCX's packed key. */
-#include "revocable.h"
+#include "emulation.h"
 
 #include <endian.h>
 #include <stdlib.h>
@@ -33,7 +33,7 @@ int fcx_ucx_register(struct fcx_fabric *base, const struct fcx_region *region, s
     *mr =
         (struct ucx_mr){.base.desc = memh, .address = (uintptr_t)region->addr, .len = region->len};
     if (region->access && !region->on_device)
-        result = fcx_ucx_issue_ticket(fabric, mr);
+        result = fcx_ucx_add_region(fabric, mr);
     if (result)
         fcx_ucx_deregister(base, &mr->base);
     else
@@ -44,7 +44,7 @@ int fcx_ucx_register(struct fcx_fabric *base, const struct fcx_region *region, s
 void fcx_ucx_deregister(struct fcx_fabric *base, struct fcx_mr *mr)
 {
     if (mr->ticket)
-        fcx_ucx_revoke_ticket(ucx_fabric_of(base), (struct ucx_mr *)mr);
+        fcx_ucx_remove_region(ucx_fabric_of(base), (struct ucx_mr *)mr);
     ucp_mem_unmap(ucx_fabric_of(base)->context, mr->desc);
     free(mr);
 }

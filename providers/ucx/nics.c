@@ -3,23 +3,11 @@
 
 #include <uct/api/uct.h>
 
-#include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
-/* NULL if it is not there, in any case of letters. */
-static const char *find_name(const char *names, const char *name, size_t len)
-{
-    for (const char *at = names; *at; at += strspn(at, ", ")) {
-        size_t known = strcspn(at, ",");
-        if (known == len && strncasecmp(at, name, len) == 0)
-            return at;
-        at += known;
-    }
-    return NULL;
-}
+#define MAX_MEMORY_DOMAINS 256
 
-static void add_devices(uct_md_h md, char names[UCX_NICS_MAX])
+static void add_devices(uct_md_h md, char names[FCX_NAMES_MAX])
 {
     uct_tl_resource_desc_t *resources;
     unsigned count;
@@ -27,16 +15,15 @@ static void add_devices(uct_md_h md, char names[UCX_NICS_MAX])
         return;
     for (unsigned i = 0; i < count; i++) {
         const char *name = resources[i].dev_name;
-        size_t used = strlen(names);
-        if (resources[i].dev_type == UCT_DEVICE_TYPE_NET && !find_name(names, name, strlen(name)))
-            snprintf(names + used, UCX_NICS_MAX - used, "%s%s", used ? ", " : "", name);
+        if (resources[i].dev_type == UCT_DEVICE_TYPE_NET)
+            fcx_names_add(names, name, strlen(name));
     }
     uct_release_tl_resource_list(resources);
 }
 
-static void add_component(uct_component_h component, char names[UCX_NICS_MAX])
+static void add_component(uct_component_h component, char names[FCX_NAMES_MAX])
 {
-    uct_md_resource_desc_t domains[256];
+    uct_md_resource_desc_t domains[MAX_MEMORY_DOMAINS];
     uct_md_config_t *config;
     uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME |
                                                UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
@@ -59,7 +46,7 @@ static void add_component(uct_component_h component, char names[UCX_NICS_MAX])
     uct_config_release(config);
 }
 
-void fcx_ucx_name_nics(char names[UCX_NICS_MAX])
+void fcx_ucx_name_nics(char names[FCX_NAMES_MAX])
 {
     uct_component_h *components;
     unsigned count;
@@ -73,13 +60,14 @@ void fcx_ucx_name_nics(char names[UCX_NICS_MAX])
 
 int fcx_ucx_check_nic(const struct fcx_services *services, char *nic)
 {
-    /* Where the loopback interface is down, shared memory still keeps "lo" on this host. */
-    char names[UCX_NICS_MAX] = "lo, all";
-    if (!find_name(names, nic, strlen(nic)))
+    /* These two need no listing. Even where the loopback interface is down, "lo" is valid, and
+     * leaves shared memory. */
+    char names[FCX_NAMES_MAX] = "lo, all";
+    if (!fcx_names_find(names, nic, strlen(nic)))
         fcx_ucx_name_nics(names);
     for (char *at = nic;; at++) {
         size_t len = strcspn(at, ",");
-        const char *known = find_name(names, at, len);
+        const char *known = fcx_names_find(names, at, len);
         if (!known)
             return services->fail(-ENODEV, "ucx has no NIC \"%.*s\"; use one of: %s%sall", (int)len,
                                   at, names, *names ? ", " : "");

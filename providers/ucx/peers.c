@@ -1,8 +1,8 @@
 /* Peers. Each is only its address until the first operation needs a UCP endpoint. */
-#include "revocable.h"
+#include "emulation.h"
 
+#include "common/sockets.h"
 #include "core/clock.h"
-#include "core/sockets.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -10,8 +10,11 @@
 
 /* How long close lets the transports send what they have buffered, and then tear down. */
 #define LINGER (200 * FCX_MS)
-/* A header, a worker's id, and a device. */
+/* The bytes of a header, a worker's id and one device. */
 #define SHORTEST_ADDRESS 12
+/* The low bits of an address's first byte are the version of its format. */
+#define ADDRESS_VERSION_MASK 0xf
+#define NEWEST_ADDRESS_VERSION 1
 
 static struct ucx_peer *peer_at(struct fcx_link *link)
 {
@@ -21,8 +24,9 @@ static struct ucx_peer *peer_at(struct fcx_link *link)
 int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
 {
     struct ucx_transport *transport = ucx_transport_of(base);
-    /* UCX can check no address. The low bits of its first byte are the format's version. */
-    if (len < SHORTEST_ADDRESS || (*(const uint8_t *)address & 0xf) > 1)
+    /* UCX has no call that checks an address, and can crash on a bad one. */
+    if (len < SHORTEST_ADDRESS ||
+        (*(const uint8_t *)address & ADDRESS_VERSION_MASK) > NEWEST_ADDRESS_VERSION)
         return transport->fabric->services->fail(
             -EINVAL, "these %zu bytes are no address of ucx; pass what ucp_worker_get_address gave",
             len);
@@ -89,8 +93,8 @@ static int connect_to(struct ucx_transport *transport, struct ucx_peer *peer)
     int result =
         status == UCS_OK ? 0 : fcx_ucx_fail(transport->fabric->services, "connecting", status);
     fcx_ucx_unmute();
-    /* That is no fault of the peer's. */
-    int shortage = result ? fcx_ucx_blame_descriptors(transport->fabric->services) : 0;
+    /* A lack of file descriptors here must not count as a failure of the peer. */
+    int shortage = result ? fcx_ucx_diagnose_fds(transport->fabric->services) : 0;
     if (shortage)
         return shortage;
     return result == -EIO ? -ECONNRESET : result;
@@ -164,8 +168,9 @@ static bool awaits_peer(struct ucx_transport *transport)
     }
 }
 
-/* UCX does not say which sockets are its own. Flushes alone would wait for a peer that has all the
- * bytes, and merely does not poll. */
+/* UCX does not say which sockets are its own, so unsent bytes in any socket of the process only
+ * raise the question, and a flush answers it. A flush alone would also wait for a peer that has all
+ * the bytes, and merely does not poll. */
 bool fcx_ucx_has_unsent(struct fcx_transport *base)
 {
     return fcx_sockets_have_unsent(fcx_sockets_find(NULL, NULL)) &&

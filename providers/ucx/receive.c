@@ -1,14 +1,17 @@
 /* Receives. UCX copies nothing of a message that is longer than its buffer, so it is never shown
  * such a buffer:
  *
- * - A small one is posted as a datatype of endless length, which keeps the bytes that fit.
+ * - A small one is posted as a datatype of unbounded length, which keeps the bytes that fit.
  * - That rules out zero-copy, so a large one waits here until its message has arrived and its
  *   length is known. Later receives that compete with it wait behind it, to keep the order. */
 #include "ucx.h"
 
+#include "common/op.h"
+
 #include <string.h>
 
-/* Up to here UCX's transports copy anyway. Untagged buffers are mostly larger than their packs. */
+/* Up to this size UCX's transports copy anyway. The limit for untagged receives is higher, since
+ * most packs of active messages are much shorter than the buffer that takes them. */
 #define SMALL 8192
 #define SMALL_UNTAGGED 65536
 
@@ -17,7 +20,7 @@ static struct ucx_slot *slot_at(struct fcx_link *link)
     return fabctx_container_of(link, struct ucx_slot, waiting);
 }
 
-/* ---- The endless datatypes. The "buffer" that UCX passes on is a struct ucx_receive. ---- */
+/* ---- The unbounded datatypes. The "buffer" that UCX passes on is a struct ucx_receive. ---- */
 
 static void *start_unpack(void *context, void *buffer, size_t count)
 {
@@ -25,7 +28,7 @@ static void *start_unpack(void *context, void *buffer, size_t count)
     return buffer;
 }
 
-static size_t endless(void *state)
+static size_t unbounded(void *state)
 {
     (void)state;
     return PTRDIFF_MAX;
@@ -73,7 +76,7 @@ static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_i
 int fcx_ucx_start_receiving(struct ucx_transport *transport)
 {
     ucp_generic_dt_ops_t ops = {.start_unpack = start_unpack,
-                                .packed_size = endless,
+                                .packed_size = unbounded,
                                 .unpack = keep_what_fits,
                                 .finish = finish_unpack};
     /* Without NO_IMM_CMPL, 1.13 loses the length and the tag of a message that was waiting. */
@@ -85,7 +88,7 @@ int fcx_ucx_start_receiving(struct ucx_transport *transport)
     ucs_status_t status = ucp_dt_create_generic(&ops, NULL, &transport->receive_param.datatype);
     ops.unpack = scatter_what_fits;
     if (status == UCS_OK)
-        status = ucp_dt_create_generic(&ops, NULL, &transport->scattering);
+        status = ucp_dt_create_generic(&ops, NULL, &transport->scatter_datatype);
     return status == UCS_OK
                ? 0
                : fcx_ucx_fail(transport->fabric->services, "ucp_dt_create_generic", status);
@@ -95,8 +98,8 @@ void fcx_ucx_stop_receiving(struct ucx_transport *transport)
 {
     if (transport->receive_param.datatype)
         ucp_dt_destroy(transport->receive_param.datatype);
-    if (transport->scattering)
-        ucp_dt_destroy(transport->scattering);
+    if (transport->scatter_datatype)
+        ucp_dt_destroy(transport->scatter_datatype);
 }
 
 /* ---- Giving receives to UCX ---- */
@@ -107,20 +110,20 @@ FCX_INLINE void check_posted(struct ucx_slot *slot, ucs_status_ptr_t result)
         ucx_finish(slot, UCS_PTR_STATUS(result));
 }
 
-static ucp_request_param_t endless_param(const struct ucx_transport *transport,
-                                         struct ucx_slot *slot)
+static ucp_request_param_t unbounded_param(const struct ucx_transport *transport,
+                                           struct ucx_slot *slot)
 {
     ucp_request_param_t param = transport->receive_param;
     param.request = slot;
     if (slot->receive.iov)
-        param.datatype = transport->scattering;
+        param.datatype = transport->scatter_datatype;
     return param;
 }
 
-static void post_endless(struct ucx_transport *transport, struct ucx_slot *slot)
+static void post_unbounded(struct ucx_transport *transport, struct ucx_slot *slot)
 {
     struct ucx_receive *receive = &slot->receive;
-    ucp_request_param_t param = endless_param(transport, slot);
+    ucp_request_param_t param = unbounded_param(transport, slot);
     check_posted(
         slot, ucp_tag_recv_nbx(transport->worker, receive, 1, receive->tag, receive->mask, &param));
 }
@@ -132,7 +135,7 @@ static void take_message(struct ucx_transport *transport, struct ucx_slot *slot,
     bool fits = info->length <= receive->len;
     if (!fits && receive->on_device && fcx_ucx_bounce(transport, slot, message, info))
         return;
-    ucp_request_param_t param = endless_param(transport, slot);
+    ucp_request_param_t param = unbounded_param(transport, slot);
     if (receive->iov || (!fits && !receive->on_device)) {
         check_posted(slot, ucp_tag_msg_recv_nbx(transport->worker, receive, 1, message, &param));
         return;
@@ -151,6 +154,7 @@ static bool needs_length(const struct ucx_transport *transport, const struct ucx
     return receive->on_device || (receive->len > limit && !receive->iov);
 }
 
+/* Whether some message could match both this receive and one that is waiting. */
 static bool competes(const struct ucx_transport *transport, const struct ucx_receive *receive)
 {
     FCX_FOR_EACH (link, &transport->waiting) {
@@ -180,9 +184,10 @@ void fcx_ucx_match_waiting(struct ucx_transport *transport)
     FCX_FOR_EACH (link, &transport->waiting) {
         struct ucx_slot *slot = slot_at(link);
         const struct ucx_receive *receive = &slot->receive;
+        /* A small receive waited only for those before it. */
         if (link == transport->waiting.next && !needs_length(transport, receive)) {
             stop_waiting(slot);
-            post_endless(transport, slot);
+            post_unbounded(transport, slot);
             continue;
         }
         if (!unmatched)
@@ -230,16 +235,15 @@ int fcx_ucx_post_receive(struct ucx_transport *transport, const struct fcx_op *o
         fcx_list_append(&transport->waiting, &slot->waiting);
         transport->may_match = true;
     } else {
-        post_endless(transport, slot);
+        post_unbounded(transport, slot);
     }
     return FCX_POSTED;
 }
 
-static FCX_SAME_ARGUMENTS int recv_carefully(struct fcx_transport *base, uint64_t tag,
-                                             uint64_t ignore, void *buf, size_t len,
-                                             struct fabctx_req *req)
+static FCX_SAME_ARGUMENTS int recv_slow(struct fcx_transport *base, uint64_t tag, uint64_t ignore,
+                                        void *buf, size_t len, struct fabctx_req *req)
 {
-    struct fcx_op op = {.code = FCX_OP_RECV, .tag = tag, .ignore = ignore, .buf = buf, .len = len};
+    struct fcx_op op = fcx_recv_op(tag, ignore, buf, len);
     return fcx_ucx_post_receive(ucx_transport_of(base), &op, req);
 }
 
@@ -249,7 +253,7 @@ int fcx_ucx_recv(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void
     struct ucx_transport *transport = ucx_transport_of(base);
     if (fcx_unlikely(len > SMALL) || fcx_unlikely(!transport->free_slots) ||
         fcx_unlikely(!fcx_list_empty(&transport->waiting)))
-        return recv_carefully(base, tag, ignore, buf, len, req);
+        return recv_slow(base, tag, ignore, buf, len, req);
     struct ucx_slot *slot = take_slot(transport, req);
     slot->receive.buf = buf;
     slot->receive.len = len;

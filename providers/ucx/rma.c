@@ -1,18 +1,20 @@
 /* Peers' keys, and one-sided operations. */
-#include "revocable.h"
+#include "emulation.h"
+
+#include "common/op.h"
 
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* UCX's shortest: a map of domains and a memory type. */
+/* The bytes of UCX's shortest key: a map of memory domains, and a memory type. */
 #define PACKED_KEY_MIN 9
 
 /* Unpacking needs a connection, so it waits for the first use. */
 struct ucx_key {
     ucp_rkey_h unpacked;
-    ucp_rkey_h
-        plain; /* the same, once UCX has taken a put or a get with it, unless it is revocable */
+    /* The same, once UCX has accepted a put or a get with it. It stays NULL for a revocable key. */
+    ucp_rkey_h fast_path;
     struct fcx_link link;
     char packed[];
 };
@@ -33,7 +35,7 @@ int fcx_ucx_key_import(struct fcx_transport *base, uint64_t handle, const void *
     struct ucx_key *key = malloc(sizeof(*key) + len - sizeof(address));
     if (!key)
         return services->fail(-ENOMEM, "out of memory for a key");
-    key->unpacked = key->plain = NULL;
+    key->unpacked = key->fast_path = NULL;
     memcpy(&address, bytes, sizeof(address));
     memcpy(key->packed, (const char *)bytes + sizeof(address), len - sizeof(address));
     fcx_list_append(&transport->keys, &key->link);
@@ -81,7 +83,8 @@ static ucs_status_ptr_t atomic(ucp_ep_h ep, const struct fcx_op *op, uint64_t ad
                                             [FABCTX_COMPARE_SWAP] = UCP_ATOMIC_OP_CSWAP};
     struct fcx_atomic_words *words = op->buf;
     const union fcx_word *argument = &words->operand;
-    /* An add fetches too: otherwise UCX never reports it, and frees our request as its own. */
+    /* Even a plain add fetches. Otherwise UCX never reports it, and frees our request as its
+     * own. */
     param->op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
     param->datatype = ucp_dt_make_contig(op->len);
     param->reply_buffer = &words->result;
@@ -118,11 +121,11 @@ int fcx_ucx_post_one_sided(struct ucx_transport *transport, const struct fcx_op 
 
     struct ucx_key *key = key_of(op->rkey);
     uint64_t address = op->rkey->base + op->offset;
-    /* Only UCX can reach a local GPU buffer. */
-    bool owner_can = op->rkey->ticket && !op->on_device;
-    if (fcx_unlikely(!key->plain)) {
-        if (op->rkey->revocable && owner_can)
-            return fcx_ucx_post_access(transport, op, req);
+    /* The emulation copies with the CPU, so it cannot use a local GPU buffer. */
+    bool can_emulate = op->rkey->ticket && !op->on_device;
+    if (fcx_unlikely(!key->fast_path)) {
+        if (op->rkey->revocable && can_emulate)
+            return fcx_ucx_post_emulated(transport, op, req);
         status = key->unpacked ? 0 : unpack(transport, peer->ep, key);
         if (status)
             return status;
@@ -135,25 +138,19 @@ int fcx_ucx_post_one_sided(struct ucx_transport *transport, const struct fcx_op 
     ucs_status_ptr_t result =
         gets ? ucp_get_nbx(peer->ep, op->buf, op->len, address, key->unpacked, &param)
              : ucp_put_nbx(peer->ep, op->buf, op->len, address, key->unpacked, &param);
-    /* UCX 1.22 has software atomics only in its older protocols, and put and get only in the newer.
-     */
-    if (result == UCS_STATUS_PTR(UCS_ERR_UNSUPPORTED) && owner_can)
-        return fcx_ucx_post_access(transport, op, req);
+    /* With FABCTX_ATOMIC, UCX 1.22 runs its older protocols, which have no software put or get. */
+    if (result == UCS_STATUS_PTR(UCS_ERR_UNSUPPORTED) && can_emulate)
+        return fcx_ucx_post_emulated(transport, op, req);
     if (!UCS_PTR_IS_ERR(result) && !op->rkey->revocable)
-        key->plain = key->unpacked;
+        key->fast_path = key->unpacked;
     return ucx_outcome(transport, gets ? "ucp_get_nbx" : "ucp_put_nbx", result, req);
 }
 
-static FCX_SAME_ARGUMENTS int put_carefully(struct fcx_transport *base, const struct fcx_rkey *rkey,
-                                            uint64_t offset, const void *buf, size_t len,
-                                            struct fabctx_req *req)
+static FCX_SAME_ARGUMENTS int put_slow(struct fcx_transport *base, const struct fcx_rkey *rkey,
+                                       uint64_t offset, const void *buf, size_t len,
+                                       struct fabctx_req *req)
 {
-    struct fcx_op op = {.code = FCX_OP_PUT,
-                        .handle = rkey->handle,
-                        .buf = (void *)buf,
-                        .len = len,
-                        .rkey = rkey,
-                        .offset = offset};
+    struct fcx_op op = fcx_put_op(rkey, offset, buf, len);
     return fcx_ucx_post_one_sided(ucx_transport_of(base), &op, req);
 }
 
@@ -162,9 +159,9 @@ int fcx_ucx_put(struct fcx_transport *base, const struct fcx_rkey *rkey, uint64_
 {
     struct ucx_transport *transport = ucx_transport_of(base);
     ucp_ep_h ep = ucx_peer_of(rkey->handle)->ep;
-    ucp_rkey_h key = key_of(rkey)->plain;
+    ucp_rkey_h key = key_of(rkey)->fast_path;
     if (fcx_unlikely(!ep) || fcx_unlikely(!key) || fcx_unlikely(!transport->free_slots))
-        return put_carefully(base, rkey, offset, buf, len, req);
+        return put_slow(base, rkey, offset, buf, len, req);
     transport->send_param.request = transport->free_slots;
     return ucx_outcome(transport, "ucp_put_nbx",
                        ucp_put_nbx(ep, buf, len, rkey->base + offset, key, &transport->send_param),

@@ -33,9 +33,8 @@ int fcx_ucx_post_send(struct ucx_transport *transport, const struct fcx_op *op,
     return send_with(transport, peer->ep, tag, op->iov, op->iov_count, &param, req);
 }
 
-static FCX_SAME_ARGUMENTS int send_carefully(struct fcx_transport *base, uint64_t handle,
-                                             uint64_t tag, const void *buf, size_t len,
-                                             struct fabctx_req *req)
+static FCX_SAME_ARGUMENTS int send_slow(struct fcx_transport *base, uint64_t handle, uint64_t tag,
+                                        const void *buf, size_t len, struct fabctx_req *req)
 {
     struct fcx_op op = {
         .code = FCX_OP_SEND, .handle = handle, .tag = tag, .buf = (void *)buf, .len = len};
@@ -48,12 +47,12 @@ int fcx_ucx_send(struct fcx_transport *base, uint64_t handle, uint64_t tag, cons
     struct ucx_transport *transport = ucx_transport_of(base);
     ucp_ep_h ep = ucx_peer_of(handle)->ep;
     if (fcx_unlikely(!ep) || fcx_unlikely(!transport->free_slots))
-        return send_carefully(base, handle, tag, buf, len, req);
+        return send_slow(base, handle, tag, buf, len, req);
     return send_with(transport, ep, tag, buf, len, &transport->send_param, req);
 }
 
-/* UCX gives one answer for no room now and for a length that it never sends at once. Only a length
- * that has left at once before is sure to be of the first kind. */
+/* UCS_ERR_NO_RESOURCE means either that there is no room now, or that UCX never sends this length
+ * at once. Trying again is sure to help only for a length that has left at once before. */
 int fcx_ucx_try_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
                        size_t len)
 {

@@ -1,7 +1,7 @@
 /* A UCP worker. */
-#include "revocable.h"
+#include "emulation.h"
 
-#include "core/sockets.h"
+#include "common/sockets.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -39,7 +39,7 @@ static void close_transport(struct fcx_transport *base)
         fcx_sockets_hold(&sockets);
         fcx_ucx_disconnect_all(transport);
         ucp_worker_destroy(transport->worker);
-        fcx_sockets_let_go(sockets);
+        fcx_sockets_release(sockets);
     }
     fcx_ucx_unmute();
     fcx_ucx_stop_receiving(transport);
@@ -91,7 +91,7 @@ static int create_worker(struct ucx_transport *transport)
     const struct ucx_fabric *fabric = transport->fabric;
     ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
-    int result = fcx_ucx_check_descriptors(fabric->services, fabric->base.nic);
+    int result = fcx_ucx_check_fds(fabric->services, fabric->base.nic);
     if (result)
         return result;
     ucp_worker_h worker;
@@ -102,7 +102,7 @@ static int create_worker(struct ucx_transport *transport)
     else
         result = fcx_ucx_fail(fabric->services, "ucp_worker_create", status);
     fcx_ucx_unmute();
-    int shortage = result ? fcx_ucx_blame_shm(fabric->services, "ucp_worker_create failed") : 0;
+    int shortage = result ? fcx_ucx_diagnose_shm(fabric->services, "ucp_worker_create failed") : 0;
     return shortage ? shortage : result;
 }
 
@@ -119,7 +119,7 @@ static int start(struct ucx_transport *transport, uint64_t features)
     if (!result && fabric->has_rma)
         result = handle_am(transport, UCX_AM_REQUEST, fcx_ucx_on_request);
     if (!result && fabric->has_rma)
-        result = handle_am(transport, UCX_AM_ANSWER, fcx_ucx_on_answer);
+        result = handle_am(transport, UCX_AM_REPLY, fcx_ucx_on_reply);
     return result ? result : fcx_ucx_start_receiving(transport);
 }
 

@@ -1,7 +1,22 @@
-/* The "ucx" plug-in, on UCP. It uses only what UCX 1.13 has, and runs on later releases. */
+/* The "ucx" plug-in, on UCP. It uses only what UCX 1.13 has, and runs on later releases. A fabric
+ * owns a UCP context, and a transport owns a worker.
+ *
+ * Each operation lives in a slot, which holds UCX's request too:
+ *
+ *   free -> [waiting, a receive that UCX has not been given] -> in UCX -> done -> free
+ *
+ * UCX's callbacks only move a slot to `done`, and only poll reports it. A post offers UCX the first
+ * free slot, and takes it off that list only if UCX did not finish at once.
+ *
+ * Each peer is on one list:
+ *
+ *   idle -> connected (by its first operation) -> lost (UCX reported a failure) -> connected
+ *
+ * The last step is poll's report. `failed` stays set, and the peer is never connected again. */
 #ifndef FCX_UCX_H
 #define FCX_UCX_H
 
+#include "common/names.h"
 #include "core/compiler.h"
 #include "core/list.h"
 #include "transport.h"
@@ -11,11 +26,12 @@
 #include <errno.h>
 #include <pthread.h>
 
-/* With FABCTX_AM or FABCTX_DEVICE, the tags that have this bit are ours. */
+/* With FABCTX_AM or FABCTX_DEVICE this bit is kept from the user, and marks untagged messages. */
 #define UCX_UNTAGGED (UINT64_C(1) << 63)
 
-/* The status of a flush that UCX calls a success, which it also does when it gives a connection up,
- * perhaps before it reports that. The slot's `tag` is the peer, for poll to ask. */
+/* Stands for UCS_OK in the slot of a flush. UCX also calls a flush a success when it gives the
+ * connection up, perhaps before it reports that. So the slot's `tag` holds the peer, and poll
+ * checks whether it has failed. */
 #define UCX_FLUSHED UCS_INPROGRESS
 
 struct ucx_fabric {
@@ -26,8 +42,8 @@ struct ucx_fabric {
     bool can_sleep, detects_failures, has_rma;
 
     pthread_mutex_t mutex; /* for the fields below */
-    void *tickets;         /* a tsearch tree of the registrations that have one */
-    uint64_t last_ticket;
+    void *regions;         /* a tsearch tree of those that emulated operations may reach, by id */
+    uint64_t last_region_id;
 };
 
 struct ucx_mr {
@@ -42,8 +58,9 @@ struct ucx_peer {
     struct ucx_transport *transport;
     struct fcx_link link;
     bool is_self, failed;
-    bool flushed;          /* while closing */
-    uint16_t inject_limit; /* shorter messages are known to leave at once, if there is room */
+    bool flushed; /* close has begun its flush */
+    /* Messages shorter than this are known to leave inside the call, if there is room. */
+    uint16_t inject_limit;
     uint64_t address[];
 };
 
@@ -57,7 +74,8 @@ struct ucx_receive {
     bool on_device;
 };
 
-/* One operation. UCX's request lies just before it, and UCX knows it by this address. */
+/* One operation. UCX's request lies just before it in memory, and UCX's callbacks get this
+ * address. */
 struct ucx_slot {
     struct ucx_slot *next_free, *next_done;
     struct ucx_transport *transport;
@@ -74,22 +92,22 @@ struct ucx_transport {
     ucp_worker_h worker;
     struct ucx_slot *free_slots;
     struct ucx_slot *done, **done_end;
-    /* Filled in once, but for `request`. */
+    /* Filled in at open. The fast paths change only `request`. */
     ucp_request_param_t send_param, receive_param;
     uint64_t reserved_bit;   /* UCX_UNTAGGED or 0 */
     struct fcx_link waiting; /* receives that UCX has not been given, oldest first */
-    bool may_match;          /* something has happened since those last looked for a message */
+    bool may_match;          /* a message may have arrived since those were last probed */
 
     struct ucx_fabric *fabric;
-    ucp_datatype_t scattering;
+    ucp_datatype_t scatter_datatype;
     struct fcx_link idle_peers, connected_peers, keys;
     struct fcx_link lost_peers; /* those whose failure poll has yet to report */
     struct ucx_chunk *chunks;
     struct fcx_link bounces;
-    struct ucx_peer *self;             /* for those; NULL until the first */
-    struct fcx_link accesses, replies; /* of revocable.h */
-    uint64_t last_serial;
-    ucs_status_ptr_t last_flush; /* of a peer, while closing; NULL unless it is pending */
+    struct ucx_peer *self; /* this endpoint as a peer, for bounces; NULL until the first */
+    struct fcx_link accesses, replies; /* of emulation.h */
+    uint64_t last_serial;              /* of an emulated request */
+    ucs_status_ptr_t last_flush;       /* the one flush that close waits for, or NULL */
 };
 
 static inline struct ucx_fabric *ucx_fabric_of(struct fcx_fabric *base)
@@ -123,7 +141,7 @@ static inline void ucx_finish(struct ucx_slot *slot, ucs_status_t status)
     transport->done_end = &slot->next_done;
 }
 
-/* Tells UCX what it would otherwise look up, or guess. */
+/* Gives UCX the memory type and the registration, which it would otherwise look up or guess. */
 static inline void ucx_describe_buffer(ucp_request_param_t *param, const struct fcx_mr *mr,
                                        bool on_device)
 {
@@ -134,30 +152,30 @@ static inline void ucx_describe_buffer(ucp_request_param_t *param, const struct 
 
 /* ---- log.c ---- */
 
-/* Between these two, this thread's warnings and errors from UCX are kept instead of printed. */
+/* Between these two, this thread's warnings and errors from UCX are not printed. The first one goes
+ * into the text of fcx_ucx_fail. */
 void fcx_ucx_mute(void);
 void fcx_ucx_unmute(void);
-/* From now on, keeps back what UCX logs in the course of normal use. */
+/* From now on, drops the warnings that UCX logs in the course of normal use. */
 void fcx_ucx_filter_log(void);
 /* Describes a failed call, and gives -ECONNRESET, -ENOMEM or -EIO. */
 int fcx_ucx_fail(const struct fcx_services *services, const char *call, ucs_status_t status);
 
 /* ---- nics.c ---- */
 
-#define UCX_NICS_MAX 1024
-
 /* Writes the network devices that UCX can use, as "a, b". */
-void fcx_ucx_name_nics(char names[UCX_NICS_MAX]);
-/* `nic` may be a list with commas. It is given UCX's spelling. */
+void fcx_ucx_name_nics(char names[FCX_NAMES_MAX]);
+/* -ENODEV, described, for an unknown name. `nic` may be a list with commas, and is rewritten in
+ * UCX's letter case. */
 int fcx_ucx_check_nic(const struct fcx_services *services, char *nic);
 
 /* ---- resources.c: each gives 0, or a described error that names the resource ---- */
 
 /* Before a context or a worker is made on these NICs. */
-int fcx_ucx_check_descriptors(const struct fcx_services *services, const char *nic);
-/* These two come after a failure. `what` describes it. */
-int fcx_ucx_blame_descriptors(const struct fcx_services *services);
-int fcx_ucx_blame_shm(const struct fcx_services *services, const char *what);
+int fcx_ucx_check_fds(const struct fcx_services *services, const char *nic);
+/* After a failure, these two tell whether a shortage explains it. `what` names the failure. */
+int fcx_ucx_diagnose_fds(const struct fcx_services *services);
+int fcx_ucx_diagnose_shm(const struct fcx_services *services, const char *what);
 
 /* ---- transport.c ---- */
 

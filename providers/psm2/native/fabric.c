@@ -1,4 +1,4 @@
-/* The plug-in's entry: libpsm2 itself, and the choice of a card. */
+/* The plug-in's entry: starting libpsm2, and the choice of an adapter, which it calls a unit. */
 #include "native.h"
 
 #include <pthread.h>
@@ -13,6 +13,11 @@ static int major = PSM2_VERNO_MAJOR, minor = PSM2_VERNO_MINOR;
 static psm2_error_t init_error;
 static uint32_t units;
 
+static const struct fcx_psm_ops *psm_of(const struct fcx_services *services)
+{
+    return services->resident(NATIVE_PROVIDER);
+}
+
 int fcx_native_fail(const struct fcx_services *services, const char *call, psm2_error_t error)
 {
     return services->fail(error == PSM2_NO_MEMORY ? -ENOMEM : -EIO,
@@ -20,13 +25,13 @@ int fcx_native_fail(const struct fcx_services *services, const char *call, psm2_
                           psm2_error_get_string(error));
 }
 
-/* libpsm2 cannot start again once it is finalised, so it never is. It counts its users, and
- * libfabric may be another. */
+/* libpsm2 cannot start again once it is finalised, so we never finalise it. It counts its users, so
+ * libfabric may start it too. */
 static void init_library(void)
 {
-    /* It reads this once, and would otherwise allow one endpoint in a process. */
+    /* libpsm2 reads this once, and would otherwise allow one endpoint in a process. */
     setenv("PSM2_MULTI_EP", "1", 0);
-    /* Its own handler prints the error and exits. */
+    /* The default handler prints the error and exits. */
     psm2_error_register_handler(NULL, PSM2_ERRHANDLER_NO_HANDLER);
     init_error = psm2_init(&major, &minor);
     if (init_error == PSM2_OK)
@@ -36,10 +41,12 @@ static void init_library(void)
 static int start_library(const struct fcx_services *services)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!services->psm->prepare(true))
-        return -ENODEV;
-    /* It starts only once, and would not find its card. */
-    int status = services->psm->check_descriptors();
+    const struct fcx_psm_ops *psm = psm_of(services);
+    psm->set_defaults();
+    int status = psm->check_psm2_present();
+    /* With no file descriptor libpsm2 would find no adapter, and it starts only once. */
+    if (!status)
+        status = psm->check_free_fd();
     if (status)
         return status;
     pthread_once(&once, init_library);
@@ -47,11 +54,12 @@ static int start_library(const struct fcx_services *services)
         return services->fail(-ENODEV,
                               "libpsm2 does not start: %s; PSM2_TRACEMASK=0x3 may say more",
                               psm2_error_get_string(init_error));
-    /* Later releases than 11.2 look for no card that they will not use. */
-    if (!units && services->psm->is_local(FCX_PSM2))
+    /* Releases after 11.2 count no adapter unless PSM2_DEVICES names one. */
+    if (!units && psm->is_host_only(FCX_PSM2))
         units = 1;
     if (!units)
-        return services->fail(-ENODEV, "libpsm2 finds no usable Omni-Path card; check `opainfo`");
+        return services->fail(-ENODEV,
+                              "libpsm2 finds no usable Omni-Path adapter; check `opainfo`");
     return 0;
 }
 
@@ -63,7 +71,7 @@ static void name_unit(int unit, char name[FCX_NAME_MAX])
         snprintf(name, FCX_NAME_MAX, "hfi1_%d", unit);
 }
 
-/* libpsm2 puts HFI_UNIT above what its caller asks for. */
+/* In libpsm2, HFI_UNIT overrides the unit that the caller asks for. */
 static int forced_unit(void)
 {
     const char *text = getenv("HFI_UNIT");
@@ -78,7 +86,7 @@ static int choose_unit(const struct fcx_services *services, const char *nic, int
     int forced = forced_unit();
     *unit = units == 1 ? 0 : forced;
     if (!nic || strcasecmp(nic, "any") == 0 ||
-        (strcasecmp(nic, "lo") == 0 && services->psm->is_local(FCX_PSM2)))
+        (strcasecmp(nic, "lo") == 0 && psm_of(services)->is_host_only(FCX_PSM2)))
         return 0;
     for (*unit = 0; *unit < (int)units; ++*unit) {
         name_unit(*unit, name);
@@ -95,11 +103,11 @@ static int choose_unit(const struct fcx_services *services, const char *nic, int
 
 static void describe(struct fcx_fabric *base, const struct fcx_services *services, int unit)
 {
-    snprintf(base->provider, sizeof(base->provider), "psm2-native");
+    snprintf(base->provider, sizeof(base->provider), NATIVE_PROVIDER);
     snprintf(base->version, sizeof(base->version), "libpsm2 %d.%d", major, minor);
     snprintf(base->wire, sizeof(base->wire), "psm2-native (protocol 1)");
     name_unit(unit, base->nic);
-    base->medium = services->psm->prepare(false);
+    base->medium = psm_of(services)->psm2_medium();
     base->tag_bits = 64;
     base->max_message = UINT32_MAX;
 }
@@ -146,13 +154,16 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
                                               .close = close_fabric};
     if (config->features & (FABCTX_RMA | FABCTX_ATOMIC))
         return refuse_one_sided(services);
-    int unit, status = start_library(services);
-    if (status || (status = choose_unit(services, config->nic, &unit)))
+    int unit = ANY_UNIT, status = start_library(services);
+    if (!status)
+        status = choose_unit(services, config->nic, &unit);
+    if (status)
         return status;
     struct native_fabric *fabric = malloc(sizeof(*fabric));
     if (!fabric)
         return services->fail(-ENOMEM, "out of memory for a domain");
-    *fabric = (struct native_fabric){.base.ops = &ops, .services = services, .unit = unit};
+    *fabric = (struct native_fabric){
+        .base.ops = &ops, .services = services, .psm = psm_of(services), .unit = unit};
     describe(&fabric->base, services, unit);
     *opened = &fabric->base;
     return 0;

@@ -1,15 +1,18 @@
-/* Messages and their completions. Of PSM2's 96 tag bits, 64 are the tag and the rest its kind. */
+/* Messages and their completions. PSM2's tags have three 32-bit words: two hold our tag, and the
+ * third keeps tagged and untagged messages apart. */
 #include "native.h"
 
 #include <string.h>
+
+#define KIND_WORD 2
 
 enum kind {
     TAGGED,
     UNTAGGED
 };
 
-/* What libpsm2 passes to `report`. */
-struct harvest {
+/* One poll's arguments, which libpsm2 passes on to `report`. */
+struct polling {
     struct fcx_completion *out;
     struct native_transport *transport;
 };
@@ -24,7 +27,7 @@ static struct native_context *context_of(struct fabctx_req *req)
 FCX_INLINE void set_tag(psm2_mq_tag_t *wide, uint64_t tag, uint32_t kind)
 {
     memcpy(wide->tag, &tag, sizeof(tag));
-    wide->tag[2] = kind;
+    wide->tag[KIND_WORD] = kind;
 }
 
 FCX_INLINE int outcome(const struct native_transport *transport, const char *call,
@@ -34,7 +37,7 @@ FCX_INLINE int outcome(const struct native_transport *transport, const char *cal
                                         : fcx_native_fail(transport->services, call, error);
 }
 
-/* A short message needs no request, and so no `req`. */
+/* A short message is sent inside the call, so `req` may be NULL for it. */
 FCX_INLINE int send_to(struct native_transport *transport, psm2_epaddr_t to, uint64_t tag,
                        enum kind kind, const void *buf, size_t len, struct fabctx_req *req)
 {
@@ -115,22 +118,23 @@ static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabc
     }
 }
 
-static void set_aside(struct native_transport *transport, struct fabctx_req *req,
-                      psm2_error_t error)
+static void queue_failure(struct native_transport *transport, struct fabctx_req *req,
+                          psm2_error_t error)
 {
     *context_of(req) = (struct native_context){.next_failed = transport->failed, .error = error};
     transport->failed = req;
 }
 
-/* Returns how many entries it stored. A truncated receive has its bytes, and a greater length. */
+/* libpsm2 calls this for each finished request, and it returns how many completions it stored. A
+ * truncated receive is a success whose length exceeds its buffer. */
 static int report(struct psm2_mq_req_user *request, void *arg, int index)
 {
-    const struct harvest *harvest = arg;
+    const struct polling *polling = arg;
     if (fcx_unlikely(request->error_code) && request->error_code != PSM2_MQ_TRUNCATION) {
-        set_aside(harvest->transport, request->context, request->error_code);
+        queue_failure(polling->transport, request->context, request->error_code);
         return 0;
     }
-    struct fcx_completion *out = &harvest->out[index];
+    struct fcx_completion *out = &polling->out[index];
     out->req = request->context;
     out->len = request->send_msglen;
     /* Where a long message finds its receive posted, libpsm2 forgets the length that was sent. */
@@ -154,26 +158,28 @@ static FCX_OUT_OF_LINE int report_failure(struct native_transport *transport,
 
 static int poll_queue(struct fcx_transport *base, struct fcx_completion *out, int max)
 {
-    struct harvest harvest = {out, native_transport_of(base)};
+    struct polling polling = {out, native_transport_of(base)};
     int count = 0;
-    if (fcx_likely(!harvest.transport->failed)) {
+    if (fcx_likely(!polling.transport->failed)) {
         count = max;
-        psm2_mq_ipeek_dequeue_multi(harvest.transport->mq, &harvest, report, &count);
+        psm2_mq_ipeek_dequeue_multi(polling.transport->mq, &polling, report, &count);
     }
-    if (count || fcx_likely(!harvest.transport->failed))
+    if (count || fcx_likely(!polling.transport->failed))
         return count;
-    return report_failure(harvest.transport, harvest.out);
+    return report_failure(polling.transport, polling.out);
 }
 
-/* The request is ours until poll reports it, so it cannot belong to another receive by now. */
+/* libpsm2's request stays allocated until poll reports it, so it cannot belong to another receive
+ * by now. */
 static void cancel(struct fcx_transport *base, struct fabctx_req *req)
 {
     psm2_mq_req_t *request = &context_of(req)->request;
     if (psm2_mq_cancel(request) != PSM2_OK)
         return;
-    /* In libpsm2's queue it would look like a success. */
+    /* A cancelled request would come out of libpsm2's queue as a success, so it is taken out
+     * here. */
     psm2_mq_test2(request, NULL);
-    set_aside(native_transport_of(base), req, PSM2_OK);
+    queue_failure(native_transport_of(base), req, PSM2_OK);
 }
 
 void fcx_native_choose_message_ops(struct fcx_transport_ops *ops)

@@ -1,10 +1,14 @@
-/* The "psm2-native" plug-in, on libpsm2's matched queues. */
+/* The "psm2-native" plug-in, on libpsm2's matched queues. It has tagged and untagged messages, and
+ * no one-sided operations.
+ *
+ * A peer is only an id until the first send connects it. It then stays connected until close. A
+ * peer behind the adapter whose connect timed out can never be connected; see transport.c. */
 #ifndef FCX_PSM2_NATIVE_H
 #define FCX_PSM2_NATIVE_H
 
 #include "core/compiler.h"
 #include "core/list.h"
-#include "psm_host.h"
+#include "psm/psm.h"
 #include "transport.h"
 
 #include <psm2.h>
@@ -12,24 +16,27 @@
 
 #include <errno.h>
 
-/* libpsm2 sends so much inside the call, on a card too. */
+/* libpsm2 sends up to this many bytes inside the call, over an adapter too. */
 #define NATIVE_MAX_INJECT 64
+#define NATIVE_PROVIDER "psm2-native"
 
 struct native_fabric {
     struct fcx_fabric base;
     const struct fcx_services *services;
-    int unit; /* negative for libpsm2's choice */
+    const struct fcx_psm_ops *psm;
+    int unit; /* the adapter's number, or negative for libpsm2's choice */
 };
 
 /* A handle is the address of one of these. */
 struct native_peer {
     psm2_epaddr_t epaddr; /* NULL until it is connected */
     psm2_epid_t epid;
-    int64_t next_attempt; /* FCX_NEVER once libpsm2 would not survive another */
+    int64_t next_attempt; /* to connect; FCX_NEVER if the peer is on `timed_out` */
     struct fcx_link link;
 };
 
-/* What a record's `context` holds. */
+/* What a request's `context` holds: libpsm2's request while it is in flight, or its place among the
+ * failed ones. */
 struct __attribute__((may_alias)) native_context {
     psm2_mq_req_t request;
     struct fabctx_req *next_failed;
@@ -43,9 +50,10 @@ struct native_transport {
     psm2_ep_t ep;
     psm2_epid_t epid;
     const struct fcx_services *services;
-    struct fcx_psm_endpoint *record;
-    int64_t connect_timeout; /* 0 for none, as libpsm2 has it */
-    struct fcx_link peers, unanswering;
+    const struct fcx_psm_ops *psm;
+    struct fcx_psm_endpoint *guarded;
+    int64_t connect_timeout;          /* in nanoseconds; 0 for no limit */
+    struct fcx_link peers, timed_out; /* each peer is on one of these */
 };
 
 static inline struct native_transport *native_transport_of(struct fcx_transport *base)

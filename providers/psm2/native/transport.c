@@ -6,12 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The key of a job that has no name. Those with one have an odd hash. */
+/* Stands in for the hash of a job with no name. It is even, and every real hash is odd. */
 #define NAMELESS_JOB UINT64_C(0x6661626374780000)
-#define EPID_FORMAT 7
+#define EPID_FORMAT_MASK 7 /* the low bits of an endpoint's id give its format */
 /* libpsm2 raises this to its shortest time-outs: 2 s to connect, and 1 s to close. */
-#define SHORTEST 1
-/* After an unanswered connect, the other peers have the endpoint to themselves for this long. */
+#define SHORTEST_TIMEOUT 1
+/* After a connect has timed out, the endpoint serves its other peers for this long. */
 #define CONNECT_PAUSE (500 * FCX_MS)
 
 static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
@@ -21,7 +21,7 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
     if (len == sizeof(epid))
         memcpy(&epid, address, len);
     /* libpsm2 aborts on an id of a later format than its own. */
-    if (!epid || (epid & EPID_FORMAT) > (transport->epid & EPID_FORMAT))
+    if (!epid || (epid & EPID_FORMAT_MASK) > (transport->epid & EPID_FORMAT_MASK))
         return transport->services->fail(
             -EINVAL, "these %zu bytes are no address of psm2-native; pass a psm2_epid_t", len);
     struct native_peer *peer = calloc(1, sizeof(*peer));
@@ -47,16 +47,15 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
 static bool peer_exists(struct fcx_transport *base, uint64_t handle)
 {
     const struct native_transport *transport = native_transport_of(base);
-    return transport->services->psm->exists(transport->record, &native_peer_of(handle)->epid);
+    return transport->psm->peer_exists(transport->guarded, &native_peer_of(handle)->epid);
 }
 
 static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
 {
     const struct native_transport *transport = native_transport_of(base);
-    /* Adding it refuses one of another length. */
-    return len == sizeof(psm2_epid_t)
-               ? transport->services->psm->admit_isolated(transport->record, address)
-               : 0;
+    /* peer_add will refuse an address of another length. */
+    return len == sizeof(psm2_epid_t) ? transport->psm->peer_isolated(transport->guarded, address)
+                                      : 0;
 }
 
 static psm2_error_t try_to_connect(struct native_transport *transport, struct native_peer *peer,
@@ -66,7 +65,7 @@ static psm2_error_t try_to_connect(struct native_transport *transport, struct na
     psm2_error_t of_peer = PSM2_OK;
     psm2_error_t error =
         psm2_ep_connect(transport->ep, 1, &peer->epid, NULL, &of_peer, &epaddr, timeout);
-    /* The card says so of a peer that was added twice. */
+    /* Over an adapter, this is the answer for a peer that was added twice. */
     if (error == PSM2_EPID_ALREADY_CONNECTED)
         error = PSM2_OK;
     if (error == PSM2_OK)
@@ -80,34 +79,34 @@ static int unreachable(const struct native_transport *transport, psm2_error_t er
     return status == -ENOMEM ? status : -ECONNRESET;
 }
 
-/* libpsm2 can only connect by blocking. Here it does so in the shortest stretches that it allows,
- * and the library ends them when connect_timeout_ms has passed. */
+/* libpsm2 can only connect by blocking. Each attempt is as short as it allows, and the library
+ * stops trying again when connect_timeout_ms has passed. */
 static int connect_in_shared_memory(struct native_transport *transport, struct native_peer *peer)
 {
     if (fcx_now_coarse() < peer->next_attempt)
         return -EAGAIN;
-    int status = transport->services->psm->check_descriptors();
+    int status = transport->psm->check_free_fd();
     if (status)
         return status;
-    psm2_error_t error = try_to_connect(transport, peer, SHORTEST);
+    psm2_error_t error = try_to_connect(transport, peer, SHORTEST_TIMEOUT);
     if (error != PSM2_TIMEOUT)
         return error == PSM2_OK ? 0 : unreachable(transport, error);
     peer->next_attempt = fcx_now_coarse() + CONNECT_PAUSE;
     return -EAGAIN;
 }
 
-/* After an attempt has timed out, another to the same id fails an assertion in libpsm2. So there is
- * one, and the id is remembered until close. */
-static int connect_through_card(struct native_transport *transport, struct native_peer *peer)
+/* After an attempt has timed out, another to the same id fails an assertion in libpsm2. So one
+ * attempt gets the whole time-out, and the id is then remembered until close. */
+static int connect_through_adapter(struct native_transport *transport, struct native_peer *peer)
 {
-    FCX_FOR_EACH (link, &transport->unanswering)
+    FCX_FOR_EACH (link, &transport->timed_out)
         if (fabctx_container_of(link, struct native_peer, link)->epid == peer->epid)
             return unreachable(transport, PSM2_TIMEOUT);
     psm2_error_t error = try_to_connect(transport, peer, transport->connect_timeout);
     if (error == PSM2_TIMEOUT) {
         peer->next_attempt = FCX_NEVER;
         fcx_list_remove(&peer->link);
-        fcx_list_append(&transport->unanswering, &peer->link);
+        fcx_list_append(&transport->timed_out, &peer->link);
     }
     return error == PSM2_OK ? 0 : unreachable(transport, error);
 }
@@ -116,9 +115,9 @@ int fcx_native_connect(struct native_transport *transport, struct native_peer *p
 {
     int same_host = 0;
     psm2_ep_epid_share_memory(transport->ep, peer->epid, &same_host);
-    return same_host && transport->services->psm->uses_shared_memory(FCX_PSM2)
+    return same_host && transport->psm->uses_shared_memory(FCX_PSM2)
                ? connect_in_shared_memory(transport, peer)
-               : connect_through_card(transport, peer);
+               : connect_through_adapter(transport, peer);
 }
 
 static void free_peers(struct fcx_link *list)
@@ -133,11 +132,11 @@ static void close_transport(struct fcx_transport *base)
     if (transport->mq)
         psm2_mq_finalize(transport->mq);
     if (transport->ep) {
-        psm2_ep_close(transport->ep, PSM2_EP_CLOSE_GRACEFUL, SHORTEST);
-        transport->services->psm->end_close(transport->record);
+        psm2_ep_close(transport->ep, PSM2_EP_CLOSE_GRACEFUL, SHORTEST_TIMEOUT);
+        transport->psm->end_close(transport->guarded);
     }
     free_peers(&transport->peers);
-    free_peers(&transport->unanswering);
+    free_peers(&transport->timed_out);
     free(transport);
 }
 
@@ -157,21 +156,22 @@ static int start(struct native_transport *transport, int unit, uint64_t job)
     psm2_uuid_t key;
     psm2_ep_t ep;
     psm2_mq_t mq;
-    fcx_job_key(job ? job : NAMELESS_JOB, key);
+    fcx_psm_job_key(job ? job : NAMELESS_JOB, key);
     psm2_ep_open_opts_get_defaults(&opts);
     opts.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
     if (unit >= 0)
         opts.unit = unit;
-    int status = services->psm->begin_open(FCX_PSM2, 0, &transport->record);
+    int status = transport->psm->begin_open(FCX_PSM2, 0, &transport->guarded);
     if (status)
         return status;
     psm2_error_t error = psm2_ep_open(key, &opts, &ep, &transport->epid);
-    services->psm->end_open(transport->record, error == PSM2_OK ? &transport->epid : NULL);
+    transport->psm->end_open(transport->guarded, error == PSM2_OK ? &transport->epid : NULL);
     if (error != PSM2_OK)
         return explain_failure(services, error);
     transport->ep = ep;
     psm2_error_register_handler(ep, PSM2_ERRHANDLER_NO_HANDLER);
-    if ((error = psm2_mq_init(ep, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &mq)) != PSM2_OK)
+    error = psm2_mq_init(ep, PSM2_MQ_ORDERMASK_ALL, NULL, 0, &mq);
+    if (error != PSM2_OK)
         return fcx_native_fail(services, "psm2_mq_init", error);
     transport->mq = mq;
     transport->base.address_len = sizeof(transport->epid);
@@ -186,23 +186,24 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
     struct native_transport *transport = calloc(1, sizeof(*transport));
     if (!transport)
         return fabric->services->fail(-ENOMEM, "out of memory for an endpoint");
-    /* The one-sided slots stay empty, since no fabric has the feature. */
+    /* The one-sided slots stay empty, since the fabric refuses FABCTX_RMA. */
     transport->base = (struct fcx_transport){.ops = {.peer_add = peer_add,
                                                      .peer_remove = peer_remove,
                                                      .close = close_transport,
                                                      .peer_exists = peer_exists,
                                                      .peer_isolated = peer_isolated},
-                                             .host_only = fabric->services->psm->is_local(FCX_PSM2),
+                                             .host_only = fabric->psm->is_host_only(FCX_PSM2),
                                              .max_inject = NATIVE_MAX_INJECT,
                                              .max_send_iov = 1,
                                              .max_recv_iov = 1,
                                              .fd = -1};
     fcx_native_choose_message_ops(&transport->base.ops);
     transport->services = fabric->services;
+    transport->psm = fabric->psm;
     if (config->connect_timeout_ms > 0)
         transport->connect_timeout = config->connect_timeout_ms * FCX_MS;
     fcx_list_init(&transport->peers);
-    fcx_list_init(&transport->unanswering);
+    fcx_list_init(&transport->timed_out);
     int status = start(transport, fabric->unit, config->job);
     if (status)
         close_transport(&transport->base);

@@ -1,21 +1,23 @@
-/* Access to revocable host memory. Over shared memory and TCP, UCX checks no keys: it writes to
- * whichever address a peer names. So these operations travel as active messages, in pieces, and the
- * owner carries out each piece only if it still has a registration with the request's ticket.
- * Other puts and gets take this way too where UCX has none of its own.
+/* One-sided operations emulated in software, with UCX's active messages.
+ *
+ * Over shared memory and TCP, UCX checks no keys: it writes to whichever address a peer names. That
+ * is unsafe for revocable host memory. So the initiator sends such an operation in fragments, one
+ * at a time, and the target executes each only if it still has a registration with the request's
+ * region id. Other puts and gets are emulated too where UCX has none of its own.
  *
  * Like UCX's own headers, these are in the host's byte order. */
-#ifndef FCX_UCX_REVOCABLE_H
-#define FCX_UCX_REVOCABLE_H
+#ifndef FCX_UCX_EMULATION_H
+#define FCX_UCX_EMULATION_H
 
 #include "ucx.h"
 
 enum {
     UCX_AM_REQUEST,
-    UCX_AM_ANSWER
+    UCX_AM_REPLY
 };
 
 /* Bounds what either side buffers for one operation. */
-#define UCX_PIECE_MAX ((size_t)1 << 20)
+#define UCX_FRAGMENT_MAX ((size_t)1 << 20)
 
 enum ucx_request_kind {
     UCX_REQUEST_PUT,
@@ -25,19 +27,20 @@ enum ucx_request_kind {
 
 /* A put's bytes follow. */
 struct ucx_request {
-    uint64_t serial, ticket, address, len;
+    uint64_t serial, region_id, address, len;
     uint32_t kind;
     uint32_t atomic; /* an enum fabctx_atomic_op */
     union fcx_word operand, compare;
 };
 
 /* A get's bytes follow, or an atomic's old value. */
-struct ucx_answer {
+struct ucx_reply_header {
     uint64_t serial;
-    int64_t status; /* a ucs_status_t; UCS_ERR_REJECTED for a stale ticket */
+    int64_t status; /* a ucs_status_t; UCS_ERR_REJECTED if the registration is gone */
 };
 
-/* The request is UCX's own, for `done` to free: a slot may be on offer to a post further up. */
+/* UCX allocates the request, and `done` must free it. A slot would not do: this may run in a
+ * callback inside a post, which has offered UCX the first free slot. */
 static inline ucs_status_ptr_t ucx_send_am(ucp_ep_h ep, unsigned id, struct iovec header,
                                            struct iovec data, ucp_send_nbx_callback_t done,
                                            void *arg)
@@ -52,23 +55,24 @@ static inline ucs_status_ptr_t ucx_send_am(ucp_ep_h ep, unsigned id, struct iove
                            &param);
 }
 
-/* ---- owner.c ---- */
+/* ---- target.c ---- */
 
-int fcx_ucx_issue_ticket(struct ucx_fabric *fabric, struct ucx_mr *mr);
-void fcx_ucx_revoke_ticket(struct ucx_fabric *fabric, struct ucx_mr *mr);
+/* Gives the registration its id, and lets requests reach it. */
+int fcx_ucx_add_region(struct ucx_fabric *fabric, struct ucx_mr *mr);
+void fcx_ucx_remove_region(struct ucx_fabric *fabric, struct ucx_mr *mr);
 ucs_status_t fcx_ucx_on_request(void *arg, const void *header, size_t header_len, void *data,
                                 size_t len, const ucp_am_recv_param_t *param);
 /* After the worker is destroyed. */
 void fcx_ucx_free_replies(struct ucx_transport *transport);
 
-/* ---- access.c ---- */
+/* ---- initiator.c ---- */
 
 /* After fcx_ucx_prepare. */
-int fcx_ucx_post_access(struct ucx_transport *transport, const struct fcx_op *op,
-                        struct fabctx_req *req);
-ucs_status_t fcx_ucx_on_answer(void *arg, const void *header, size_t header_len, void *data,
-                               size_t len, const ucp_am_recv_param_t *param);
-/* Fails those that wait for the peer's answer. */
+int fcx_ucx_post_emulated(struct ucx_transport *transport, const struct fcx_op *op,
+                          struct fabctx_req *req);
+ucs_status_t fcx_ucx_on_reply(void *arg, const void *header, size_t header_len, void *data,
+                              size_t len, const ucp_am_recv_param_t *param);
+/* Fails the operations that wait for the peer's reply. */
 void fcx_ucx_abandon_accesses(struct ucx_peer *peer);
 /* After the worker is destroyed. */
 void fcx_ucx_free_accesses(struct ucx_transport *transport);

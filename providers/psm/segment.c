@@ -1,7 +1,6 @@
 #include "psm/segment.h"
 
 #include "core/clock.h"
-#include "endpoint/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,15 +14,17 @@
 
 #define LABEL_MAGIC UINT64_C(0x3178746362616621)
 #define LABEL_OFFSET (FCX_SEGMENT_HEADER - sizeof(struct fcx_segment_label))
-#define CREATOR_OFFSET 4
-#define LOCK_PATIENCE (10 * FCX_SECOND)
+#define CREATOR_OFFSET 4 /* where PSM stores the process id of a segment's creator */
+#define LOCK_TIMEOUT (10 * FCX_SECOND)
+#define LOCK_RETRY_US 1000
+#define PSM3_EPID_WORDS 3
 
 static const char *const prefixes[] = {
-    [FCX_PSM2] = FCX_SEGMENT_FOLDER "/psm2_shm.", [FCX_PSM3] = FCX_SEGMENT_FOLDER "/psm3_shm."};
+    [FCX_PSM2] = FCX_DEV_SHM "/psm2_shm.", [FCX_PSM3] = FCX_DEV_SHM "/psm3_shm."};
 
-void fcx_segment_path(enum fcx_psm psm, const void *epid, char path[FCX_SEGMENT_PATH_MAX])
+void fcx_segment_path(enum fcx_psm_library psm, const void *epid, char path[FCX_SEGMENT_PATH_MAX])
 {
-    uint64_t words[3];
+    uint64_t words[PSM3_EPID_WORDS];
     memcpy(words, epid, psm == FCX_PSM2 ? sizeof(*words) : sizeof(words));
     if (psm == FCX_PSM2)
         snprintf(path, FCX_SEGMENT_PATH_MAX, "%s%u%016" PRIx64 "0", prefixes[psm], getuid(),
@@ -33,7 +34,7 @@ void fcx_segment_path(enum fcx_psm psm, const void *epid, char path[FCX_SEGMENT_
                  prefixes[psm], getuid(), words[0], words[1], words[2]);
 }
 
-void fcx_segment_attach(struct fcx_segment *segment, enum fcx_psm psm, const void *epid,
+void fcx_segment_attach(struct fcx_segment *segment, enum fcx_psm_library psm, const void *epid,
                         uint32_t stage)
 {
     fcx_segment_path(psm, epid, segment->path);
@@ -46,8 +47,10 @@ void fcx_segment_attach(struct fcx_segment *segment, enum fcx_psm psm, const voi
     if (header == MAP_FAILED)
         return;
     segment->label = (struct fcx_segment_label *)(header + LABEL_OFFSET);
-    *segment->label = (struct fcx_segment_label){
-        .magic = LABEL_MAGIC, .host = fcx_host_id(), .pid = (uint32_t)getpid(), .stage = stage};
+    *segment->label = (struct fcx_segment_label){.magic = LABEL_MAGIC,
+                                                 .host = fcx_services.host_id(),
+                                                 .pid = (uint32_t)getpid(),
+                                                 .stage = stage};
 }
 
 void fcx_segment_detach(struct fcx_segment *segment)
@@ -59,7 +62,7 @@ void fcx_segment_detach(struct fcx_segment *segment)
 }
 
 /* Reads a line of /proc/self/maps, and tells whether it is a segment. */
-static bool read_mapping(char *line, enum fcx_psm psm, struct fcx_mapping *mapping)
+static bool read_mapping(char *line, enum fcx_psm_library psm, struct fcx_mapping *mapping)
 {
     char *path = strstr(line, prefixes[psm]), *end;
     if (!path)
@@ -83,16 +86,18 @@ static bool read_mapping(char *line, enum fcx_psm psm, struct fcx_mapping *mappi
     return true;
 }
 
-bool fcx_visit_mappings(enum fcx_psm psm, void (*visit)(const struct fcx_mapping *, void *arg),
-                        void *arg)
+bool fcx_visit_mappings(enum fcx_psm_library psm,
+                        void (*visit)(const struct fcx_mapping *, void *arg), void *arg)
 {
     char text[8192]; /* more than the longest line */
     size_t held = 0;
     int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
     struct fcx_mapping mapping = {.memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC)};
     ssize_t got = -1;
-    while (maps >= 0 && mapping.memory >= 0 &&
-           (got = read(maps, text + held, sizeof(text) - held)) > 0) {
+    while (maps >= 0 && mapping.memory >= 0) {
+        got = read(maps, text + held, sizeof(text) - held);
+        if (got <= 0)
+            break;
         char *line = text, *limit = text + held + got;
         for (char *end; (end = memchr(line, '\n', (size_t)(limit - line))); line = end + 1) {
             *end = '\0';
@@ -113,19 +118,20 @@ bool fcx_mapping_abandoned(const struct fcx_mapping *mapping)
 {
     const struct fcx_segment_label *label = &mapping->label;
     return label->stage == FCX_STAGE_CLOSED ||
-           (label->host && label->host == fcx_host_id() && fcx_process_ended(label->pid));
+           (label->host && label->host == fcx_services.host_id() &&
+            fcx_services.process_ended(label->pid));
 }
 
 int fcx_lock_segment_folder(void)
 {
-    int64_t deadline = fcx_now() + LOCK_PATIENCE;
-    int fd = open(FCX_SEGMENT_FOLDER, O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+    int64_t deadline = fcx_now() + LOCK_TIMEOUT;
+    int fd = open(FCX_DEV_SHM, O_RDONLY | O_CLOEXEC | O_DIRECTORY);
     while (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK || fcx_now() > deadline) {
             close(fd);
             return -1;
         }
-        usleep(1000);
+        usleep(LOCK_RETRY_US);
     }
     return fd;
 }
@@ -134,7 +140,7 @@ void fcx_unlock_segment_folder(int lock)
 {
     if (lock < 0)
         return;
-    /* A child that was forked meanwhile would keep it. */
+    /* Closing is not enough: a child that was forked meanwhile has a copy of the descriptor. */
     flock(lock, LOCK_UN);
     close(lock);
 }

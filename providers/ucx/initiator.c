@@ -1,5 +1,6 @@
-/* The initiator's side of access to revocable memory: one piece at a time. */
-#include "revocable.h"
+/* The initiator's side of emulated operations. An operation moves on to its next fragment, or ends,
+ * once UCX has finished the send and the target has replied, in either order. */
+#include "emulation.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,11 +9,11 @@ struct access {
     struct fcx_link link;
     struct ucx_slot *slot; /* only to report the outcome */
     struct ucx_peer *peer;
-    struct ucx_request request; /* the current piece */
-    char *buf;                  /* where that piece's bytes are, or go */
-    size_t left;                /* after that piece */
+    struct ucx_request request; /* the current fragment */
+    char *buf;                  /* where that fragment's bytes are, or go */
+    size_t left;                /* bytes after that fragment */
     ucs_status_t status;
-    bool sending, unanswered;
+    bool sending, awaits_reply;
 };
 
 static struct access *access_at(struct fcx_link *link)
@@ -24,20 +25,20 @@ static void fail(struct access *access, ucs_status_t status)
 {
     if (access->status == UCS_OK)
         access->status = status;
-    access->unanswered = false;
+    access->awaits_reply = false;
 }
 
 static void on_sent(void *request, ucs_status_t status, void *arg);
 
-static void send_next_piece(struct access *access)
+static void send_next_fragment(struct access *access)
 {
     struct ucx_request *request = &access->request;
     access->buf += request->len;
     request->address += request->len;
-    request->len = access->left < UCX_PIECE_MAX ? access->left : UCX_PIECE_MAX;
+    request->len = access->left < UCX_FRAGMENT_MAX ? access->left : UCX_FRAGMENT_MAX;
     request->serial = ++access->peer->transport->last_serial;
     access->left -= request->len;
-    access->sending = access->unanswered = true;
+    access->sending = access->awaits_reply = true;
     ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_CONNECTION_RESET);
     if (access->peer->ep)
         result = ucx_send_am(
@@ -49,17 +50,17 @@ static void send_next_piece(struct access *access)
         fail(access, UCS_PTR_STATUS(result));
 }
 
-/* It loops because this endpoint answers itself inside the send. */
+/* It loops because a request to this endpoint itself gets its reply inside the send. */
 static void advance(struct access *access)
 {
-    while (!access->sending && !access->unanswered) {
+    while (!access->sending && !access->awaits_reply) {
         if (access->status != UCS_OK || !access->left) {
             ucx_finish(access->slot, access->status);
             fcx_list_remove(&access->link);
             free(access);
             return;
         }
-        send_next_piece(access);
+        send_next_fragment(access);
     }
 }
 
@@ -73,10 +74,10 @@ static void on_sent(void *request, ucs_status_t status, void *arg)
     advance(access);
 }
 
-static void take_answer(struct access *access, ucs_status_t status, const void *data, size_t len)
+static void take_reply(struct access *access, ucs_status_t status, const void *data, size_t len)
 {
     size_t expected = access->request.kind == UCX_REQUEST_PUT ? 0 : access->request.len;
-    access->unanswered = false;
+    access->awaits_reply = false;
     if (status != UCS_OK || len != expected)
         fail(access, status != UCS_OK ? status : UCS_ERR_IO_ERROR);
     else if (len)
@@ -84,27 +85,27 @@ static void take_answer(struct access *access, ucs_status_t status, const void *
     advance(access);
 }
 
-ucs_status_t fcx_ucx_on_answer(void *arg, const void *header, size_t header_len, void *data,
-                               size_t len, const ucp_am_recv_param_t *param)
+ucs_status_t fcx_ucx_on_reply(void *arg, const void *header, size_t header_len, void *data,
+                              size_t len, const ucp_am_recv_param_t *param)
 {
     struct ucx_transport *transport = arg;
-    struct ucx_answer answer;
+    struct ucx_reply_header reply;
     (void)param;
-    if (header_len != sizeof(answer))
+    if (header_len != sizeof(reply))
         return UCS_OK;
-    memcpy(&answer, header, sizeof(answer));
+    memcpy(&reply, header, sizeof(reply));
     FCX_FOR_EACH (link, &transport->accesses) {
         struct access *access = access_at(link);
-        if (access->unanswered && access->request.serial == answer.serial) {
-            take_answer(access, (ucs_status_t)answer.status, data, len);
+        if (access->awaits_reply && access->request.serial == reply.serial) {
+            take_reply(access, (ucs_status_t)reply.status, data, len);
             break;
         }
     }
     return UCS_OK;
 }
 
-int fcx_ucx_post_access(struct ucx_transport *transport, const struct fcx_op *op,
-                        struct fabctx_req *req)
+int fcx_ucx_post_emulated(struct ucx_transport *transport, const struct fcx_op *op,
+                          struct fabctx_req *req)
 {
     struct access *access = malloc(sizeof(*access));
     if (!access)
@@ -113,7 +114,7 @@ int fcx_ucx_post_access(struct ucx_transport *transport, const struct fcx_op *op
     *access = (struct access){
         .slot = transport->free_slots,
         .peer = ucx_peer_of(op->handle),
-        .request = {.ticket = op->rkey->ticket,
+        .request = {.region_id = op->rkey->ticket,
                     .address = op->rkey->base + op->offset,
                     .kind = op->code == FCX_OP_PUT ? UCX_REQUEST_PUT : UCX_REQUEST_GET},
         .buf = op->buf,

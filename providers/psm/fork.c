@@ -1,6 +1,11 @@
-/* Each time PSM opens an endpoint, it registers an exit handler that unlinks all segments, in
- * whichever process runs it. Handlers run in reverse order, so one of ours on either side can give
- * each file a second name, and then its own again. */
+/* Each time PSM opens an endpoint, it registers an exit handler that unlinks all its segments, even
+ * if a forked child runs it. Exit handlers run in reverse order, so we register one on either side
+ * of PSM's. In a child they do this:
+ *
+ *   before_psm_exits  gives each of the parent's segments a second name
+ *   PSM's handler     unlinks the first name
+ *   after_psm_exits   restores the first name, and removes the second
+ */
 #include "psm/fork.h"
 
 #include <pthread.h>
@@ -13,7 +18,8 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct fcx_link guards = {&guards, &guards};
-/* From one handler to the other, so that children that exit together take turns. */
+/* Held from our first handler to our second, so that children that exit together take turns, and so
+ * that fcx_segment_exists can wait for a name to come back. */
 static int folder_lock = -1;
 
 static void name_spare(const char *path, char spare[SPARE_PATH_MAX])
@@ -23,7 +29,7 @@ static void name_spare(const char *path, char spare[SPARE_PATH_MAX])
 
 static void for_inherited(void (*act)(const char *path, const char *spare))
 {
-    /* In a child, the thread that holds it may not exist. */
+    /* In a child, the thread that held the mutex at the fork does not exist. */
     if (pthread_mutex_trylock(&mutex) != 0)
         return;
     FCX_FOR_EACH (link, &guards) {

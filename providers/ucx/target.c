@@ -1,5 +1,5 @@
-/* The owner's side of access to revocable memory. */
-#include "revocable.h"
+/* The target's side of emulated operations. */
+#include "emulation.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -8,37 +8,37 @@
 /* A get is answered from a copy, since the memory may be released before UCX has sent it all. */
 struct reply {
     struct fcx_link link;
-    struct ucx_answer answer;
+    struct ucx_reply_header header;
     _Alignas(uint64_t) char bytes[];
 };
 
-static int compare_tickets(const void *first, const void *second)
+static int compare_ids(const void *first, const void *second)
 {
     uint64_t a = ((const struct fcx_mr *)first)->ticket,
              b = ((const struct fcx_mr *)second)->ticket;
     return (a > b) - (a < b);
 }
 
-int fcx_ucx_issue_ticket(struct ucx_fabric *fabric, struct ucx_mr *mr)
+int fcx_ucx_add_region(struct ucx_fabric *fabric, struct ucx_mr *mr)
 {
     pthread_mutex_lock(&fabric->mutex);
-    mr->base.ticket = ++fabric->last_ticket;
-    bool stored = tsearch(mr, &fabric->tickets, compare_tickets);
+    mr->base.ticket = ++fabric->last_region_id;
+    bool stored = tsearch(mr, &fabric->regions, compare_ids);
     pthread_mutex_unlock(&fabric->mutex);
     return stored ? 0 : fabric->services->fail(-ENOMEM, "out of memory for a registration");
 }
 
-void fcx_ucx_revoke_ticket(struct ucx_fabric *fabric, struct ucx_mr *mr)
+void fcx_ucx_remove_region(struct ucx_fabric *fabric, struct ucx_mr *mr)
 {
     pthread_mutex_lock(&fabric->mutex);
-    tdelete(mr, &fabric->tickets, compare_tickets);
+    tdelete(mr, &fabric->regions, compare_ids);
     pthread_mutex_unlock(&fabric->mutex);
 }
 
 static bool may_reach(const struct ucx_fabric *fabric, const struct ucx_request *request)
 {
     const struct ucx_mr *const *found =
-        tfind(&(struct fcx_mr){.ticket = request->ticket}, &fabric->tickets, compare_tickets);
+        tfind(&(struct fcx_mr){.ticket = request->region_id}, &fabric->regions, compare_ids);
     if (!found)
         return false;
     uint64_t offset = request->address - (*found)->address;
@@ -52,7 +52,7 @@ static bool may_reach(const struct ucx_fabric *fabric, const struct ucx_request 
          ? __atomic_exchange_n(word, (request)->operand.member, __ATOMIC_SEQ_CST)                  \
          : __atomic_fetch_add(word, (request)->operand.member, __ATOMIC_SEQ_CST))
 
-static void carry_out(const struct ucx_request *request, const void *in, void *out)
+static void execute(const struct ucx_request *request, const void *in, void *out)
 {
     void *memory = (void *)(uintptr_t)request->address;
     if (request->kind == UCX_REQUEST_PUT)
@@ -65,11 +65,11 @@ static void carry_out(const struct ucx_request *request, const void *in, void *o
         *(uint64_t *)out = APPLY((uint64_t *)memory, request, u64);
 }
 
-static bool is_sound(const struct ucx_request *request, size_t data_len)
+static bool is_valid(const struct ucx_request *request, size_t data_len)
 {
     if (request->kind == UCX_REQUEST_ATOMIC)
         return request->len == sizeof(uint32_t) || request->len == sizeof(uint64_t);
-    return request->len <= UCX_PIECE_MAX &&
+    return request->len <= UCX_FRAGMENT_MAX &&
            (request->kind == UCX_REQUEST_PUT ? data_len == request->len
                                              : request->kind == UCX_REQUEST_GET);
 }
@@ -96,9 +96,10 @@ ucs_status_t fcx_ucx_on_request(void *arg, const void *header, size_t header_len
     if (header_len != sizeof(request) || !(param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP))
         return UCS_OK;
     memcpy(&request, header, sizeof(request));
-    ucs_status_t status = is_sound(&request, len) ? UCS_OK : UCS_ERR_INVALID_PARAM;
+    ucs_status_t status = is_valid(&request, len) ? UCS_OK : UCS_ERR_INVALID_PARAM;
     size_t reply_len = status == UCS_OK && request.kind != UCX_REQUEST_PUT ? request.len : 0;
     struct reply *reply = malloc(sizeof(*reply) + reply_len);
+    /* Without memory for the data, a bare header can still report that. */
     if (!reply) {
         status = UCS_ERR_NO_MEMORY;
         reply = malloc(sizeof(*reply));
@@ -111,13 +112,13 @@ ucs_status_t fcx_ucx_on_request(void *arg, const void *header, size_t header_len
     if (status == UCS_OK && !may_reach(fabric, &request))
         status = UCS_ERR_REJECTED;
     if (status == UCS_OK)
-        carry_out(&request, data, reply->bytes);
+        execute(&request, data, reply->bytes);
     pthread_mutex_unlock(&fabric->mutex);
 
-    reply->answer = (struct ucx_answer){.serial = request.serial, .status = status};
+    reply->header = (struct ucx_reply_header){.serial = request.serial, .status = status};
     fcx_list_append(&transport->replies, &reply->link);
     ucs_status_ptr_t result = ucx_send_am(
-        param->reply_ep, UCX_AM_ANSWER, (struct iovec){&reply->answer, sizeof(reply->answer)},
+        param->reply_ep, UCX_AM_REPLY, (struct iovec){&reply->header, sizeof(reply->header)},
         (struct iovec){reply->bytes, status == UCS_OK ? reply_len : 0}, on_replied, reply);
     if (!UCS_PTR_IS_PTR(result))
         free_reply(reply);

@@ -13,7 +13,7 @@ struct fcx_fork_guard {
     const char *path;
 };
 
-/* The first comes before PSM opens an endpoint, and the second afterwards. */
+/* `prepare` comes before PSM opens an endpoint, `start` after that, and `stop` at its close. */
 void fcx_fork_guard_prepare(void);
 void fcx_fork_guard_start(struct fcx_fork_guard *guard, const char *path);
 void fcx_fork_guard_stop(struct fcx_fork_guard *guard);

@@ -5,6 +5,7 @@
 #include "psm/segment.h"
 
 /* Afterwards PSM sees no one-sided request or reply from this host. Completions are discarded. */
-void fcx_psm_quiesce(enum fcx_psm psm, struct fcx_segment *own, struct fcx_transport *transport);
+void fcx_psm_quiesce(enum fcx_psm_library psm, struct fcx_segment *own,
+                     struct fcx_transport *transport);
 
 #endif

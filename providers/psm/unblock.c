@@ -5,6 +5,7 @@
 #include "psm/unblock.h"
 
 #include "core/clock.h"
+#include "core/compiler.h"
 #include "psm/segment.h"
 
 #include <link.h>
@@ -14,28 +15,30 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Looking reads /proc, so it takes this many yields and this much time since the last look. */
-#define YIELDS_PER_LOOK 32
-#define LOOK_INTERVAL (250 * FCX_MS)
+/* A scan for abandoned queues reads /proc, so it waits for this many yields and this much time
+ * since the last one. */
+#define YIELDS_PER_SCAN 32
+#define SCAN_INTERVAL (250 * FCX_MS)
 
 /* A segment as all releases of libpsm2 lay it out. A slot's first word is 0 if it is free. */
 enum {
     SHORT_SLOTS = 1024,
     SHORT_SIZE = 64,
     BULK_SLOTS = 256,
-    BULK_SIZE = 8192
+    BULK_SIZE = 8192,
+    QUEUE_ALIGNMENT = 4096
 };
 
 struct queue_state {
-    uint8_t readers[64];
+    uint8_t readers[64]; /* the receiver's side, which we leave alone */
     uint32_t lock, tail, slots, slot_size;
     uint8_t padding[48];
 };
 
 struct channel {
-    _Alignas(4096) struct queue_state short_state;
+    _Alignas(QUEUE_ALIGNMENT) struct queue_state short_state;
     struct queue_state bulk_state;
-    _Alignas(4096) char short_slots[SHORT_SLOTS * SHORT_SIZE];
+    _Alignas(QUEUE_ALIGNMENT) char short_slots[SHORT_SLOTS * SHORT_SIZE];
     char bulk_slots[BULK_SLOTS * BULK_SIZE];
 };
 
@@ -46,20 +49,23 @@ struct segment {
 
 _Static_assert(sizeof(struct segment) == FCX_SEGMENT_SIZE, "the layout fills the file");
 
-static bool peek(const struct fcx_mapping *mapping, const void *from, void *to, size_t len)
+static bool read_safely(const struct fcx_mapping *mapping, const void *from, void *to, size_t len)
 {
     return pread(mapping->memory, to, len, (off_t)(uintptr_t)from) == (ssize_t)len;
 }
 
+/* The queue is full if the slot that the next send would take is in use. One with another geometry
+ * than we expect is left alone. */
 static bool empty_if_full(const struct fcx_mapping *mapping, const struct queue_state *shared,
                           char *slots, size_t count, size_t size)
 {
     struct queue_state state;
     uint32_t next_slot = 0;
-    if (!peek(mapping, shared, &state, sizeof(state)) || state.slots != count ||
+    if (!read_safely(mapping, shared, &state, sizeof(state)) || state.slots != count ||
         state.slot_size != size || state.tail >= count)
         return false;
-    if (!peek(mapping, slots + state.tail * size, &next_slot, sizeof(next_slot)) || !next_slot)
+    if (!read_safely(mapping, slots + state.tail * size, &next_slot, sizeof(next_slot)) ||
+        !next_slot)
         return false;
     for (size_t i = 0; i < count; i++)
         memset(slots + i * size, 0, sizeof(next_slot));
@@ -73,7 +79,7 @@ static void empty_if_abandoned(const struct fcx_mapping *mapping, void *arg)
     if (mapping->size != sizeof(*segment) || !fcx_mapping_abandoned(mapping))
         return;
     struct channel *channels[] = {&segment->requests, &segment->replies};
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < FCX_COUNT(channels); i++) {
         struct channel *channel = channels[i];
         *emptied |= empty_if_full(mapping, &channel->short_state, channel->short_slots, SHORT_SLOTS,
                                   SHORT_SIZE);
@@ -85,16 +91,16 @@ static void empty_if_abandoned(const struct fcx_mapping *mapping, void *arg)
 static int yield_or_unblock(void)
 {
     static _Thread_local unsigned yields;
-    static _Thread_local int64_t next_look;
-    if (++yields < YIELDS_PER_LOOK || fcx_now_coarse() < next_look)
+    static _Thread_local int64_t next_scan;
+    if (++yields < YIELDS_PER_SCAN || fcx_now_coarse() < next_scan)
         return sched_yield();
     bool emptied = false;
     fcx_visit_mappings(FCX_PSM2, empty_if_abandoned, &emptied);
-    /* A long message fills the queue again at once. */
+    /* A long message fills the queue again at once, so the next yield scans again. */
     if (emptied)
         return 0;
     yields = 0;
-    next_look = fcx_now_coarse() + LOOK_INTERVAL;
+    next_scan = fcx_now_coarse() + SCAN_INTERVAL;
     return sched_yield();
 }
 
@@ -105,7 +111,8 @@ struct import {
     bool read_only;
 };
 
-/* The loader has made the addresses in `dynamic` absolute. */
+/* Finds the object's slot for sched_yield in its procedure linkage table. The loader has already
+ * made the addresses in `dynamic` absolute. */
 static yield_function **find_slot(uintptr_t base, const Elf64_Dyn *dynamic)
 {
     uintptr_t values[DT_NUM] = {0};

@@ -1,0 +1,108 @@
+#include "psm/settings.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* The providers abort if a connection takes longer, and their own default is a few seconds. */
+#define CONNECT_TIMEOUT_SECONDS "300"
+
+const struct fcx_psm_names fcx_psm_names[] = {
+    [FCX_PSM2] = {"PSM2", "PSM2_DEVICES", "PSM2_MULTI_EP", "PSM2_KASSIST_MODE"},
+    [FCX_PSM3] = {"PSM3", "PSM3_DEVICES", "PSM3_MULTI_EP", "PSM3_KASSIST_MODE"},
+};
+
+static bool started_multi_ep[FCX_PSM_LIBRARIES];
+static bool psm2_present;
+
+static bool says_yes(const char *value)
+{
+    return value && (*value == 'y' || *value == 'Y' || strtol(value, NULL, 0) != 0);
+}
+
+/* Left alone, each library pins the calling thread to a core, and its provider starts a thread. */
+static void set_defaults_once(void)
+{
+    glob_t found;
+    for (size_t i = 0; i < FCX_PSM_LIBRARIES; i++)
+        started_multi_ep[i] = says_yes(getenv(fcx_psm_names[i].multi_ep_variable));
+    setenv("PSM3_NO_CPUAFFINITY", "1", 0);
+    setenv("FI_PSM3_NAME_SERVER", "0", 0);
+    setenv("FI_PSM3_CONN_TIMEOUT", CONNECT_TIMEOUT_SECONDS, 0);
+    psm2_present = glob("/dev/hfi[0-9]_[0-9]*", 0, NULL, &found) == 0;
+    if (!psm2_present)
+        return;
+    globfree(&found);
+    setenv("HFI_NO_CPUAFFINITY", "1", 0);
+    setenv("FI_PSM2_NAME_SERVER", "0", 0);
+    setenv("FI_PSM2_CONN_TIMEOUT", CONNECT_TIMEOUT_SECONDS, 0);
+}
+
+void fcx_psm_set_defaults(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_defaults_once);
+}
+
+bool fcx_psm_started_multi_ep(enum fcx_psm_library psm)
+{
+    return started_multi_ep[psm];
+}
+
+/* With the variable unset, all devices are in use. */
+static bool uses_device(enum fcx_psm_library psm, const char *device)
+{
+    const char *devices = getenv(fcx_psm_names[psm].devices_variable);
+    return !devices || !*devices || strcasestr(devices, device);
+}
+
+bool fcx_psm_is_host_only(enum fcx_psm_library psm)
+{
+    return !uses_device(psm, "hfi") && !uses_device(psm, "nic") && !uses_device(psm, "ips") &&
+           !uses_device(psm, "ipath");
+}
+
+bool fcx_psm_uses_shared_memory(enum fcx_psm_library psm)
+{
+    return uses_device(psm, "shm") || uses_device(psm, "amsh");
+}
+
+bool fcx_psm_can_send_to_self(enum fcx_psm_library psm)
+{
+    return uses_device(psm, "self");
+}
+
+bool fcx_psm2_is_preloaded(void)
+{
+    return getenv("FABCTX_PSM2_SHM");
+}
+
+const char *fcx_psm2_medium(void)
+{
+    fcx_psm_set_defaults();
+    if (!psm2_present)
+        return NULL;
+    if (fcx_psm2_is_preloaded())
+        return "shared memory (no card)";
+    return fcx_psm_is_host_only(FCX_PSM2) ? "shared memory" : "Omni-Path card";
+}
+
+int fcx_psm2_check_present(void)
+{
+    if (fcx_psm2_medium())
+        return 0;
+    return fcx_services.fail(-ENODEV,
+                             "PSM2 finds no Omni-Path adapter (no /dev/hfi1_*); to use it between "
+                             "the processes of this host, run the program under fabctx-psm2-shm");
+}
+
+bool fcx_psm_uses_cma(enum fcx_psm_library psm)
+{
+    const char *mode = getenv(fcx_psm_names[psm].copy_variable);
+    if (psm == FCX_PSM3)
+        return !mode || strcasecmp(mode, "none") != 0;
+    return !mode || strncasecmp(mode, "cma-", strlen("cma-")) == 0;
+}
