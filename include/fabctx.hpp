@@ -1,11 +1,14 @@
-/* fabctx for C++17, header-only; C++20 adds co_await. See docs/cxx.md. */
+/*
+ * This is the C++ interface of fabctx. It consists only of headers and needs C++17; with C++20 it
+ * adds co_await. The rules of <fabctx.h> apply here too, and cxx.md in the manual is the guide.
+ */
 #ifndef FABCTX_HPP
 #define FABCTX_HPP
 
 #include <fabctx.h>
 #include <fabctx/request.hpp>
 
-/* The rest reports errors by throwing. */
+/* These headers report errors by throwing, so -fno-exceptions leaves them out. */
 #ifdef __cpp_exceptions
 #include <fabctx/endpoint.hpp>
 #include <fabctx/memory.hpp>

@@ -1,5 +1,8 @@
-/* adopt_before.c with fabctx. The set-up and the fi_* calls stay. The loop over entries, the
- * switch on the kind and the list of what is in flight go. */
+/*
+ * This is adopt_before.c with an adopted queue. The set-up and the fi_* calls are the same. fabctx
+ * replaces the loop over the entries, the test of each one's kind, and the list of transfers in
+ * flight.
+ */
 #include "common/fabric.h"
 #include "common/launch.h"
 
@@ -14,7 +17,7 @@ enum {
 
 struct transfer {
     long value;
-    struct fabctx_req req; /* anywhere */
+    struct fabctx_req req; /* unlike a raw context, it need not come first */
 };
 
 static struct fabric f;
@@ -62,6 +65,7 @@ static void post(const struct fabctx_req_ops *kind, fi_addr_t peer, long number)
                              : fi_trecv(f.ep, buf, sizeof(long), NULL, peer, number, 0, context);
         if (result == 0)
             break;
+        /* The provider did not take the operation, so no entry will come for the request. */
         fabctx_disarm(cq, &transfer->req);
         EXPECT(result == -FI_EAGAIN);
     }
@@ -85,6 +89,7 @@ static void run(int rank)
         progress(NULL);
     launch_barrier(progress, NULL);
 
+    /* Once the endpoint is closed, the release completes the unmatched receive with -ECANCELED. */
     FI_TRY(fi_close(&f.ep->fid));
     TRY(fabctx_cq_release(cq));
     fabric_close(&f);

@@ -1,5 +1,7 @@
-/* A raw libfabric program. Two ranks swap numbers, and each leaves one receive unmatched.
- * adopt_after.c is the same program with fabctx; compare them with diff. */
+/*
+ * This program uses libfabric without fabctx. Two ranks exchange numbers, and each leaves one
+ * receive unmatched. adopt_after.c is the same program with fabctx; compare the two with diff.
+ */
 #include "common/fabric.h"
 #include "common/launch.h"
 
@@ -24,7 +26,7 @@ struct transfer {
 
 static struct fabric f;
 static long sum, finished, abandoned;
-/* Closing an endpoint drops its operations with no entries, so the program must know them. */
+/* Closing an endpoint discards its operations without entries, so the program must track them. */
 static LIST_HEAD(, transfer) in_flight;
 
 static void progress(void *unused)

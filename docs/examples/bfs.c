@@ -1,8 +1,10 @@
-/* Breadth-first search on active messages, with no barrier between levels.
+/*
+ * This program runs a breadth-first search on active messages, with no barrier between levels.
  *
- * A message offers a vertex a depth. If that is better than the one it has, the handler offers one
- * more to each neighbour. The search is over when no message is left anywhere, which the counters
- * tell. */
+ * Each message offers a depth to a vertex. If that is less than the depth that the vertex has, the
+ * handler stores it and offers the next depth to each neighbour. The search is over when no message
+ * is under way anywhere, which the ranks detect with the counters of active messages.
+ */
 #include "common/launch.h"
 
 #include <fabctx.h>
@@ -22,7 +24,7 @@ struct offer {
 
 static uint32_t depths[VERTICES / RANKS];
 
-/* A random directed graph that needs no memory. */
+/* The graph is random and directed. A hash defines its edges, so it takes no memory. */
 static uint32_t neighbour(uint32_t vertex, uint32_t edge)
 {
     uint64_t bits = ((uint64_t)vertex * DEGREE + edge + 1) * 0x9e3779b97f4a7c15;
@@ -39,7 +41,7 @@ static void on_offer(void *ep, fabctx_peer source, const void *payload, size_t l
     depths[offer->vertex / RANKS] = offer->depth;
     for (uint32_t edge = 0; edge < DEGREE; edge++) {
         struct offer next = {neighbour(offer->vertex, edge), offer->depth + 1};
-        /* From a handler this never gives -EAGAIN. */
+        /* Inside a handler, this call never returns -EAGAIN. */
         TRY(fabctx_am_send(ep, next.vertex % RANKS, OFFER, &next, sizeof(next)));
     }
 }
@@ -49,8 +51,11 @@ static void progress(void *ep)
     TRY(fabctx_progress(ep));
 }
 
-/* One sum is not enough: ranks read their counters at different times, so a message that is counted
- * as handled but not as sent can hide one that is still on its way. */
+/*
+ * Sums the counters until two successive sums agree. One is not enough, because the ranks read
+ * their counters at different times: a message that was counted as handled but not as sent could
+ * cancel out one that is still under way.
+ */
 static struct fabctx_am_counters await_termination(struct fabctx_ep *ep)
 {
     struct fabctx_am_counters mine = {.size = sizeof(mine)}, all[RANKS], sum = {0}, previous;

@@ -1,5 +1,6 @@
-/* Jacobi sweeps on two ranks, which exchange their halos in stream order. The host never waits for
- * the GPU between steps. Each rank then checks its half against the grid that it computes alone.
+/* This program runs Jacobi sweeps on two ranks, which exchange their halos in stream order. The
+ * host never synchronises with the GPU between steps. At the end, each rank checks its half against
+ * a whole grid that it has computed by itself.
  *
  *     jacobi [STEPS]             FABCTX_PROVIDER chooses the provider
  */
@@ -16,7 +17,9 @@ enum {
 
 static uint32_t steps = 1000;
 
-/* A source that moves keeps the grid from settling, so that a stale halo shows at any step. */
+/*
+ * A moving source keeps the grid from converging, so that a stale halo always changes the result.
+ */
 static __global__ void sweep(const float *from, float *to, uint32_t step)
 {
     int x = threadIdx.x, i = (blockIdx.x + 1) * WIDTH + x;
@@ -25,7 +28,7 @@ static __global__ void sweep(const float *from, float *to, uint32_t step)
                 (x == step % WIDTH);
 }
 
-/* Some rows of the whole grid, with one more above and below. */
+/* A range of rows of the whole grid, with one halo row above and one below. */
 struct slab {
     int rows;
     float *grids[2];
@@ -67,7 +70,10 @@ static void run(int rank)
     cudaStream_t stream;
     CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
 
-    /* This also launches the kernel for the first time, which waits for the whole GPU. */
+    /*
+     * The expected result is computed first, because the first launch of a kernel waits for the
+     * whole GPU, and would deadlock with a stream that waits for a message.
+     */
     slab whole(0, 2 * ROWS), half(rank * ROWS, ROWS);
     for (uint32_t step = 0; step < steps; step++)
         whole.advance(stream, step);

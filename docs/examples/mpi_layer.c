@@ -1,4 +1,6 @@
-/* MPI-style isend, irecv, probe and cancel on an adopted queue, and a program that uses them. */
+/*
+ * This program builds MPI-style isend, irecv, probe and cancel on an adopted queue, and uses them.
+ */
 #include "common/fabric.h"
 #include "common/launch.h"
 
@@ -20,10 +22,10 @@ struct status {
     size_t count;
 };
 
-/* The provider may scribble on the record, and the fields on both sides of it are safe. */
+/* The provider may write to the fabctx_req, but the fields on either side of it are safe. */
 struct request {
     struct status status;
-    struct fabctx_req record;
+    struct fabctx_req req;
     bool done;
 };
 
@@ -31,7 +33,7 @@ static struct fabric f;
 static struct fabctx_cq *cq;
 static int my_rank;
 
-/* The sender's rank travels in the tag. psm2 has 60 bits in some configurations. */
+/* The sender's rank travels in bits 32 to 55 of the tag, since psm2 may have only 60 bits. */
 static uint64_t match_bits(int source, int tag)
 {
     return (source == ANY ? 0 : (uint64_t)source << 32) | (tag == ANY ? 0 : (uint32_t)tag);
@@ -42,9 +44,9 @@ static uint64_t ignored_bits(int source, int tag)
     return (source == ANY ? 0xffffffULL << 32 : 0) | (tag == ANY ? UINT32_MAX : 0);
 }
 
-static void complete(struct fabctx_req *record, const struct fabctx_event *event)
+static void complete(struct fabctx_req *req, const struct fabctx_event *event)
 {
-    struct request *request = fabctx_container_of(record, struct request, record);
+    struct request *request = fabctx_container_of(req, struct request, req);
     request->status = (struct status){.source = ANY, .tag = ANY, .error = event->status};
     if (event->valid & FABCTX_EV_TAG) {
         request->status.source = (int)(event->tag >> 32);
@@ -68,14 +70,14 @@ static void post(struct request *request, bool receive, void *buf, size_t len,
     message.msg_iov = &(struct iovec){buf, len};
     message.iov_count = len > 0;
     *request = (struct request){.done = false};
-    fabctx_req_init(&request->record, &ops);
+    fabctx_req_init(&request->req, &ops);
     for (;; progress(NULL)) {
-        message.context = fabctx_arm(cq, &request->record, receive ? FABCTX_ARM_RECV : 0);
+        message.context = fabctx_arm(cq, &request->req, receive ? FABCTX_ARM_RECV : 0);
         EXPECT(message.context);
         ssize_t result = (receive ? fi_trecvmsg : fi_tsendmsg)(f.ep, &message, flags);
         if (result == 0)
             return;
-        fabctx_disarm(cq, &request->record);
+        fabctx_disarm(cq, &request->req);
         if (result != -FI_EAGAIN)
             FI_TRY(result);
     }
@@ -106,7 +108,7 @@ static struct status wait_for(struct request *request)
     return request->status;
 }
 
-/* A peek always completes, so its request can live on the stack. */
+/* A peek completes without waiting for a message, so this function can wait for it. */
 static bool iprobe(int source, int tag, struct status *status)
 {
     struct request peek;
@@ -123,14 +125,14 @@ static struct status probe(int source, int tag)
     return status;
 }
 
-/* As in MPI, the request must still be waited for, and its status tells who won. */
+/* As in MPI, the request must still be waited for, and its status says if it was cancelled. */
 static void cancel(struct request *request)
 {
     if (!request->done)
-        TRY(fabctx_cq_cancel(cq, f.ep, &request->record));
+        TRY(fabctx_cq_cancel(cq, f.ep, &request->req));
 }
 
-/* Older shm takes a peek for a receive, which consumes the message. */
+/* Before libfabric 1.19, shm treats a peek as a receive, and so consumes the message. */
 static bool can_probe(void)
 {
     return strcmp(f.info->fabric_attr->prov_name, "shm") != 0 || fi_version() >= FI_VERSION(1, 19);
@@ -170,7 +172,9 @@ static void pass_round_the_ring(int left, int right)
     struct request receive, send;
     int token = -1;
     irecv(&token, sizeof(token), ANY, ANY, &receive);
-    launch_barrier(progress, NULL); /* older shm matches wildcards only if they come first */
+    /* Before libfabric 1.19, shm matches a wildcard only if it is posted before the message comes.
+     */
+    launch_barrier(progress, NULL);
     isend(&my_rank, sizeof(my_rank), right, RING, &send);
     EXPECT(wait_for(&send).error == 0);
     struct status status = wait_for(&receive);

@@ -1,5 +1,7 @@
-/* A C++ receiver: completions come to a virtual function of a class with several bases. The sender
- * uses a lambda, or under C++20 a coroutine. */
+/*
+ * This program shows the C++ interface. The receiver gets its completions in a virtual function of
+ * a class with several bases. The sender uses a lambda, or with C++20 a coroutine.
+ */
 #include "common/launch.h"
 
 #include <fabctx.hpp>
@@ -13,7 +15,7 @@ namespace
 constexpr uint64_t reading_tag = 1;
 constexpr int readings = 100;
 
-/* Stands for a hierarchy that the program has already. */
+/* This stands for a class hierarchy that the program already has. */
 class sink
 {
 public:
@@ -42,7 +44,7 @@ private:
     {
         if (event.status == -ECANCELED)
             return;
-        fabctx::check(event.status); /* `wait` throws it, once the C library has returned */
+        fabctx::check(event.status); /* an exception from here is thrown again by `wait` */
         consume(reading_);
         listen(*ep_);
     }
@@ -75,7 +77,7 @@ fabctx::endpoint connected()
 
 void receive()
 {
-    averager average; /* before the endpoint, whose destructor gives the record back */
+    averager average; /* declared first, because it must outlive the endpoint */
     fabctx::endpoint ep = connected();
     average.listen(ep);
     while (average.count < readings)

@@ -1,4 +1,5 @@
-/* A kernel that stays resident consumes a ring of messages, and checks every word of each.
+/* In this program, one resident kernel consumes messages from a ring of buffers, and checks every
+ * word of each. It learns of each arrival from the signal word of fabctx_recv_signal.
  *
  *     resident [MESSAGES]        FABCTX_PROVIDER chooses the provider
  */
@@ -9,9 +10,9 @@
 enum {
     SLOTS = 64,
     WORDS = 256,
-    BATCH = SLOTS / 2, /* the sender gets leave for this many at a time */
+    BATCH = SLOTS / 2, /* one credit lets the sender send this many messages */
     TAG_DATA = 1,
-    TAG_LEAVE
+    TAG_CREDIT
 };
 
 struct ring {
@@ -19,7 +20,7 @@ struct ring {
     uint32_t signals[SLOTS];
 };
 
-/* In mapped host memory, where the host follows the kernel. */
+/* This lies in mapped host memory, so that the host can follow the kernel's progress. */
 struct tally {
     volatile uint32_t consumed, wrong, gave_up;
 };
@@ -53,11 +54,11 @@ static __global__ void consume(ring *ring, tally *tally, uint32_t count)
 static void produce(fabctx_ep *ep)
 {
     static uint32_t messages[SLOTS][WORDS];
-    static operation sends[SLOTS], leave;
+    static operation sends[SLOTS], credit;
     for (uint32_t n = 0; n < total; n++) {
         if (n % BATCH == 0) {
-            TRY(fabctx_recv(ep, FABCTX_PEER_ANY, TAG_LEAVE, 0, NULL, 0, NULL, leave.start(ep)));
-            leave.await(ep);
+            TRY(fabctx_recv(ep, FABCTX_PEER_ANY, TAG_CREDIT, 0, NULL, 0, NULL, credit.start(ep)));
+            credit.await(ep);
         }
         fabctx_req *req = sends[n % SLOTS].start(ep);
         for (uint32_t i = 0; i < WORDS; i++)
@@ -70,7 +71,7 @@ static void produce(fabctx_ep *ep)
 
 static void feed_kernel(fabctx_ep *ep)
 {
-    static operation receives[SLOTS], leave;
+    static operation receives[SLOTS], credit;
     ring *ring;
     tally *tally;
     CUDA(cudaMalloc(&ring, sizeof(*ring)));
@@ -90,7 +91,7 @@ static void feed_kernel(fabctx_ep *ep)
                                sizeof(ring->messages[slot]), NULL, &ring->signals[slot], n + 1,
                                receives[slot].start(ep)));
         if (n % BATCH == BATCH - 1 || n == total - 1)
-            TRY(fabctx_send(ep, 0, TAG_LEAVE, NULL, 0, NULL, leave.start(ep)));
+            TRY(fabctx_send(ep, 0, TAG_CREDIT, NULL, 0, NULL, credit.start(ep)));
     }
     while (tally->consumed < total && !tally->gave_up)
         TRY(fabctx_progress(ep));

@@ -1,5 +1,8 @@
-/* An RPC server on an adopted queue. Calls land in multi-receive buffers, the server sleeps in its
- * own epoll, and a client gives up on a call that is not answered in time. */
+/*
+ * This program runs an RPC server and its clients on adopted queues. Calls arrive in multi-receive
+ * buffers, the server sleeps in its own epoll loop, and a client uses a time-out to give up on a
+ * call that is not answered.
+ */
 #include "common/fabric.h"
 #include "common/launch.h"
 
@@ -41,7 +44,7 @@ static void progress(void *unused)
     TRY(fabctx_cq_wait(cq, 1));
 }
 
-/* Takes the result of an fi_* call. What the provider refuses is tried again on the next turn. */
+/* Returns whether an fi_* call accepted the request. After -FI_EAGAIN the caller tries again. */
 static bool taken(struct fabctx_req *req, ssize_t result)
 {
     if (result)
@@ -100,7 +103,7 @@ static void call_arrived(struct fabctx_req *req, const struct fabctx_event *even
     unsent = answer;
 }
 
-/* Runs after the buffer's last message, and carries none. */
+/* Runs after the buffer's last message. Its event carries no message. */
 static void inbox_full(struct fabctx_req *req, const struct fabctx_event *event)
 {
     fabctx_container_of(req, struct inbox, req)->posted = false;
@@ -137,7 +140,7 @@ static void watch(int epoll, int fd)
     EXPECT(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event) == 0);
 }
 
-/* The server's other descriptor: SIGHUP asks for a line of statistics. */
+/* Returns the server's second file descriptor, on which a SIGHUP asks for its statistics. */
 static int hangups(void)
 {
     sigset_t set;

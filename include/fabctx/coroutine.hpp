@@ -1,4 +1,4 @@
-/* co_await on any post, under C++20. */
+/* This header lets a C++20 coroutine await any post. */
 #ifndef FABCTX_COROUTINE_HPP
 #define FABCTX_COROUTINE_HPP
 
@@ -10,13 +10,14 @@ namespace fabctx
 {
 
 /**
- * A post that is made when it is awaited. `co_await` gives its event, whatever the status.
+ * An operation that is posted when it is awaited.
  *
- * `post(request &)` makes one post, and throws if that fails. The record lies in the coroutine's
- * frame, and the coroutine resumes inside the callback.
+ * `post(request &)` must make one post, and throw if that fails. `co_await` returns the event,
+ * whatever its status. The request lives in the coroutine's frame, so nothing is allocated.
  *
- * Ownership: the frame must not be destroyed while it waits here.
- * Threads: the coroutine goes on in the thread that made progress.
+ * Ownership: Do not destroy the coroutine while it is suspended here.
+ * Threads: The coroutine resumes inside the callback, on the thread that made progress. The rules
+ * for callbacks apply to it until it is next suspended.
  * Errors: `co_await` throws what `post` threw, and then nothing is in flight.
  */
 template <class Post> class [[nodiscard]] operation
@@ -35,7 +36,7 @@ template <class Post> class [[nodiscard]] operation
             return false;
         }
 
-        /* Another thread may finish the coroutine before `post` returns, so it leaves the frame. */
+        /* `post` is moved out of the frame, which another thread may free before it returns. */
         void await_suspend(std::coroutine_handle<> waiting)
         {
             waiting_ = waiting;
@@ -63,12 +64,13 @@ template <class Post> class [[nodiscard]] operation
     };
 
 public:
+    /** A negative `timeout_ms` means no time-out. */
     explicit operation(Post post, int timeout_ms = -1)
         : post_(std::move(post)), timeout_ms_(timeout_ms)
     {
     }
 
-    /** The same post, with a time-out. */
+    /** Return the same operation with a time-out in milliseconds, as of fabctx_req_timeout. */
     operation within(int timeout_ms) &&
     {
         return operation(std::move(post_), timeout_ms);
@@ -84,13 +86,13 @@ private:
     int timeout_ms_;
 };
 
-/** The operation of endpoint::send. */
+/** Return an operation that calls endpoint::send when it is awaited. */
 inline auto async_send(endpoint &ep, peer to, uint64_t tag, const void *buf, size_t len)
 {
     return operation([=, &ep](request &req) { ep.send(to, tag, buf, len, req); });
 }
 
-/** The operation of endpoint::recv. */
+/** Return an operation that calls endpoint::recv when it is awaited. */
 inline auto async_recv(endpoint &ep, peer from, uint64_t tag, uint64_t ignore, void *buf,
                        size_t len)
 {
@@ -100,9 +102,8 @@ inline auto async_recv(endpoint &ep, peer from, uint64_t tag, uint64_t ignore, v
 /**
  * The return type of a coroutine that starts at once, for programs that have no task type.
  *
- * Ownership: the frame frees itself at the coroutine's end.
- * Threads: as operation.
- * Errors: an exception that ends the coroutine counts as one that escaped from a callback.
+ * Ownership: The frame frees itself when the coroutine ends.
+ * Errors: An exception that ends the coroutine is kept like one that escaped from a callback.
  */
 struct detached {
     struct promise_type {

@@ -1,4 +1,4 @@
-/* The owner of an endpoint. */
+/* This header defines the owner of an endpoint. */
 #ifndef FABCTX_ENDPOINT_HPP
 #define FABCTX_ENDPOINT_HPP
 
@@ -9,7 +9,7 @@
 namespace fabctx
 {
 
-/** How long an endpoint's destructor drains. */
+/** The `drain_ms` with which an endpoint's destructor closes it, in milliseconds. */
 inline constexpr int default_drain_ms = 1000;
 
 namespace detail
@@ -23,31 +23,34 @@ inline void destroy_endpoint(fabctx_ep *ep) noexcept
 } // namespace detail
 
 /**
- * An endpoint: fabctx_ep_open until fabctx_ep_close. Each member is the C call of its name.
+ * The owner of an endpoint. Its destructor calls fabctx_ep_close.
  *
- * Ownership: as the C calls. Handlers are kept by reference, and must outlive the endpoint.
- * Threads: as the C calls.
- * Errors: a failed call throws fabctx::error. `progress`, `wait` and `close` also throw what
- * escaped from callbacks.
+ * Each member follows the rules of the C call that it names. An empty `memory` stands for NULL.
+ *
+ * Ownership: Handlers are kept by reference. Declare them, like requests and buffers, before the
+ * endpoint, so that they outlive it. Destroying it in one of its callbacks calls std::terminate.
+ * Errors: A member throws fabctx::error if its C call fails. `progress`, `wait`, `close` and
+ * `close_confirmed` also throw the exceptions that escaped from callbacks.
  */
 class endpoint : public detail::handle<fabctx_ep, detail::destroy_endpoint>
 {
 public:
     using handle::handle;
 
-    /** `opts.size` need not be set. */
+    /** Call fabctx_ep_open. `opts.size` need not be set. */
     explicit endpoint(fabctx_ep_opts opts)
     {
         opts.size = sizeof(opts);
         check(fabctx_ep_open(&opts, out()));
     }
 
+    /** Call fabctx_ep_close. The handle is then empty, unless that was refused in a callback. */
     void close(int drain_ms = default_drain_ms)
     {
         ended_with(fabctx_ep_close(native(), drain_ms));
     }
 
-    /* The same, but false where the C call gives FABCTX_UNCONFIRMED. */
+    /** Close the endpoint like `close`, and return false if the result is FABCTX_UNCONFIRMED. */
     bool close_confirmed(int drain_ms = default_drain_ms)
     {
         int status = fabctx_ep_close(native(), drain_ms);
@@ -55,26 +58,31 @@ public:
         return status == 0;
     }
 
+    /** Return what fabctx_ep_query reports. */
     fabctx_ep_info query() const
     {
         return detail::queried<fabctx_ep_info>(fabctx_ep_query, native());
     }
 
+    /** Return what fabctx_ep_counters reports. */
     fabctx_counters counters() const
     {
         return detail::queried<fabctx_counters>(fabctx_ep_counters, native());
     }
 
+    /** Return the domain of fabctx_ep_domain, which you must not release. */
     fabctx_domain *domain() const noexcept
     {
         return fabctx_ep_domain(native());
     }
 
+    /** Return the address that fabctx_ep_address writes. */
     std::vector<unsigned char> address() const
     {
         return detail::written(fabctx_ep_address, native(), FABCTX_ADDRESS_MAX);
     }
 
+    /** Call fabctx_peer_add, and return the new peer. */
     peer add_peer(const void *address, size_t len)
     {
         peer added = FABCTX_PEER_ANY;
@@ -82,12 +90,16 @@ public:
         return added;
     }
 
+    /** Call fabctx_peer_remove. */
     void remove_peer(peer which)
     {
         check(fabctx_peer_remove(native(), which));
     }
 
-    /** `allgather(mine, all, len)` reports a failure by throwing, and this call throws that. */
+    /**
+     * Call fabctx_connect_all. `allgather(mine, all, len)` reports a failure by throwing, and this
+     * member then throws the same exception.
+     */
     template <class Function> void connect_all(size_t ranks, Function allgather)
     {
         std::exception_ptr failure;
@@ -109,84 +121,95 @@ public:
         check(status);
     }
 
-    /** Calls `handler(peer, status)`. */
+    /** Make fabctx_ep_on_peer_failure call `handler(peer, status)`. */
     template <class Function> void on_peer_failure(Function &handler)
     {
         check(fabctx_ep_on_peer_failure(native(), detail::call_through<Function, peer, int>,
                                         detail::erased(handler)));
     }
 
-    /** Calls `handler(stalled_ms)`. */
+    /** Make fabctx_ep_watchdog call `handler(stalled_ms)`. */
     template <class Function> void watchdog(int stall_ms, Function &handler)
     {
         check(fabctx_ep_watchdog(native(), stall_ms, detail::call_through<Function, int>,
                                  detail::erased(handler)));
     }
 
+    /** Call fabctx_progress, and return the number of callbacks that ran. */
     int progress()
     {
         return detail::after_callbacks(fabctx_progress(native()));
     }
 
+    /** Call fabctx_wait, and return the number of callbacks that ran. */
     int wait(int timeout_ms = -1)
     {
         rethrow_escaped();
         return detail::after_callbacks(fabctx_wait(native(), timeout_ms));
     }
 
+    /** Call fabctx_wake. */
     void wake() noexcept
     {
         fabctx_wake(native());
     }
 
+    /** Return the file descriptor of fabctx_ep_fd. */
     int fd()
     {
         return check(fabctx_ep_fd(native()));
     }
 
-    /** How many milliseconds the caller may sleep, or nothing if it must make progress first. */
+    /**
+     * Call fabctx_ep_trywait. Return how many milliseconds you may sleep, or no value if you must
+     * make progress first.
+     */
     [[nodiscard]] std::optional<int> trywait()
     {
         return detail::sleep_limit(fabctx_ep_trywait, native());
     }
 
+    /** Call fabctx_send. */
     void send(peer to, uint64_t tag, const void *buf, size_t len, request &req,
               const memory &mem = {})
     {
         check(fabctx_send(native(), to, tag, buf, len, mem.native(), req.record()));
     }
 
+    /** Call fabctx_recv. */
     void recv(peer from, uint64_t tag, uint64_t ignore, void *buf, size_t len, request &req,
               const memory &mem = {})
     {
         check(fabctx_recv(native(), from, tag, ignore, buf, len, mem.native(), req.record()));
     }
 
+    /** Call fabctx_sendv. */
     void sendv(peer to, uint64_t tag, const iovec *iov, size_t count, request &req)
     {
         check(fabctx_sendv(native(), to, tag, iov, count, req.record()));
     }
 
+    /** Call fabctx_recvv. */
     void recvv(peer from, uint64_t tag, uint64_t ignore, const iovec *iov, size_t count,
                request &req)
     {
         check(fabctx_recvv(native(), from, tag, ignore, iov, count, req.record()));
     }
 
-    /** False for -EAGAIN. */
+    /** Call fabctx_inject. Return false for -EAGAIN. */
     [[nodiscard]] bool inject(peer to, uint64_t tag, const void *buf, size_t len)
     {
         return detail::accepted(fabctx_inject(native(), to, tag, buf, len));
     }
 
-    /** False if the request is idle. */
+    /** Call fabctx_cancel. Return false if the request is idle. */
     bool cancel(request &req)
     {
         const int status = fabctx_cancel(native(), req.record());
         return status != -EALREADY && check(status) == 0;
     }
 
-    /** Calls `handler(source, payload, len)`. */
+    /** Make fabctx_am_handle call `handler(source, payload, len)`. */
     template <class Function> void am_handle(unsigned id, Function &handler)
     {
         check(fabctx_am_handle(native(), id,
@@ -194,28 +217,32 @@ public:
                                detail::erased(handler)));
     }
 
-    /** False for -EAGAIN. */
+    /** Call fabctx_am_send. Return false for -EAGAIN. */
     [[nodiscard]] bool am_send(peer to, unsigned id, const void *payload, size_t len)
     {
         return detail::accepted(fabctx_am_send(native(), to, id, payload, len));
     }
 
+    /** Call fabctx_am_flush. */
     void am_flush()
     {
         check(fabctx_am_flush(native()));
     }
 
+    /** Return what fabctx_ep_am_counters reports. */
     fabctx_am_counters am_counters() const
     {
         return detail::queried<fabctx_am_counters>(fabctx_ep_am_counters, native());
     }
 
+    /** Call fabctx_put. */
     void put(const remote &to, size_t offset, const void *buf, size_t len, request &req,
              const memory &mem = {})
     {
         check(fabctx_put(native(), to.native(), offset, buf, len, mem.native(), req.record()));
     }
 
+    /** Call fabctx_put_notify. */
     void put_notify(const remote &to, size_t offset, const void *buf, size_t len, uint64_t tag,
                     request &req, const memory &mem = {})
     {
@@ -223,17 +250,20 @@ public:
                                 req.record()));
     }
 
+    /** Call fabctx_get. */
     void get(const remote &from, size_t offset, void *buf, size_t len, request &req,
              const memory &mem = {})
     {
         check(fabctx_get(native(), from.native(), offset, buf, len, mem.native(), req.record()));
     }
 
+    /** Call fabctx_flush. */
     void flush(peer to, request &req)
     {
         check(fabctx_flush(native(), to, req.record()));
     }
 
+    /** Call fabctx_atomic64. */
     void atomic64(const remote &at, size_t offset, fabctx_atomic_op op, uint64_t operand,
                   uint64_t compare, uint64_t *result, request &req)
     {
@@ -241,6 +271,7 @@ public:
                               req.record()));
     }
 
+    /** Call fabctx_atomic32. */
     void atomic32(const remote &at, size_t offset, fabctx_atomic_op op, uint32_t operand,
                   uint32_t compare, uint32_t *result, request &req)
     {

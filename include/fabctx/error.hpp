@@ -1,4 +1,4 @@
-/* Turning the C library's statuses into exceptions. */
+/* This header turns the errors of C calls into exceptions. */
 #ifndef FABCTX_ERROR_HPP
 #define FABCTX_ERROR_HPP
 
@@ -12,10 +12,14 @@
 namespace fabctx
 {
 
-/** A failed call. `code()` is its errno, and `what()` has the text of fabctx_last_error. */
+/**
+ * The exception that a failed call throws. `code()` is the positive errno, and `what()` contains
+ * the text of fabctx_last_error.
+ */
 class __attribute__((visibility("default"))) error : public std::system_error
 {
 public:
+    /** `status` is the negative errno that a C call has just returned on this thread. */
     explicit error(int status)
         : std::system_error(-status, std::generic_category(), fabctx_last_error())
     {
@@ -23,11 +27,11 @@ public:
 };
 
 /**
- * Pass on the result of a C call, unless it is negative.
+ * Return `status`, which is the result of a C call or the status of an event, unless it is
+ * negative.
  *
- * Ownership: unchanged.
- * Threads: the one that made the call.
- * Errors: throws fabctx::error.
+ * Threads: Call it on the thread that got the status, before that thread's next fabctx call.
+ * Errors: It throws fabctx::error if `status` is negative.
  */
 inline int check(int status)
 {
@@ -39,13 +43,13 @@ inline int check(int status)
 namespace detail
 {
 
-/* For calls to which -EAGAIN is an ordinary answer. */
+/* Returns false for -EAGAIN, which some calls give in normal use, and throws for other errors. */
 inline bool accepted(int status)
 {
     return status != -EAGAIN && check(status) >= 0;
 }
 
-/* For calls that run callbacks. The call's own error waits behind theirs. */
+/* Checks a call that ran callbacks. Their exceptions are older, so they are thrown first. */
 inline int after_callbacks(int status)
 {
     if (status < 0 && exception_due())
@@ -54,20 +58,21 @@ inline int after_callbacks(int status)
     return check(status);
 }
 
-/* For the C callbacks that take `void *arg`, which here points at a Function. */
+/* A C callback whose `void *arg` points to the C++ function object to call. */
 template <class Function, class... Arguments>
 void call_through(void *function, Arguments... arguments) noexcept
 {
     shield([&] { (*static_cast<Function *>(function))(arguments...); });
 }
 
+/* Makes the `arg` for call_through. */
 template <class Function> void *erased(Function &function) noexcept
 {
     static_assert(std::is_object_v<Function>, "wrap a plain function in a lambda");
     return const_cast<std::remove_const_t<Function> *>(std::addressof(function));
 }
 
-/* For the structs that begin with `size`. */
+/* Returns a struct that begins with `size`, filled by the C call `query`. */
 template <class Struct, class Object, class Query> Struct queried(Query query, Object *object)
 {
     Struct answer{};

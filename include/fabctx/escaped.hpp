@@ -1,4 +1,7 @@
-/* Exceptions that escape from callbacks wait here, so that none crosses the C library. */
+/*
+ * An exception must not unwind through the C library. One that escapes from a callback is therefore
+ * caught and kept in a list of its thread, and is thrown again when the C call has returned.
+ */
 #ifndef FABCTX_ESCAPED_HPP
 #define FABCTX_ESCAPED_HPP
 
@@ -18,17 +21,17 @@ struct kept_exception {
     kept_exception *next;
 };
 
-/* Trivial, so that a thread allocates nothing for it until something is thrown. */
+/* This is a trivial type, so that a thread allocates nothing for it until something is thrown. */
 struct thread_state {
     kept_exception *first, *last;
     unsigned callback_depth;
     bool ended;
 };
 
-/* Visible, so that all shared objects of a program have the same one. */
+/* Default visibility gives all the shared objects of a program the same variable. */
 [[gnu::visibility("default")]] inline thread_local thread_state this_thread;
 
-/* The terminate handler sees `exception`, and the default one prints it. */
+/* Calls std::terminate with `exception` current, so that the default handler prints it. */
 [[noreturn]] inline void terminate_with(const std::exception_ptr &exception) noexcept
 {
     try {
@@ -43,6 +46,7 @@ struct thread_state {
     terminate_with(std::make_exception_ptr(std::logic_error(text)));
 }
 
+/* Terminates the program if a thread ends with an exception that was never thrown again. */
 struct last_check {
     ~last_check()
     {
@@ -60,12 +64,15 @@ inline void keep(const std::exception_ptr &exception) noexcept
         terminate_with(exception);
     (state.first ? state.last->next : state.first) = kept;
     state.last = kept;
-    /* The second is for a first exception in a static destructor, when the first never runs. */
+    /*
+     * The second check covers a first exception in a static destructor, by which time the main
+     * thread's own destructors have already run.
+     */
     thread_local const last_check at_thread_exit;
     static const last_check at_process_exit;
 }
 
-/* Every call from the C library into the user's code goes through here. */
+/* Runs a callback of the user's, and keeps any exception. Every callback goes through this. */
 template <class Function> void shield(Function &&function) noexcept
 {
     thread_state &state = this_thread;
@@ -78,7 +85,7 @@ template <class Function> void shield(Function &&function) noexcept
     state.callback_depth--;
 }
 
-/* One callback's exception is never thrown into another. */
+/* Whether a kept exception should be thrown now. None is thrown into another callback. */
 inline bool exception_due() noexcept
 {
     return this_thread.first && !this_thread.callback_depth;
@@ -87,11 +94,13 @@ inline bool exception_due() noexcept
 } // namespace detail
 
 /**
- * Take the oldest exception that escaped from a callback on this thread, or null if there is none.
+ * Remove and return the oldest exception that escaped from a callback on this thread.
  *
- * Ownership: the exception is the caller's, and will not be thrown again.
- * Threads: any; each thread keeps its own.
- * Errors: none.
+ * It returns null if there is none.
+ *
+ * Ownership: The exception is yours, and fabctx will not throw it again.
+ * Threads: Any thread may call it at any time. Each thread has its own list.
+ * Errors: It cannot fail.
  */
 inline std::exception_ptr take_escaped() noexcept
 {
@@ -105,11 +114,12 @@ inline std::exception_ptr take_escaped() noexcept
 }
 
 /**
- * Throw the oldest such exception. Call it after a C call that ran C++ callbacks.
+ * Throw the oldest exception that escaped from a callback on this thread, if there is one.
  *
- * Ownership: as take_escaped.
- * Threads: any. Inside a callback it does nothing.
- * Errors: whatever the callback threw.
+ * Call it after a C call or a destructor that may have run C++ callbacks.
+ *
+ * Threads: Any thread may call it at any time. Inside a callback it does nothing.
+ * Errors: It throws what the callback threw, and removes that from the thread's list.
  */
 inline void rethrow_escaped()
 {

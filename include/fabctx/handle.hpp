@@ -1,4 +1,4 @@
-/* What the owning handles have in common. */
+/* This header defines the base of the classes that own a C handle. */
 #ifndef FABCTX_HANDLE_HPP
 #define FABCTX_HANDLE_HPP
 
@@ -10,14 +10,18 @@
 namespace fabctx::detail
 {
 
-/* Unlike std::unique_ptr it keeps the pointer while it ends the object, for the callbacks that run
- * meanwhile. */
+/*
+ * Owns an Object, and passes it to `end` on destruction or assignment. It can be moved but not
+ * copied. Unlike std::unique_ptr, it keeps the pointer while `end` runs, because the callbacks that
+ * run during a close may still use the handle.
+ */
 template <class Object, void (*end)(Object *)> class handle
 {
 public:
+    /** Create an empty handle. */
     handle() noexcept = default;
 
-    /** Take over an object that a C call made. */
+    /** Take ownership of an object that a C call created. */
     explicit handle(Object *object) noexcept : object_(object)
     {
     }
@@ -35,18 +39,19 @@ public:
         return *this;
     }
 
-    /** The object, for the C calls. */
+    /** Return the C handle, or null if this one is empty. The ownership stays here. */
     Object *native() const noexcept
     {
         return object_;
     }
 
-    /** Hand the object to the caller, and become empty. */
+    /** Return the C handle, which is now the caller's to release, and become empty. */
     Object *detach() noexcept
     {
         return std::exchange(object_, nullptr);
     }
 
+    /** Return whether the handle owns an object. */
     explicit operator bool() const noexcept
     {
         return object_ != nullptr;
@@ -63,7 +68,7 @@ protected:
         return &object_;
     }
 
-    /* Takes the status of a close or release, which frees the object unless it is refused. */
+    /* Checks the result of a close or release, which has freed the object unless it is -EDEADLK. */
     void ended_with(int status)
     {
         if (status != -EDEADLK)
@@ -75,7 +80,7 @@ private:
     Object *object_ = nullptr;
 };
 
-/* The same in a destructor, which cannot throw. */
+/* Checks the result of a close or release in a destructor, which must keep an error for later. */
 inline void destroyed_with(int status) noexcept
 {
     if (status == -EDEADLK)
@@ -84,7 +89,7 @@ inline void destroyed_with(int status) noexcept
         keep(std::make_exception_ptr(error(status)));
 }
 
-/* For the calls that write an address or a key. */
+/* Returns the address or key, of at most `limit` bytes, that the C call `write` produces. */
 template <class Object, class Write>
 std::vector<unsigned char> written(Write write, Object *object, size_t limit)
 {
@@ -93,7 +98,7 @@ std::vector<unsigned char> written(Write write, Object *object, size_t limit)
     return {bytes.data(), bytes.data() + limit};
 }
 
-/* A kept exception counts as work, or it would wait for as long as the caller sleeps. */
+/* Calls `trywait`. A kept exception counts as work, so that it is not delayed by a sleep. */
 template <class Object, class Trywait>
 std::optional<int> sleep_limit(Trywait trywait, Object *object)
 {

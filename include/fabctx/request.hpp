@@ -1,4 +1,4 @@
-/* Records whose completion goes to a virtual function or to a lambda. */
+/* This header defines requests whose completion calls a virtual function or a lambda. */
 #ifndef FABCTX_REQUEST_HPP
 #define FABCTX_REQUEST_HPP
 
@@ -14,17 +14,22 @@ using event = fabctx_event;
 using peer = fabctx_peer;
 
 /**
- * A base class that holds one record. It may be any base of any class, a virtual one too.
+ * A base class that holds one fabctx_req, and turns its callbacks into virtual functions.
  *
- * Ownership: the object must live from a post until `on_complete`, which may destroy it or post it
- * again. Destroying it in flight calls std::terminate.
- * Threads: as the record.
- * Errors: an exception that escapes from a callback is thrown by the call that made progress.
+ * It may be any base of any class, even a private or virtual one. It cannot be copied or moved.
+ *
+ * Ownership: The object must live from a post until `on_complete` starts, which may destroy it or
+ * post it again. Destroying it in flight calls std::terminate.
+ * Errors: If a callback throws, the exception is thrown again by the member of fabctx::endpoint or
+ * fabctx::queue that made progress. After a C call, use fabctx::rethrow_escaped.
  */
 class request
 {
 public:
-    /** A name for dumps and traces. It must outlive the queue or endpoint, so make it static. */
+    /**
+     * The name under which dumps and traces show a class of requests. It must outlive the endpoint
+     * or queue, so make it static.
+     */
     class kind
     {
     public:
@@ -41,13 +46,16 @@ public:
     request(const request &) = delete;
     request &operator=(const request &) = delete;
 
-    /** The record, for the C calls. */
+    /** Return the fabctx_req to pass to a C call. */
     fabctx_req *record() noexcept
     {
         return &link_.record;
     }
 
-    /** Set a time-out for the next post. False, and no change, if the record is in flight. */
+    /**
+     * Set a time-out in milliseconds for the next post, as fabctx_req_timeout does. If the request
+     * is in flight, return false and change nothing.
+     */
     bool set_timeout(int timeout_ms) noexcept
     {
         return fabctx_req_timeout(record(), timeout_ms) == 0;
@@ -58,7 +66,7 @@ protected:
     {
     }
 
-    /* The link is left unset but for this: its first 64 bytes are the provider's. */
+    /* The link is not zeroed, because its first 64 bytes are only for the provider to write. */
     explicit request(const kind &of) noexcept
     {
         link_.owner = this;
@@ -67,7 +75,9 @@ protected:
 
     explicit request(const kind &&) = delete;
 
-    /* The provider would write to freed memory, and the library would follow pointers in it. */
+    /*
+     * If the request were in flight, the provider and the library would go on using freed memory.
+     */
     virtual ~request()
     {
         if (fabctx_req_in_flight(record()))
@@ -75,23 +85,28 @@ protected:
                            "or declare it before its endpoint or queue");
     }
 
-    /** Runs once for each post, last. */
+    /** Runs exactly once for each successful post, after any other callback. */
     virtual void on_complete(const event &) = 0;
 
-    /** Runs for each message of a multi-receive, which must override it. */
+    /** Runs for each message of a multi-receive. Unless it is overridden, it terminates. */
     virtual void on_partial(const event & /*message*/)
     {
         detail::misuse("a fabctx::request got a message of a multi-receive; override on_partial");
     }
 
-    /** Runs at most once, if the provider holds the record past its time-out or its peer's end. */
+    /**
+     * Runs at most once for each post, if the time-out has passed or the peer is gone, but the
+     * provider still holds the request. `on_complete` follows later.
+     */
     virtual void on_overdue()
     {
     }
 
 private:
-    /* A standard-layout struct and its first member convert to each other. A polymorphic class has
-     * no such rule, so the way back to it is a stored pointer. */
+    /*
+     * A pointer to the first member of a standard-layout struct can be cast to the struct. That is
+     * not so for a polymorphic class, so the struct stores a pointer back to the object.
+     */
     struct link {
         fabctx_req record;
         request *owner;
@@ -128,13 +143,11 @@ private:
 };
 
 /**
- * A request that holds a lambda in place, whatever its size, and calls it on completion.
+ * A request that calls a lambda when it completes.
  *
- * The lambda takes `(const event &)`, or `(const event &, request &)` to post itself again.
- *
- * Ownership: as request.
- * Threads: as request.
- * Errors: as request.
+ * The lambda is stored in the object, whatever its size, so nothing is allocated. It takes `(const
+ * event &)`, or `(const event &, request &)` if it needs to post the request again. The rules of
+ * fabctx::request apply.
  */
 template <class Function> class callback final : public request
 {

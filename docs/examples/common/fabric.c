@@ -53,7 +53,10 @@ void fabric_open(struct fabric *f, struct fi_info *hints, enum fi_wait_obj wait_
     FI_TRY(fi_endpoint(f->domain, f->info, &f->ep, NULL));
     FI_TRY(fi_ep_bind(f->ep, &f->av->fid, 0));
     FI_TRY(fi_ep_bind(f->ep, &f->cq->fid, FI_TRANSMIT | FI_RECV));
-    /* shm of 1.17 crashes if this comes before fi_enable, and that of 2.6 ignores it after. */
+    /*
+     * In libfabric 1.17, shm crashes if this option is set before fi_enable. In 2.6, it ignores the
+     * option if it is set afterwards.
+     */
     bool early = fi_version() >= FI_VERSION(2, 0);
     if (early)
         set_min_multi_recv(f);

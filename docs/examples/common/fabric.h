@@ -1,4 +1,4 @@
-/* The libfabric set-up that a runtime already has. Nothing here uses fabctx. */
+/* This is the libfabric set-up that a runtime would already have. None of it uses fabctx. */
 #ifndef EXAMPLES_FABRIC_H
 #define EXAMPLES_FABRIC_H
 
@@ -11,7 +11,8 @@ extern "C" {
 #endif
 
 struct fabric {
-    size_t min_multi_recv; /* may be set before fabric_open: a buffer with less room is released */
+    /* If this is set before fabric_open, a multi-receive ends when fewer bytes than this remain. */
+    size_t min_multi_recv;
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
@@ -20,17 +21,22 @@ struct fabric {
     struct fid_ep *ep;
 };
 
-/* Hints for a reliable endpoint with `caps`, on the provider FABCTX_PROVIDER or else tcp. */
+/*
+ * Returns hints for a reliable endpoint with `caps`. The provider is the one that FABCTX_PROVIDER
+ * names, or else tcp, which is kept on the loopback interface.
+ */
 struct fi_info *fabric_hints(uint64_t caps);
 
-/* Frees the hints. The queue gets `wait_object` if the provider has that. tcp uses loopback. */
+/*
+ * Opens everything in `f`, and frees the hints. The queue gets `wait_object` if that is supported.
+ */
 void fabric_open(struct fabric *f, struct fi_info *hints, enum fi_wait_obj wait_object);
 
 /* Inserts the addresses of all ranks, so that fi_addr_t i is rank i. */
 void fabric_connect(struct fabric *f, int ranks,
                     int (*allgather)(void *, const void *mine, void *all, size_t len));
 
-/* Closes all but the endpoint, which the caller has closed. */
+/* Closes everything except the endpoint, which the caller has already closed. */
 void fabric_close(struct fabric *f);
 
 /* Ends the process if `result` is a libfabric error. */

@@ -1,4 +1,4 @@
-/* What the GPU examples share. */
+/* This is the code that the GPU examples share. */
 #ifndef EXAMPLES_GPU_CUH
 #define EXAMPLES_GPU_CUH
 
@@ -17,7 +17,7 @@ static void check_cuda(cudaError_t error, const char *call)
         errx(1, "%s: %s", call, cudaGetErrorString(error));
 }
 
-/* A record that is used again and again. Any failure ends the program. */
+/* A request that is posted repeatedly. Any failure ends the program. */
 struct operation {
     fabctx_req req;
     bool busy;
@@ -34,7 +34,7 @@ struct operation {
             TRY(fabctx_progress(ep));
     }
 
-    /* Waits for its last use, and returns the record to post. */
+    /* Waits until the previous operation has completed, and returns the request to post. */
     fabctx_req *start(fabctx_ep *ep)
     {
         static const fabctx_req_ops ops = {"example", complete, nullptr, nullptr, {}};

@@ -1,4 +1,4 @@
-/* Stands in for a launcher, so that an example runs alone: ranks are processes of this host. */
+/* This replaces a launcher such as mpirun, so that an example runs by itself on one host. */
 #ifndef EXAMPLES_LAUNCH_H
 #define EXAMPLES_LAUNCH_H
 
@@ -9,22 +9,28 @@
 extern "C" {
 #endif
 
-/* Runs `body` in each of `ranks` processes, and returns an exit status. The first failure ends
- * them all, and so does the time limit of 60 s. */
+/*
+ * Runs `body` in each of `ranks` processes, and returns an exit status. All of them end when one
+ * fails, or after 60 s.
+ */
 int launch(int ranks, void (*body)(int rank));
 
-/* Gives at most 4 KiB and gets those of all ranks. While it waits it calls `idle`, unless NULL. */
+/*
+ * Gathers `len` bytes, at most 4 KiB, from every rank into `all`. While it waits for the other
+ * ranks, it calls `idle(arg)` unless that is NULL.
+ */
 void launch_gather(const void *mine, void *all, size_t len, void (*idle)(void *), void *arg);
 
-/* The same, in the shape that fabctx_connect_all takes. */
+/* This is launch_gather with the signature that fabctx_connect_all needs. */
 int launch_allgather(void *unused, const void *mine, void *all, size_t len);
 
+/* Waits for all ranks, and meanwhile calls `idle(arg)` unless that is NULL. */
 void launch_barrier(void (*idle)(void *), void *arg);
 
 #define EXPECT(condition)                                                                          \
     ((condition) ? (void)0 : errx(1, "%s:%d: %s is false", __FILE__, __LINE__, #condition))
 
-/* For a fabctx call, or the status of an event. */
+/* Ends the process if a fabctx call has failed, or if the status of an event is an error. */
 #define TRY(call) ((call) < 0 ? errx(1, "%s: %s", #call, fabctx_last_error()) : (void)0)
 
 #ifdef __cplusplus
