@@ -1,116 +1,139 @@
-# Reads the public headers into tables, for check.awk, reference.awk and pages.awk.
+# Reads the public C headers into tables, for check.awk, reference.awk and pages.awk.
 #
-# A header is a title comment and then items: declarations, each with the /** comment before it.
-# Item i has header_of[i], place[i], kind[i] ("call" or "other"), name[i], code[i], paragraphs[i] of
-# text[i, n], and rule[i, "Ownership"], rule[i, "Threads"] and rule[i, "Errors"].
+# A header is a title comment and then items, which are declarations with a /** comment before each.
+# The members of a struct or an enum have such comments too. A comment is Markdown, except that the
+# lines of a list are indented, after a colon, and that "Ownership:", "Threads:" and "Errors:" begin
+# sections.
+#
+# Item i has header_of[i], place[i], name[i], code[i], doc[i], and a list of members[i]. Its kind[i]
+# is "call", "type" or "constants"; the first two are found by name in item[].
 
-BEGIN {
-    rule_count = split("Ownership Threads Errors", rule_names, " ")
-}
-
-function joined(left, right)
+function prose(line)
 {
-    return left == "" ? right : left " " right
-}
-
-function bare(line)
-{
-    sub(/ *\*\/ *$/, "", line)
+    sub(/ *\*\/$/, "", line)
     sub(/^ *(\/\*\*?|\*) ?/, "", line)
+    sub(/^(Ownership|Threads|Errors):/, "\n&", line)
+    if (line ~ /^  [^ ]/)
+        line = (comment ~ /:\n$/ ? "\n- " : "- ") substr(line, 3)
+    sub(/^ +/, "  ", line)
+    return line "\n"
+}
+
+function take_comment(    text)
+{
+    text = comment
+    comment = ""
+    gsub(/\n\n+/, "\n\n", text)
+    gsub(/^\n+|\n+$/, "", text)
+    return text
+}
+
+# The name that a line declares: the last one before its parameters, its value or its end.
+function declared(line)
+{
+    sub(/^#define +/, "", line)
+    sub(/\(\*/, "", line)
+    sub(line ~ /^FABCTX_[A-Z0-9_]* [(0-9]/ ? " .*" : " *[[(){=,;].*", "", line)
+    sub(/.*[ *]/, "", line)
     return line
 }
 
-function begin_item()
+function begin_item(line)
 {
     header_of[++items] = headers
-    kind[items] = "other"
-    item_open = 1
-    rule_open = paragraph_open = ""
+    place[items] = FILENAME ":" FNR
+    doc[items] = take_comment()
+    marked[items] = sub(/^FABCTX_API /, "", line)
+    code[items] = line
+    name[items] = declared(line)
+    if (line ~ /^(enum \{|#define FABCTX_)/)
+        kind[items] = "constants"
+    else
+        kind[items] = line ~ /^(typedef|#define) / || line !~ /\(/ ? "type" : "call"
+    if (kind[items] != "constants")
+        item[name[items]] = items
+    else if (line ~ /^#/)
+        add_constant(name[items], "- `" substr(line, length("#define ") + 1) "`: " doc[items] "\n")
 }
 
-function add_comment(line)
+function add_constant(constant, entry)
 {
-    if (line == "") {
-        rule_open = paragraph_open = ""
-    } else if (match(line, /^(Ownership|Threads|Errors):/)) {
-        rule_open = substr(line, 1, RLENGTH - 1)
-        rule[items, rule_open] = substr(line, RLENGTH + 2)
-    } else if (rule_open != "") {
-        rule[items, rule_open] = joined(rule[items, rule_open], line)
-    } else {
-        if (!paragraph_open)
-            paragraph_open = ++paragraphs[items]
-        text[items, paragraph_open] = joined(text[items, paragraph_open], line)
+    constant_name[++constants] = constant
+    constant_entry[constants] = entry
+}
+
+function add_member(line,    member, entry)
+{
+    member = declared(line)
+    if (comment == "")
+        undocumented[FILENAME ":" FNR] = member
+    entry = take_comment()
+    gsub(/\n/, "\n  ", entry)
+    entry = "- `" member "`: " entry "\n"
+    members[items] = members[items] entry
+    if (kind[items] == "constants") {
+        add_constant(member, entry)
+        name[items] = (name[items] == "enum" ? "" : name[items] ", ") member
     }
 }
 
-function end_item(    source)
+# Puts C names into code font. With `linking`, those of other items and of pages become links.
+function marked_up(text, self,    out, word)
 {
-    source = code[items]
-    if (source !~ /^(typedef|#|enum \{|(struct|enum|union) [A-Za-z_0-9]+( \{|;))/ &&
-        match(source, /[A-Za-z_0-9]+\(/)) {
-        kind[items] = "call"
-        name[items] = substr(source, RSTART, RLENGTH - 1)
-        sub(/\n\{.*/, ";", code[items])
+    while (match(text, /`[^`]*`|-E[A-Z]+|(FABCTX|FI|PSM2)_[A-Z0-9_]*\*?|(fabctx|fid?)_[a-z0-9_]*\*?|[a-z][-a-z0-9]*\.md/)) {
+        word = substr(text, RSTART, RLENGTH)
+        out = out substr(text, 1, RSTART - 1)
+        text = substr(text, RSTART + RLENGTH)
+        if (linking && word ~ /\.md$/)
+            out = out "[" word "](" word ")"
+        else if (linking && word in item && word != self)
+            out = out "[`" word "`](#" word ")"
+        else
+            out = out (word ~ /^`/ ? word : "`" word "`")
     }
-    # What inline code needs has nowhere to hide: it is named so, or a kernel's helper.
-    if (!paragraphs[items] && (source ~ /^[^\n]*fabctx_private_/ || FILENAME ~ /\.cuh$/))
-        code[items--] = ""
-    else if (kind[items] == "call")
-        call[name[items]] = items
-    item_open = 0
+    return out text
 }
 
-# FABCTX_API is left out, so the lines that continue its declaration move left too.
-function add_code(line)
+function description(i)
 {
-    if (code[items] == "") {
-        place[items] = FILENAME ":" FNR
-        marked[items] = sub(/^FABCTX_API /, "", line)
-    } else if (marked[items] && line ~ /^            /) {
-        line = substr(line, 12)
-    }
-    code[items] = code[items] (code[items] == "" ? "" : "\n") line
-    sub(/ *\/\*.*/, "", line)
-    if (line ~ /^ *\*/)
-        return
-    depth += gsub(/\{/, "{", line) - gsub(/\}/, "}", line)
-    if (!depth && (line ~ /;$/ || line ~ /^\}/ || (code[items] ~ /^#/ && line !~ /\\$/)))
-        end_item()
+    return marked_up(doc[i] "\n\n" (members[i] == "" ? "" : members[i] "\n"), name[i])
+}
+
+function fenced(source)
+{
+    return "```c\n" source "\n```\n\n"
 }
 
 FNR == 1 {
-    header[++headers] = FILENAME
-    sub(/.*include\//, "", header[headers])
-    in_title = 1
+    header[++headers] = substr(FILENAME, length("include/") + 1)
 }
 
-in_title {
-    title[headers] = joined(title[headers], bare($0))
-    in_title = $0 !~ /\*\//
+in_comment || /^ *\/\*/ {
+    if (!in_comment)
+        wanted = FNR == 1 || /\/\*\*/
+    if (wanted)
+        comment = comment prose($0)
+    in_comment = !/\*\//
     next
 }
 
-in_comment || (!depth && /^\/\*/) {
-    if (!in_comment && (documents = /^\/\*\*/))
-        begin_item()
-    if (documents)
-        add_comment(bare($0))
-    in_comment = $0 !~ /\*\//
-    next
+!(headers in title) {
+    title[headers] = take_comment()
 }
 
-!depth && (/^$/ || /^#(if|else|endif|include)/ || /^extern "C"/ || /^\}$/) {
-    item_open = 0
-    next
+in_item {
+    if (code[items] ~ /\{/ && !/^\}/)
+        add_member($0)
+    # FABCTX_API is left out, so the lines that continue its declaration move left too.
+    code[items] = code[items] "\n" substr($0, marked[items] ? length("FABCTX_API ") + 1 : 1)
 }
 
-!item_open && (/^#define (FABCTX_API |[A-Z_]*_(CU)?H$)/ || /^struct [a-z_]+;$/) {
-    next
+# The patterns find what is public but lacks its comment, so that check.awk can say so.
+!in_item && (comment != "" || /^(FABCTX_API|typedef|enum|int) |^struct fabctx_.*\{|^#define FABCTX_[A-Z0-9_]* [(0-9]/) {
+    begin_item($0)
+    in_item = 1
 }
 
-{
-    if (!item_open)
-        begin_item()
-    add_code($0)
+in_item {
+    in_item = code[items] ~ /\{/ ? !/^\}/ : !/^#|[;)]$/
 }

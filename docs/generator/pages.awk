@@ -1,74 +1,75 @@
-# Writes the Markdown of the man pages into `folder`: NAME.3.md for each call, and fabctx.7.md.
+# Writes the Markdown of the man pages into `folder`: NAME.3.md for each call and type, and
+# fabctx.7.md, which has the conventions and lists the other pages.
 
 function summary(i,    line)
 {
-    line = first_sentence(text[i, 1])
-    gsub(/`/, "", line)
+    line = doc[i]
+    gsub(/\n/, " ", line)
+    gsub(/`|\.( .*)?$/, "", line)
     return tolower(substr(line, 1, 1)) substr(line, 2)
 }
 
-# The types and constants that the page of call `i` names.
-function types_of(i, prose,    k, out, words, count, w, source)
+function mentions(text, word)
 {
-    count = split(code[i] " " prose, words, /[^A-Za-z0-9_]+/)
-    for (k = 1; k <= items; k++) {
-        if (kind[k] != "other" || header[header_of[k]] == "fabctx/base.h" ||
-            code[k] ~ /^struct fabctx_req /)
-            continue
-        source = code[k]
-        for (w = 1; w <= count; w++) {
-            if (words[w] ~ /^(fabctx|FABCTX)_/ && source ~ ("^(struct|enum|#define) " words[w] \
-                "[ (]|^typedef [a-z]+ " words[w] "\\(|\n    " words[w] "( =|,)")) {
-                out = out other_item(k)
-                break
-            }
-        }
+    return (text " ") ~ ("[^A-Za-z0-9_]" word "[^A-Za-z0-9_]")
+}
+
+function with_headings(text,    label)
+{
+    while (match(text, /\n(Ownership|Threads|Errors):[ \n]/)) {
+        label = toupper(substr(text, RSTART + 1, RLENGTH - 3))
+        text = substr(text, 1, RSTART) "# " label "\n\n" substr(text, RSTART + RLENGTH)
     }
+    return text
+}
+
+function constants_in(text,    c, out)
+{
+    for (c = 1; c <= constants; c++)
+        if (mentions(text, constant_name[c]))
+            out = out constant_entry[c]
+    return out == "" ? "" : "# CONSTANTS\n\n" marked_up(out) "\n"
+}
+
+# The pages that item i mentions in `text`, and for a type, those whose declarations use it.
+function related(i, text,    k, out)
+{
+    for (k = 1; k <= items; k++)
+        if (k != i && kind[k] != "constants" &&
+            (mentions(text, name[k]) || (kind[i] == "type" && mentions(code[k], name[i]))))
+            out = out "`" name[k] "`(3),\n"
     return out
 }
 
-function write_call(i,    page, home, body, r, types, related, count, n)
+function write_page(i,    page, home, text)
 {
     page = folder "/" name[i] ".3.md"
     home = header[header_of[i]]
-    mentioned = ""
-    body = description(i)
-    for (r = 1; r <= rule_count; r++)
-        body = body "## " rule_names[r] "\n\n" \
-            marked_up(capitalised(rule[i, rule_names[r]]), name[i]) "\n\n"
-    count = split(mentioned, related, " ")
-    types = types_of(i, body)
-
-    print "# " name[i] " - " summary(i) "\n\n## Synopsis\n" > page
+    text = description(i)
+    print "# NAME\n\n" name[i] " - " summary(i) "\n\n# SYNOPSIS\n" > page
     printf "%s", fenced("#include <" (home ~ /pmix|cuh/ ? home : "fabctx.h") ">\n\n" code[i]) > page
-    print "Build with `pkg-config --cflags --libs fabctx" (home ~ /pmix/ ? "-pmix" : "") "`.\n" > page
-    printf "## Description\n\n%s%s", body, (types == "" ? "" : "## Types\n\n" types) > page
-    printf "## See also\n\n" > page
-    for (n = 1; n <= count; n++)
-        printf "`%s`(3), ", related[n] > page
-    print "`fabctx`(7)" > page
+    print "Build with `pkg-config --cflags --libs fabctx" (home ~ /pmix/ ? "-pmix" : "") "`." > page
+    print "`fabctx`(7) has the rules for threads, callbacks and errors that apply unless\n" \
+        "this page says otherwise.\n" > page
+    printf "# DESCRIPTION\n\n%s%s", with_headings(text), constants_in(text) > page
+    print "# SEE ALSO\n\n" related(i, code[i] " " text) "`fabctx`(7)" > page
     close(page)
-}
-
-function capitalised(prose)
-{
-    return prose ~ /^(fabctx|fi)_/ ? prose : toupper(substr(prose, 1, 1)) substr(prose, 2)
 }
 
 END {
     overview = folder "/fabctx.7.md"
-    print "# fabctx - completion records, dispatch and a portable endpoint for HPC fabrics\n" > overview
-    print "## Description\n\nEach call has a page in section 3. One that returns `int` gives a" > overview
-    print "negative errno on failure, and `fabctx_last_error`(3) then has the cause.\n" > overview
+    print "# NAME\n\nfabctx - requests, completion dispatch and a portable endpoint for HPC fabrics\n" > overview
+    print "# DESCRIPTION\n\n" marked_up(title[1]) > overview
     for (i = 1; i <= items; i++) {
         if (header_of[i] != header_of[i - 1])
-            print "## " first_sentence(title[header_of[i]]) "\n" > overview
-        if (kind[i] == "call") {
-            write_call(i)
-            print "- `" name[i] "`(3): " summary(i) "\n" > overview
-        } else {
-            printf "%s", other_item(i) > overview
-        }
+            print "\n## " header[header_of[i]] "\n\n" marked_up(title[header_of[i]]) "\n" > overview
+        if (kind[i] == "constants")
+            continue
+        write_page(i)
+        print "- `" name[i] "`(3): " summary(i) > overview
     }
-    print "## See also\n\n`fabctx-bench`(1), `fabctx-psm2-shm`(1), `fabctx-strict`(1)" > overview
+    for (c = 1; c <= constants; c++)
+        every_constant = every_constant " " constant_name[c]
+    print "\n" constants_in(every_constant) "# SEE ALSO\n" > overview
+    print "`fabctx-bench`(1), `fabctx-psm2-shm`(1), `fabctx-strict`(1)" > overview
 }

@@ -1,35 +1,28 @@
-# Prints docs/reference.md.
+# Prints docs/reference.md. The first header, fabctx.h, has only its title: the conventions.
 
 END {
     linking = 1
     print "# Reference\n"
-    print "`make reference` writes this page from the comments in the headers, so edit those."
-    print "`<fabctx.h>` includes every C header but `fabctx/pmix.h`. A call that returns `int` gives"
-    print "a negative errno on failure. For C++, see [cxx.md](cxx.md).\n"
-    print "| Header | Calls |\n|---|---|"
-    for (h = 1; h <= headers; h++) {
-        calls = ""
-        for (i = 1; i <= items; i++)
-            if (header_of[i] == h && kind[i] == "call")
-                calls = calls (calls == "" ? "" : ", ") marked_up(name[i])
+    print "This page describes the C interface; [cxx.md](cxx.md) describes the C++ one. `make reference`"
+    print "writes it from the comments in the headers, so edit those.\n"
+    print "| Header | Types and calls |\n|---|---|"
+    for (i = 1; i <= items; i++)
+        if (kind[i] != "constants")
+            contents[header_of[i]] = contents[header_of[i]] ", " marked_up(name[i])
+    for (h = 2; h <= headers; h++) {
         anchor = header[h]
         gsub(/[\/.]/, "", anchor)
-        print "| [" header[h] "](#" anchor ") | " calls " |"
+        print "| [" header[h] "](#" anchor ") | " substr(contents[h], 3) " |"
     }
+
+    out = "\n## Conventions\n\n" marked_up(title[1]) "\n\n"
     for (i = 1; i <= items; i++) {
-        h = header_of[i]
-        if (h != header_of[i - 1])
-            out = out "## " header[h] "\n\n" marked_up(title[h]) "\n\n"
-        if (kind[i] == "other") {
-            if (kind[i - 1] == "call" && header_of[i - 1] == h)
-                out = out "---\n\n"
-            out = out other_item(i)
-            continue
-        }
-        out = out "### " name[i] "\n\n" fenced(code[i]) description(i)
-        for (r = 1; r <= rule_count; r++)
-            out = out "- **" rule_names[r] ":** " marked_up(rule[i, rule_names[r]], name[i]) "\n"
-        out = out "\n"
+        if (header_of[i] != header_of[i - 1])
+            out = out "## " header[header_of[i]] "\n\n" marked_up(title[header_of[i]]) "\n\n"
+        text = description(i)
+        gsub(/\n(Ownership|Threads|Errors):/, "**&**", text)
+        gsub(/\n\*\*\n/, "\n\n**", text)
+        out = out "### " name[i] "\n\n" fenced(code[i]) text
     }
-    printf "\n%s", substr(out, 1, length(out) - 1)
+    printf "%s", substr(out, 1, length(out) - 1)
 }

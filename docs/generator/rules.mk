@@ -1,45 +1,29 @@
-# The reference and the man pages, made from the headers' comments and from docs/*.md.
+# The reference and the man pages, which are made from the headers' comments and from docs/*.md,
+# and the installation of the manual.
 
 MANDIR ?= $(PREFIX)/share/man
+DOCDIR ?= $(PREFIX)/share/doc/fabctx
 AWK ?= awk
 NM ?= nm
-MAN_DATE = $(shell date -u +%F -d @$(SOURCE_DATE_EPOCH))
+LOWDOWN ?= lowdown
 
 FIRST_HEADERS := $(patsubst %,include/fabctx/%.h,base req cq ep peer tagged progress am mem rma)
-PUBLIC_HEADERS := $(FIRST_HEADERS) \
+PUBLIC_HEADERS := include/fabctx.h $(FIRST_HEADERS) \
     $(filter-out $(FIRST_HEADERS),$(sort $(wildcard include/fabctx/*.h include/fabctx/*.cuh)))
 GENERATOR := $(wildcard docs/generator/*)
-from_headers = $(AWK) $(2) $(patsubst %,-f docs/generator/%.awk,headers $(1)) $(PUBLIC_HEADERS)
+# Runs the script $(1), with the options $(2), on the tables of headers.awk.
+from_headers = $(AWK) $(2) -f docs/generator/headers.awk -f docs/generator/$(1).awk $(PUBLIC_HEADERS)
 
-.PHONY: reference man install-man doc-check
+.PHONY: reference man install-man install-doc doc-check
+
+# ---- The reference
 
 $(BUILD)/reference.md: $(PUBLIC_HEADERS) $(GENERATOR)
 	@mkdir -p $(@D)
-	@$(call from_headers,markdown reference) >$@
+	@$(call from_headers,reference) >$@
 
 reference: $(BUILD)/reference.md
 	cp $< docs/reference.md
-
-# The man page of the command $(1) is docs/$(2).md, with the summary $(3).
-command_page = sed '1s/.*/\# $(1) - $(3)/' docs/$(2).md >$(BUILD)/man/source/$(1).1.md
-
-$(BUILD)/man/done: $(PUBLIC_HEADERS) $(GENERATOR) docs/benchmark.md docs/psm2-shm.md docs/strict.md
-	@rm -rf $(@D)
-	@mkdir -p $(addprefix $(@D)/,source man1 man3 man7)
-	@$(call from_headers,markdown pages,-v folder=$(@D)/source)
-	@$(call command_page,fabctx-bench,benchmark,measure fabctx and check a cluster)
-	@$(call command_page,fabctx-psm2-shm,psm2-shm,run a program on PSM2 with no Omni-Path card)
-	@$(call command_page,fabctx-strict,strict,make any libfabric provider as demanding as hardware)
-	$(AWK) -v folder=$(@D) -v version=$(VERSION) -v date=$(MAN_DATE) \
-	    -f docs/generator/man.awk $(@D)/source/*.md
-	@touch $@
-
-man: $(BUILD)/man/done
-
-install: install-man
-install-man: man
-	for section in man1 man3 man7; do install -d '$(DESTDIR)$(MANDIR)'/$$section && \
-	    install -m 644 $(BUILD)/man/$$section/* '$(DESTDIR)$(MANDIR)'/$$section || exit; done
 
 $(BUILD)/exported: $(SHARED) $(PMIX_SHARED)
 	@$(NM) -D --defined-only $^ | sed -n 's/.* [TWi] \([^@]*\).*/\1/p' >$@
@@ -50,3 +34,49 @@ doc-check: $(BUILD)/exported $(BUILD)/reference.md
 	    $$(find lib providers bench -name '*.[ch]' -o -name '*.in' -o -name '*.sh' | grep -v bench/compare/)
 	@diff -u docs/reference.md $(BUILD)/reference.md >&2 || \
 	    { echo 'docs/reference.md is out of date; run `make reference`' >&2; false; }
+
+# ---- The man pages
+
+# The man page of the command $(1) is docs/$(2).md with its headings one level up, and the summary $(3).
+command_page = sed -e '1s/.*/\# NAME\n\n$(1) - $(3)\n\n\# DESCRIPTION/' \
+    -e 's/^\#\# \(.*\)/\# \U\1/' -e 's/^\#\#\#/\#\#/' docs/$(2).md >$(@D)/source/$(1).1.md
+TO_ROFF = $(LOWDOWN) -s -tman --nroff-nolinks --out-no-smarty --parse-no-intraemph --parse-no-super \
+    -M 'source=fabctx $(VERSION)' -M 'volume=fabctx manual' \
+    -M date=$(shell date -u +%F -d @$(SOURCE_DATE_EPOCH))
+
+$(BUILD)/man/done: $(PUBLIC_HEADERS) $(GENERATOR) docs/benchmark.md docs/psm2-shm.md docs/strict.md
+	@rm -rf $(@D)
+	@mkdir -p $(addprefix $(@D)/,source man1 man3 man7)
+	@$(call from_headers,pages,-v folder=$(@D)/source)
+	@$(call command_page,fabctx-bench,benchmark,measure fabctx and check a cluster)
+	@$(call command_page,fabctx-psm2-shm,psm2-shm,run a program on PSM2 with no Omni-Path adapter)
+	@$(call command_page,fabctx-strict,strict,make any libfabric provider as demanding as hardware)
+	@for source in $(@D)/source/*.md; do page=$${source##*/}; page=$${page%.md}; \
+	    title=$$(echo $${page%.*} | tr a-z A-Z); section=$${page##*.}; \
+	    $(TO_ROFF) -M title=$$title -M section=$$section -o $(@D)/man$$section/$$page $$source || exit; \
+	done
+	@sed -E -i -f docs/generator/roff.sed $(@D)/man?/*
+	@touch $@
+
+man: $(BUILD)/man/done
+
+# ---- Installation
+
+install: install-man install-doc
+
+ifeq ($(shell command -v $(LOWDOWN)),)
+install-man:
+	@echo 'The man pages are left out, because lowdown is not installed; `make deps install` adds it.' >&2
+else
+all: man
+install-man: man
+	for section in man1 man3 man7; do \
+	    install -D -m 644 -t '$(DESTDIR)$(MANDIR)'/$$section $(BUILD)/man/$$section/* || exit; done
+endif
+
+# The files keep their places relative to each other, so that their links work.
+MANUAL := $(wildcard README.md CHANGELOG.md LICENSE docs/*.md docs/*.svg \
+    $(addprefix docs/examples/,Makefile *.md *.c *.cpp *.cu common/*.[ch] common/*.cuh))
+
+install-doc:
+	for file in $(MANUAL); do install -D -m 644 $$file '$(DESTDIR)$(DOCDIR)'/$$file || exit; done

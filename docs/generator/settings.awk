@@ -1,4 +1,5 @@
-# Fails unless the first file, docs/settings.md, names each setting of the other files.
+# Fails unless the first file, docs/settings.md, names each setting of the other files, and gives an
+# option the same numeric default as its header does.
 #
 # A setting is a field of a public options struct, or an environment variable. A string that is
 # exactly a FABCTX_* name, and no constant of the headers, is taken for a variable. So is the first
@@ -11,8 +12,22 @@ function found(setting, what)
         wanted[setting] = FILENAME ":" FNR ": the " what " " setting " is not in " page
 }
 
+function option(field,    figure)
+{
+    gsub(/\)\(.*|;/, "", field)
+    sub(/.*[ *]/, "", field)
+    found(field, "option")
+    if (match(comment, /or else [0-9][0-9,]*( [KMG]iB)?/)) {
+        figure = substr(comment, RSTART + length("or else "), RLENGTH - length("or else "))
+        if (!index(rows["`" field "`"], "| " figure " "))
+            wanted[field] = FILENAME ":" FNR ": " page " does not give " field " the default " figure
+    }
+    comment = ""
+}
+
 FNR == NR {
     page = FILENAME
+    rows[$2] = rows[$2] $0
     for (line = $0; match(line, /`[A-Za-z0-9_]+/); line = substr(line, RSTART + RLENGTH))
         listed[substr(line, RSTART + 1, RLENGTH - 1)] = 1
     next
@@ -23,14 +38,10 @@ FILENAME ~ /include\// {
         constant[$1 == "#define" ? $2 : substr($0, 5, RLENGTH - 4)] = 1
     if (/^struct fabctx_[a-z_]*opts \{/ || /^\}/)
         in_options = /^struct/
-    line = $0
-    sub(/ *(\/\*|^ *\*).*/, "", line)
-    sub(/\)\(.*/, ";", line)
-    while (in_options && match(line, /[a-z_0-9]+[,;]/)) {
-        field = substr(line, RSTART, RLENGTH - 1)
-        line = substr(line, RSTART + RLENGTH)
-        found(field, "option")
-    }
+    else if (in_options && sub(/^ *\/?\*+/, ""))
+        comment = comment $0
+    else if (in_options)
+        option($0)
     next
 }
 

@@ -1,4 +1,7 @@
-/* Active messages: small messages, packed, that run a handler at the peer. */
+/*
+ * This header declares active messages, which are small messages that run a handler at the peer.
+ * They need FABCTX_AM. active-messages.md explains their flow control.
+ */
 #ifndef FABCTX_AM_H
 #define FABCTX_AM_H
 
@@ -8,76 +11,102 @@
 extern "C" {
 #endif
 
-/** Handler ids are below this. */
+/** Every handler id is below this number. */
 #define FABCTX_AM_IDS 256
 
-/** Handles one message. The payload is 8-byte aligned, and lasts until the handler returns. */
+/**
+ * The callback that handles one active message.
+ *
+ * `arg` is the argument that was given to fabctx_am_handle, and `source` is the sender. The `len`
+ * bytes at `payload` are aligned to 8 bytes, and last until the handler returns.
+ */
 typedef void fabctx_am_handler(void *arg, fabctx_peer source, const void *payload, size_t len);
 
 /**
- * Set the handler for `id`, or clear it with NULL.
+ * Set the handler for the active messages that have `id`.
  *
- * Set handlers before the first progress: a message that finds none is counted, reported by
- * progress as -EBADMSG, and dropped. Handlers run inside progress, never nested, and each counts
- * as a callback.
+ * A NULL `handler` removes it. Set the handlers before you first make progress. A message that
+ * finds no handler is counted and dropped, and progress returns -EBADMSG. A handler is a callback
+ * like any other: it runs inside progress, and never inside another callback.
  *
- * Ownership: `arg` stays the caller's.
- * Threads: one at a time on an endpoint, or any with FABCTX_THREADS. Callbacks may call it.
- * Errors: -EINVAL for a bad id; -EOPNOTSUPP without FABCTX_AM.
+ * Ownership: The endpoint keeps `handler` and `arg` until they are replaced, or until it is closed.
+ * Errors:
+ *   -EINVAL: `id` is not below FABCTX_AM_IDS.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_AM.
  */
 FABCTX_API int fabctx_am_handle(struct fabctx_ep *ep, unsigned id, fabctx_am_handler *handler,
                                 void *arg);
 
 /**
- * Send at most `max_am` bytes of host memory to the handler `id` of a peer.
+ * Send `len` bytes of host memory to the handler `id` of the peer `to`.
  *
- * Each message is delivered once, in order for each peer. Messages are packed: a pack leaves when
- * it is full, and at the next progress, wait, fabctx_am_flush or close. What the peer has not made
- * room for within the close's `drain_ms` is lost.
+ * `len` is at most the `max_am` of struct fabctx_ep_info. The payload is copied before the call
+ * returns. Each message is delivered once, and the messages to one peer are delivered in order.
  *
- * A send from a callback is always taken, even past `am_memory`. Two peers that flood each other
- * with requests whose replies are far larger can so exceed it; limit the requests outstanding.
+ * Messages to one peer are collected in a pack, which travels as one provider message. A pack
+ * leaves when it is full, or at the next progress, wait, fabctx_am_flush or close. Messages for
+ * which the peer has made no room within the `drain_ms` of the close are lost.
  *
- * Ownership: the payload is copied before it returns.
- * Threads: as fabctx_am_handle.
- * Errors: -EAGAIN, only outside callbacks, when the buffers are full: make progress, then try
- * again; fabctx_wait returns, perhaps with 0, once that may succeed. -EMSGSIZE past `max_am`;
- * -EINVAL for a bad id; -ENOENT; -ECONNRESET; -ESHUTDOWN; -EOPNOTSUPP without FABCTX_AM; -ENOMEM.
+ * Inside a callback, a send is accepted even if the buffers then exceed the `am_memory` of struct
+ * fabctx_ep_opts. If handlers send replies that are much larger than the messages they answer,
+ * limit how many of those messages are outstanding.
+ *
+ * Errors:
+ *   -EAGAIN: The buffers are full. Make progress, and then try again. fabctx_wait returns, perhaps
+ *     with 0, when another attempt may succeed. This error never occurs inside a callback.
+ *   -EMSGSIZE: The payload is longer than `max_am`.
+ *   -EINVAL: `id` is not below FABCTX_AM_IDS.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_AM, or the peer does not use fabctx.
+ *   -ENOENT, -ECONNRESET and -ESHUTDOWN mean the same as for fabctx_send.
  */
 FABCTX_API int fabctx_am_send(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
                               const void *payload, size_t len);
 
 /**
- * Let every open pack leave now, as far as credits allow. No callback runs.
+ * Send every partly filled pack of active messages now, as far as the peers have room.
  *
- * Ownership: unchanged.
- * Threads: as fabctx_am_handle.
- * Errors: -EOPNOTSUPP without FABCTX_AM; -EINVAL.
+ * It does not wait, and it runs no callback.
+ *
+ * Errors: It returns -EOPNOTSUPP if the endpoint lacks FABCTX_AM.
  */
 FABCTX_API int fabctx_am_flush(struct fabctx_ep *ep);
 
 /**
- * Totals since open. A job has terminated when, in two successive sums over all ranks, `sent`
- * equals `handled` plus `unhandled`, and none has changed. That holds while no peer is lost.
+ * The counters of an endpoint's active messages.
+ *
+ * fabctx_ep_am_counters fills it. The counts are totals since the endpoint was opened.
+ *
+ * They can detect the end of a computation, provided that no peer is lost. Sum them over all ranks,
+ * twice in succession. No message is under way if the two sums are the same, and `sent` equals
+ * `handled` plus `unhandled`.
  */
 struct fabctx_am_counters {
-    size_t size;        /* sizeof this struct, set by the caller */
-    uint64_t sent;      /* messages accepted by fabctx_am_send */
-    uint64_t handled;   /* messages whose handler has run */
-    uint64_t unhandled; /* messages that found no handler */
-    uint64_t malformed; /* packs that could not be decoded */
-    uint64_t dropped;   /* messages that never left, because their peer failed or was removed */
-    uint64_t packs;     /* packs sent */
-    uint64_t memory;    /* bytes of buffers held now */
+    /** The caller sets this to the size of the struct, in bytes. */
+    size_t size;
+    /** The messages that fabctx_am_send accepted. */
+    uint64_t sent;
+    /** The messages for which a handler was called. */
+    uint64_t handled;
+    /** The messages that arrived but found no handler. */
+    uint64_t unhandled;
+    /** The packs that arrived but could not be decoded. */
+    uint64_t malformed;
+    /** The accepted messages that were discarded, as when their peer failed or was removed. */
+    uint64_t dropped;
+    /** The packs of messages that were sent. */
+    uint64_t packs;
+    /** The size of the buffers that are allocated now, in bytes. */
+    uint64_t memory;
+    /** The highest value that `memory` has had, in bytes. */
     uint64_t peak_memory;
 };
 
 /**
- * Read the counters of active messages.
+ * Read the counters of an endpoint's active messages.
  *
- * Ownership: the struct stays the caller's.
- * Threads: as fabctx_am_handle.
- * Errors: -EINVAL if `counters->size` is not set; -EOPNOTSUPP without FABCTX_AM.
+ * Errors:
+ *   -EINVAL: `counters->size` is not set.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_AM.
  */
 FABCTX_API int fabctx_ep_am_counters(struct fabctx_ep *ep, struct fabctx_am_counters *counters);
 

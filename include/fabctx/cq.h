@@ -1,4 +1,7 @@
-/* Adopted queues: dispatch over a libfabric completion queue that the caller opened. */
+/*
+ * This header declares adopted queues. You keep your own libfabric endpoint and completion queue
+ * and make the fi_* calls, and fabctx turns the queue's entries into callbacks.
+ */
 #ifndef FABCTX_CQ_H
 #define FABCTX_CQ_H
 
@@ -10,69 +13,105 @@
 extern "C" {
 #endif
 
-/** Options of fabctx_cq_adopt. Zero means the default in every field but `size`. */
+/** The options of fabctx_cq_adopt. */
 struct fabctx_cq_opts {
-    size_t size;                /* sizeof this struct */
-    const struct fi_info *info; /* required: it names the provider, and so its quirks */
-    enum fi_cq_format format; /* as the queue was opened; else only contexts are read, one by one */
-    uint64_t features;        /* FABCTX_THREADS, FABCTX_SLEEP, FABCTX_SOURCE */
-    void (*unowned)(void *arg, const struct fabctx_event *); /* entries with no context */
+    /** The caller sets this to the size of the struct, in bytes. */
+    size_t size;
+    /**
+     * The fi_info with which the domain was opened. It is required, because it tells fabctx which
+     * provider's defects to work around.
+     */
+    const struct fi_info *info;
+    /**
+     * The format with which the queue was opened. By default it is unknown, so entries are read one
+     * at a time, and an event of success carries no length, tag or data.
+     */
+    enum fi_cq_format format;
+    /**
+     * Any of FABCTX_THREADS, FABCTX_SLEEP and FABCTX_SOURCE; none by default. FABCTX_SOURCE
+     * requires FI_SOURCE in the capabilities of `info`.
+     */
+    uint64_t features;
+    /** The callback for entries whose context is NULL. By default they are only counted. */
+    void (*unowned)(void *arg, const struct fabctx_event *);
+    /** The first argument of `unowned`. */
     void *arg;
-    struct fid_fabric *fabric; /* lets FABCTX_SLEEP use the descriptor of an FI_WAIT_FD queue */
-    const char *trace_path;    /* write a trace here at release; else FABCTX_TRACE */
-    size_t trace_events;       /* events that the trace keeps; nonzero switches tracing on */
+    /**
+     * The queue's fabric, which FABCTX_SLEEP needs to sleep on the file descriptor of an FI_WAIT_FD
+     * queue. Without it, waits nap.
+     */
+    struct fid_fabric *fabric;
+    /** The file to which a trace is written at release, as in struct fabctx_ep_opts. */
+    const char *trace_path;
+    /** The number of events that the trace keeps, as in struct fabctx_ep_opts. */
+    size_t trace_events;
 };
 
-/** What kind of operation a record is armed for. Zero means a transmit. */
+/** The flags of fabctx_arm, which say what the request is for. Zero means a transmit. */
 enum {
-    FABCTX_ARM_RECV = 1, /* a receive, peek or claim: it can be cancelled */
-    FABCTX_ARM_MULTI = 2 /* a receive with FI_MULTI_RECV */
+    /** The operation is a receive, a peek or a claim, and so can be cancelled. */
+    FABCTX_ARM_RECV = 1,
+    /** The operation is a receive with FI_MULTI_RECV. */
+    FABCTX_ARM_MULTI = 2
 };
 
 /**
- * Offer the context modes that records satisfy, FI_CONTEXT and FI_CONTEXT2.
+ * Add FI_CONTEXT and FI_CONTEXT2, the modes that requests satisfy, to libfabric hints.
  *
- * Call it on the hints before fi_getinfo. Without these modes, asking for "psm2" gives the much
- * slower "psm2;ofi_rxd".
+ * Call it before you pass the hints to fi_getinfo. Without these modes, asking for "psm2" selects
+ * the much slower "psm2;ofi_rxd".
  *
- * Ownership: the hints stay the caller's.
- * Threads: any.
- * Errors: none. NULL is ignored.
+ * Threads: Any thread may call it at any time.
+ * Errors: It cannot fail. It ignores NULL.
  */
 FABCTX_API void fabctx_hints(struct fi_info *hints);
 
 /**
- * Start dispatching the entries of a completion queue.
+ * Adopt a libfabric completion queue, and store the handle in `*cq`.
  *
- * From now on every non-NULL context on the queue must come from fabctx_arm. Use NULL for silent
- * operations and as the endpoint's own context. Adopt transmit and receive queues separately, and
- * arm each record on the one that will get its entry.
+ * From now on, every context that reaches the queue must be NULL or come from fabctx_arm. Use NULL
+ * for operations that generate no completion, and as the context of the libfabric endpoint itself.
+ * If transmits and receives have separate queues, adopt each, and arm a request on the one that
+ * will get its entry.
  *
- * Ownership: the queue stays the caller's, and must stay open until fabctx_cq_release. The
- * options are copied.
- * Threads: any. With FABCTX_THREADS the provider must itself allow the caller's concurrent
- * fi_* calls, as under FI_THREAD_SAFE.
- * Errors: -EINVAL for bad options; -ENOMEM; the error of creating the trace file.
+ * Ownership: The libfabric queue remains yours, and must stay open until fabctx_cq_release. The
+ * options are copied, but their `fabric` and `arg` must last as long.
+ * Threads: Any thread may call it at any time. FABCTX_THREADS protects only fabctx's state, so the
+ * provider must itself allow your concurrent fi_* calls, as it does with FI_THREAD_SAFE.
+ * Errors:
+ *   -EINVAL: An option is wrong, or `info` is missing.
+ *   -EMFILE: The process has no file descriptor left.
+ *   Any errno of creating the trace file.
  */
 FABCTX_API int fabctx_cq_adopt(struct fid_cq *queue, const struct fabctx_cq_opts *opts,
                                struct fabctx_cq **cq);
 
 /**
- * Put a record in flight, and return the context to pass to one fi_* call.
+ * Put a request in flight, and return the context to pass to one fi_* call.
  *
- * If that call fails, undo this one with fabctx_disarm. It never writes `context`, so a record
- * that completed FI_PEEK | FI_CLAIM can be armed again for the FI_CLAIM. A time-out on a record
- * armed here can only report `overdue`; fabctx_arm_on lets it cancel.
+ * `flags` is 0 for a transmit, FABCTX_ARM_RECV or FABCTX_ARM_MULTI. If the fi_* call fails, take
+ * the request back with fabctx_disarm.
  *
- * Ownership: the record is the library's until `complete` or fabctx_disarm.
- * Threads: one at a time on a queue, or any with FABCTX_THREADS. Callbacks may call it.
- * Errors: NULL, with the cause in fabctx_last_error and in errno: EBUSY for a record in flight,
- * ESHUTDOWN during release, EINVAL, ENOMEM.
+ * Arming does not write `context`, so a request that has completed a peek with FI_CLAIM can be
+ * armed again for the claim. A time-out on a request that is armed by this call can only run
+ * `overdue`. Use fabctx_arm_on to let it cancel the operation.
+ *
+ * Ownership: The request belongs to the library until its `complete` starts, or until
+ * fabctx_disarm.
+ * Errors: On failure it returns NULL and sets `errno`, and fabctx_last_error gives the cause:
+ *   `EBUSY`: The request is already in flight.
+ *   `ESHUTDOWN`: The queue is being released.
+ *   `EINVAL`: The request was not initialised, or the flags are unknown. Or this is a
+ *     multi-receive, and the request has no `partial`, or the queue's format says too little.
+ *   `ENOMEM`: Memory ran out.
  */
 FABCTX_API void *fabctx_arm(struct fabctx_cq *cq, struct fabctx_req *req, unsigned flags);
 
-/* Private: the common case of fabctx_arm, without the call. It runs only while a word of the queue
- * equals one of the record, so a later library can change all the rest by making those differ. */
+/*
+ * What follows is private: the common case of fabctx_arm, compiled into the caller. It runs only
+ * while the queue's `gate` equals the request's `state`. A later library can therefore change this
+ * layout by making the two always differ, and old programs then make the call.
+ */
 struct __attribute__((may_alias)) fabctx_private_link {
     struct fabctx_private_link *next, *prev;
 };
@@ -110,103 +149,119 @@ static inline void *fabctx_private_arm(struct fabctx_cq *cq, struct fabctx_req *
 #define fabctx_arm(...) fabctx_private_arm(__VA_ARGS__)
 
 /**
- * Like fabctx_arm, and name the endpoint, so that a time-out can cancel the receive.
+ * Arm a request and name its libfabric endpoint, so that a time-out can cancel the receive.
  *
- * Ownership: as fabctx_arm. Once the endpoint is closed, release the queue without polling it.
- * Threads: as fabctx_arm. If another thread polls, make the fi_* call before the time-out passes.
- * Errors: as fabctx_arm.
+ * In all else it is the same as fabctx_arm.
+ *
+ * Ownership: The request keeps the pointer `ep`. Once you have closed that endpoint, release the
+ * queue without polling it again.
+ * Threads: If another thread polls the queue, make the fi_* call before the time-out passes.
+ * Errors: It fails as fabctx_arm does.
  */
 FABCTX_API void *fabctx_arm_on(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_req *req,
                                unsigned flags);
 
 /**
- * Like fabctx_arm_on with FABCTX_ARM_MULTI, and name the buffer.
+ * Arm a request for a multi-receive into the `len` bytes at `buf`.
  *
- * Prefer it for every multi-receive. Before libfabric 2.0, rxm announces the release of a buffer
- * while large messages are still landing in it. Knowing the buffer, fabctx completes the record
- * exactly when the last one is in. Not knowing it, fabctx has to wait for 200 ms of silence, and
- * a sender that stalls for longer defeats that.
+ * It is fabctx_arm_on with FABCTX_ARM_MULTI, and is the better choice for every multi-receive. Each
+ * message goes to `partial`, and `complete` follows the last one.
  *
- * Ownership: as fabctx_arm_on. The buffer is not read.
- * Threads: as fabctx_arm.
- * Errors: as fabctx_arm.
+ * Before libfabric 2.0, rxm announces the release of a buffer while large messages are still
+ * arriving in it. If fabctx knows the buffer, it completes the request exactly when the last one
+ * has arrived. Otherwise it has to wait for a pause in the traffic, and can complete the request
+ * too early if a sender stalls; see providers.md.
+ *
+ * Ownership: The rules of fabctx_arm_on apply. fabctx does not read or write the buffer.
+ * Errors: It fails as fabctx_arm does.
  */
 FABCTX_API void *fabctx_arm_multi(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_req *req,
                                   void *buf, size_t len);
 
 /**
- * Take back a record whose fi_* call failed. No callback runs, and its time-out stays set.
+ * Take back a request whose fi_* call failed.
  *
- * Ownership: the record is the caller's again.
- * Threads: as fabctx_arm.
- * Errors: none. A record that is not armed on this queue is left alone.
+ * No callback runs, and a time-out stays set for the next attempt.
+ *
+ * Ownership: The request is idle, and yours again.
+ * Errors: It cannot fail. It ignores a request that is not armed on this queue.
  */
 FABCTX_API void fabctx_disarm(struct fabctx_cq *cq, struct fabctx_req *req);
 
 /**
- * Read at most `max` entries, run their callbacks, and advance time-outs.
+ * Read at most `max` entries from the queue, run their callbacks, and advance the time-outs.
  *
- * Returns the number of callbacks run. The last entry of a multi-receive can run two. With `max`
- * 0, or from a callback, it drives the provider and runs none.
+ * It returns the number of callbacks that ran. That can exceed `max`, because time-outs run
+ * callbacks too, and the last entry of a multi-receive can run two. If `max` is 0, or inside a
+ * callback, it drives the provider but runs no callback.
  *
- * Ownership: each record returns to the caller in its `complete`.
- * Threads: as fabctx_arm. One thread runs callbacks at a time; the others get 0.
- * Errors: -EINVAL; -EIO if the queue cannot be read; -EFAULT, once the rest of the entries have
- * been dispatched, if one had a context that is not a record armed on this queue. A record that is
- * in flight elsewhere is left as it is, and comes back when its own queue is released.
+ * Threads: With FABCTX_THREADS, it returns 0 while another thread is running callbacks.
+ * Errors:
+ *   -EIO: The queue could not be read.
+ *   -EFAULT: The context of an entry was not a request that is armed on this queue. The other
+ *     entries have been dispatched. If that request is in flight on another queue, it completes
+ *     when that queue is released.
  */
 FABCTX_API int fabctx_cq_poll(struct fabctx_cq *cq, int max);
 
 /**
- * Run the callbacks of `count` entries that the caller read itself, in the queue's format.
+ * Run the callbacks of `count` entries that you read from the queue yourself.
  *
- * `sources` is the array that fi_cq_readfrom filled, or NULL. Call this on every turn of the
- * loop, with `count` 0 if nothing was read: it also advances time-outs, and delivers entries that
- * a cancel had to read. Hand over all entries that were read before cancelling anything, and in
- * one call if a time-out might cancel. Returns the number of callbacks run.
+ * The entries are in the queue's format. `sources` is the array that fi_cq_readfrom filled, or
+ * NULL. It returns the number of callbacks that ran.
  *
- * Ownership: the arrays stay the caller's.
- * Threads: as fabctx_cq_poll. Entries given from a callback, or while another thread runs
- * callbacks, are copied and delivered by a later call.
- * Errors: -EINVAL, also for several entries of a format that the options did not name; -ENOMEM;
- * -EFAULT as for fabctx_cq_poll.
+ * Call it on every turn of your loop, with a `count` of 0 if you read nothing, because it also
+ * advances the time-outs and delivers entries that a cancel had to read. Before you cancel
+ * anything, pass it all the entries that you have read. If a time-out could cancel a receive, pass
+ * them in one call.
+ *
+ * Threads: Inside a callback, or while another thread is running callbacks, it copies the entries,
+ * and a later call delivers them.
+ * Errors:
+ *   -EINVAL: `count` is above 1, but the options did not name the queue's `format`.
+ *   -EFAULT: An entry had a wrong context, as described for fabctx_cq_poll.
  */
 FABCTX_API int fabctx_cq_dispatch(struct fabctx_cq *cq, const void *entries, size_t count,
                                   const fi_addr_t *sources);
 
 /**
- * Like fabctx_cq_dispatch, for one entry from fi_cq_readerr.
+ * Run the callback of one error entry that you read with fi_cq_readerr.
  *
- * Ownership: the entry stays the caller's.
- * Threads: as fabctx_cq_dispatch.
- * Errors: as fabctx_cq_dispatch.
+ * In all else it is the same as fabctx_cq_dispatch.
+ *
+ * Errors: It fails as fabctx_cq_dispatch does.
  */
 FABCTX_API int fabctx_cq_dispatch_error(struct fabctx_cq *cq, const struct fi_cq_err_entry *entry);
 
 /**
- * Ask the provider to cancel a receive. Use it in place of fi_cancel, which on psm2 can cancel
- * another receive if this one has just finished.
+ * Ask the provider to cancel a receive that was posted on the libfabric endpoint `ep`.
  *
- * Zero does not mean cancelled: `complete` tells, with -ECANCELED or with the message.
+ * Use it instead of fi_cancel, which on psm2 can cancel a different receive if this one has just
+ * finished. Success does not mean that the receive was cancelled. Its `complete` reports either
+ * -ECANCELED or the message.
  *
- * Ownership: the record stays in flight until `complete`.
- * Threads: as fabctx_arm.
- * Errors: -EALREADY on an idle record; -EINVAL if it is armed on another queue; -EOPNOTSUPP for
- * a transmit, or if the provider cannot cancel; -EAGAIN if a message is landing in the
- * multi-receive buffer: poll, then try again.
+ * Ownership: The request stays in flight until its `complete` starts.
+ * Errors:
+ *   -EALREADY: The request is idle.
+ *   -EINVAL: The request is armed on another queue.
+ *   -EOPNOTSUPP: The request is armed for a transmit, or the provider cannot cancel it.
+ *   -EAGAIN: A message is arriving in the multi-receive buffer. Poll, and then try again.
+ *   -EIO: The queue could not be read.
  */
 FABCTX_API int fabctx_cq_cancel(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_req *req);
 
 /**
- * Complete every record that is left with -ECANCELED, and stop dispatching.
+ * Complete every remaining request with -ECANCELED, and free the adopted queue.
  *
- * Close the queue's endpoints first, so that the provider has let go of the records. The queue is
- * not read again; close it afterwards.
+ * Close the libfabric endpoints first, so that the provider no longer uses the requests, and close
+ * the libfabric queue afterwards. The call does not read that queue, but it does deliver entries
+ * that fabctx had already read. It ignores NULL.
  *
- * Ownership: `cq` is freed, and all records return to the caller.
- * Threads: no other thread may start a call on `cq` once this has begun.
- * Errors: -EDEADLK from a callback, and nothing is done. The error of writing the trace, after
- * the release. NULL gives 0.
+ * Ownership: `cq` is freed unless the result is -EDEADLK, and all its requests are yours again.
+ * Threads: Once it has begun, no other thread may start a call on `cq`.
+ * Errors:
+ *   -EDEADLK: It was called inside a callback, and has done nothing.
+ *   Any errno of writing the trace. The queue has been released all the same.
  */
 FABCTX_API int fabctx_cq_release(struct fabctx_cq *cq);
 

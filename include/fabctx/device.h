@@ -1,4 +1,7 @@
-/* Messages in GPU memory: their paths, their counters, and completions that a kernel can see. */
+/*
+ * This header declares the paths and counters of GPU messages, and receives whose completion a
+ * kernel can see. They need FABCTX_DEVICE. gpu.md says when each path is chosen.
+ */
 #ifndef FABCTX_DEVICE_H
 #define FABCTX_DEVICE_H
 
@@ -8,59 +11,93 @@
 extern "C" {
 #endif
 
-/** How GPU memory travels: the values of `device_path` in struct fabctx_ep_opts. */
+/** The paths by which GPU memory travels, as values of `device_path` in struct fabctx_ep_opts. */
 enum {
-    FABCTX_PATH_AUTO = 0,   /* chosen for each message */
-    FABCTX_PATH_DIRECT = 1, /* the provider takes the memory itself */
-    FABCTX_PATH_IPC = 2,    /* the receiver maps the sender's registered memory, on one host */
-    FABCTX_PATH_STAGED = 3  /* through the endpoint's pinned host memory */
-};
-
-/** Totals since open. Each end counts the messages whose buffer there is GPU memory. */
-struct fabctx_device_counters {
-    size_t size; /* sizeof this struct, set by the caller */
-    uint64_t sent_direct, sent_ipc, sent_staged;
-    uint64_t received_direct, received_ipc, received_staged;
-    uint64_t ipc_fallbacks;     /* messages that were staged because no mapping could be made */
-    uint64_t unpinned_receives; /* receives that found pinned memory used up, and did without */
-    uint64_t malformed;         /* control messages that made no sense */
-    uint64_t pinned_bytes;      /* now */
-    uint64_t ipc_mappings, ipc_bytes; /* of peers' memory, now */
+    /** fabctx chooses a path for each message. */
+    FABCTX_PATH_AUTO = 0,
+    /** The provider reads or writes the GPU memory itself, which is known as GPUDirect. */
+    FABCTX_PATH_DIRECT = 1,
+    /** The receiver maps the sender's registered memory with CUDA IPC. Both are on one host. */
+    FABCTX_PATH_IPC = 2,
+    /** The data is copied through the endpoint's pinned host memory. */
+    FABCTX_PATH_STAGED = 3
 };
 
 /**
- * Read the counters of GPU transfers.
+ * The counters of an endpoint's GPU messages.
  *
- * Ownership: the struct stays the caller's.
- * Threads: as fabctx_send.
- * Errors: -EINVAL if `counters->size` is not set; -EOPNOTSUPP without FABCTX_DEVICE.
+ * fabctx_ep_device_counters fills it. The counts are totals since the endpoint was opened, unless
+ * they say "now". An endpoint counts a message if its own buffer for it is GPU memory.
+ */
+struct fabctx_device_counters {
+    /** The caller sets this to the size of the struct, in bytes. */
+    size_t size;
+    /** The messages that were sent on the direct path. */
+    uint64_t sent_direct;
+    /** The messages that were sent on the ipc path. */
+    uint64_t sent_ipc;
+    /** The messages that were sent on the staged path. */
+    uint64_t sent_staged;
+    /** The messages that were received on the direct path. */
+    uint64_t received_direct;
+    /** The messages that were received on the ipc path. */
+    uint64_t received_ipc;
+    /** The messages that were received on the staged path. */
+    uint64_t received_staged;
+    /** The received messages that left the ipc path because their memory could not be mapped. */
+    uint64_t ipc_fallbacks;
+    /** The receives that used ordinary host memory because the pinned memory was all in use. */
+    uint64_t unpinned_receives;
+    /** The control messages from peers that made no sense. */
+    uint64_t malformed;
+    /** The size of the pinned host memory that is allocated now, in bytes. */
+    uint64_t pinned_bytes;
+    /** The allocations of peers that are mapped now. */
+    uint64_t ipc_mappings;
+    /** The total size of those allocations, in bytes. */
+    uint64_t ipc_bytes;
+};
+
+/**
+ * Read the counters of an endpoint's GPU messages.
+ *
+ * Errors:
+ *   -EINVAL: `counters->size` is not set.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_DEVICE.
  */
 FABCTX_API int fabctx_ep_device_counters(struct fabctx_ep *ep,
                                          struct fabctx_device_counters *counters);
 
 /**
- * Make the driver calls that an endpoint puts off because they wait for the whole GPU.
+ * Give back the pinned memory and the mappings that an endpoint keeps for GPU messages.
  *
  * It unmaps the peers' memory that no transfer is reading, and frees the pinned memory if no
- * transfer is in flight. It does not return while a kernel is resident.
+ * transfer is in flight. An endpoint otherwise postpones both until it is closed, because the CUDA
+ * driver waits for the whole GPU to do them. The call therefore does not return while any kernel is
+ * running.
  *
- * Ownership: unchanged.
- * Threads: as fabctx_send. Other calls on the endpoint wait for it.
- * Errors: -EBUSY while an operation in stream order is waiting, and nothing is done; -EOPNOTSUPP
- * without FABCTX_DEVICE; -ESHUTDOWN; -EINVAL.
+ * Threads: With FABCTX_THREADS, other calls on the endpoint wait until it returns.
+ * Errors:
+ *   -EBUSY: An operation in stream order is waiting, so nothing was done.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_DEVICE.
+ *   -ESHUTDOWN: The endpoint is being closed.
  */
 FABCTX_API int fabctx_ep_trim(struct fabctx_ep *ep);
 
 /**
- * Like fabctx_recv, and store `value` in `*word` once running kernels can see the whole message.
+ * Receive a message, and store `value` in `*word` when running kernels can see all of it.
  *
- * `word` is in device memory or in mapped host memory. It is written before `complete` runs, and
- * only if the status is 0. A kernel waits for it with fabctx_signal_wait of <fabctx/signal.cuh>.
+ * In all else it is the same as fabctx_recv. `word` points to GPU memory, or to pinned host memory
+ * that is mapped for the GPU. The word is written before `complete` runs, and only if the receive
+ * succeeds. A kernel waits for it with fabctx_signal_wait.
  *
- * Ownership: as fabctx_recv. The word must last until `complete`.
- * Threads: as fabctx_send.
- * Errors: as fabctx_recv; -EINVAL for a word that is NULL, misaligned, or in memory of another
- * kind; -EFAULT for a freed one; -EOPNOTSUPP without FABCTX_DEVICE.
+ * Ownership: On success, the request and the buffer belong to the library until `complete` starts,
+ * and the word must last as long.
+ * Errors:
+ *   -EINVAL: `word` is NULL, is not aligned to 4 bytes, or is in another kind of memory.
+ *   -EFAULT: `word` is GPU memory that has been freed.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_DEVICE.
+ *   Any error of fabctx_recv.
  */
 FABCTX_API int fabctx_recv_signal(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag,
                                   uint64_t ignore, void *buf, size_t len, struct fabctx_mem *mem,

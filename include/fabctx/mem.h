@@ -1,4 +1,7 @@
-/* Memory registration. */
+/*
+ * This header registers memory, on an endpoint's domain or on a libfabric domain that you opened.
+ * memory.md says when that is needed.
+ */
 #ifndef FABCTX_MEM_H
 #define FABCTX_MEM_H
 
@@ -10,153 +13,206 @@
 extern "C" {
 #endif
 
-/** What peers may do with a registration. Local use needs no flag. */
+/** The `access` flags of fabctx_mem_register. Local use of a registration needs none. */
 enum {
-    FABCTX_MEM_REMOTE_READ = 1,  /* get */
-    FABCTX_MEM_REMOTE_WRITE = 2, /* put; atomics need both */
-    FABCTX_MEM_UNCACHED = 4      /* bypass the cache; remote access is checked, and slower */
+    /** Peers may get from the memory. */
+    FABCTX_MEM_REMOTE_READ = 1,
+    /** Peers may put to the memory. Atomic operations need FABCTX_MEM_REMOTE_READ as well. */
+    FABCTX_MEM_REMOTE_WRITE = 2,
+    /**
+     * The registration bypasses the cache, and remote access ends when it is released. Each remote
+     * operation is checked for that, and so is slower.
+     */
+    FABCTX_MEM_UNCACHED = 4
 };
 
-/** How the provider reaches a registration. */
+/** The way in which the provider reaches a registration's memory. */
 enum fabctx_mem_path {
+    /** The provider uses the virtual address. */
     FABCTX_MEM_BY_ADDRESS,
+    /** The provider uses a dma-buf of the GPU memory. */
     FABCTX_MEM_BY_DMABUF,
-    FABCTX_MEM_STAGED /* it does not: GPU memory that can be sent and received, and no more */
+    /**
+     * The provider cannot reach this GPU memory, so fabctx copies it. It can be used for sends and
+     * receives, but not for one-sided operations.
+     */
+    FABCTX_MEM_STAGED
 };
 
-/** What a registration really is. */
+/**
+ * The location of a registration, and the provider's way to it.
+ *
+ * fabctx_mem_query fills it.
+ */
 struct fabctx_mem_info {
-    size_t size;   /* sizeof this struct, set by the caller */
-    size_t offset; /* of the range in the provider's registration, which may be a larger one */
+    /** The caller sets this to the size of the struct, in bytes. */
+    size_t size;
+    /**
+     * The offset of the range within the provider's registration, in bytes. It can be above 0 when
+     * the cache shares a larger registration.
+     */
+    size_t offset;
+    /** How the provider reaches the memory. */
     enum fabctx_mem_path path;
-    int gpu; /* the CUDA ordinal, or -1 for host memory */
+    /** The CUDA ordinal of the GPU that holds the memory, or -1 for host memory. */
+    int gpu;
 };
 
-/** No exported key is longer than this. */
+/** No exported key is longer than this many bytes. */
 #define FABCTX_KEY_MAX 1024
 
 /**
- * Register memory on a libfabric domain that the caller opened.
+ * Adopt a libfabric domain that you opened, so that you can register memory through the cache.
  *
- * Ownership: `provider_domain` stays the caller's, and must stay open until fabctx_domain_release.
- * Threads: any.
- * Errors: -EINVAL; -EOPNOTSUPP for an mr_mode that cannot be met; -ENOMEM.
+ * `info` is the fi_info with which the domain was opened. The handle is stored in `*domain`. It
+ * serves only for registration, so an endpoint cannot be opened on it.
+ *
+ * Ownership: `provider_domain` remains yours. It must stay open until you have called
+ * fabctx_domain_release, and have released every registration. `info` is copied.
+ * Threads: Any thread may call it at any time.
+ * Errors:
+ *   -EOPNOTSUPP: The domain demands FI_MR_RAW or FI_MR_RMA_EVENT.
+ *   -EINVAL: `info` is incomplete, or one of the cache's environment variables has a wrong value.
  */
 FABCTX_API int fabctx_domain_adopt(struct fid_domain *provider_domain, const struct fi_info *info,
                                    struct fabctx_domain **domain);
 
 /**
- * Name the endpoint to which an adopted domain's registrations are bound, where the provider has
- * FI_MR_ENDPOINT. Elsewhere it does nothing. Call it before the first registration.
+ * Name the libfabric endpoint to which an adopted domain binds its registrations.
  *
- * Ownership: the endpoint stays the caller's. Before closing it, release the registrations and call
+ * This is needed if the provider demands FI_MR_ENDPOINT, and has no effect otherwise. Call it
+ * before the first registration.
+ *
+ * Ownership: `ep` remains yours. Before you close it, release the registrations and call
  * fabctx_domain_trim.
- * Threads: before the domain is shared.
- * Errors: -EINVAL, also for a domain that was not adopted.
+ * Threads: Call it before other threads use the domain.
+ * Errors: It returns -EINVAL if the domain was not adopted.
  */
 FABCTX_API int fabctx_domain_bind(struct fabctx_domain *domain, struct fid_ep *ep);
 
 /**
- * Let an adopted domain register GPU memory. Call it before the first registration.
+ * Allow an adopted domain to register GPU memory.
  *
- * It loads the CUDA driver, and may wait for running kernels. A static program that never calls it
- * links no GPU code. On the domain of an endpoint with FABCTX_DEVICE it does nothing.
+ * Call it before the first registration. It loads the CUDA driver, and may wait for running
+ * kernels. On the domain of an endpoint with FABCTX_DEVICE, it does nothing. A statically linked
+ * program that neither calls it nor opens an endpoint contains no GPU code.
  *
- * Ownership: unchanged.
- * Threads: before the domain is shared.
- * Errors: -EOPNOTSUPP if the domain lacks FI_HMEM, or the host a GPU; -EINVAL.
+ * Threads: Call it before other threads use the domain.
+ * Errors:
+ *   -EOPNOTSUPP: The domain lacks FI_HMEM, or the host has no usable GPU.
+ *   -EINVAL: The domain belongs to an endpoint without FABCTX_DEVICE.
  */
 FABCTX_API int fabctx_domain_enable_device(struct fabctx_domain *domain);
 
 /**
- * Give an adopted domain up.
+ * Release an adopted domain.
  *
- * Ownership: the handle must not be used again. Its registrations stay valid, and the provider's
- * domain must stay open until they are released too.
- * Threads: any.
- * Errors: none. NULL, or an endpoint's domain, is ignored.
+ * Ownership: Do not use the handle again. Its registrations remain valid, and the libfabric domain
+ * must stay open until they have been released too.
+ * Threads: Any thread may call it at any time.
+ * Errors: It cannot fail. It ignores NULL, and the domain of an endpoint.
  */
 FABCTX_API void fabctx_domain_release(struct fabctx_domain *domain);
 
 /**
- * Register `len` bytes at `addr`, or share a registration of the domain's cache that covers them.
+ * Register the `len` bytes at `addr`, and store the handle in `*mem`.
  *
- * With FABCTX_DEVICE the range may be GPU memory, within one allocation or a run of mapped
- * segments. If the provider does not take it, a registration without remote access succeeds all the
- * same on an endpoint's domain, and is staged; fabctx_mem_query tells.
+ * `access` is 0, or any of FABCTX_MEM_REMOTE_READ, FABCTX_MEM_REMOTE_WRITE and FABCTX_MEM_UNCACHED.
+ * If the domain's cache has a registration that covers the range, the handle shares that one.
  *
- * Ownership: the handle is the caller's until fabctx_mem_release. Keep the memory until then.
- * Threads: one at a time on a domain, or any if it is adopted or has FABCTX_THREADS.
- * Errors: -EFAULT for a freed GPU pointer; -ERANGE for a range past its GPU allocation; -EOPNOTSUPP
- * for remote access without FABCTX_RMA, or to GPU memory that the provider does not take; -EINVAL;
- * -ENOMEM; -EIO.
+ * With FABCTX_DEVICE or after fabctx_domain_enable_device, the range may be GPU memory. It must
+ * then lie in one allocation, or in consecutive mapped segments. On an endpoint's domain, a
+ * registration without remote access succeeds even if the provider cannot reach GPU memory.
+ * fabctx_mem_query then reports FABCTX_MEM_STAGED.
+ *
+ * Ownership: The handle is yours until fabctx_mem_release. Do not free the memory before then.
+ * Threads: Any number of threads may call it at once if the domain is adopted or has
+ * FABCTX_THREADS. Otherwise only one thread at a time may use the domain and its endpoints.
+ * Errors:
+ *   -EFAULT: The range is GPU memory that has been freed.
+ *   -ERANGE: The range reaches past the end of its GPU allocation.
+ *   -EOPNOTSUPP: Remote access was asked for on a domain without one-sided operations. Or the
+ *     provider cannot reach this GPU memory, and staging is not possible.
+ *   -EIO: The provider refused the registration.
  */
 FABCTX_API int fabctx_mem_register(struct fabctx_domain *domain, void *addr, size_t len,
                                    unsigned access, struct fabctx_mem **mem);
 
 /**
- * Give a registration up. Operations in flight keep it alive until they complete.
+ * Release a registration.
  *
- * The cache may keep it, and a peer's key then goes on working. To end remote access with the
- * release, register with FABCTX_MEM_UNCACHED: a peer's later operations then give -EACCES.
- * A long transfer that has begun may still go on, and crashes this process if the memory is
- * unmapped. Before freeing it, have the peers flush and tell you so.
+ * Operations in flight keep the registration alive until they complete. The cache may keep it for
+ * longer, and a peer's key then goes on working. If remote access must end with the release,
+ * register with FABCTX_MEM_UNCACHED. A peer's later operations then fail with -EACCES.
  *
- * Ownership: the handle must not be used again.
- * Threads: as fabctx_mem_register.
- * Errors: none. NULL is ignored.
+ * Even so, a long transfer that has already begun may continue, and will crash this process if the
+ * memory has been unmapped. Before you free the memory, have every peer flush and tell you that it
+ * has.
+ *
+ * Ownership: Do not use the handle again.
+ * Threads: The rule of fabctx_mem_register applies.
+ * Errors: It cannot fail. It ignores NULL.
  */
 FABCTX_API void fabctx_mem_release(struct fabctx_mem *mem);
 
 /**
- * The descriptor of a registration, for the caller's own fi_* calls.
+ * Return the memory descriptor of a registration, which is the `desc` of your own fi_* calls.
  *
- * Ownership: it lasts as long as the registration.
- * Threads: any.
- * Errors: NULL for NULL, and for a staged registration.
+ * Ownership: The memory descriptor lasts as long as the registration.
+ * Threads: Any thread may call it at any time.
+ * Errors: It returns NULL if `mem` is NULL or is staged.
  */
 FABCTX_API void *fabctx_mem_desc(const struct fabctx_mem *mem);
 
 /**
- * The provider's registration on an adopted domain, for fi_mr_key.
+ * Return the libfabric memory region of a registration on an adopted domain, as for fi_mr_key.
  *
- * Without FI_MR_VIRT_ADDR, peers find the range at `offset` of fabctx_mem_query, not at 0.
+ * The region may be larger than the range that you registered. Without FI_MR_VIRT_ADDR, peers must
+ * therefore address the range at the `offset` that fabctx_mem_query reports, and not at 0.
  *
- * Ownership: the library's; do not close it. It lasts as long as the registration.
- * Threads: any.
- * Errors: NULL for NULL, and on an endpoint's domain.
+ * Ownership: The region lasts as long as the registration. Do not close it.
+ * Threads: Any thread may call it at any time.
+ * Errors: It returns NULL if `mem` is NULL or belongs to an endpoint's domain.
  */
 FABCTX_API struct fid_mr *fabctx_mem_fid(const struct fabctx_mem *mem);
 
 /**
- * Learn where a registration's memory is, and how the provider reaches it.
+ * Report where a registration's memory is, and how the provider reaches it.
  *
- * Ownership: the struct stays the caller's.
- * Threads: any.
- * Errors: -EFAULT if its GPU memory has been freed; -EINVAL.
+ * Threads: Any thread may call it at any time.
+ * Errors:
+ *   -EFAULT: The registration's GPU memory has been freed.
+ *   -EINVAL: `info->size` is not set.
  */
 FABCTX_API int fabctx_mem_query(const struct fabctx_mem *mem, struct fabctx_mem_info *info);
 
 /**
- * At the target of puts to GPU memory: make those that have arrived visible to running kernels.
+ * Make the puts that have arrived in a registration's GPU memory visible to running kernels.
  *
- * Call it once you know that they have, as from fabctx_put_notify. It waits for no kernel, and
- * does nothing for host memory. A completed receive or get needs no such call.
+ * Call it at the target once you know that the puts have arrived, for example from the message of
+ * fabctx_put_notify. It does not wait for any kernel, and it does nothing for host memory. A
+ * completed receive or get needs no such call.
  *
- * Ownership: unchanged.
- * Threads: any.
- * Errors: -EOPNOTSUPP if the GPU has no way to do it; -EFAULT if the memory has been freed;
- * -EINVAL; -EIO.
+ * Threads: Any thread may call it at any time.
+ * Errors:
+ *   -EOPNOTSUPP: The GPU has no means to do this.
+ *   -EFAULT: The GPU memory has been freed.
+ *   -EIO: The CUDA driver failed.
  */
 FABCTX_API int fabctx_mem_acquire(struct fabctx_mem *mem);
 
 /**
- * Write the key with which a peer can reach the registration.
+ * Write the key of a registration into `key`, for a peer to pass to fabctx_remote_import.
  *
- * Ownership: the buffer stays the caller's.
- * Threads: as fabctx_mem_register.
- * Errors: -ENOSPC if the room is too small or `key` is NULL, with the length in `*len`; -EACCES
- * without a remote flag; -EFAULT if its GPU memory has been freed; -EINVAL; -ENOMEM; -EIO.
+ * On entry, `*len` is the size of the buffer, for which FABCTX_KEY_MAX is always enough. On return,
+ * it is the length of the key.
+ *
+ * Threads: The rule of fabctx_mem_register applies.
+ * Errors:
+ *   -ENOSPC: The buffer is too small or NULL. `*len` has been set to the size that is needed.
+ *   -EACCES: The registration allows no remote access.
+ *   -EFAULT: The registration's GPU memory has been freed.
+ *   -EIO: The provider failed.
  */
 FABCTX_API int fabctx_mem_export(const struct fabctx_mem *mem, void *key, size_t *len);
 

@@ -1,4 +1,7 @@
-/* Seeing a stall: dumps, counters, a watchdog and traces. */
+/*
+ * This header helps to diagnose a stall, with dumps, counters, a watchdog and traces. observing.md
+ * shows their output.
+ */
 #ifndef FABCTX_OBSERVE_H
 #define FABCTX_OBSERVE_H
 
@@ -9,103 +12,133 @@
 extern "C" {
 #endif
 
-/** Totals since open. They count the caller's records, not the library's own traffic. */
+/**
+ * The counters of an endpoint or an adopted queue.
+ *
+ * fabctx_ep_counters and fabctx_cq_counters fill it. The counts are totals since the open or the
+ * adoption, unless they say "now". They cover your requests, and not the library's own traffic.
+ */
 struct fabctx_counters {
-    size_t size;            /* sizeof this struct, set by the caller */
-    uint64_t posted;        /* posts accepted */
-    uint64_t completed;     /* `complete` callbacks started, whatever their status */
-    uint64_t outstanding;   /* records in flight now */
-    uint64_t backlog;       /* of those, how many the provider has not taken yet */
-    uint64_t backlogged;    /* posts that had to wait in a backlog */
-    uint64_t cancelled;     /* completions with -ECANCELED */
-    uint64_t timed_out;     /* with -ETIMEDOUT */
-    uint64_t truncated;     /* with -EMSGSIZE */
-    uint64_t failed;        /* with any other error */
-    uint64_t overdue;       /* records that became overdue */
-    uint64_t unowned;       /* entries with no context */
-    uint64_t stray;         /* entries whose context was not a record in flight */
-    uint64_t failed_peers;  /* peers found to have failed */
-    uint64_t sleeps;        /* times that a wait slept */
-    uint64_t trace_dropped; /* trace events overwritten by newer ones */
+    /** The caller sets this to the size of the struct, in bytes. */
+    size_t size;
+    /** The posts that succeeded. */
+    uint64_t posted;
+    /** The `complete` callbacks that have started, whatever their status. */
+    uint64_t completed;
+    /** The requests that are in flight now. */
+    uint64_t outstanding;
+    /** The requests that are waiting in a backlog now. They are included in `outstanding`. */
+    uint64_t backlog;
+    /** The posts that had to wait in a backlog. */
+    uint64_t backlogged;
+    /** The completions with -ECANCELED. */
+    uint64_t cancelled;
+    /** The completions with -ETIMEDOUT. */
+    uint64_t timed_out;
+    /** The completions with -EMSGSIZE. */
+    uint64_t truncated;
+    /** The completions with any other error. */
+    uint64_t failed;
+    /** The requests that became overdue, whether or not they have an `overdue` callback. */
+    uint64_t overdue;
+    /** The entries of an adopted queue whose context was NULL. */
+    uint64_t unowned;
+    /** The provider's completions whose context was not a request in flight here. */
+    uint64_t stray;
+    /** The peers that were found to have failed. */
+    uint64_t failed_peers;
+    /** The times that a wait went to sleep. */
+    uint64_t sleeps;
+    /** The trace events that were overwritten by newer ones. */
+    uint64_t trace_dropped;
 };
 
-/** Learns that work has been outstanding for `stalled_ms` with no completion. */
+/**
+ * The callback that reports a stall.
+ *
+ * `arg` is the argument that was given with the callback. Requests have been outstanding for
+ * `stalled_ms` milliseconds, and no callback has run in that time.
+ */
 typedef void fabctx_watchdog(void *arg, int stalled_ms);
 
 /**
- * List every outstanding record, one to a line: vtable name, operation, peer, tag and state.
+ * Write a line for each outstanding request of an endpoint to `out`.
  *
- * The text is for people, and may change between releases.
+ * Each line gives the request's name, operation, peer, tag, length and state. The text is meant for
+ * people, and may change between releases.
  *
- * Ownership: the stream stays the caller's.
- * Threads: one at a time on an endpoint, or any with FABCTX_THREADS. Callbacks may call it.
- * Errors: none; see ferror. NULL arguments are ignored.
+ * Errors: It reports none; use `ferror` to detect a failed write. It ignores NULL arguments.
  */
 FABCTX_API void fabctx_ep_dump(struct fabctx_ep *ep, FILE *out);
 
 /**
- * Read the counters. It takes time in proportion to the outstanding records.
+ * Read the counters of an endpoint.
  *
- * Ownership: the struct stays the caller's.
- * Threads: as fabctx_ep_dump.
- * Errors: -EINVAL if `counters->size` is not set.
+ * It takes time in proportion to the number of outstanding requests.
+ *
+ * Errors: It returns -EINVAL if `counters->size` is not set.
  */
 FABCTX_API int fabctx_ep_counters(struct fabctx_ep *ep, struct fabctx_counters *counters);
 
 /**
- * Call back from progress, once for each stall, when records are outstanding and none has
- * completed for `stall_ms`. A NULL callback switches the watchdog off.
+ * Set a callback that progress runs when an endpoint has stalled.
  *
- * Ownership: `arg` stays the caller's.
- * Threads: as fabctx_ep_dump.
- * Errors: -EINVAL unless `stall_ms` is positive.
+ * An endpoint has stalled when requests are outstanding, and no callback has run for `stall_ms`
+ * milliseconds. The callback runs once for each stall. A NULL `callback` switches the watchdog off.
+ *
+ * Ownership: The endpoint keeps `callback` and `arg` until they are replaced, or until it is
+ * closed.
+ * Errors: It returns -EINVAL if there is a callback, and `stall_ms` is not positive.
  */
 FABCTX_API int fabctx_ep_watchdog(struct fabctx_ep *ep, int stall_ms, fabctx_watchdog *callback,
                                   void *arg);
 
 /**
- * Write the trace so far as Chrome trace JSON, which Perfetto opens.
+ * Write the trace that an endpoint has recorded so far to `out`.
  *
- * Ownership: the stream stays the caller's.
- * Threads: as fabctx_ep_dump.
- * Errors: -EINVAL if tracing is off; the error of writing.
+ * The format is Chrome's trace JSON, which Perfetto can open.
+ *
+ * Errors:
+ *   -EINVAL: Tracing is off. `trace_events` of struct fabctx_ep_opts switches it on.
+ *   Any errno of writing to `out`.
  */
 FABCTX_API int fabctx_ep_write_trace(struct fabctx_ep *ep, FILE *out);
 
 /**
- * Like fabctx_ep_dump, for an adopted queue. Peers and tags are unknown there.
+ * Write a line for each outstanding request of an adopted queue to `out`.
  *
- * Ownership: the stream stays the caller's.
- * Threads: as fabctx_cq_poll.
- * Errors: none.
+ * It is the same as fabctx_ep_dump, except that a queue knows no peers, tags or lengths.
+ *
+ * Errors: It reports none; use `ferror` to detect a failed write. It ignores NULL arguments.
  */
 FABCTX_API void fabctx_cq_dump(struct fabctx_cq *cq, FILE *out);
 
 /**
- * Like fabctx_ep_counters, for an adopted queue.
+ * Read the counters of an adopted queue.
  *
- * Ownership: the struct stays the caller's.
- * Threads: as fabctx_cq_poll.
- * Errors: as fabctx_ep_counters.
+ * It takes time in proportion to the number of outstanding requests.
+ *
+ * Errors: It returns -EINVAL if `counters->size` is not set.
  */
 FABCTX_API int fabctx_cq_counters(struct fabctx_cq *cq, struct fabctx_counters *counters);
 
 /**
- * Like fabctx_ep_watchdog, for an adopted queue.
+ * Set a callback that polling runs when an adopted queue has stalled.
  *
- * Ownership: `arg` stays the caller's.
- * Threads: as fabctx_cq_poll.
- * Errors: as fabctx_ep_watchdog.
+ * In all else it is the same as fabctx_ep_watchdog.
+ *
+ * Ownership: The queue keeps `callback` and `arg` until they are replaced, or until it is released.
+ * Errors: It fails as fabctx_ep_watchdog does.
  */
 FABCTX_API int fabctx_cq_watchdog(struct fabctx_cq *cq, int stall_ms, fabctx_watchdog *callback,
                                   void *arg);
 
 /**
- * Like fabctx_ep_write_trace, for an adopted queue.
+ * Write the trace that an adopted queue has recorded so far to `out`.
  *
- * Ownership: the stream stays the caller's.
- * Threads: as fabctx_cq_poll.
- * Errors: as fabctx_ep_write_trace.
+ * In all else it is the same as fabctx_ep_write_trace.
+ *
+ * Errors: It fails as fabctx_ep_write_trace does.
  */
 FABCTX_API int fabctx_cq_write_trace(struct fabctx_cq *cq, FILE *out);
 

@@ -1,4 +1,4 @@
-/* Addresses and peers. */
+/* This header exchanges addresses, and adds and removes an endpoint's peers. */
 #ifndef FABCTX_PEER_H
 #define FABCTX_PEER_H
 
@@ -8,109 +8,131 @@
 extern "C" {
 #endif
 
-/** No address is longer than this. */
+/** No address is longer than this many bytes. */
 #define FABCTX_ADDRESS_MAX 4096
 
 /**
- * Write the endpoint's address, for a peer to add.
+ * Write the address of an endpoint into `buf`, for other processes to pass to fabctx_peer_add.
  *
- * `*len` is the room in `buf` on entry, and the address's length on return. Addresses are
- * versioned and checksummed bytes, the same on every byte order.
+ * On entry, `*len` is the size of `buf`, for which FABCTX_ADDRESS_MAX is always enough. On return,
+ * it is the length of the address. An address has a version and a checksum, and does not depend on
+ * the byte order of the host.
  *
- * Ownership: the buffer stays the caller's.
- * Threads: one at a time on an endpoint, or any with FABCTX_THREADS. Callbacks may call it.
- * Errors: -ENOSPC if the room is too small or `buf` is NULL, with the length in `*len`; -EINVAL.
+ * Errors:
+ *   -ENOSPC: `buf` is too small or NULL. `*len` has been set to the size that is needed.
+ *   -ESHUTDOWN: A close has already shut the provider down.
  */
 FABCTX_API int fabctx_ep_address(struct fabctx_ep *ep, void *buf, size_t *len);
 
 /**
- * Add the endpoint at `address` as a peer. Nothing connects until the first use.
+ * Add the endpoint that has `address` as a peer, and store its number in `*peer`.
  *
- * Bytes after the address's end are ignored. Both endpoints must have the same provider and job,
- * and agree on FABCTX_SOURCE, FABCTX_AM and FABCTX_DEVICE. An endpoint may add itself.
+ * No connection is made until the first operation. `len` may be greater than the length of the
+ * address. Both endpoints must have the same provider and job name, and must agree on
+ * FABCTX_SOURCE, FABCTX_AM and FABCTX_DEVICE. An endpoint may add itself.
  *
- * Ownership: the address is copied.
- * Threads: as fabctx_ep_address.
- * Errors: -EINVAL for a cut-off, damaged or foreign address; -EPROTO for one of another format
- * version, provider, job or feature set; -EEXIST if a peer has its rank, with that peer in
- * `*peer`; -ENOSPC past the provider's limit; -ESHUTDOWN; -ENOMEM.
+ * Errors:
+ *   -EINVAL: The address is truncated or damaged, or is not an address of fabctx.
+ *   -EPROTO: The address has another format version, provider, job name or set of features, or a
+ *     setting of the provider differs that must be equal.
+ *   -EEXIST: A peer with this rank exists already. `*peer` has been set to its number.
+ *   -ENOSPC: The provider's limit on peers has been reached.
+ *   -ESHUTDOWN: The endpoint is being closed.
  */
 FABCTX_API int fabctx_peer_add(struct fabctx_ep *ep, const void *address, size_t len,
                                fabctx_peer *peer);
 
 /**
- * Like fabctx_ep_address, but the provider's own address, for a peer that does not use fabctx.
+ * Write the provider's own address of an endpoint, for a peer that does not use fabctx.
  *
- * Ownership: the buffer stays the caller's.
- * Threads: as fabctx_ep_address.
- * Errors: as fabctx_ep_address.
+ * `buf` and `len` are used as in fabctx_ep_address.
+ *
+ * Errors: It fails as fabctx_ep_address does.
  */
 FABCTX_API int fabctx_ep_native_address(struct fabctx_ep *ep, void *buf, size_t *len);
 
 /**
- * Add a peer that does not use fabctx, by the address that its fi_getname gave.
+ * Add a peer that does not use fabctx, by the address that its fi_getname returned.
  *
- * Only tagged messages reach it. `rank` counts only where the endpoint's own does.
+ * Such a peer can exchange tagged messages, but no active messages. `rank` is the rank that it
+ * stands for, which matters only with FABCTX_SOURCE or FABCTX_AM. providers.md says what the peer
+ * must do.
  *
- * Ownership: the address is copied.
- * Threads: as fabctx_ep_address.
- * Errors: as fabctx_peer_add, though little can be checked; -EOPNOTSUPP with FABCTX_DEVICE,
- * and on PSM2 unless PSM2_KASSIST_MODE is set, as it must be to one value in both programs.
+ * Errors: It fails as fabctx_peer_add does, although it can check little of the address. It returns
+ * -EOPNOTSUPP with FABCTX_DEVICE. It also does so on PSM2 unless PSM2_KASSIST_MODE is set, which
+ * must have the same value in both programs.
  */
 FABCTX_API int fabctx_peer_add_native(struct fabctx_ep *ep, const void *address, size_t len,
                                       uint32_t rank, fabctx_peer *peer);
 
 /**
- * Remove a peer, and fail all that waits on it.
+ * Remove a peer, and fail the operations that wait for it.
  *
- * Its backlog and the receives that name it complete with -ECONNRESET at the next progress. Work
- * that the provider still holds is reported through `overdue`. The number may be given to a new
- * peer once all of that has completed. Its messages may still match a receive from any peer. On
- * shm its address goes on counting against the provider's limit.
+ * At the next progress, the operations in its backlog and the receives that name it complete with
+ * -ECONNRESET. Those that the provider still holds become overdue. When all have completed, the
+ * peer's number may be given to a new peer.
  *
- * Ownership: records return in their `complete`. Keys imported from the peer must still be
- * released.
- * Threads: as fabctx_ep_address.
- * Errors: -ENOENT for an unknown peer; -EINVAL; -ENOMEM.
+ * Messages that the peer has sent may still match a receive from any peer. On shm, its address
+ * still counts against the provider's limit on peers.
+ *
+ * Ownership: You must still release the keys that you imported from the peer.
+ * Errors: It returns -ENOENT if there is no such peer.
  */
 FABCTX_API int fabctx_peer_remove(struct fabctx_ep *ep, fabctx_peer peer);
 
-/** Learns that `peer` has failed. fabctx_last_error says how that is known. */
+/**
+ * The callback that reports a failed peer.
+ *
+ * `arg` is the argument that was given to fabctx_ep_on_peer_failure, and `status` is -ECONNRESET.
+ * Inside the callback, fabctx_last_error says how the failure was detected.
+ */
 typedef void fabctx_peer_failure(void *arg, fabctx_peer peer, int status);
 
 /**
- * Set the callback that runs once, from progress, for each peer that is known to have failed.
+ * Set the callback that progress runs once for each peer that has failed.
  *
- * A peer has failed when the provider reports its connection lost, when it accepts no first
- * message within the connect time-out, or when it ran on this host and its process has ended,
- * or it has closed its endpoint and something waits on it. Work
- * that waits on it fails as in fabctx_peer_remove, and new sends give -ECONNRESET. Messages that
- * have already arrived can still be received. NULL clears the callback.
+ * A NULL `callback` removes it. A peer has failed in any of these cases:
+ *   The provider reports that the connection is lost.
+ *   The peer accepts no first message within `connect_timeout_ms` of struct fabctx_ep_opts.
+ *   The peer ran on this host, and its process has ended.
+ *   The peer runs on this host and has closed its endpoint, and an operation is waiting for it.
  *
- * Ownership: `arg` stays the caller's.
- * Threads: as fabctx_ep_address.
- * Errors: -EINVAL for a NULL endpoint.
+ * Operations that wait for a failed peer end as described for fabctx_peer_remove, and new sends to
+ * it fail with -ECONNRESET. Its messages that have already arrived can still be received.
+ *
+ * Ownership: The endpoint keeps `callback` and `arg` until they are replaced, or until it is
+ * closed.
+ * Errors: It returns -EINVAL if `ep` is NULL.
  */
 FABCTX_API int fabctx_ep_on_peer_failure(struct fabctx_ep *ep, fabctx_peer_failure *callback,
                                          void *arg);
 
 /**
- * The caller's all-gather: every rank gives `len` bytes at `mine`, and gets those of all ranks, in
- * rank order, at `all`. `len` is the same on every rank. Returns 0 on success.
+ * The all-gather that you provide to fabctx_connect_all.
+ *
+ * Each rank contributes the `len` bytes at `mine`, and must store the contributions of all ranks at
+ * `all`, in rank order. `len` is the same on every rank. The function returns 0 on success, and any
+ * other value on failure.
  */
 typedef int fabctx_allgather(void *arg, const void *mine, void *all, size_t len);
 
 /**
- * Add all `ranks` ranks of a job, this one included, so that peer i is rank i.
+ * Add all `ranks` ranks of a job as peers, including this one, so that peer i is rank i.
  *
- * Every rank calls it, on an endpoint that has no peers yet. It calls `allgather` up to three
- * times, the same on every rank, and a failure on one rank is reported on all. A rank whose open
- * failed passes NULL for `ep`, so that the others do not wait for it. Above 16,384 ranks, one that
- * cannot allocate four bytes for each gives -ENOMEM without telling the others.
+ * Every rank must call it, with an endpoint that has no peers yet. It calls `allgather` up to three
+ * times, equally often on every rank, and reports a failure of one rank on all of them. A rank
+ * whose open failed should pass NULL for `ep`, so that the others do not wait for it.
  *
- * Ownership: `arg` stays the caller's. After a failure, close the endpoint.
- * Threads: one thread; not from a callback.
- * Errors: those of fabctx_peer_add; -EREMOTE if another rank failed; -EIO if `allgather` did.
+ * There is one exception. In a job of more than 16,384 ranks, a rank that cannot allocate four
+ * bytes for each rank returns -ENOMEM without telling the others.
+ *
+ * Ownership: After a failure, close the endpoint.
+ * Threads: No other thread may be using the endpoint. Do not call it inside a callback.
+ * Errors:
+ *   -EREMOTE: Another rank failed.
+ *   -EIO: `allgather` failed.
+ *   -EINVAL: `ep` is NULL or has peers, or `ranks` is 0 or above FABCTX_RANK_LIMIT.
+ *   Any error of fabctx_peer_add.
  */
 FABCTX_API int fabctx_connect_all(struct fabctx_ep *ep, size_t ranks, fabctx_allgather *allgather,
                                   void *arg);

@@ -1,5 +1,8 @@
-/* Connecting the ranks of a job that mpirun or `srun --mpi=pmix` started.
- * These calls are in libfabctx-pmix: pkg-config --cflags --libs fabctx-pmix. */
+/*
+ * This header connects the ranks of a job that `mpirun` or `srun --mpi=pmix` started. Its calls are
+ * in a library of their own, whose pkg-config name is `fabctx-pmix`. They report the cause of a
+ * failure through fabctx_pmix_last_error.
+ */
 #ifndef FABCTX_PMIX_H
 #define FABCTX_PMIX_H
 
@@ -9,81 +12,96 @@
 extern "C" {
 #endif
 
-/** This process's membership of a PMIx job. */
+/**
+ * The membership of this process in a PMIx job.
+ *
+ * fabctx_pmix_join creates the handle, and fabctx_pmix_leave ends it.
+ */
 struct fabctx_pmix;
 
 /**
- * Join the launcher's job. The program may use PMIx or MPI itself as well.
+ * Join the launcher's job, and store the handle in `*job`.
  *
- * Each later exchange gives up after `timeout_ms`, or never if that is negative. PMIx starts a
- * thread of its own.
+ * Each later exchange gives up after `timeout_ms` milliseconds, or never if that is negative. The
+ * program may also use PMIx or MPI itself. PMIx starts a thread of its own.
  *
- * Ownership: the job is the caller's until fabctx_pmix_leave.
- * Threads: one at a time. A process can be in the job once at a time.
- * Errors: -ENOTCONN if no PMIx launcher started this process; -EBUSY if it has joined already;
- * -EINVAL; -EIO. The cause is in fabctx_pmix_last_error.
+ * Ownership: The handle is yours until fabctx_pmix_leave. A process can hold only one at a time.
+ * Threads: Only one thread at a time may join or leave.
+ * Errors: fabctx_pmix_last_error gives the cause of these:
+ *   -ENOTCONN: This process was not started by a PMIx launcher.
+ *   -EBUSY: This process has already joined.
+ *   -EIO: PMIx failed.
  */
 FABCTX_API int fabctx_pmix_join(int timeout_ms, struct fabctx_pmix **job);
 
 /**
- * This process's rank, for `rank` in struct fabctx_ep_opts.
+ * Return the rank of this process, for `rank` in struct fabctx_ep_opts.
  *
- * Ownership: unchanged.
- * Threads: any.
- * Errors: 0 for NULL.
+ * Threads: Any thread may call it at any time.
+ * Errors: It returns 0 if `job` is NULL.
  */
 FABCTX_API uint32_t fabctx_pmix_rank(const struct fabctx_pmix *job);
 
 /**
- * The number of ranks in the job.
+ * Return the number of ranks in the job.
  *
- * Ownership: unchanged.
- * Threads: any.
- * Errors: 0 for NULL.
+ * Threads: Any thread may call it at any time.
+ * Errors: It returns 0 if `job` is NULL.
  */
 FABCTX_API uint32_t fabctx_pmix_ranks(const struct fabctx_pmix *job);
 
 /**
- * Add every rank as a peer, so that peer i is rank i: fabctx_connect_all, through PMIx.
+ * Add every rank of the job as a peer, so that peer i is rank i.
  *
- * Every rank calls it. One whose open failed passes NULL for `ep`.
+ * It is fabctx_connect_all with PMIx as the all-gather. Every rank must call it. A rank whose open
+ * failed should pass NULL for `ep`, so that the others do not wait for it.
  *
- * Ownership: unchanged. After a failure, close the endpoint.
- * Threads: one at a time on a job; not from a callback.
- * Errors: those of fabctx_connect_all and of fabctx_pmix_allgather, with the cause in
- * fabctx_pmix_last_error.
+ * Ownership: After a failure, close the endpoint.
+ * Threads: Only one thread at a time may use the job and the endpoint. Do not call it inside a
+ * callback.
+ * Errors: It fails as fabctx_connect_all and fabctx_pmix_allgather do, and fabctx_pmix_last_error
+ * gives the cause.
  */
 FABCTX_API int fabctx_pmix_connect(struct fabctx_pmix *job, struct fabctx_ep *ep);
 
 /**
- * Give `len` bytes and get those of all ranks, in rank order, as for exchanging memory keys.
+ * Gather `len` bytes from every rank into `all`, in rank order.
  *
- * Every rank calls it with the same `len`. With 0 it is a barrier. It makes no progress on any
- * endpoint, and the launcher keeps the bytes until the job ends, so use it for set-up only.
+ * This rank contributes the bytes at `mine`. Every rank must call it with the same `len`. If that
+ * is 0, the call is a barrier.
  *
- * Ownership: the buffers stay the caller's.
- * Threads: one at a time on a job.
- * Errors: -ETIMEDOUT if a rank did not come, and from then on; -EPROTO if one gave another
- * length; -EINVAL; -EIO. The cause is in fabctx_pmix_last_error.
+ * Use it only during set-up, for example to exchange memory keys. It makes no progress on any
+ * endpoint, and the launcher keeps the bytes until the job ends.
+ *
+ * Threads: Only one thread at a time may use the job.
+ * Errors: fabctx_pmix_last_error gives the cause of these:
+ *   -ETIMEDOUT: A rank did not take part in time. Every later exchange fails in the same way.
+ *   -EPROTO: A rank gave another length.
+ *   -EIO: PMIx failed.
  */
 FABCTX_API int fabctx_pmix_allgather(struct fabctx_pmix *job, const void *mine, void *all,
                                      size_t len);
 
 /**
- * Leave the job. Launchers take a process that exits without this for a failed one.
+ * Leave the job.
  *
- * Ownership: `job` must not be used again. Endpoints are not affected.
- * Threads: one at a time.
- * Errors: none. NULL is ignored.
+ * A launcher treats a process that exits without leaving as a failed one. Endpoints are not
+ * affected.
+ *
+ * Ownership: Do not use `job` again.
+ * Threads: Only one thread at a time may use the job.
+ * Errors: It cannot fail. It ignores NULL.
  */
 FABCTX_API void fabctx_pmix_leave(struct fabctx_pmix *job);
 
 /**
- * This thread's last failure of a call in this header, in words.
+ * Return a text that gives the cause of this thread's last failure in a call of `fabctx-pmix`.
  *
- * Ownership: the string is the library's, and lasts until this thread's next such call.
- * Threads: any; each thread has its own text.
- * Errors: none. The text is empty before the first failure.
+ * The text is empty before the first failure.
+ *
+ * Ownership: The string belongs to the library, and lasts until this thread's next such call.
+ * Threads: Any thread may call it at any time. Each thread has its own text.
+ * Errors: It cannot fail.
  */
 FABCTX_API const char *fabctx_pmix_last_error(void);
 

@@ -1,4 +1,4 @@
-/* Progress and waiting. */
+/* This header makes progress and waits, on endpoints and on adopted queues. */
 #ifndef FABCTX_PROGRESS_H
 #define FABCTX_PROGRESS_H
 
@@ -9,98 +9,103 @@ extern "C" {
 #endif
 
 /**
- * Drive the provider, the backlog and the time-outs, and run the callbacks that are due.
+ * Advance the operations and time-outs of an endpoint, and run the callbacks that are due.
  *
- * Nothing moves without it: there is no progress thread. Returns the number of callbacks run.
- * From a callback it drives the provider and runs none.
+ * fabctx has no progress thread, so call this or fabctx_wait for as long as anything is
+ * outstanding, here or at a peer that addresses this endpoint. It returns the number of callbacks
+ * that ran. Inside a callback, it drives the provider but runs no callback.
  *
- * Ownership: each record returns to the caller in its `complete`.
- * Threads: one at a time on an endpoint, or any with FABCTX_THREADS. One thread runs callbacks at
- * a time; the others get 0.
- * Errors: -EIO if the provider failed; -ENOBUFS if one of its pools has held up traffic for 5 s;
- * -EBADMSG if a peer sent malformed internal traffic; -EINVAL. The endpoint stays usable.
+ * Threads: With FABCTX_THREADS, it returns 0 while another thread is running callbacks.
+ * Errors: The endpoint remains usable after each of these:
+ *   -EIO: The provider failed, or a message that has no request was lost.
+ *   -ENOBUFS: One of the provider's limits has held up traffic for several seconds.
+ *     fabctx_last_error names the limit.
+ *   -EBADMSG: A peer sent a malformed message, or an active message that has no handler.
+ *   -EFAULT: A request was overwritten while it was in flight.
  */
 FABCTX_API int fabctx_progress(struct fabctx_ep *ep);
 
 /**
- * Make progress until a callback has run, `timeout_ms` have passed, or fabctx_wake is called.
+ * Make progress until a callback has run, the time-out has passed, or fabctx_wake is called.
  *
- * It spins for 50 us, then sleeps: on the provider's descriptor with FABCTX_SLEEP where that
- * works, and otherwise in naps that grow to 2 ms. A negative time-out has no limit. Returns the
- * number of callbacks run, or 0. With FABCTX_THREADS it also returns 0 if another thread has run
- * callbacks since this one last looked, so `while (!done) fabctx_wait(ep, -1)` is safe.
+ * `timeout_ms` is in milliseconds, and a negative value means no limit. The call returns the number
+ * of callbacks that ran, which may be 0. It spins briefly and then sleeps. With FABCTX_SLEEP it
+ * sleeps on the provider's file descriptor, where that works, and otherwise it takes short naps.
+ * observing.md gives the times.
  *
- * Ownership: as fabctx_progress.
- * Threads: as fabctx_progress.
- * Errors: as fabctx_progress; -EDEADLK from a callback.
+ * Threads: With FABCTX_THREADS, it also returns 0 if another thread has run callbacks since this
+ * thread last checked. `while (!done) fabctx_wait(ep, -1);` is therefore safe if `done` is atomic.
+ * Errors: It fails as fabctx_progress does. Inside a callback, it returns -EDEADLK.
  */
 FABCTX_API int fabctx_wait(struct fabctx_ep *ep, int timeout_ms);
 
 /**
- * End all current waits, or the next one if there is none.
+ * End every current fabctx_wait on an endpoint, or the next one if no thread is waiting.
  *
- * Ownership: unchanged.
- * Threads: any, with or without FABCTX_THREADS. It is async-signal-safe.
- * Errors: none.
+ * It also makes the file descriptor of fabctx_ep_fd readable.
+ *
+ * Threads: Any thread may call it, even without FABCTX_THREADS, and so may a signal handler.
+ * Errors: It cannot fail. It ignores NULL.
  */
 FABCTX_API void fabctx_wake(struct fabctx_ep *ep);
 
 /**
- * A descriptor for the caller's own poll or epoll. Call fabctx_ep_trywait before each sleep.
+ * Return a file descriptor on which your own poll or epoll loop can wait for an endpoint.
  *
- * Ownership: the endpoint's; do not read or close it.
- * Threads: as fabctx_progress.
- * Errors: -EINVAL; -EMFILE; -ENOMEM.
+ * Call fabctx_ep_trywait before each sleep.
+ *
+ * Ownership: The file descriptor lasts until the endpoint is closed. Do not read or close it.
+ * Errors: It returns -EMFILE if the process has no file descriptor left.
  */
 FABCTX_API int fabctx_ep_fd(struct fabctx_ep *ep);
 
 /**
- * Ask whether the caller may sleep on the endpoint's descriptor, and for how long.
+ * Ask whether you may sleep on the file descriptor of fabctx_ep_fd, and for how long.
  *
- * On 0, sleep until the descriptor is readable or `*sleep_at_most_ms` have passed, then make
- * progress. The limit is what keeps time-outs, the backlog and providers without a descriptor
- * moving.
+ * If it returns 0, sleep until the file descriptor is readable or `*sleep_at_most_ms` milliseconds
+ * have passed, and then make progress. Keep to that limit, because time-outs, backlogs and
+ * providers that have no file descriptor depend on it.
  *
- * Ownership: unchanged.
- * Threads: as fabctx_progress.
- * Errors: -EAGAIN if there is work or a wake: make progress and ask again. -EDEADLK from a
- * callback; -EINVAL.
+ * Errors:
+ *   -EAGAIN: There is work to do, or fabctx_wake was called. Make progress, and then ask again.
+ *   -EDEADLK: It was called inside a callback.
  */
 FABCTX_API int fabctx_ep_trywait(struct fabctx_ep *ep, int *sleep_at_most_ms);
 
 /**
- * Like fabctx_wait, for an adopted queue.
+ * Poll an adopted queue until a callback has run, the time-out has passed, or fabctx_cq_wake is
+ * called.
  *
- * Ownership: as fabctx_cq_poll.
- * Threads: as fabctx_cq_poll.
- * Errors: as fabctx_cq_poll; -EDEADLK from a callback.
+ * In all else it is the same as fabctx_wait.
+ *
+ * Errors: It fails as fabctx_cq_poll does. Inside a callback, it returns -EDEADLK.
  */
 FABCTX_API int fabctx_cq_wait(struct fabctx_cq *cq, int timeout_ms);
 
 /**
- * Like fabctx_wake, for an adopted queue.
+ * End every current fabctx_cq_wait on an adopted queue, or the next one if no thread is waiting.
  *
- * Ownership: unchanged.
- * Threads: any. It is async-signal-safe.
- * Errors: none.
+ * Threads: Any thread may call it, even without FABCTX_THREADS, and so may a signal handler.
+ * Errors: It cannot fail. It ignores NULL.
  */
 FABCTX_API void fabctx_cq_wake(struct fabctx_cq *cq);
 
 /**
- * Like fabctx_ep_fd, for an adopted queue.
+ * Return a file descriptor on which your own poll or epoll loop can wait for an adopted queue.
  *
- * Ownership: the queue's; do not read or close it.
- * Threads: as fabctx_cq_poll.
- * Errors: as fabctx_ep_fd.
+ * Call fabctx_cq_trywait before each sleep.
+ *
+ * Ownership: The file descriptor lasts until the queue is released. Do not read or close it.
+ * Errors: It fails as fabctx_ep_fd does.
  */
 FABCTX_API int fabctx_cq_fd(struct fabctx_cq *cq);
 
 /**
- * Like fabctx_ep_trywait, for an adopted queue.
+ * Ask whether you may sleep on the file descriptor of fabctx_cq_fd, and for how long.
  *
- * Ownership: unchanged.
- * Threads: as fabctx_cq_poll.
- * Errors: as fabctx_ep_trywait.
+ * In all else it is the same as fabctx_ep_trywait.
+ *
+ * Errors: It fails as fabctx_ep_trywait does.
  */
 FABCTX_API int fabctx_cq_trywait(struct fabctx_cq *cq, int *sleep_at_most_ms);
 

@@ -1,4 +1,4 @@
-/* Listing the providers and NICs of this host. */
+/* This header lists the providers and NICs of this host. */
 #ifndef FABCTX_PROVIDERS_H
 #define FABCTX_PROVIDERS_H
 
@@ -8,32 +8,56 @@
 extern "C" {
 #endif
 
-/** One provider on one NIC, or a provider that is missing. It lasts for the visit. */
+/**
+ * A description of one provider on one NIC, or of a provider that is missing.
+ *
+ * The struct and its strings last until the fabctx_provider_visitor returns.
+ */
 struct fabctx_provider_info {
-    size_t size;         /* sizeof this struct in the running library */
-    const char *name;    /* what to ask for, such as "tcp" */
-    const char *missing; /* NULL if it can be opened; else why not, and the rest is unset */
-    const char *stack;   /* what that opens, such as "tcp;ofi_rxm" */
+    /** The size of the struct in the running library, in bytes. Do not read past it. */
+    size_t size;
+    /** The name to give as `provider` in struct fabctx_ep_opts, such as "tcp". */
+    const char *name;
+    /**
+     * NULL if the provider is usable. Otherwise it says why not, and the later fields are not set.
+     */
+    const char *missing;
+    /** The provider that the name opens, with any layer above it, such as "tcp;ofi_rxm". */
+    const char *stack;
+    /** The name to give as `nic` in struct fabctx_ep_opts. */
     const char *nic;
-    const char *version; /* of the library underneath */
-    const char *medium;  /* what carries the bytes */
-    const char *modes;   /* the context and registration modes that it demands */
-    uint64_t features;   /* the FABCTX_* features that it can grant */
-    uint64_t tag_mask;   /* with no feature asked for */
-    size_t max_message, max_inject;
+    /** The name and version of the underlying library. */
+    const char *version;
+    /** What carries the bytes, such as shared memory, in words that are meant for people. */
+    const char *medium;
+    /** The context and registration modes that the provider demands, in words. */
+    const char *modes;
+    /** The features that an endpoint on this provider can have. */
+    uint64_t features;
+    /** The bits that a tag may use on an endpoint that has no features. */
+    uint64_t tag_mask;
+    /** The length of the longest message, in bytes. */
+    size_t max_message;
+    /** The length of the longest message of fabctx_inject, in bytes. */
+    size_t max_inject;
 };
 
+/**
+ * The callback to which fabctx_providers describes each provider and NIC.
+ *
+ * `arg` is the argument that was given to that call.
+ */
 typedef void fabctx_provider_visitor(void *arg, const struct fabctx_provider_info *info);
 
 /**
- * Call `visit` for each NIC of the provider `name`, or of every provider if it is NULL.
+ * Call `visit` for each NIC of the provider `name`, or of every provider if `name` is NULL.
  *
- * Listing every provider loads the plug-ins, and so UCX with its signal handlers and memory hooks.
- * No endpoint is opened.
+ * Each visit receives a struct fabctx_provider_info. No endpoint is opened. A missing provider is
+ * not an error: it is visited once, with the reason. Listing every provider loads the plug-ins, and
+ * therefore UCX, which installs its memory hooks.
  *
- * Ownership: the strings last until `visit` returns.
- * Threads: any.
- * Errors: -EINVAL; -ENOMEM. A missing provider is no error: it is visited with the reason.
+ * Threads: Any thread may call it, while no other thread uses the environment.
+ * Errors: It returns -EINVAL if `visit` is NULL or `name` is too long.
  */
 FABCTX_API int fabctx_providers(const char *name, fabctx_provider_visitor *visit, void *arg);
 

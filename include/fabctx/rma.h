@@ -1,4 +1,8 @@
-/* One-sided operations. Remote memory is addressed by offset on every provider. */
+/*
+ * This header declares one-sided operations, which need FABCTX_RMA. On every provider, remote
+ * memory is addressed by its offset in the peer's registration. one-sided.md describes their
+ * ordering and their limits.
+ */
 #ifndef FABCTX_RMA_H
 #define FABCTX_RMA_H
 
@@ -8,124 +12,148 @@
 extern "C" {
 #endif
 
-/** A peer's registration, as this endpoint may reach it. */
+/**
+ * A peer's registration, which is the target of one-sided operations.
+ *
+ * fabctx_remote_import creates the handle, and fabctx_remote_release frees it. It is valid only on
+ * the endpoint that imported it.
+ */
 struct fabctx_remote;
 
 /**
- * Import a key that `peer` made with fabctx_mem_export.
+ * Import a key that `peer` made with fabctx_mem_export, and store the handle in `*remote`.
  *
- * Ownership: the key is copied. The handle is the caller's until fabctx_remote_release, which may
- * come before or after fabctx_ep_close.
- * Threads: one at a time on an endpoint, or any with FABCTX_THREADS. Callbacks may call it.
- * Errors: -EINVAL for a cut-off, damaged or foreign key; -EPROTO for one of another format version
- * or provider; -ENOENT for an unknown peer; -EOPNOTSUPP without FABCTX_RMA; -ENOMEM.
+ * Ownership: The key is copied. The handle is yours until fabctx_remote_release, which you may call
+ * before or after fabctx_ep_close.
+ * Errors:
+ *   -EINVAL: The key is truncated or damaged, is not a key of fabctx, or was made by another peer.
+ *   -EPROTO: The key has another format version or provider.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_RMA.
+ *   -ENOENT, -ECONNRESET and -ESHUTDOWN mean the same as for fabctx_send.
  */
 FABCTX_API int fabctx_remote_import(struct fabctx_ep *ep, fabctx_peer peer, const void *key,
                                     size_t len, struct fabctx_remote **remote);
 
 /**
- * Give an imported key up. Operations in flight keep it alive until they complete.
+ * Release an imported key.
  *
- * Ownership: the handle must not be used again.
- * Threads: as fabctx_remote_import.
- * Errors: none. NULL is ignored.
+ * Operations in flight keep the key alive until they complete.
+ *
+ * Ownership: Do not use the handle again.
+ * Threads: It counts as a call on the endpoint that imported the key.
+ * Errors: It cannot fail. It ignores NULL.
  */
 FABCTX_API void fabctx_remote_release(struct fabctx_remote *remote);
 
 /**
- * The size in bytes of the registration behind an imported key.
+ * Return the size of a peer's registration, in bytes.
  *
- * Ownership: unchanged.
- * Threads: any.
- * Errors: 0 for NULL.
+ * Threads: Any thread may call it at any time.
+ * Errors: It returns 0 if `remote` is NULL.
  */
 FABCTX_API size_t fabctx_remote_size(const struct fabctx_remote *remote);
 
 /**
- * Write `len` bytes at `offset` in the peer's registration.
+ * Write the `len` bytes at `buf` to `offset` in a peer's registration.
  *
- * `complete` runs when the buffer may be reused. The bytes are visible to the peer once a later
- * fabctx_flush has completed. One-sided operations are not ordered among themselves, and on most
- * providers they need the peer to make progress.
+ * The request completes when the buffer may be reused. The bytes are certain to be visible to the
+ * peer only when a later fabctx_flush has completed. One-sided operations are not ordered among
+ * themselves, and on most providers the peer must make progress for them to finish. `mem` is a
+ * registration that covers `buf`, or NULL, as in fabctx_send.
  *
- * Ownership: on success, record and buffer are the library's until `complete`. On failure no
- * callback runs.
- * Threads: as fabctx_remote_import.
- * Errors: -ERANGE outside the registration; -EACCES if it lacks FABCTX_MEM_REMOTE_WRITE or is
- * known to be released; else as fabctx_send.
+ * Ownership: On success, the request and the buffer belong to the library until `complete` starts.
+ * Errors:
+ *   -ERANGE: The range does not lie within the peer's registration.
+ *   -EACCES: The registration lacks FABCTX_MEM_REMOTE_WRITE, or is known to have been released.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_RMA, or `buf` is GPU memory that the provider cannot
+ *     reach.
+ *   -EINVAL: `remote` was imported on another endpoint.
+ *   Any error of fabctx_send.
  */
 FABCTX_API int fabctx_put(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset,
                           const void *buf, size_t len, struct fabctx_mem *mem,
                           struct fabctx_req *req);
 
 /**
- * Like fabctx_put, then send the peer an empty message with `tag`, which never overtakes the data.
+ * Put data, and then send the peer an empty message with `tag` that never overtakes the data.
  *
- * The peer takes it with fabctx_recv. It leaves only when the data is visible, so sends posted
- * later may overtake it. `complete` runs when it has left. Once the put has left, neither a cancel
- * nor a time-out stops the notice.
+ * The put is that of fabctx_put, and the peer receives the message with fabctx_recv. The message is
+ * sent only when the data is visible, so sends that you post later may overtake it. The request
+ * completes when the message has been sent. Once the put has started, neither a cancel nor a
+ * time-out stops the message.
  *
- * Ownership: as fabctx_put.
- * Threads: as fabctx_put.
- * Errors: as fabctx_put.
+ * Ownership: On success, the request and the buffer belong to the library until `complete` starts.
+ * Errors: It fails as fabctx_put does.
  */
 FABCTX_API int fabctx_put_notify(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset,
                                  const void *buf, size_t len, struct fabctx_mem *mem, uint64_t tag,
                                  struct fabctx_req *req);
 
 /**
- * Read `len` bytes at `offset` in the peer's registration. `complete` runs when they are in `buf`.
+ * Read `len` bytes from `offset` in a peer's registration into `buf`.
  *
- * Ownership: as fabctx_put.
- * Threads: as fabctx_put.
- * Errors: as fabctx_put, with -EACCES if the registration lacks FABCTX_MEM_REMOTE_READ.
+ * The request completes when the bytes are in `buf`. In all else it is the same as fabctx_put.
+ *
+ * Ownership: On success, the request and the buffer belong to the library until `complete` starts.
+ * Errors: It fails as fabctx_put does, except that -EACCES refers to FABCTX_MEM_REMOTE_READ.
  */
 FABCTX_API int fabctx_get(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset,
                           void *buf, size_t len, struct fabctx_mem *mem, struct fabctx_req *req);
 
 /**
- * Complete when every one-sided operation posted so far to `peer`, or with FABCTX_PEER_ANY to any
- * peer, has finished and is visible at its target.
+ * Post a request that completes when the earlier one-sided operations to a peer have taken effect.
  *
- * Its status is the first error among the operations that it had to wait for. If it fails, the
- * next flush covers the same puts again.
+ * It waits until every such operation that has been posted so far has finished, and is visible at
+ * the target. With FABCTX_PEER_ANY, it covers all peers. The event's status is the first error
+ * among the operations for which it had to wait. If a flush fails, the next one covers the same
+ * puts again.
  *
- * Ownership: on success, the record is the library's until `complete`.
- * Threads: as fabctx_put.
- * Errors: -EBUSY; -ENOENT; -ECONNRESET; -EOPNOTSUPP without FABCTX_RMA; -EINVAL; -ESHUTDOWN;
- * -ENOMEM.
+ * Ownership: On success, the request belongs to the library until `complete` starts.
+ * Errors:
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_RMA.
+ *   -EBUSY, -ENOENT, -ECONNRESET and -ESHUTDOWN mean the same as for fabctx_send.
  */
 FABCTX_API int fabctx_flush(struct fabctx_ep *ep, fabctx_peer peer, struct fabctx_req *req);
 
-/** Atomic operations on unsigned words. */
+/** The operations of fabctx_atomic64 and fabctx_atomic32, which treat words as unsigned. */
 enum fabctx_atomic_op {
-    FABCTX_ADD,         /* add `operand`; no result */
-    FABCTX_FETCH_ADD,   /* add `operand` */
-    FABCTX_SWAP,        /* store `operand` */
-    FABCTX_COMPARE_SWAP /* store `operand` if the word equals `compare` */
+    /** Add `operand` to the word, and fetch nothing. */
+    FABCTX_ADD,
+    /** Add `operand` to the word, and fetch its old value. */
+    FABCTX_FETCH_ADD,
+    /** Store `operand` in the word, and fetch its old value. */
+    FABCTX_SWAP,
+    /**
+     * Store `operand` in the word if that equals `compare`, and fetch its old value in any case.
+     */
+    FABCTX_COMPARE_SWAP
 };
 
 /**
- * Update the 64-bit word at `offset` in the peer's registration atomically.
+ * Update the 64-bit word at `offset` in a peer's registration atomically.
  *
- * The word's old value is in `*result` when `complete` runs; `result` may be NULL. Atomicity holds
- * among fabctx's atomics of one width, not against the peer's own stores.
+ * Unless `op` is FABCTX_ADD or `result` is NULL, the word's old value is in `*result` when the
+ * request completes. `result` must point to host memory. The update is atomic with respect to
+ * fabctx's other atomic operations of the same width, but not to the peer's own stores.
  *
- * Ownership: on success, the record and `*result` are the library's until `complete`.
- * Threads: as fabctx_put.
- * Errors: -EINVAL for a misaligned word; -EACCES unless the registration has both remote flags;
- * -EOPNOTSUPP without FABCTX_ATOMIC; else as fabctx_put.
+ * Ownership: On success, the request and `*result` belong to the library until `complete` starts.
+ * Errors:
+ *   -EINVAL: The word's address at the peer is not a multiple of its size, or `op` is unknown.
+ *   -EACCES: The registration lacks FABCTX_MEM_REMOTE_READ or FABCTX_MEM_REMOTE_WRITE.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_ATOMIC.
+ *   Any error of fabctx_put.
  */
 FABCTX_API int fabctx_atomic64(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset,
                                enum fabctx_atomic_op op, uint64_t operand, uint64_t compare,
                                uint64_t *result, struct fabctx_req *req);
 
 /**
- * Like fabctx_atomic64, on a 32-bit word.
+ * Update the 32-bit word at `offset` in a peer's registration atomically.
  *
- * Ownership: as fabctx_atomic64.
- * Threads: as fabctx_put.
- * Errors: as fabctx_atomic64.
+ * In all else it is the same as fabctx_atomic64.
+ *
+ * Ownership: On success, the request and `*result` belong to the library until `complete` starts.
+ * Errors: It fails as fabctx_atomic64 does.
  */
 FABCTX_API int fabctx_atomic32(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset,
                                enum fabctx_atomic_op op, uint32_t operand, uint32_t compare,

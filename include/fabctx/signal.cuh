@@ -1,17 +1,22 @@
-/* For kernels: waiting for the word of fabctx_recv_signal. It needs no other header of fabctx. */
+/*
+ * This header lets a CUDA kernel wait for the word that fabctx_recv_signal sets. It needs no other
+ * header of fabctx.
+ */
 #ifndef FABCTX_SIGNAL_CUH
 #define FABCTX_SIGNAL_CUH
 
 #include <stdint.h>
 
 /**
- * Whether `*word` has reached `value`, counting around 2^32. If so, this thread can read the
- * message, and after __syncthreads() so can its block. Do not read the message through a
- * `const __restrict__` pointer or __ldg, whose cache is not kept up to date.
+ * Return whether the signal word `*word` has reached `value`.
  *
- * Ownership: unchanged.
- * Threads: any thread of a kernel.
- * Errors: none.
+ * The comparison wraps around, so it is true if the word is less than 2^31 ahead of `value`. When
+ * it is true, this thread can read the message, and after `__syncthreads()` so can the rest of its
+ * block. Do not read the message with `__ldg` or through a `const __restrict__` pointer, because
+ * their cache is not kept up to date.
+ *
+ * Threads: Any thread of a kernel may call it.
+ * Errors: It cannot fail.
  */
 static __device__ inline bool fabctx_signal_test(const uint32_t *word, uint32_t value)
 {
@@ -21,6 +26,7 @@ static __device__ inline bool fabctx_signal_test(const uint32_t *word, uint32_t 
     return true;
 }
 
+/* This is private. It reads the GPU's clock, in nanoseconds. */
 static __device__ inline uint64_t fabctx_signal_clock_ns(void)
 {
     uint64_t now;
@@ -29,11 +35,10 @@ static __device__ inline uint64_t fabctx_signal_clock_ns(void)
 }
 
 /**
- * Poll until fabctx_signal_test is true, for `limit_ns` nanoseconds at most.
+ * Poll a signal word until fabctx_signal_test is true, for at most `limit_ns` nanoseconds.
  *
- * Ownership: unchanged.
- * Threads: any thread of a kernel.
- * Errors: false if the limit has passed. A receive that fails never sets its word.
+ * Threads: Any thread of a kernel may call it.
+ * Errors: It returns false if the limit has passed. A receive that fails never sets its word.
  */
 static __device__ inline bool fabctx_signal_wait(const uint32_t *word, uint32_t value,
                                                  uint64_t limit_ns)

@@ -1,4 +1,4 @@
-/* Tagged messages. */
+/* This header sends and receives tagged messages on an endpoint. */
 #ifndef FABCTX_TAGGED_H
 #define FABCTX_TAGGED_H
 
@@ -9,88 +9,121 @@
 extern "C" {
 #endif
 
-/** The most pieces in one scatter-gather list. */
+/** The greatest number of pieces in one iovec. */
 #define FABCTX_IOV_MAX 1024
 
 /**
- * Send `len` bytes with `tag`. `complete` runs when the buffer may be reused.
+ * Send the `len` bytes at `buf` to the peer `to`, with `tag`.
  *
- * It never gives -EAGAIN: what the provider refuses waits in a backlog, and messages to one peer
- * match in the order of posting. `mem` is a registration that covers the buffer, or NULL; the
- * library registers the buffer itself where the provider demands that.
+ * The request completes when the buffer may be reused, which does not mean that the message has
+ * been received. Messages to one peer match receives in the order in which they were posted. The
+ * call never returns -EAGAIN: a send for which the provider has no room waits in a backlog.
  *
- * Ownership: on success, record and buffer are the library's until `complete`. On failure no
- * callback runs.
- * Threads: one at a time on an endpoint, or any with FABCTX_THREADS. Callbacks may call it.
- * Errors: -EBUSY for a record in flight; -ENOENT for an unknown peer; -ECONNRESET for a failed
- * one; -EMSGSIZE past the peer's `max_message`; -EINVAL, also for a tag outside
- * `tag_mask`; -ESHUTDOWN; -ENOMEM; -EIO.
+ * `mem` is a registration that covers the buffer, or NULL. If it is NULL and the provider demands a
+ * registration, fabctx makes one or copies the bytes. With FABCTX_DEVICE, the buffer may be in GPU
+ * memory.
+ *
+ * Ownership: On success, the request and the buffer belong to the library until `complete` starts.
+ * Errors:
+ *   -EBUSY: The request is already in flight.
+ *   -ENOENT: There is no such peer.
+ *   -ECONNRESET: The peer has failed.
+ *   -EMSGSIZE: The message is longer than the peer's `max_message`; see struct fabctx_ep_info.
+ *   -EINVAL: The request was not initialised, the tag has bits outside `tag_mask`, or `mem` does
+ *     not cover the buffer.
+ *   -EFAULT: The buffer is GPU memory that has been freed.
+ *   -ERANGE: The buffer reaches past the end of its GPU allocation.
+ *   -EOPNOTSUPP: The GPU path that `device_path` forces cannot carry this buffer.
+ *   -ESHUTDOWN: The endpoint is being closed.
+ *   -EIO: The provider or the GPU failed.
  */
 FABCTX_API int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
                            size_t len, struct fabctx_mem *mem, struct fabctx_req *req);
 
 /**
- * Receive one message whose tag equals `tag` in every bit that is clear in `ignore`.
+ * Receive one message into the `len` bytes at `buf`.
  *
- * `from` is FABCTX_PEER_ANY, or with FABCTX_SOURCE a peer. The event has the length, the tag and,
- * with FABCTX_SOURCE, the sender if it has been added. A longer message fills the buffer and
- * completes with -EMSGSIZE, and traffic goes on. On opx it leaves the buffer alone, and the length
- * is 0.
+ * A message matches if its tag equals `tag` in every bit that is not set in `ignore`. `from` is
+ * FABCTX_PEER_ANY or, with FABCTX_SOURCE, the only peer whose messages match. That peer may have
+ * failed, since its earlier messages can still be received. `mem` is used as in fabctx_send.
  *
- * Ownership: as fabctx_send.
- * Threads: as fabctx_send.
- * Errors: -EBUSY; -ENOENT; -EINVAL; -ESHUTDOWN; -ENOMEM; -EIO; -EOPNOTSUPP for a nonzero `ignore`
- * where the endpoint has no `wildcards`.
+ * The struct fabctx_event of the completion gives the length and the tag of the message. With
+ * FABCTX_SOURCE it also gives the sender, if that has been added as a peer.
+ *
+ * A message that is too long fills the buffer, and the request completes with -EMSGSIZE. Other
+ * messages are not affected. On opx, such a message leaves the buffer unchanged, and the event's
+ * length is 0.
+ *
+ * Ownership: On success, the request and the buffer belong to the library until `complete` starts.
+ * Errors:
+ *   -EBUSY: The request is already in flight.
+ *   -ENOENT: There is no such peer.
+ *   -EINVAL: `from` names a peer without FABCTX_SOURCE, or an argument is wrong as for fabctx_send.
+ *   -EOPNOTSUPP: `ignore` is not 0, and the endpoint has no `wildcards`; see struct fabctx_ep_info.
+ *   -EFAULT, -ERANGE, -ESHUTDOWN and -EIO mean the same as for fabctx_send.
  */
 FABCTX_API int fabctx_recv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
                            void *buf, size_t len, struct fabctx_mem *mem, struct fabctx_req *req);
 
 /**
- * Send at most `max_inject` bytes of host memory with no record and no callback.
+ * Send a short message from host memory, with no request and no callback.
  *
- * A message may need further progress here to leave, if the peer is not connected or is behind.
+ * `len` is at most the `max_inject` of struct fabctx_ep_info. The bytes are copied before the call
+ * returns. If the peer is not yet connected or has fallen behind, the message may leave only during
+ * later progress.
  *
- * Ownership: the bytes are copied before it returns.
- * Threads: as fabctx_send.
- * Errors: -EAGAIN if the provider is busy or the peer has a backlog: make progress, then try
- * again, also inside a callback. There, -EDEADLK once 4,096 wait behind a send of GPU memory.
- * Otherwise as fabctx_send.
+ * Errors:
+ *   -EAGAIN: The provider has no room, or earlier sends to this peer are waiting. Make progress,
+ *     and then try again. That also works inside a callback.
+ *   -EDEADLK: Inside a callback, 4,096 injected messages are already waiting behind a send of GPU
+ *     memory, which cannot advance until the callback returns.
+ *   -EMSGSIZE: The message is longer than `max_inject`.
+ *   -EINVAL: The buffer is GPU memory, or the tag has bits outside `tag_mask`.
+ *   -ENOENT, -ECONNRESET, -ESHUTDOWN and -EIO mean the same as for fabctx_send.
  */
 FABCTX_API int fabctx_inject(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
                              size_t len);
 
 /**
- * Like fabctx_send, gathering the message from `count` pieces of host memory.
+ * Send one message that is gathered from `count` pieces of host memory.
  *
- * A list that is longer than the provider takes is packed into a temporary buffer.
+ * In all else it is the same as fabctx_send. If the provider cannot take the pieces as they are,
+ * fabctx copies them into a temporary buffer.
  *
- * Ownership: the list is copied. The pieces are the library's until `complete`.
- * Threads: as fabctx_send.
- * Errors: as fabctx_send; -EINVAL past FABCTX_IOV_MAX.
+ * Ownership: The array `iov` is copied. On success, the request and the pieces belong to the
+ * library until `complete` starts.
+ * Errors: It fails as fabctx_send does. It also returns -EINVAL if `count` is above FABCTX_IOV_MAX,
+ * or if a piece is GPU memory.
  */
 FABCTX_API int fabctx_sendv(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag,
                             const struct iovec *iov, size_t count, struct fabctx_req *req);
 
 /**
- * Like fabctx_recv, scattering the message over `count` pieces of host memory.
+ * Receive one message, and scatter it over `count` pieces of host memory.
  *
- * Ownership: as fabctx_sendv.
- * Threads: as fabctx_send.
- * Errors: as fabctx_recv; -EINVAL past FABCTX_IOV_MAX; -EMSGSIZE past the provider's
- * longest message in all.
+ * In all else it is the same as fabctx_recv.
+ *
+ * Ownership: The array `iov` is copied. On success, the request and the pieces belong to the
+ * library until `complete` starts.
+ * Errors: It fails as fabctx_recv does. It also returns -EINVAL if `count` is above FABCTX_IOV_MAX
+ * or a piece is GPU memory, and -EMSGSIZE if the pieces together are longer than the provider's
+ * longest message.
  */
 FABCTX_API int fabctx_recvv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
                             const struct iovec *iov, size_t count, struct fabctx_req *req);
 
 /**
- * Cancel an operation, if it is in a backlog or is a receive that has not matched.
+ * Try to cancel an operation that was posted on an endpoint.
  *
- * Zero does not mean cancelled: `complete` tells, with -ECANCELED or with the operation's own
- * result. The peer never sees a send that completes with -ECANCELED here.
+ * An operation can be cancelled while it waits in a backlog, a receive until it has matched a
+ * message, and a flush while it waits. Success does not mean that the operation was cancelled. Its
+ * `complete` reports either -ECANCELED or the operation's own result. If a send completes with
+ * -ECANCELED because of this call, the peer never sees it.
  *
- * Ownership: the record stays in flight until `complete`.
- * Threads: as fabctx_send.
- * Errors: -EALREADY on an idle record; -EINVAL if it belongs to another endpoint.
+ * Ownership: The request stays in flight until its `complete` starts.
+ * Errors:
+ *   -EALREADY: The request is idle.
+ *   -EINVAL: The request was posted on another endpoint, or was not initialised.
  */
 FABCTX_API int fabctx_cancel(struct fabctx_ep *ep, struct fabctx_req *req);
 
