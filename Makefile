@@ -47,7 +47,9 @@ SHORT_CLEARS := $(shell $(CC) $(SHORT_CLEARS) -E -xc /dev/null >/dev/null 2>&1 &
 $(BUILD)/obj/lib/%.o $(BUILD)/obj/providers/%.o: OUR_CFLAGS += $(SHORT_CLEARS)
 LINK = $(CC) $(OUR_CFLAGS) $(CFLAGS) $(LDFLAGS) -Wl,--as-needed
 SYSTEM_LIBS := $(FABRIC_LIBS) -ldl
-USE_FABCTX = -L$(BUILD)/lib -lfabctx -Wl,-rpath,'$$ORIGIN/../lib'
+# The flag that makes a binary look for libraries in its own folder, followed by the path $(1).
+search_beside = -Wl,-rpath,'$$ORIGIN$(1)'
+USE_FABCTX = -L$(BUILD)/lib -lfabctx $(call search_beside,/../lib)
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
 SHARED := $(BUILD)/lib/libfabctx.so
@@ -97,15 +99,14 @@ MODULES += $(if $(HAS_UCX),bench-ucp.so) $(if $(HAS_PSM2),bench-libpsm2.so)
 BENCH_OBJECTS := $(filter-out $(addprefix $(BUILD)/obj/bench/,modules/% compare/%), \
     $(call objects,bench/*.c bench/*/*.c)) $(call objects,lib/core/quote.c lib/core/size.c)
 
-# $(1) is the program to make, and $(2) leads from its folder to the library.
-link_bench = $(LINK) -rdynamic -o $(1) $(BENCH_OBJECTS) -L$(BUILD)/lib -lfabctx \
-    -Wl,-rpath,'$$ORIGIN/$(2)' $(SYSTEM_LIBS) -lm
+# $(1) is the program to make, and $(2) the flag for its run-time search path.
+link_bench = $(LINK) -rdynamic -o $(1) $(BENCH_OBJECTS) -L$(BUILD)/lib -lfabctx $(2) $(SYSTEM_LIBS) -lm
 
 $(BUILD)/obj/bench/%.o: OUR_CPPFLAGS += -Ibench $(UCX_CFLAGS)
 
 $(BUILD)/bin/fabctx-bench: $(BENCH_OBJECTS) $(SHARED)
 	@mkdir -p $(@D)
-	$(call link_bench,$@,../lib)
+	$(call link_bench,$@,$(call search_beside,/../lib))
 
 $(MODULE_DIR)/bench-ucp.so: BASELINE_LIBS = $(UCX_LIBS)
 $(MODULE_DIR)/bench-libpsm2.so: BASELINE_LIBS = $(PSM2_LIBS)
@@ -155,9 +156,16 @@ all: $(SHARED) $(STATIC) $(PMIX_SHARED) $(MODULES:%=$(MODULE_DIR)/%) \
 relative = $(shell realpath -m -s --relative-to='$(1)' '$(2)')
 BIN_TO_LIB = $(call relative,$(BINDIR),$(LIBDIR))
 
+# Installed binaries and users' programs get a run-time search path, unless LIBDIR is one of the
+# folders that the dynamic linker always searches.
+RPATH ?= $(shell realpath -m -s '$(LIBDIR)' | grep -qxE '(/usr)?/lib(64|/[^/]*-linux-[^/]*)?' || echo 1)
+# Unlike -Wl, this spelling also works with nvcc.
+PC_RPATH := -Xlinker -rpath=$${libdir}
+
 # Installs the templates $(1) into the folder $(2) of LIBDIR.
 install_filled = install -d '$(DESTDIR)$(LIBDIR)/$(2)' && for file in $(1); do \
     sed -e 's|@VERSION@|$(VERSION)|' -e 's|@MAJOR@|$(MAJOR)|' \
+    -e 's|@RPATH@|$(if $(RPATH),ON,OFF)|' -e 's|@RPATH_FLAGS@|$(if $(RPATH),$(PC_RPATH))|' \
     -e 's|@LIB_TO_PREFIX@|$(call relative,$(LIBDIR),$(PREFIX))|' \
     -e 's|@LIB_TO_BIN@|$(call relative,$(LIBDIR),$(BINDIR))|' \
     -e 's|@LIB_TO_INCLUDE@|$(call relative,$(LIBDIR),$(INCLUDEDIR))|' $$file \
@@ -177,12 +185,13 @@ install: all
 	for name in $(SCRIPTS); do \
 	    $(call fill_script,providers/*/$$name.in,$(BIN_TO_LIB)/fabctx) >'$(DESTDIR)$(BINDIR)'/$$name && \
 	    chmod 755 '$(DESTDIR)$(BINDIR)'/$$name || exit; done
-	$(call link_bench,'$(DESTDIR)$(BINDIR)/fabctx-bench',$(BIN_TO_LIB))
+	$(call link_bench,'$(DESTDIR)$(BINDIR)/fabctx-bench',$(if $(RPATH),$(call search_beside,/$(BIN_TO_LIB))))
 	chmod 755 '$(DESTDIR)$(BINDIR)/fabctx-bench'
 	$(call install_filled,lib/*.pc.in,pkgconfig)
 	$(call install_filled,lib/*.cmake.in,cmake/fabctx)
 ifneq ($(PMIX_SHARED),)
-	install -m 644 $(PMIX_SHARED).$(VERSION) '$(DESTDIR)$(LIBDIR)'
+	$(call link_pmix,'$(DESTDIR)$(LIBDIR)/libfabctx-pmix.so.$(VERSION)',$(if $(RPATH),$(call search_beside,)))
+	chmod 644 '$(DESTDIR)$(LIBDIR)/libfabctx-pmix.so.$(VERSION)'
 	cp -Pf $(PMIX_SHARED) $(PMIX_SHARED).$(MAJOR) '$(DESTDIR)$(LIBDIR)'
 	$(call install_filled,providers/pmix/*.pc.in,pkgconfig)
 endif

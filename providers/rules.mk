@@ -77,9 +77,13 @@ PMIX_SHARED := $(if $(HAS_PMIX),$(BUILD)/lib/libfabctx-pmix.so)
 
 $(BUILD)/obj/providers/pmix/%.o: OUR_CPPFLAGS += $(PMIX_CFLAGS)
 
-$(BUILD)/lib/libfabctx-pmix.so: $(call objects,providers/pmix/*.c) providers/pmix/fabctx-pmix.map \
-    $(SHARED)
-	$(LINK) -shared -Wl,-soname,$(@F).$(MAJOR) -Wl,--version-script=$(filter %.map,$^) \
-	    -o $@.$(VERSION) $(filter %.o,$^) -L$(@D) -lfabctx -Wl,-rpath,'$$ORIGIN' $(PMIX_LIBS)
+PMIX_OBJECTS := $(call objects,providers/pmix/*.c)
+
+# $(1) is the file to make, and $(2) the flag for its run-time search path.
+link_pmix = $(LINK) -shared -Wl,-soname,libfabctx-pmix.so.$(MAJOR) -o $(1) $(PMIX_OBJECTS) \
+    -Wl,--version-script=providers/pmix/fabctx-pmix.map -L$(BUILD)/lib -lfabctx $(2) $(PMIX_LIBS)
+
+$(BUILD)/lib/libfabctx-pmix.so: $(PMIX_OBJECTS) providers/pmix/fabctx-pmix.map $(SHARED)
+	$(call link_pmix,$@.$(VERSION),$(call search_beside,))
 	ln -sf $(@F).$(VERSION) $@.$(MAJOR)
 	ln -sf $(@F).$(MAJOR) $@

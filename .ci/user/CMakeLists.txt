@@ -10,6 +10,7 @@ find_package(fabctx 1.0 REQUIRED COMPONENTS pmix)
 
 add_executable(shared user_endpoint.c)
 target_link_libraries(shared fabctx::fabctx)
+install(TARGETS shared)
 add_executable(static user_endpoint.c)
 target_link_libraries(static fabctx::static)
 add_executable(pmix pmix_ring.c)

@@ -1,5 +1,5 @@
-# Builds the examples against an installed fabctx; PKG_CONFIG_PATH finds one in another prefix.
-# To build elsewhere, run `make -f PATH/TO/Makefile` there.
+# Builds the examples against the installed fabctx that pkg-config finds; see README.md.
+# To build in another folder, run `make -f PATH/TO/Makefile` there. That path may have no blanks.
 
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
 VPATH := $(HERE) $(HERE)common
@@ -14,8 +14,7 @@ endif
 endif
 
 FABCTX_CFLAGS = $(shell $(PKG_CONFIG) --cflags fabctx)
-FABCTX_LIBS = $(shell $(PKG_CONFIG) --libs fabctx) \
-    -Wl,-rpath,$(shell $(PKG_CONFIG) --variable=libdir fabctx)
+FABCTX_LIBS = $(shell $(PKG_CONFIG) --libs fabctx)
 
 ON_LIBFABRIC := adopt_before adopt_after mpi_layer rpc_server
 IN_C := pingpong bfs $(ON_LIBFABRIC)
@@ -40,10 +39,11 @@ receiver20: STANDARD := c++20
 $(IN_CXX): receiver.cpp
 	$(CXX) -std=$(STANDARD) $(FABCTX_CFLAGS) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ $(FABCTX_LIBS)
 
+# nvcc does not know -Wl, which libfabric's flags may contain.
 COMMA := ,
 $(IN_CUDA): %: %.cu launch.c $(HERE)common/gpu.cuh
 	$(NVCC) -O2 -D_GNU_SOURCE $(shell $(PKG_CONFIG) --cflags-only-I fabctx) $(NVCCFLAGS) -o $@ \
-	    $(filter-out %.cuh,$^) $(patsubst -Wl$(COMMA)%,-Xlinker %,$(FABCTX_LIBS))
+	    $(filter-out %.cuh,$^) $(subst -Wl$(COMMA),-Xlinker ,$(FABCTX_LIBS))
 
 clean:
 	rm -f *.o $(IN_C) $(IN_CXX) $(IN_CUDA)

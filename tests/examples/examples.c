@@ -35,13 +35,13 @@ static void install_and_build(void)
     cr_assert_not_null(mkdtemp(folder));
     unsetenv("MAKEFLAGS");
     exited_with(0, shell("make -s install PREFIX=%s/prefix DESTDIR= BUILD=\"$FABCTX_TEST_BUILD\" "
-                         "CC='%s' LDFLAGS='%s' && cp -R docs/examples %s/source",
-                         folder, TEST_CC, TEST_FLAGS, folder));
-    exited_with(
-        0, shell("cd %s && flags='-O1 -Wall -Wextra -Wshadow -Werror %s' && "
-                 "PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig:$PKG_CONFIG_PATH make -s -j2 "
-                 "-f source/Makefile CC='%s' CXX='%s' CFLAGS=\"$flags\" CXXFLAGS=\"$flags\" %s",
-                 folder, TEST_FLAGS, TEST_CC, TEST_CXX, *TEST_FLAGS ? "NVCC=" : ""));
+                         "CC='%s' LDFLAGS='%s'",
+                         folder, TEST_CC, TEST_FLAGS));
+    exited_with(0, shell("cd %s && flags='-O1 -Wall -Wextra -Wshadow -Werror %s' && "
+                         "PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig:$PKG_CONFIG_PATH make -s -j2 "
+                         "-f prefix/share/doc/fabctx/docs/examples/Makefile "
+                         "CC='%s' CXX='%s' CFLAGS=\"$flags\" CXXFLAGS=\"$flags\" %s",
+                         folder, TEST_FLAGS, TEST_CC, TEST_CXX, *TEST_FLAGS ? "NVCC=" : ""));
     assert_contains(exited_with(0, shell("ldd %s/pingpong | grep libfabctx", folder))->out, folder);
 }
 
