@@ -4,19 +4,22 @@
 #include "core/error.h"
 #include "core/quirks.h"
 
-_Static_assert((int)FABCTX_ARM_RECV == (int)FCX_RECV, "the hot path stores the flags as the kind");
+_Static_assert((int)FABCTX_ARM_RECV == (int)FCX_RECV, "the fast path stores the flags as the kind");
 
+/* Where the private part of a request starts: after the context and the vtable. */
+#define PRIVATE_START 72
 #define AGREES(ours, theirs, field, start)                                                         \
     (offsetof(struct ours, field) == (start) + offsetof(struct theirs, field))
 _Static_assert(AGREES(fcx_dispatcher, fabctx_private_queue, flight, 0) &&
                    AGREES(fcx_dispatcher, fabctx_private_queue, gate, 0) &&
-                   AGREES(fcx_record, fabctx_private_record, link, 72) &&
-                   AGREES(fcx_record, fabctx_private_record, owner, 72) &&
-                   AGREES(fcx_record, fabctx_private_record, state, 72) &&
+                   AGREES(fcx_record, fabctx_private_record, link, PRIVATE_START) &&
+                   AGREES(fcx_record, fabctx_private_record, owner, PRIVATE_START) &&
+                   AGREES(fcx_record, fabctx_private_record, state, PRIVATE_START) &&
                    FCX_PLAIN_POSTED == 0x6b000008,
-               "programs hold copies of fabctx_private_arm: keep to it, or keep its gate shut");
+               "programs hold inline copies of fabctx_private_arm: keep this layout, or keep "
+               "`gate` at FCX_NO_STATE");
 
-struct arming {
+struct arm_args {
     const char *call;
     unsigned flags;
     struct fid_ep *ep;
@@ -27,7 +30,7 @@ struct arming {
 static int check_multi(const struct fabctx_cq *cq, const char *call, const struct fabctx_req *req)
 {
     if (!req->ops->partial)
-        return fcx_fail(-EINVAL, "%s: a multi-receive needs `partial` in the record's vtable",
+        return fcx_fail(-EINVAL, "%s: a multi-receive needs `partial` in the request's vtable",
                         call);
     if (cq->format <
         (cq->quirks & FCX_QUIRK_EARLY_MULTI_RELEASE ? FI_CQ_FORMAT_DATA : FI_CQ_FORMAT_MSG))
@@ -38,44 +41,46 @@ static int check_multi(const struct fabctx_cq *cq, const char *call, const struc
     return 0;
 }
 
-static int arm_locked(struct fabctx_cq *cq, struct fabctx_req *req, const struct arming *arming)
+static int arm_locked(struct fabctx_cq *cq, struct fabctx_req *req, const struct arm_args *args)
 {
     struct fcx_record *record = fcx_record_of(req);
-    bool multi = arming->flags & FABCTX_ARM_MULTI;
-    if (arming->flags > (FABCTX_ARM_RECV | FABCTX_ARM_MULTI))
-        return fcx_fail(-EINVAL, "%s: flags 0x%x are unknown; use 0 or FABCTX_ARM_*", arming->call,
-                        arming->flags);
-    int status = fcx_admit(&cq->core, arming->call, req);
-    if (status || (multi && (status = check_multi(cq, arming->call, req))))
+    bool multi = args->flags & FABCTX_ARM_MULTI;
+    if (args->flags > (FABCTX_ARM_RECV | FABCTX_ARM_MULTI))
+        return fcx_fail(-EINVAL, "%s: flags 0x%x are unknown; use 0 or FABCTX_ARM_*", args->call,
+                        args->flags);
+    int status = fcx_check_post(&cq->core, args->call, req);
+    if (!status && multi)
+        status = check_multi(cq, args->call, req);
+    if (status)
         return status;
 
     record->tag = 0;
     record->peer = FCX_NO_PEER;
-    status = fcx_begin(&cq->core, record, multi ? FCX_MULTI : arming->flags);
+    status = fcx_begin(&cq->core, record, multi ? FCX_MULTI : args->flags);
     if (status)
         return status;
-    if (multi && (fcx_wheel_reserve(&cq->core.wheel) || !fcx_side_of(&cq->core, record))) {
-        fcx_abandon(&cq->core, record);
+    /* A multi-receive needs a timer later, where a lack of memory could not be reported. */
+    if (multi && (fcx_wheel_reserve(&cq->core.wheel) || !fcx_op_ext_get(&cq->core, record))) {
+        fcx_undo_begin(&cq->core, record);
         return -ENOMEM;
     }
-    if (record->state & FCX_HAS_SIDE) {
-        struct fcx_queue_side *side = fcx_queue_side(record);
-        side->ep = arming->ep;
-        side->coverage.base = (uintptr_t)arming->buf;
-        side->coverage.limit = (uintptr_t)arming->buf + arming->len;
+    if (record->state & FCX_HAS_EXT) {
+        struct fcx_queue_ext *ext = fcx_queue_ext(record);
+        ext->ep = args->ep;
+        ext->coverage.base = (uintptr_t)args->buf;
+        ext->coverage.limit = (uintptr_t)args->buf + args->len;
     }
     return 0;
 }
 
-static void *arm_carefully(struct fabctx_cq *cq, struct fabctx_req *req,
-                           const struct arming *arming)
+static void *arm_slow(struct fabctx_cq *cq, struct fabctx_req *req, const struct arm_args *args)
 {
     int status;
     if (cq) {
         fcx_lock(&cq->core);
-        status = fcx_leave(&cq->core, arm_locked(cq, req, arming));
+        status = fcx_end_call(&cq->core, arm_locked(cq, req, args));
     } else {
-        status = fcx_fail_null(arming->call, "the queue");
+        status = fcx_fail_null(args->call, "the queue");
     }
     if (!status)
         return req;
@@ -83,24 +88,23 @@ static void *arm_carefully(struct fabctx_cq *cq, struct fabctx_req *req,
     return NULL;
 }
 
-static FCX_OUT_OF_LINE void *arm_slowly(struct fabctx_cq *cq, struct fid_ep *ep,
-                                        struct fabctx_req *req, unsigned flags)
+static FCX_OUT_OF_LINE void *arm_on_slow(struct fabctx_cq *cq, struct fid_ep *ep,
+                                         struct fabctx_req *req, unsigned flags)
 {
-    return arm_carefully(cq, req, &(struct arming){.call = "fabctx_arm", .flags = flags, .ep = ep});
+    return arm_slow(cq, req, &(struct arm_args){.call = "fabctx_arm", .flags = flags, .ep = ep});
 }
 
-/* Only a time-out needs the endpoint, and a record with one is not plain. */
+/* `ep` serves only to cancel on a time-out, and a record with a time-out takes the slow path. */
 void *fabctx_arm_on(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_req *req, unsigned flags)
 {
     struct fcx_record *record = fcx_record_of(req);
-    if (fcx_unlikely(!cq || !req || cq->core.threads || cq->core.closing ||
-                     record->state != FCX_PLAIN_IDLE || flags > FABCTX_ARM_RECV))
-        return arm_slowly(cq, ep, req, flags);
-    record->state = FCX_PLAIN_POSTED + flags;
+    if (fcx_unlikely(!cq || !fcx_fast_path_open(&cq->core, FCX_NEEDS_TRACE) ||
+                     !fcx_plain_idle(req) || flags > FABCTX_ARM_RECV))
+        return arm_on_slow(cq, ep, req, flags);
     record->owner = &cq->core;
-    fcx_list_append(&cq->core.flight, &record->link);
+    fcx_record_start(record, FCX_AT_PROVIDER + flags, &cq->core.flight);
     if (fcx_unlikely(cq->core.trace)) {
-        record->state |= FCX_CAREFUL;
+        fcx_record_set(record, FCX_SLOW_COMPLETION);
         record->tag = 0;
         record->peer = FCX_NO_PEER;
         fcx_trace_add(cq->core.trace, record, FCX_TRACE_POST, 0);
@@ -120,7 +124,7 @@ void *fabctx_arm_multi(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_re
         errno = -fcx_fail_null(__func__, ep ? "the buffer" : "the endpoint");
         return NULL;
     }
-    return arm_carefully(cq, req, &(struct arming){__func__, FABCTX_ARM_MULTI, ep, buf, len});
+    return arm_slow(cq, req, &(struct arm_args){__func__, FABCTX_ARM_MULTI, ep, buf, len});
 }
 
 void fabctx_disarm(struct fabctx_cq *cq, struct fabctx_req *req)
@@ -130,6 +134,6 @@ void fabctx_disarm(struct fabctx_cq *cq, struct fabctx_req *req)
     struct fcx_record *record = fcx_record_of(req);
     fcx_lock(&cq->core);
     if (fcx_in_flight(record) && fcx_owner(record) == &cq->core)
-        fcx_abandon(&cq->core, record);
+        fcx_undo_begin(&cq->core, record);
     fcx_unlock(&cq->core);
 }

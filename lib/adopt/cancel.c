@@ -14,7 +14,7 @@ static int cancel_locked(struct fabctx_cq *cq, struct fid_ep *ep, struct fcx_rec
     if (cq->core.closing)
         return 0;
     if (cq->quirks & FCX_QUIRK_CANCEL_READS_CONTEXT) {
-        int status = fcx_queue_harvest(cq);
+        int status = fcx_queue_drain_cq(cq);
         if (status)
             return status;
     }
@@ -24,12 +24,12 @@ static int cancel_locked(struct fabctx_cq *cq, struct fid_ep *ep, struct fcx_rec
     ssize_t result = fi_cancel(&ep->fid, record);
     if (result == -FI_EAGAIN && fcx_kind(record) == FCX_MULTI)
         return fcx_fail(-EAGAIN, "a message is landing in the buffer; poll, then cancel again");
-    /* The last two say that the receive has matched, so its own entry will come. */
+    /* FI_EAGAIN and FI_ENOENT mean that the receive has matched, so its own entry will come. */
     if (result < 0 && result != -FI_EAGAIN && result != -FI_ENOENT)
         return fcx_fail(-EOPNOTSUPP,
                         "%s cannot cancel the receive (%s); close the endpoint instead",
                         cq->provider, fi_strerror((int)-result));
-    record->state |= FCX_CANCELLING;
+    fcx_record_set(record, FCX_CANCELLING);
     return 0;
 }
 
@@ -39,27 +39,27 @@ int fabctx_cq_cancel(struct fabctx_cq *cq, struct fid_ep *ep, struct fabctx_req 
         return fcx_fail_null(__func__, cq ? "the endpoint" : "the queue");
     fcx_lock(&cq->core);
     int status = fcx_require_in_flight(&cq->core, __func__, req);
-    return fcx_leave(&cq->core, status ? status : cancel_locked(cq, ep, fcx_record_of(req)));
+    return fcx_end_call(&cq->core, status ? status : cancel_locked(cq, ep, fcx_record_of(req)));
 }
 
 void fcx_queue_expire(struct fcx_dispatcher *d, struct fcx_record *record)
 {
     struct fabctx_cq *cq = fcx_queue_of(d);
-    struct fcx_queue_side *side = fcx_queue_side(record);
-    fcx_queue_harvest(cq);
-    if (side->coverage.settling) {
-        fcx_multi_settle(cq, record);
-    } else if (record->state & FCX_FINISHED && !side->coverage.released) {
+    struct fcx_queue_ext *ext = fcx_queue_ext(record);
+    fcx_queue_drain_cq(cq);
+    if (ext->coverage.quiet_period) {
+        fcx_multi_end_quiet_period(cq, record);
+    } else if (record->state & FCX_FINISHED && !ext->coverage.released) {
         return;
-    } else if (record->state & FCX_TIMED_OUT || side->coverage.released) {
+    } else if (record->state & FCX_TIMED_OUT || ext->coverage.released) {
         fcx_report_overdue(d, record);
     } else {
-        if (side->ep && fcx_kind(record) != FCX_SEND &&
-            cancel_locked(cq, side->ep, record) == -EAGAIN) {
+        if (ext->ep && fcx_kind(record) != FCX_SEND &&
+            cancel_locked(cq, ext->ep, record) == -EAGAIN) {
             fcx_start_timer(d, record, 0);
             return;
         }
-        record->state |= FCX_TIMED_OUT;
-        fcx_grant_grace(d, record);
+        fcx_record_set(record, FCX_TIMED_OUT);
+        fcx_start_grace_period(d, record);
     }
 }

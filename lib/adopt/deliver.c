@@ -19,7 +19,8 @@ static uint32_t valid_fields(enum fi_cq_format format, uint64_t flags)
            (format >= FI_CQ_FORMAT_TAGGED && flags & FI_TAGGED ? FABCTX_EV_TAG : 0);
 }
 
-static void route(struct fabctx_cq *cq, void *context, uint64_t flags, struct fabctx_event *event)
+static void dispatch_event(struct fabctx_cq *cq, void *context, uint64_t flags,
+                           struct fabctx_event *event)
 {
     struct fcx_dispatcher *d = &cq->core;
     struct fcx_record *record = context;
@@ -60,24 +61,25 @@ static struct fabctx_event event_of(const struct fi_cq_tagged_entry *entry,
 
 FCX_OUT_OF_LINE void fcx_queue_deliver(struct fabctx_cq *cq, const void *entry, fi_addr_t source)
 {
-    struct fi_cq_tagged_entry whole = {0};
-    memcpy(&whole, entry, cq->entry_size);
-    struct fabctx_event event = event_of(&whole, cq->format, entry);
+    struct fi_cq_tagged_entry full = {0};
+    memcpy(&full, entry, cq->entry_size);
+    struct fabctx_event event = event_of(&full, cq->format, entry);
     if (source != FI_ADDR_NOTAVAIL && (event.valid || cq->format == FI_CQ_FORMAT_CONTEXT)) {
         event.source = source;
         event.valid |= FABCTX_EV_SOURCE;
     }
-    route(cq, whole.op_context, whole.flags, &event);
+    dispatch_event(cq, full.op_context, full.flags, &event);
 }
 
 void fcx_queue_deliver_error(struct fabctx_cq *cq, const struct fi_cq_err_entry *entry)
 {
-    struct fi_cq_tagged_entry whole;
-    memcpy(&whole, entry, sizeof(whole));
-    /* This error says only that the sender is unknown. psm2 then fills just the queue's format. */
-    bool landed = abs(entry->err) == FI_EADDRNOTAVAIL;
-    struct fabctx_event event = event_of(&whole, landed ? cq->format : FI_CQ_FORMAT_TAGGED, entry);
-    if (!landed) {
+    struct fi_cq_tagged_entry full;
+    memcpy(&full, entry, sizeof(full));
+    /* With this error the message has arrived, and only its sender is unknown. psm2 then fills
+     * just the fields of the queue's format. */
+    bool arrived = abs(entry->err) == FI_EADDRNOTAVAIL;
+    struct fabctx_event event = event_of(&full, arrived ? cq->format : FI_CQ_FORMAT_TAGGED, entry);
+    if (!arrived) {
         event.status = fcx_status_of_fi_error(entry->err);
         if (cq->quirks & FCX_QUIRK_TRUNCATED_LEN_WHOLE && event.len >= entry->olen)
             event.len -= entry->olen;
@@ -89,26 +91,23 @@ void fcx_queue_deliver_error(struct fabctx_cq *cq, const struct fi_cq_err_entry 
             event.valid &= event.status == -EMSGSIZE ? ~(uint32_t)FABCTX_EV_LEN : 0;
         }
     }
-    /* `partial` and `unowned` have no other source of words. */
+    /* fcx_complete sets the error text for `complete`, but nothing does for the other callbacks. */
     if (event.status == -EMSGSIZE)
         fcx_describe_fixed("a message was truncated; post a larger buffer");
     else if (event.status == -EIO || event.status == -ECONNRESET)
         fcx_describe(0, "%s failed an operation: %s (its own code is %d)", cq->provider,
                      fi_strerror(abs(entry->err)), entry->prov_errno);
-    route(cq, entry->op_context, entry->flags, &event);
+    dispatch_event(cq, entry->op_context, entry->flags, &event);
 }
 
 FCX_INLINE void complete_plain(struct fabctx_cq *cq, struct fcx_record *record,
                                struct fabctx_event *event, const char *entry)
 {
     event->native = entry;
-    fcx_list_remove(&record->link);
-    record->state = FCX_PLAIN_IDLE;
-    cq->core.callbacks++;
-    record->ops->complete(fcx_req_of(record), event);
+    fcx_complete_plain(&cq->core, record, event);
 }
 
-/* The hot path. `format` and `entry_size` are constants in each copy of it. */
+/* The fast path. `format` and `entry_size` are constants in each copy of it. */
 FCX_INLINE void deliver_batch(struct fabctx_cq *cq, const char *at, size_t count,
                               enum fi_cq_format format, size_t entry_size)
 {
@@ -117,7 +116,8 @@ FCX_INLINE void deliver_batch(struct fabctx_cq *cq, const char *at, size_t count
         const struct fi_cq_tagged_entry *entry = (const struct fi_cq_tagged_entry *)at;
         struct fcx_record *record = entry->op_context;
         cq->current = at;
-        /* A record with a side object, or of another queue, is left to the careful path. */
+        /* `owner` differs for a record of another queue, or with an extension: the slow path
+         * takes those. */
         uint32_t state =
             fcx_likely(record) && fcx_likely(record->owner == &cq->core) ? record->state : 0;
         if (format == FI_CQ_FORMAT_CONTEXT

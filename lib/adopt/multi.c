@@ -3,8 +3,8 @@
 
 #include "core/quirks.h"
 
-/* How long to wait for stragglers when the messages seen so far cannot prove that there is none. */
-#define SETTLING (200 * FCX_MS)
+/* How long to wait for late messages, when those seen so far cannot prove that there is none. */
+#define QUIET_PERIOD (200 * FCX_MS)
 
 static bool releases_early(const struct fabctx_cq *cq)
 {
@@ -34,15 +34,15 @@ static void finish(struct fabctx_cq *cq, struct fcx_record *record, int status, 
 static void deliver_message(struct fabctx_cq *cq, struct fcx_record *record,
                             const struct fabctx_event *event)
 {
-    if (!(record->state & FCX_BEGUN))
+    if (!(record->state & FCX_PARTIAL_RAN))
         fcx_trace_add(cq->core.trace, record, FCX_TRACE_FIRST_CALLBACK, 0);
-    record->state |= FCX_BEGUN;
+    fcx_record_set(record, FCX_PARTIAL_RAN);
     fcx_before_callback(&cq->core);
     record->ops->partial(fcx_req_of(record), event);
     fcx_after_callback(&cq->core);
 }
 
-static void cover(struct fcx_coverage *coverage, const struct fabctx_event *event)
+static void add_to_coverage(struct fcx_coverage *coverage, const struct fabctx_event *event)
 {
     uintptr_t start = (uintptr_t)event->buf;
     if (!start || !(event->valid & FABCTX_EV_LEN)) {
@@ -56,41 +56,42 @@ static void cover(struct fcx_coverage *coverage, const struct fabctx_event *even
     coverage->bytes += event->len;
 }
 
-/* Only the last message leaves less room than the endpoint's minimum. */
-static bool leaves_too_little(const struct fcx_queue_side *side)
+/* A provider releases a buffer once less than its minimum is left, so no message can follow. */
+static bool leaves_too_little(const struct fcx_queue_ext *ext)
 {
     size_t minimum = 0, size = sizeof(minimum);
-    fi_getopt(&side->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum, &size);
-    return side->coverage.limit - side->coverage.high < minimum;
+    fi_getopt(&ext->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum, &size);
+    return ext->coverage.limit - ext->coverage.high < minimum;
 }
 
 /* Messages lie end to end from the start of the buffer, so a gap is one that is still landing. */
 static void finish_when_covered(struct fabctx_cq *cq, struct fcx_record *record)
 {
-    struct fcx_queue_side *side = fcx_queue_side(record);
-    struct fcx_coverage *coverage = &side->coverage;
+    struct fcx_queue_ext *ext = fcx_queue_ext(record);
+    struct fcx_coverage *coverage = &ext->coverage;
     uintptr_t start = coverage->base ? coverage->base : coverage->low;
     bool gap = coverage->high && coverage->high - start != coverage->bytes;
     bool exact = coverage->base && !coverage->uncertain;
 
-    bool was_settling = coverage->settling;
-    coverage->settling =
-        coverage->uncertain || (!gap && (!exact || coverage->saw_last || leaves_too_little(side)));
-    /* Even when all is in, a separate release entry may follow a truncation. */
-    if (coverage->settling)
-        fcx_start_timer(&cq->core, record, exact ? -FCX_MS : SETTLING);
-    else if (was_settling && side->core.timeout_ms >= 0)
-        fcx_start_timer(&cq->core, record, side->core.timeout_ms * FCX_MS);
-    else if (was_settling)
-        fcx_wheel_stop(&cq->core.wheel, &side->core.timer);
+    bool was_in_quiet_period = coverage->quiet_period;
+    coverage->quiet_period =
+        coverage->uncertain || (!gap && (!exact || coverage->saw_last || leaves_too_little(ext)));
+    /* Even a buffer that is known to be full waits for one more read of the queue, by a timer
+     * that is due already: a separate release entry may follow a truncation. */
+    if (coverage->quiet_period)
+        fcx_start_timer(&cq->core, record, exact ? -FCX_MS : QUIET_PERIOD);
+    else if (was_in_quiet_period && ext->core.timeout_ms >= 0)
+        fcx_start_timer(&cq->core, record, ext->core.timeout_ms * FCX_MS);
+    else if (was_in_quiet_period)
+        fcx_wheel_stop(&cq->core.wheel, &ext->core.timer);
 }
 
-void fcx_multi_settle(struct fabctx_cq *cq, struct fcx_record *record)
+void fcx_multi_end_quiet_period(struct fabctx_cq *cq, struct fcx_record *record)
 {
     FCX_FOR_EACH (link, &cq->stash)
         if (((struct fcx_stashed *)link)->entry.tagged.op_context == record)
-            return;
-    finish(cq, record, fcx_queue_side(record)->coverage.status, NULL);
+            return; /* delivering that entry starts the period again */
+    finish(cq, record, fcx_queue_ext(record)->coverage.status, NULL);
 }
 
 void fcx_multi_deliver(struct fabctx_cq *cq, struct fcx_record *record, uint64_t flags,
@@ -102,7 +103,7 @@ void fcx_multi_deliver(struct fabctx_cq *cq, struct fcx_record *record, uint64_t
     bool has_message = !cancelled && (!released || event->status || event->len);
 
     if (released)
-        record->state |= FCX_FINISHED;
+        fcx_record_set(record, FCX_FINISHED);
     if (has_message)
         deliver_message(cq, record, event);
     if (!releases_early(cq)) {
@@ -111,9 +112,9 @@ void fcx_multi_deliver(struct fabctx_cq *cq, struct fcx_record *record, uint64_t
         return;
     }
 
-    struct fcx_coverage *coverage = &fcx_queue_side(record)->coverage;
+    struct fcx_coverage *coverage = &fcx_queue_ext(record)->coverage;
     if (has_message)
-        cover(coverage, event);
+        add_to_coverage(coverage, event);
     if (cancelled) {
         coverage->status = -ECANCELED;
         coverage->uncertain = true;

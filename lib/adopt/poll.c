@@ -14,8 +14,8 @@ static void deliver_with_sources(struct fabctx_cq *cq, const char *entries, size
     cq->current = NULL;
 }
 
-/* One read, for all but plain entries. Returns how many entries it used up. */
-static FCX_OUT_OF_LINE size_t step_slowly(struct fabctx_cq *cq, size_t max, int got)
+/* For a read whose result `got` is an error, or has sources. Returns how many entries it used. */
+static FCX_OUT_OF_LINE size_t deliver_slow(struct fabctx_cq *cq, size_t max, int got)
 {
     if (got > 0) {
         deliver_with_sources(cq, (const char *)cq->batch, (size_t)got, cq->sources);
@@ -40,7 +40,7 @@ FCX_INLINE void read_and_deliver(struct fabctx_cq *cq, size_t max)
         if (!got)
             return;
         if (fcx_unlikely(got < 0 || cq->wants_source)) {
-            used = step_slowly(cq, max, got);
+            used = deliver_slow(cq, max, got);
             continue;
         }
         used = (size_t)got;
@@ -55,6 +55,7 @@ FCX_INLINE int poll_locked(struct fabctx_cq *cq, size_t max)
 {
     struct fcx_dispatcher *d = &cq->core;
     if (fcx_unlikely(d->dispatching || !max)) {
+        /* A read of no entries only drives the provider. */
         if (!d->closing)
             fi_cq_read(cq->fid, NULL, 0);
         return 0;
@@ -92,10 +93,10 @@ static bool must_stash(const struct fabctx_cq *cq)
 static int deliver_stashed(struct fabctx_cq *cq, int status)
 {
     if (status || cq->core.dispatching)
-        return fcx_leave(&cq->core, status);
+        return fcx_end_call(&cq->core, status);
     uint64_t mark = fcx_begin_round(&cq->core);
     fcx_queue_deliver_stash(cq, SIZE_MAX);
-    return fcx_leave(&cq->core, fcx_end_round(&cq->core, mark));
+    return fcx_end_call(&cq->core, fcx_end_round(&cq->core, mark));
 }
 
 int fabctx_cq_dispatch(struct fabctx_cq *cq, const void *entries, size_t count,
@@ -123,7 +124,7 @@ int fabctx_cq_dispatch(struct fabctx_cq *cq, const void *entries, size_t count,
         deliver_with_sources(cq, entries, count, sources);
     else
         cq->deliver_batch(cq, entries, count);
-    return fcx_leave(&cq->core, fcx_end_round(&cq->core, mark));
+    return fcx_end_call(&cq->core, fcx_end_round(&cq->core, mark));
 }
 
 int fabctx_cq_dispatch_error(struct fabctx_cq *cq, const struct fi_cq_err_entry *entry)
@@ -135,5 +136,5 @@ int fabctx_cq_dispatch_error(struct fabctx_cq *cq, const struct fi_cq_err_entry 
         return deliver_stashed(cq, fcx_queue_stash(cq, entry, FI_ADDR_NOTAVAIL, true));
     uint64_t mark = fcx_begin_round(&cq->core);
     fcx_queue_deliver_error(cq, entry);
-    return fcx_leave(&cq->core, fcx_end_round(&cq->core, mark));
+    return fcx_end_call(&cq->core, fcx_end_round(&cq->core, mark));
 }

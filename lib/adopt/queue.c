@@ -18,34 +18,33 @@ void fabctx_hints(struct fi_info *hints)
     if (!hints)
         return;
     hints->mode |= modes;
-    /* Zero here means "as above", and anything else replaces it. */
+    /* A mode of 0 in these attributes inherits `hints->mode`, and any other overrides it. */
     if (hints->tx_attr && hints->tx_attr->mode)
         hints->tx_attr->mode |= modes;
     if (hints->rx_attr && hints->rx_attr->mode)
         hints->rx_attr->mode |= modes;
 }
 
-static void adopt_side(struct fcx_side *core)
+static void init_ext(struct fcx_op_ext *core)
 {
-    struct fcx_queue_side *side = (struct fcx_queue_side *)core;
-    side->ep = NULL;
-    side->coverage = (struct fcx_coverage){0};
+    struct fcx_queue_ext *ext = (struct fcx_queue_ext *)core;
+    ext->ep = NULL;
+    ext->coverage = (struct fcx_coverage){0};
 }
 
-static bool may_sleep(struct fcx_dispatcher *d, bool *nap)
+static bool may_sleep(struct fcx_dispatcher *d, bool *poll_soon)
 {
     struct fabctx_cq *cq = fcx_queue_of(d);
     struct fid *fid = &cq->fid->fid;
-    /* Another thread's fi_* call comes after its arm, so nothing rouses a sleeper for it. */
+    /* Another thread's fabctx_arm wakes a sleeper, but its fi_* call comes later and does not. */
     if (d->threads && !fcx_list_empty(&d->flight))
-        *nap = true;
+        *poll_soon = true;
     return fcx_list_empty(&cq->stash) &&
            (d->waiters.provider_fd < 0 || fi_trywait(cq->fabric, &fid, 1) == 0);
 }
 
-static const struct fcx_driver driver = {
-    .side_size = sizeof(struct fcx_queue_side),
-    .adopt_side = adopt_side,
+static const struct fcx_dispatcher_ops ops = {
+    .init_ext = init_ext,
     .progress = fcx_queue_progress,
     .may_sleep = may_sleep,
     .expire = fcx_queue_expire,
@@ -88,7 +87,7 @@ static int check_options(const struct fabctx_cq_opts *opts)
     return 0;
 }
 
-static int descriptor_of(struct fid_cq *queue, const struct fabctx_cq_opts *opts, unsigned quirks)
+static int wait_fd_of(struct fid_cq *queue, const struct fabctx_cq_opts *opts, unsigned quirks)
 {
     enum fi_wait_obj kind = FI_WAIT_FD;
     int fd;
@@ -108,7 +107,9 @@ int fabctx_cq_adopt(struct fid_cq *queue, const struct fabctx_cq_opts *given,
         return fcx_fail_null("fabctx_cq_adopt", queue ? "the result" : "the queue");
     *adopted = NULL;
     int status = fcx_options_read("fabctx_cq_opts", &opts, sizeof(opts), given);
-    if (status || (status = check_options(&opts)))
+    if (!status)
+        status = check_options(&opts);
+    if (status)
         return status;
 
     struct fabctx_cq *cq = calloc(1, sizeof(*cq));
@@ -128,14 +129,15 @@ int fabctx_cq_adopt(struct fid_cq *queue, const struct fabctx_cq_opts *given,
     fcx_pool_init(&cq->stash_pool, sizeof(struct fcx_stashed));
     fcx_queue_choose_delivery(cq);
 
-    status =
-        fcx_dispatcher_init(&cq->core, &(struct fcx_dispatcher_config){
-                                           .driver = &driver,
-                                           .threads = opts.features & FABCTX_THREADS,
-                                           .provider_fd = descriptor_of(queue, &opts, cq->quirks),
-                                           .trace_path = opts.trace_path,
-                                           .trace_events = opts.trace_events,
-                                       });
+    status = fcx_dispatcher_init(&cq->core,
+                                 &(struct fcx_dispatcher_config){
+                                     .ops = &ops,
+                                     .ext_size = sizeof(struct fcx_queue_ext),
+                                     .needs = opts.features & FABCTX_THREADS ? FCX_NEEDS_LOCK : 0,
+                                     .provider_fd = wait_fd_of(queue, &opts, cq->quirks),
+                                     .trace_path = opts.trace_path,
+                                     .trace_events = opts.trace_events,
+                                 });
     if (status) {
         free(cq);
         return status;
@@ -152,14 +154,14 @@ int fabctx_cq_release(struct fabctx_cq *cq)
     fcx_lock(d);
     int status = fcx_begin_closing(d, "fabctx_cq_release");
     if (status)
-        return fcx_leave(d, status);
+        return fcx_end_call(d, status);
 
     fcx_begin_round(d);
     fcx_queue_deliver_stash(cq, SIZE_MAX);
     while (!fcx_list_empty(&d->flight)) {
         struct fcx_record *record = fcx_record_at(d->flight.next);
-        /* It is the release that ends it, whatever made it overdue. */
-        record->state &= ~(uint32_t)FCX_TIMED_OUT;
+        /* The status is -ECANCELED even if its time-out had passed before. */
+        fcx_record_clear(record, FCX_TIMED_OUT);
         fcx_complete(d, record,
                      &(struct fabctx_event){.status = -ECANCELED, .source = FABCTX_PEER_ANY});
     }

@@ -35,7 +35,7 @@ static void mark_finished(struct fabctx_cq *cq, const void *entry, int status)
     struct fcx_record *record = head.op_context;
     if (record && fcx_in_flight(record) && fcx_owner(record) == &cq->core &&
         (fcx_kind(record) != FCX_MULTI || fcx_multi_releases(cq, record, head.flags, status)))
-        record->state |= FCX_FINISHED;
+        fcx_record_set(record, FCX_FINISHED);
 }
 
 static void keep(struct fabctx_cq *cq, struct fcx_stashed *item, bool failed)
@@ -107,7 +107,7 @@ static int stash_next(struct fabctx_cq *cq)
     return got == -FI_EAVAIL ? fcx_queue_stash_error(cq) : got;
 }
 
-int fcx_queue_harvest(struct fabctx_cq *cq)
+int fcx_queue_drain_cq(struct fabctx_cq *cq)
 {
     if (cq->current)
         for (const char *at = cq->current + cq->entry_size; at < cq->batch_end;

@@ -1,4 +1,4 @@
-/* The buffers of active messages, and their account. */
+/* Allocating packs, and counting their memory. */
 #include "am/channel.h"
 
 #include "core/error.h"
@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 
-/* A pack with no `ops` is a copy, which never meets the provider. */
 struct fcx_pack *fcx_pack_new(struct fcx_am *am, size_t capacity, const struct fabctx_req_ops *ops)
 {
     struct fcx_pack *pack = malloc(sizeof(*pack) + capacity);
@@ -17,9 +16,9 @@ struct fcx_pack *fcx_pack_new(struct fcx_am *am, size_t capacity, const struct f
     }
     *pack = (struct fcx_pack){.am = am, .capacity = capacity};
     fabctx_req_init(&pack->req, ops);
-    if (ops && am->ep->fabric->local_mr &&
-        fabctx_mem_register(am->ep->domain, pack->bytes, capacity, FABCTX_MEM_UNCACHED,
-                            &pack->mem) != 0) {
+    if (ops && fcx_ep_attrs(am->ep)->fabric->local_mr &&
+        fabctx_mem_register(fcx_ep_attrs(am->ep)->domain, pack->bytes, capacity,
+                            FABCTX_MEM_UNCACHED, &pack->mem) != 0) {
         free(pack);
         return NULL;
     }

@@ -6,21 +6,19 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define MAX_RECEIVES 32
-
 static void report_malformed(struct fcx_am *am, const char *fault)
 {
     am->counters.malformed++;
-    fcx_defer_error(&am->ep->core,
+    fcx_defer_error(fcx_ep_core(am->ep),
                     fcx_fail(-EBADMSG,
                              "a pack of active messages was dropped because %s; is every "
                              "peer on the same fabctx release?",
                              fault));
 }
 
-void fcx_am_retire(struct fcx_am *am, struct fcx_pack *pack)
+void fcx_am_release_pack(struct fcx_am *am, struct fcx_pack *pack)
 {
-    if (pack->standing)
+    if (pack->is_receive_buffer)
         fcx_list_append(&am->unposted, &pack->link);
     else
         fcx_pack_free(pack);
@@ -38,7 +36,7 @@ void fcx_am_arrive(struct fcx_am *am, struct fcx_pack *pack, size_t len)
 {
     if (!fcx_am_read_header(pack->bytes, len, &pack->header)) {
         report_malformed(am, "its header is not one of version 1");
-        fcx_am_retire(am, pack);
+        fcx_am_release_pack(am, pack);
         return;
     }
     pack->len = fcx_am_unfold(pack->bytes, len);
@@ -59,20 +57,21 @@ static void received(struct fabctx_req *req, const struct fabctx_event *event)
     if (event->status == -EMSGSIZE)
         report_malformed(am, "it is too long");
     else if (event->status == -EIO)
-        fcx_defer_error(&am->ep->core,
+        fcx_defer_error(fcx_ep_core(am->ep),
                         fcx_fail(-EIO, "cannot receive active messages: %s", fabctx_last_error()));
-    fcx_am_retire(am, pack);
+    fcx_am_release_pack(am, pack);
 }
 
 int fcx_am_make_receives(struct fcx_am *am)
 {
     static const struct fabctx_req_ops ops = {.name = "pack", .complete = received};
-    size_t count = am->cap / 8 / (sizeof(struct fcx_pack) + FCX_AM_MAX_PACK);
-    for (size_t i = 0; i < count && i < MAX_RECEIVES; i++) {
+    size_t count =
+        fcx_am_eighths(am, FCX_AM_RECEIVE_SHARE) / (sizeof(struct fcx_pack) + FCX_AM_MAX_PACK);
+    for (size_t i = 0; i < count && i < FCX_AM_RECEIVES; i++) {
         struct fcx_pack *pack = fcx_pack_new(am, FCX_AM_MAX_PACK, &ops);
         if (!pack)
             return -ENOMEM;
-        pack->standing = true;
+        pack->is_receive_buffer = true;
         fcx_list_append(&am->unposted, &pack->link);
     }
     return 0;
@@ -85,7 +84,7 @@ void fcx_am_post_receives(struct fcx_am *am)
         int status = fcx_ep_post_untagged(am->ep, &pack->req, FCX_NO_PEER, pack->bytes,
                                           pack->capacity, pack->mem);
         if (status) {
-            fcx_defer_error(&am->ep->core, -EIO);
+            fcx_defer_error(fcx_ep_core(am->ep), -EIO);
             return;
         }
         pack->serial = ++am->last_serial;
@@ -94,10 +93,11 @@ void fcx_am_post_receives(struct fcx_am *am)
     }
 }
 
-/* A pack that has to wait gives its receive buffer back, since what it waits for may need one. */
-static FCX_OUT_OF_LINE void park(struct fcx_am *am, struct fcx_pack *pack)
+/* A pack that has to wait is replaced in its list by a copy, since the pack that it waits for may
+ * need the receive buffer. Without memory it stays where it is. */
+static FCX_OUT_OF_LINE void copy_out_of_receive_buffer(struct fcx_am *am, struct fcx_pack *pack)
 {
-    struct fcx_pack *copy = pack->standing ? fcx_pack_new(am, pack->len, NULL) : NULL;
+    struct fcx_pack *copy = pack->is_receive_buffer ? fcx_pack_new(am, pack->len, NULL) : NULL;
     if (!copy)
         return;
     copy->len = pack->len;
@@ -108,11 +108,12 @@ static FCX_OUT_OF_LINE void park(struct fcx_am *am, struct fcx_pack *pack)
     memcpy(copy->bytes, pack->bytes, pack->len);
     fcx_list_append(&pack->link, &copy->link);
     fcx_list_remove(&pack->link);
-    fcx_am_retire(am, pack);
+    fcx_am_release_pack(am, pack);
 }
 
-/* Providers match in order, but may complete in any. A pack is next if it says so, or if no
- * receive that matched before it is still open; a lost pack therefore stops nothing. */
+/* Providers match in order, but may complete in any. A pack is next if its position follows the
+ * last one, or if every receive that was posted before its own has completed. By the second rule a
+ * lost pack stops nothing. */
 static bool is_next(const struct fcx_am *am, const struct fcx_am_channel *channel,
                     const struct fcx_pack *pack)
 {
@@ -123,28 +124,31 @@ static bool is_next(const struct fcx_am *am, const struct fcx_am_channel *channe
 static void owe_header(struct fcx_am *am, struct fcx_am_channel *channel)
 {
     channel->owes_header = true;
-    fcx_am_enlist(&am->sending, &channel->sending);
+    fcx_list_append_once(&am->sending, &channel->sending);
 }
 
-static void admit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_pack *pack)
+static void accept_pack(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_pack *pack)
 {
     const struct fcx_am_header *header = &pack->header;
     channel->arrived = header->position;
     channel->their_flags = header->flags;
     channel->window = fcx_am_window_of(header);
+    /* Positions wrap round, so they are compared as distances from a known one. */
     if (header->ack - channel->acknowledged <= channel->position - channel->acknowledged)
         channel->acknowledged = header->ack;
-    if (channel->position - channel->acknowledged <= channel->position - channel->asked)
-        channel->asking = false;
-    am->eased = true;
-    if (channel->open || !fcx_list_empty(&channel->sealed))
-        fcx_am_enlist(&am->sending, &channel->sending);
+    if (channel->position - channel->acknowledged <=
+        channel->position - channel->ack_request_position)
+        channel->ack_requested = false;
+    am->has_new_room = true;
+    if (channel->open || !fcx_list_empty(&channel->queued))
+        fcx_list_append_once(&am->sending, &channel->sending);
     if (pack->len > sizeof(*header)) {
         fcx_list_append(&channel->inbox, &pack->link);
-        fcx_am_enlist(&am->receiving, &channel->receiving);
+        fcx_list_append_once(&am->receiving, &channel->receiving);
         return;
     }
-    /* A bare header needs no handling, and must not pile up behind a pause. */
+    /* A header without messages takes effect at once, or is merged into the last pack that waits.
+     * Else such headers would pile up while the channel is paused. */
     if (fcx_list_empty(&channel->inbox)) {
         channel->handled = header->position;
         if (header->flags & FCX_AM_ACK_NOW)
@@ -154,11 +158,10 @@ static void admit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_
         last->position = header->position;
         last->flags |= header->flags & FCX_AM_ACK_NOW;
     }
-    fcx_am_retire(am, pack);
+    fcx_am_release_pack(am, pack);
 }
 
-/* If the peer may be waiting to hear from us, a bare header in its name asks again. */
-void fcx_am_remember_debt(struct fcx_am *am, const struct fcx_am_channel *channel)
+void fcx_am_keep_ack_request(struct fcx_am *am, const struct fcx_am_channel *channel)
 {
     if (fcx_list_empty(&channel->inbox) && !channel->owes_header && !channel->our_flags &&
         !channel->packs)
@@ -170,17 +173,17 @@ void fcx_am_remember_debt(struct fcx_am *am, const struct fcx_am_channel *channe
     pack->header =
         (struct fcx_am_header){.flags = FCX_AM_ACK_NOW,
                                .rank_and_window = fcx_am_rank_and_window(
-                                   am->ep->peers.table[channel->peer].rank, channel->window),
+                                   fcx_ep_peer(am->ep, channel->peer)->rank, channel->window),
                                .position = channel->arrived};
-    insert_by_serial(&am->strangers, pack);
+    insert_by_serial(&am->unknown_senders, pack);
 }
 
 static void sort_arrivals(struct fcx_am *am)
 {
-    const struct fcx_peers *peers = &am->ep->peers;
+    const struct fcx_peers *peers = fcx_ep_peers(am->ep);
     if (am->peers_changed) {
         am->peers_changed = false;
-        FCX_FOR_EACH (link, &am->strangers) {
+        FCX_FOR_EACH (link, &am->unknown_senders) {
             if (fcx_peers_by_rank(peers, fcx_am_rank_of(&fcx_pack_at(link)->header)) !=
                 FABCTX_PEER_ANY) {
                 fcx_list_remove(link);
@@ -195,22 +198,22 @@ static void sort_arrivals(struct fcx_am *am)
             peer == FABCTX_PEER_ANY ? NULL : fcx_am_channel_of(am, (uint32_t)peer);
         if (channel && is_next(am, channel, pack)) {
             fcx_list_remove(link);
-            admit(am, channel, pack);
+            accept_pack(am, channel, pack);
             continue;
         }
         if (peer == FABCTX_PEER_ANY) {
             fcx_list_remove(link);
-            insert_by_serial(&am->strangers, pack);
+            insert_by_serial(&am->unknown_senders, pack);
         }
-        park(am, pack);
+        copy_out_of_receive_buffer(am, pack);
     }
 }
 
-/* Replies to a peer that takes none would pile up, so its messages wait. If it waits for us in the
- * same way, one side has to go on, and so both do. */
+/* When memory is short, a peer that takes no replies gets its messages handled later, so that no
+ * more replies pile up. If it has paused us too, the two would deadlock, and so both go on. */
 static bool must_pause(const struct fcx_am *am, const struct fcx_am_channel *channel)
 {
-    return fcx_am_past(am, FCX_AM_FULL) && channel->packs > 1 &&
+    return fcx_am_past(am, FCX_AM_PAUSE_LIMIT) && channel->packs > 1 &&
            !(channel->their_flags & FCX_AM_PAUSED);
 }
 
@@ -218,18 +221,18 @@ static FCX_OUT_OF_LINE void report_unhandled(struct fcx_am *am, uint32_t peer, u
                                              unsigned count)
 {
     am->counters.unhandled += count;
-    fcx_defer_error(&am->ep->core,
+    fcx_defer_error(fcx_ep_core(am->ep),
                     fcx_fail(-EBADMSG,
                              "peer %" PRIu32 " sent active messages to the id %u, which has "
                              "no handler; call fabctx_am_handle before the first progress",
                              peer, id));
 }
 
-/* The hot loop. Returns how many messages it dealt with, which is at least one. */
+/* The inner loop. Returns how many messages it handled, which is at least one. */
 FCX_INLINE unsigned run_handlers(struct fcx_am *am, uint32_t peer, const struct fcx_am_run *run,
                                  const char *payload, unsigned count, bool threads)
 {
-    struct fcx_dispatcher *d = &am->ep->core;
+    struct fcx_dispatcher *d = fcx_ep_core(am->ep);
     const struct fcx_am_handler *slot = &am->handlers[run->id];
     size_t len = run->len, stride = fcx_am_stride(len);
     unsigned done = 0;
@@ -242,9 +245,8 @@ FCX_INLINE unsigned run_handlers(struct fcx_am *am, uint32_t peer, const struct 
             fcx_lock(d);
         am->counters.handled++;
         payload += stride;
-    } while (++done < count && !am->interrupt);
-    d->callbacks += done;
-    d->other_callbacks += done;
+    } while (++done < count && !am->recheck);
+    fcx_count_other_callbacks(d, done);
     return done;
 }
 
@@ -259,9 +261,9 @@ static unsigned handle_some(struct fcx_am *am, uint32_t peer, const struct fcx_a
         am->handlers[run->id].run(am->handlers[run->id].arg, peer, payload, run->len);
         return 1;
     }
-    am->interrupt = false;
-    return am->ep->core.threads ? run_handlers(am, peer, run, payload, count, true)
-                                : run_handlers(am, peer, run, payload, count, false);
+    am->recheck = false;
+    return fcx_ep_core(am->ep)->threads ? run_handlers(am, peer, run, payload, count, true)
+                                        : run_handlers(am, peer, run, payload, count, false);
 }
 
 /* Returns whether the pack is done with. */
@@ -293,15 +295,17 @@ static bool handle_channel(struct fcx_am *am, struct fcx_am_channel *channel)
     channel->paused = false;
     FCX_FOR_EACH (link, &channel->inbox) {
         struct fcx_pack *pack = fcx_pack_at(link);
-        if (channel->paused || (channel->paused = !handle_pack(am, channel, pack))) {
-            park(am, pack);
+        if (!channel->paused)
+            channel->paused = !handle_pack(am, channel, pack);
+        if (channel->paused) {
+            copy_out_of_receive_buffer(am, pack);
             continue;
         }
         channel->handled = pack->header.position;
         if (pack->header.flags & FCX_AM_ACK_NOW)
             owe_header(am, channel);
         fcx_list_remove(link);
-        fcx_am_retire(am, pack);
+        fcx_am_release_pack(am, pack);
     }
     am->current = NULL;
     if (channel->paused != !!(channel->our_flags & FCX_AM_PAUSED))

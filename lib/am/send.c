@@ -8,15 +8,20 @@
 
 #define PACK_FOOTPRINT (sizeof(struct fcx_pack) + FCX_AM_MAX_PACK)
 
+/* A limit is tested before a pack is taken, so steady traffic goes past it by this many. */
+#define PACKS_PAST_LIMIT 2
+
 FCX_INLINE void recycle(struct fcx_am *am, struct fcx_pack *pack)
 {
-    const struct fcx_peer_work *work = am->ep->peers.table[pack->peer].work;
-    if (fcx_likely(work && work->am && work->am->packs)) {
-        work->am->packs--;
+    struct fcx_am_channel *channel = fcx_ep_peer_slot(am->ep, pack->peer, FCX_AM_SLOT);
+    if (fcx_likely(channel && channel->packs)) {
+        channel->packs--;
         am->outgoing -= PACK_FOOTPRINT;
-        am->eased = true;
+        am->has_new_room = true;
     }
-    if (am->counters.memory > am->cap / 8 * (FCX_AM_FULL + 1) + 2 * PACK_FOOTPRINT)
+    /* Spare packs are kept up to what steady traffic needs, and a burst's are freed. */
+    if (am->counters.memory > fcx_am_eighths(am, FCX_AM_PAUSE_LIMIT + FCX_AM_RECEIVE_SHARE) +
+                                  PACKS_PAST_LIMIT * PACK_FOOTPRINT)
         fcx_pack_free(pack);
     else
         /* At the front, where it is taken again while it is still in the cache. */
@@ -32,12 +37,14 @@ static void drop(struct fcx_am *am, struct fcx_pack *pack)
     recycle(am, pack);
 }
 
-/* `status` is an error. A lost peer is announced anyway, but nothing else would be. */
-static void lose(struct fcx_am *am, struct fcx_pack *pack, int status)
+/* A lost peer is announced by the endpoint. Any other error would go unseen, so progress gives it.
+ */
+static void fail_pack(struct fcx_am *am, struct fcx_pack *pack, int status)
 {
     if (status != -ECONNRESET && status != -ECANCELED && status != -ENOENT)
-        fcx_defer_error(&am->ep->core, fcx_fail(-EIO, "a pack of active messages was lost: %s",
-                                                fabctx_last_error()));
+        fcx_defer_error(
+            fcx_ep_core(am->ep),
+            fcx_fail(-EIO, "a pack of active messages was lost: %s", fabctx_last_error()));
     pack->len = fcx_am_unfold(pack->bytes, pack->len);
     drop(am, pack);
 }
@@ -46,7 +53,7 @@ static void sent(struct fabctx_req *req, const struct fabctx_event *event)
 {
     struct fcx_pack *pack = fabctx_container_of(req, struct fcx_pack, req);
     if (event->status)
-        lose(pack->am, pack, event->status);
+        fail_pack(pack->am, pack, event->status);
     else
         recycle(pack->am, pack);
 }
@@ -56,7 +63,8 @@ FCX_INLINE struct fcx_pack *take_pack(struct fcx_am *am, struct fcx_am_channel *
     static const struct fabctx_req_ops ops = {.name = "pack", .complete = sent};
     struct fcx_pack *pack;
     if (fcx_list_empty(&am->spare)) {
-        if (!(pack = fcx_pack_new(am, FCX_AM_MAX_PACK, &ops)))
+        pack = fcx_pack_new(am, FCX_AM_MAX_PACK, &ops);
+        if (!pack)
             return NULL;
     } else {
         pack = fcx_pack_at(am->spare.next);
@@ -66,7 +74,7 @@ FCX_INLINE struct fcx_pack *take_pack(struct fcx_am *am, struct fcx_am_channel *
     pack->peer = channel->peer;
     channel->packs++;
     am->outgoing += PACK_FOOTPRINT;
-    am->interrupt |= fcx_am_past(am, FCX_AM_FULL);
+    am->recheck |= fcx_am_past(am, FCX_AM_PAUSE_LIMIT);
     return pack;
 }
 
@@ -75,32 +83,33 @@ static bool has_credit(const struct fcx_am_channel *channel)
     return channel->position - channel->acknowledged < channel->window;
 }
 
-/* The peer's window may turn out smaller than the one by which our packs asked for credit. */
-static bool must_ask(const struct fcx_am_channel *channel)
+/* Packs request an acknowledgement at half the window. If the peer then states a smaller window,
+ * credit may be gone with no request under way. */
+static bool must_request_ack(const struct fcx_am_channel *channel)
 {
-    return !has_credit(channel) && !channel->asking;
+    return !has_credit(channel) && !channel->ack_requested;
 }
 
 static void transmit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_pack *pack)
 {
     bool has_messages = pack->len > sizeof(struct fcx_am_header);
-    channel->our_flags =
-        (fcx_am_past(am, FCX_AM_CROWDED) ? FCX_AM_BUSY : 0) | (channel->paused ? FCX_AM_PAUSED : 0);
+    channel->our_flags = (fcx_am_past(am, FCX_AM_BUSY_LIMIT) ? FCX_AM_BUSY : 0) |
+                         (channel->paused ? FCX_AM_PAUSED : 0);
     if (channel->our_flags & FCX_AM_BUSY)
-        fcx_am_enlist(&am->told_busy, &channel->told_busy);
+        fcx_list_append_once(&am->signalled_busy, &channel->signalled_busy);
     channel->owes_header = false;
     channel->position += fcx_am_cost(pack->len);
     bool running_out = has_messages
                            ? channel->position - channel->acknowledged >= channel->window / 2
-                           : must_ask(channel);
+                           : must_request_ack(channel);
     if (running_out) {
-        channel->asking = true;
-        channel->asked = channel->position;
+        channel->ack_requested = true;
+        channel->ack_request_position = channel->position;
     }
     *(struct fcx_am_header *)pack->bytes = (struct fcx_am_header){
         .version = FCX_AM_VERSION,
         .flags = channel->our_flags | (running_out ? FCX_AM_ACK_NOW : 0),
-        .rank_and_window = htole32(fcx_am_rank_and_window(am->ep->rank, am->window)),
+        .rank_and_window = htole32(fcx_am_rank_and_window(fcx_ep_attrs(am->ep)->rank, am->window)),
         .position = htole32(channel->position),
         .ack = htole32(channel->handled),
     };
@@ -112,9 +121,9 @@ static void transmit(struct fcx_am *am, struct fcx_am_channel *channel, struct f
     if (result == FCX_DONE)
         recycle(am, pack);
     else if (result < 0)
-        lose(am, pack, result);
+        fail_pack(am, pack, result);
     else if (!has_messages)
-        fcx_record_of(&pack->req)->state |= FCX_DISPENSABLE;
+        fcx_record_set(fcx_record_of(&pack->req), FCX_NOT_DRAINED);
 }
 
 static void end_run(struct fcx_am_channel *channel)
@@ -134,45 +143,44 @@ static struct fcx_pack *close_pack(struct fcx_am_channel *channel)
     return pack;
 }
 
-FCX_INLINE void send_sealed(struct fcx_am *am, struct fcx_am_channel *channel)
+FCX_INLINE void send_queued(struct fcx_am *am, struct fcx_am_channel *channel)
 {
-    while (!fcx_list_empty(&channel->sealed) && has_credit(channel)) {
-        struct fcx_pack *pack = fcx_pack_at(channel->sealed.next);
+    while (!fcx_list_empty(&channel->queued) && has_credit(channel)) {
+        struct fcx_pack *pack = fcx_pack_at(channel->queued.next);
         fcx_list_remove(&pack->link);
         transmit(am, channel, pack);
     }
 }
 
-/* A channel that is left without credit comes back when credit does. Its pack stays open meanwhile.
- */
+/* Without credit the open pack stays open, and accept_pack lists the channel again later. */
 static void send_channel(struct fcx_am *am, struct fcx_am_channel *channel)
 {
     fcx_list_detach(&channel->sending);
-    send_sealed(am, channel);
+    send_queued(am, channel);
     if (channel->open && has_credit(channel))
         transmit(am, channel, close_pack(channel));
-    if (!(channel->owes_header || must_ask(channel)) ||
-        am->ep->peers.table[channel->peer].obstacles & FCX_PEER_GONE)
+    if (!(channel->owes_header || must_request_ack(channel)) ||
+        fcx_ep_peer(am->ep, channel->peer)->flags & FCX_PEER_GONE)
         return;
     struct fcx_pack *pack = take_pack(am, channel);
     if (pack)
         transmit(am, channel, pack);
     else
-        fcx_am_enlist(&am->sending, &channel->sending);
+        fcx_list_append_once(&am->sending, &channel->sending);
 }
 
 void fcx_am_send_due(struct fcx_am *am)
 {
-    if (fcx_unlikely(!fcx_list_empty(&am->told_busy)) && !fcx_am_past(am, FCX_AM_CROWDED)) {
-        FCX_FOR_EACH (link, &am->told_busy) {
+    if (fcx_unlikely(!fcx_list_empty(&am->signalled_busy)) && !fcx_am_past(am, FCX_AM_BUSY_LIMIT)) {
+        FCX_FOR_EACH (link, &am->signalled_busy) {
             struct fcx_am_channel *channel =
-                fabctx_container_of(link, struct fcx_am_channel, told_busy);
+                fabctx_container_of(link, struct fcx_am_channel, signalled_busy);
             fcx_list_detach(link);
             channel->owes_header |= (channel->our_flags & FCX_AM_BUSY) != 0;
-            fcx_am_enlist(&am->sending, &channel->sending);
+            fcx_list_append_once(&am->sending, &channel->sending);
         }
     }
-    /* Without memory a channel puts itself back, for the next round. */
+    /* A channel that finds no memory puts itself back on the list, so stop at the present end. */
     for (struct fcx_link *last = am->sending.prev, *link = &am->sending; link != last;) {
         link = am->sending.next;
         send_channel(am, fabctx_container_of(link, struct fcx_am_channel, sending));
@@ -183,23 +191,25 @@ void fcx_am_drop_outgoing(struct fcx_am *am, struct fcx_am_channel *channel)
 {
     if (channel->open)
         drop(am, close_pack(channel));
-    FCX_FOR_EACH (link, &channel->sealed)
+    FCX_FOR_EACH (link, &channel->queued)
         drop(am, fcx_pack_at(link));
-    fcx_list_init(&channel->sealed);
-    /* The provider may keep the rest until close, and they must not shut other peers out. */
+    fcx_list_init(&channel->queued);
+    /* The provider may keep the other packs until close. They stop counting now, or they could use
+     * up the memory that other peers need. */
     am->outgoing -= channel->packs * PACK_FOOTPRINT;
     channel->packs = 0;
-    channel->asking = false;
-    am->eased = true;
+    channel->ack_requested = false;
+    am->has_new_room = true;
 }
 
 FCX_INLINE int begin_pack(struct fcx_am *am, struct fcx_am_channel *channel)
 {
-    if (!(channel->open = take_pack(am, channel)))
+    channel->open = take_pack(am, channel);
+    if (!channel->open)
         return -ENOMEM;
     channel->cursor = channel->open->bytes + sizeof(struct fcx_am_header);
     channel->end = channel->open->bytes + FCX_AM_MAX_PACK;
-    fcx_am_enlist(&am->sending, &channel->sending);
+    fcx_list_append_once(&am->sending, &channel->sending);
     return 0;
 }
 
@@ -207,13 +217,13 @@ static FCX_OUT_OF_LINE int open_pack(struct fcx_am *am, struct fcx_am_channel *c
                                      bool may_refuse)
 {
     if (channel->open)
-        fcx_list_append(&channel->sealed, &close_pack(channel)->link);
-    send_sealed(am, channel);
-    /* Packs that are nearly empty must not be what fills the memory. */
-    if (fcx_am_past(am, FCX_AM_ADMITTING))
+        fcx_list_append(&channel->queued, &close_pack(channel)->link);
+    send_queued(am, channel);
+    /* The memory may be taken by open packs that are nearly empty, and sending those frees it. */
+    if (fcx_am_past(am, FCX_AM_ACCEPT_LIMIT))
         fcx_am_send_due(am);
-    if (may_refuse && (!fcx_list_empty(&channel->sealed) || channel->their_flags & FCX_AM_BUSY ||
-                       fcx_am_past(am, FCX_AM_ADMITTING))) {
+    if (may_refuse && (!fcx_list_empty(&channel->queued) || channel->their_flags & FCX_AM_BUSY ||
+                       fcx_am_past(am, FCX_AM_ACCEPT_LIMIT))) {
         fcx_describe_fixed("fabctx_am_send: the buffers are full; make progress, then try again");
         am->refused = true;
         return -EAGAIN;
@@ -250,11 +260,11 @@ FCX_INLINE int begin_run(struct fcx_am *am, struct fcx_am_channel *channel, unsi
     size_t stride = fcx_am_stride(len);
     int status = 0;
     if (!channel->packs && !(channel->their_flags & FCX_AM_BUSY) &&
-        !fcx_am_past(am, FCX_AM_ADMITTING))
+        !fcx_am_past(am, FCX_AM_ACCEPT_LIMIT))
         status = begin_pack(am, channel);
     else if (!channel->open ||
              sizeof(struct fcx_am_run) + stride > (size_t)(channel->end - channel->cursor))
-        status = open_pack(am, channel, !control && !fcx_in_callback(&am->ep->core));
+        status = open_pack(am, channel, !control && !fcx_in_callback(fcx_ep_core(am->ep)));
     if (status)
         return status;
     end_run(channel);
@@ -290,10 +300,10 @@ static int enqueue(struct fcx_am *am, uint32_t peer, unsigned id, const void *pa
 int fcx_am_send_control(struct fabctx_ep *ep, uint32_t peer, unsigned id, const void *payload,
                         size_t len)
 {
-    if (!ep->transport)
+    if (!fcx_ep_transport(ep))
         return fcx_fail(-ESHUTDOWN, "the endpoint is closed");
     int status = fcx_ep_check_peer(ep, "cannot send", peer);
-    return status ? status : enqueue(ep->am, peer, FABCTX_AM_IDS + id, payload, len);
+    return status ? status : enqueue(fcx_am_of(ep), peer, FABCTX_AM_IDS + id, payload, len);
 }
 
 static int send_locked(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const void *payload,
@@ -308,55 +318,59 @@ static int send_locked(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const 
                         len, FCX_AM_MAX_PAYLOAD);
     if (len && !payload)
         return fcx_fail_null(call, "the payload");
-    if (ep->core.closing)
-        return fcx_fail(-ESHUTDOWN, "%s: closing has begun; post nothing more", call);
-    int status = fcx_ep_check_peer(ep, call, to);
+    int status = fcx_refuse_closing(fcx_ep_core(ep), call);
+    if (!status)
+        status = fcx_ep_check_peer(ep, call, to);
     if (status)
         return status;
-    if (!ep->peers.table[to].domain_id)
+    if (!fcx_ep_peer(ep, to)->domain_id)
         return fcx_fail(-EOPNOTSUPP,
                         "%s: peer %" PRIu64 " does not use fabctx; send it tagged messages", call,
                         to);
-    return enqueue(ep->am, (uint32_t)to, id, payload, len);
+    return enqueue(fcx_am_of(ep), (uint32_t)to, id, payload, len);
 }
 
-static FCX_SAME_ARGUMENTS int send_carefully(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
-                                             const void *payload, size_t len)
+static FCX_SAME_ARGUMENTS int send_slow(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
+                                        const void *payload, size_t len)
 {
     if (!ep)
         return fcx_fail_null("fabctx_am_send", "the endpoint");
     int status = fcx_ep_require(ep, "fabctx_am_send", FABCTX_AM);
     if (status)
         return status;
-    fcx_lock(&ep->core);
-    return fcx_leave(&ep->core, send_locked(ep, to, id, payload, len));
+    fcx_lock(fcx_ep_core(ep));
+    return fcx_end_call(fcx_ep_core(ep), send_locked(ep, to, id, payload, len));
 }
 
 int fabctx_am_send(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const void *payload,
                    size_t len)
 {
-    struct fcx_peer_work *work;
-    struct fcx_am_channel *channel;
-    if (fcx_unlikely(!ep) || fcx_unlikely(ep->core.threads) || fcx_unlikely(ep->core.closing) ||
-        fcx_unlikely(to >= ep->peers.count) || fcx_unlikely(!(work = ep->peers.table[to].work)) ||
-        fcx_unlikely(!(channel = work->am)) || fcx_unlikely(id >= FABCTX_AM_IDS) ||
+    const unsigned handled = FCX_NEEDS_TRACE | FCX_NEEDS_MR | FCX_NEEDS_ENVELOPE;
+    if (fcx_unlikely(!ep) || !fcx_fast_path_open(fcx_ep_core(ep), handled) ||
+        fcx_unlikely(to >= fcx_ep_peers(ep)->count))
+        return send_slow(ep, to, id, payload, len);
+    struct fcx_am_channel *channel = fcx_ep_peer_slot(ep, to, FCX_AM_SLOT);
+    if (fcx_unlikely(!channel) || fcx_unlikely(id >= FABCTX_AM_IDS) ||
         fcx_unlikely(!payload && len))
-        return send_carefully(ep, to, id, payload, len);
+        return send_slow(ep, to, id, payload, len);
+    /* A message that continues a run needs no other checks: the run's first one passed them. */
     if (fcx_unlikely(!continues_run(channel, id, len))) {
-        const struct fcx_peer *peer = &ep->peers.table[to];
-        if (len > ep->max_am || !ep->max_am || peer->obstacles & FCX_PEER_GONE || !peer->domain_id)
-            return send_carefully(ep, to, id, payload, len);
-        return enqueue_on(ep->am, channel, id, payload, len);
+        const struct fcx_peer *peer = fcx_ep_peer(ep, to);
+        struct fcx_am *am = fcx_am_of(ep);
+        if (len > am->max_payload || !am->max_payload || peer->flags & FCX_PEER_GONE ||
+            !peer->domain_id)
+            return send_slow(ep, to, id, payload, len);
+        return enqueue_on(am, channel, id, payload, len);
     }
-    ep->am->counters.sent++;
+    fcx_am_of(ep)->counters.sent++;
     append(channel, payload, len);
     return 0;
 }
 
 void fcx_am_push(struct fabctx_ep *ep)
 {
-    if (ep->transport)
-        fcx_am_send_due(ep->am);
+    if (fcx_ep_transport(ep))
+        fcx_am_send_due(fcx_am_of(ep));
 }
 
 int fabctx_am_flush(struct fabctx_ep *ep)
@@ -364,7 +378,7 @@ int fabctx_am_flush(struct fabctx_ep *ep)
     int status = fcx_ep_require(ep, __func__, FABCTX_AM);
     if (status)
         return status;
-    fcx_lock(&ep->core);
+    fcx_lock(fcx_ep_core(ep));
     fcx_am_push(ep);
-    return fcx_leave(&ep->core, 0);
+    return fcx_end_call(fcx_ep_core(ep), 0);
 }

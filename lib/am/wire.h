@@ -18,12 +18,13 @@
 #define FCX_AM_MAX_PAYLOAD 15360
 /* Below the sizes at which psm2 and rxm turn to a rendezvous. */
 #define FCX_AM_MAX_PACK 15872
-/* A window is how much its sender will take unacknowledged. */
+/* A header states its sender's window, which is the cost that it takes unacknowledged. */
 #define FCX_AM_WINDOW_UNIT 2048
+#define FCX_AM_RANK_BITS 24
 
 enum {
-    FCX_AM_ACK_NOW = 1, /* the sender is running out of credit */
-    FCX_AM_BUSY = 2,    /* its handlers' sends are piling up: start nothing new towards it */
+    FCX_AM_ACK_NOW = 1, /* the sender is running out of credit: answer with a header */
+    FCX_AM_BUSY = 2,    /* its outgoing packs are piling up: send it only replies */
     FCX_AM_PAUSED = 4   /* it has stopped handling our messages until we handle some of its own */
 };
 
@@ -31,7 +32,7 @@ struct __attribute__((may_alias)) fcx_am_header {
     uint8_t version;
     uint8_t flags;
     uint16_t folded;          /* the id plus one, or 0 if runs follow */
-    uint32_t rank_and_window; /* the low 24 bits, and the window in units of FCX_AM_WINDOW_UNIT */
+    uint32_t rank_and_window; /* the rank, and above it the window in FCX_AM_WINDOW_UNITs */
     uint32_t position; /* the cost of all packs on this channel up to and including this one */
     uint32_t ack;      /* the position of the last pack that the sender has handled */
 };
@@ -42,17 +43,17 @@ struct __attribute__((may_alias)) fcx_am_run {
 
 static inline uint32_t fcx_am_rank_and_window(uint32_t rank, uint32_t window)
 {
-    return rank | window / FCX_AM_WINDOW_UNIT << 24;
+    return rank | window / FCX_AM_WINDOW_UNIT << FCX_AM_RANK_BITS;
 }
 
 static inline uint32_t fcx_am_rank_of(const struct fcx_am_header *header)
 {
-    return header->rank_and_window & 0xffffff;
+    return header->rank_and_window & ((1u << FCX_AM_RANK_BITS) - 1);
 }
 
 static inline uint32_t fcx_am_window_of(const struct fcx_am_header *header)
 {
-    return (header->rank_and_window >> 24) * FCX_AM_WINDOW_UNIT;
+    return (header->rank_and_window >> FCX_AM_RANK_BITS) * FCX_AM_WINDOW_UNIT;
 }
 
 static inline size_t fcx_am_stride(size_t len)
@@ -83,8 +84,8 @@ static inline bool fcx_am_read_header(const char *pack, size_t len, struct fcx_a
            (!header->folded || len - sizeof(*header) - 1 < sizeof(uint64_t));
 }
 
-/* These two work in place, on a buffer of at least FCX_AM_UNFOLDED bytes, and give the new length.
- */
+/* The length of a pack of one short message before it is folded. Folding and unfolding work in
+ * place, on a buffer at least this long, and give the new length. */
 #define FCX_AM_UNFOLDED                                                                            \
     (sizeof(struct fcx_am_header) + sizeof(struct fcx_am_run) + sizeof(uint64_t))
 

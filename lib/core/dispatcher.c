@@ -5,13 +5,19 @@
 
 #include <string.h>
 
+static void set_needs(struct fcx_dispatcher *d, unsigned needs)
+{
+    d->needs = (uint8_t)needs;
+    d->gate = fcx_fast_path_open(d, 0) ? FCX_PLAIN_IDLE : FCX_NO_STATE;
+}
+
 int fcx_dispatcher_init(struct fcx_dispatcher *d, const struct fcx_dispatcher_config *config)
 {
-    *d = (struct fcx_dispatcher){.driver = config->driver, .threads = config->threads};
+    *d = (struct fcx_dispatcher){.ops = config->ops, .threads = config->needs & FCX_NEEDS_LOCK};
     fcx_list_init(&d->flight);
     fcx_list_init(&d->ready);
     fcx_list_init(&d->internal);
-    fcx_pool_init(&d->sides, d->driver->side_size);
+    fcx_pool_init(&d->op_exts, config->ext_size);
     fcx_wheel_init(&d->wheel);
 
     int status = fcx_waiters_init(d, config->provider_fd);
@@ -23,7 +29,7 @@ int fcx_dispatcher_init(struct fcx_dispatcher *d, const struct fcx_dispatcher_co
         return status;
     }
     pthread_mutex_init(&d->mutex, NULL);
-    d->gate = d->threads || d->trace ? FCX_GATE_SHUT : FCX_PLAIN_IDLE;
+    set_needs(d, config->needs | (d->trace ? FCX_NEEDS_TRACE : 0));
     return 0;
 }
 
@@ -32,7 +38,7 @@ int fcx_dispatcher_destroy(struct fcx_dispatcher *d)
     pthread_mutex_destroy(&d->mutex);
     fcx_waiters_destroy(d);
     fcx_wheel_destroy(&d->wheel);
-    fcx_pool_destroy(&d->sides);
+    fcx_pool_destroy(&d->op_exts);
     return fcx_trace_close(d->trace);
 }
 
@@ -50,21 +56,22 @@ int fcx_begin_closing(struct fcx_dispatcher *d, const char *call)
     if (status)
         return status;
     d->closing = true;
-    /* Other threads read the gate without the lock, but for them it is never open. */
+    /* Other threads read `needs` without the lock, and for them no fast path is open anyway. */
     if (!d->threads)
-        d->gate = FCX_GATE_SHUT;
-    fcx_dismiss_waiters(d);
+        set_needs(d, d->needs | FCX_NEEDS_REFUSAL);
+    fcx_end_waits(d);
     return 0;
 }
 
-int fcx_admit(const struct fcx_dispatcher *d, const char *call, struct fabctx_req *req)
+int fcx_refuse_closing(const struct fcx_dispatcher *d, const char *call)
 {
-    if (!req || (fcx_record_of(req)->state & ~(uint32_t)FCX_TIMED) != FCX_PLAIN_IDLE) {
-        int status = fcx_require_idle(call, req);
-        if (status)
-            return status;
-    }
     return d->closing ? fcx_fail(-ESHUTDOWN, "%s: closing has begun; post nothing more", call) : 0;
+}
+
+int fcx_check_post(const struct fcx_dispatcher *d, const char *call, struct fabctx_req *req)
+{
+    int status = fcx_plain_idle(req) ? 0 : fcx_require_idle(call, req);
+    return status ? status : fcx_refuse_closing(d, call);
 }
 
 int fcx_require_in_flight(const struct fcx_dispatcher *d, const char *call, struct fabctx_req *req)
@@ -73,74 +80,78 @@ int fcx_require_in_flight(const struct fcx_dispatcher *d, const char *call, stru
     if (status)
         return status;
     if (fcx_phase(fcx_record_of(req)) == FCX_IDLE)
-        return fcx_fail(-EALREADY, "%s: the record is idle, so there is nothing to cancel", call);
+        return fcx_fail(-EALREADY, "%s: the request record is idle, so there is nothing to cancel",
+                        call);
     if (fcx_owner(fcx_record_of(req)) != d)
-        return fcx_fail(-EINVAL, "%s: the record was posted elsewhere; cancel it there", call);
+        return fcx_fail(-EINVAL, "%s: the request record was posted elsewhere; cancel it there",
+                        call);
     return 0;
 }
 
-struct fcx_side *fcx_side_of(struct fcx_dispatcher *d, struct fcx_record *record)
+struct fcx_op_ext *fcx_op_ext_get(struct fcx_dispatcher *d, struct fcx_record *record)
 {
-    if (record->state & FCX_HAS_SIDE)
-        return record->side;
-    struct fcx_side *side = fcx_pool_take(&d->sides);
-    if (!side) {
+    if (record->state & FCX_HAS_EXT)
+        return record->ext;
+    struct fcx_op_ext *ext = fcx_pool_take(&d->op_exts);
+    if (!ext) {
         (void)fcx_fail_memory("an operation's state");
         return NULL;
     }
-    fcx_list_init(&side->timer.link);
-    side->owner = d;
-    side->record = record;
-    side->timeout_ms = -1;
-    d->driver->adopt_side(side);
-    record->side = side;
-    record->state |= FCX_HAS_SIDE;
-    return side;
+    fcx_list_init(&ext->timer.link);
+    ext->owner = d;
+    ext->record = record;
+    ext->timeout_ms = -1;
+    d->ops->init_ext(ext);
+    record->ext = ext;
+    fcx_record_set(record, FCX_HAS_EXT);
+    return ext;
 }
 
 static void make_idle(struct fcx_dispatcher *d, struct fcx_record *record)
 {
-    if (record->state & FCX_HAS_SIDE) {
-        fcx_wheel_stop(&d->wheel, &record->side->timer);
-        fcx_pool_give(&d->sides, record->side);
+    if (record->state & FCX_HAS_EXT) {
+        fcx_wheel_stop(&d->wheel, &record->ext->timer);
+        fcx_pool_give(&d->op_exts, record->ext);
     }
-    fcx_list_remove(&record->link);
-    record->state = FCX_PLAIN_IDLE;
+    fcx_record_release(record);
 }
 
 int fcx_begin(struct fcx_dispatcher *d, struct fcx_record *record, uint32_t what)
 {
-    uint32_t idle_state = record->state;
+    bool timed = record->state & FCX_TIMED;
+    if (d->needs & (FCX_NEEDS_LOCK | FCX_NEEDS_TRACE))
+        what |= FCX_SLOW_COMPLETION;
     record->owner = d;
-    record->state = FCX_PLAIN_POSTED | what | (d->threads || d->trace ? FCX_CAREFUL : 0);
-    fcx_list_append(what & FCX_INTERNAL ? &d->internal : &d->flight, &record->link);
-    if (idle_state & FCX_TIMED) {
-        int status = fcx_start_timer(d, record, (int64_t)record->len * FCX_MS);
+    fcx_record_start(record, FCX_AT_PROVIDER | what,
+                     what & FCX_INTERNAL ? &d->internal : &d->flight);
+    if (timed) {
+        int timeout_ms = (int)record->len;
+        int status = fcx_start_timer(d, record, timeout_ms * FCX_MS);
         if (status) {
             make_idle(d, record);
-            record->state = idle_state;
+            fcx_record_set_timeout(record, timeout_ms);
             return status;
         }
-        record->side->timeout_ms = (int)record->len;
+        record->ext->timeout_ms = timeout_ms;
     }
     fcx_trace_add(d->trace, record, FCX_TRACE_POST, 0);
     return 0;
 }
 
-void fcx_abandon(struct fcx_dispatcher *d, struct fcx_record *record)
+void fcx_undo_begin(struct fcx_dispatcher *d, struct fcx_record *record)
 {
-    int timeout_ms = record->state & FCX_HAS_SIDE ? record->side->timeout_ms : -1;
+    int timeout_ms = record->state & FCX_HAS_EXT ? record->ext->timeout_ms : -1;
     fcx_trace_add(d->trace, record, FCX_TRACE_REFUSED, 0);
     make_idle(d, record);
-    fabctx_req_timeout(fcx_req_of(record), timeout_ms);
+    fcx_record_set_timeout(record, timeout_ms);
 }
 
-/* Counts a failure, and words it. The owner words an -EIO, which only it understands. */
-static void account_for(struct fcx_dispatcher *d, const struct fcx_record *record, int status)
+/* Counts a failure, and sets the error text. For -EIO the owner has set it, knowing the cause. */
+static void report_failure(struct fcx_dispatcher *d, const struct fcx_record *record, int status)
 {
     const char *name = fcx_record_name(record), *kind = fcx_kind_name(record->state);
-    /* An owner that knows the peer has just described what became of it. */
-    bool cause = d->driver->knows_arguments;
+    /* An owner that knows the peer has left the cause of its loss in the current text. */
+    bool has_cause = d->ops->stores_arguments;
     switch (status) {
     case -ECANCELED:
         d->counters.cancelled++;
@@ -156,7 +167,7 @@ static void account_for(struct fcx_dispatcher *d, const struct fcx_record *recor
     case -ECONNRESET:
         d->counters.failed++;
         fcx_describe(status, "the peer of the %s \"%s\" has failed or was removed%s%s", kind, name,
-                     cause ? "; " : "", cause ? fabctx_last_error() : "");
+                     has_cause ? "; " : "", has_cause ? fabctx_last_error() : "");
         break;
     default:
         d->counters.failed++;
@@ -175,7 +186,7 @@ void fcx_complete(struct fcx_dispatcher *d, struct fcx_record *record, struct fa
         return;
     }
     if (event->status)
-        account_for(d, record, event->status);
+        report_failure(d, record, event->status);
     fcx_trace_add(d->trace, record, FCX_TRACE_COMPLETE, event->status);
     make_idle(d, record);
     d->callbacks++;

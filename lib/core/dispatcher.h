@@ -1,5 +1,11 @@
-/* What adopted queues and endpoints share: the records in flight, their time-outs, and the running
- * of callbacks. Unless it says otherwise, a function here expects the lock to be held. */
+/* The dispatcher is what adopted queues and endpoints, its "owners", share. It owns the lock, the
+ * lists of records in flight, their time-outs, and the running of callbacks.
+ *
+ * Callbacks run inside a round: one call of progress, from fcx_begin_round to fcx_end_round. There
+ * is at most one round at a time, and the lock is dropped around each of the user's callbacks. A
+ * record in flight is on exactly one of `flight`, `internal` and `ready`.
+ *
+ * Unless it says otherwise, a function here expects the lock to be held. */
 #ifndef FCX_DISPATCHER_H
 #define FCX_DISPATCHER_H
 
@@ -14,46 +20,48 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* How often slow chores are done, and so the longest sleep. */
+/* The period of the owner's `tick`, and so also the longest sleep. */
 #define FCX_TICK (250 * FCX_MS)
 
-/* State that does not fit in a record. An owner's own side object begins with this. */
-struct fcx_side {
+/* An operation's extension: the state that does not fit in its record. It comes from a pool when
+ * first needed, and goes back at completion. Each owner's own extension begins with this. */
+struct fcx_op_ext {
     struct fcx_timer timer;
     struct fcx_dispatcher *owner;
     struct fcx_record *record;
     int timeout_ms; /* negative if there is none */
 };
 
-/* What differs between the owners. */
-struct fcx_driver {
-    size_t side_size;
-    /* Sets up the owner's part of a new side object. */
-    void (*adopt_side)(struct fcx_side *);
-    /* One round of progress, with the results of fabctx_progress. */
+/* What an owner implements. */
+struct fcx_dispatcher_ops {
+    /* Sets up the owner's part of a new extension. */
+    void (*init_ext)(struct fcx_op_ext *);
+    /* One round, with the results of fabctx_progress. */
     int (*progress)(struct fcx_dispatcher *);
-    /* Whether nothing is due. Sets `*nap` if the descriptor might miss what comes next. */
-    bool (*may_sleep)(struct fcx_dispatcher *, bool *nap);
+    /* Whether nothing is due. Sets `*poll_soon` if work may come that makes no file descriptor
+     * readable, so that the sleep must be short. */
+    bool (*may_sleep)(struct fcx_dispatcher *, bool *poll_soon);
     /* The record's timer has fired. */
     void (*expire)(struct fcx_dispatcher *, struct fcx_record *);
-    /* May be NULL. Runs about once every FCX_TICK. */
+    /* May be NULL. Runs about once every FCX_TICK, inside a round. */
     void (*tick)(struct fcx_dispatcher *, int64_t now);
-    bool knows_arguments; /* records hold their peer, tag and length */
+    bool stores_arguments; /* records hold their peer, tag and length */
 };
 
+/* Written by wait.c. */
 struct fcx_waiters {
     int wake_fd;     /* an eventfd */
     int provider_fd; /* or -1 */
     int epoll_fd;    /* joins the two for the caller; -1 until asked for */
     atomic_bool wake_pending;
-    atomic_uint wakers; /* threads inside a wake, which may have led to the close already */
-    uint64_t wakes;
-    unsigned count;
-    bool sleeping; /* one thread sleeps on the descriptors, and the others on `changed` */
-    bool watched;  /* someone, perhaps the caller in its own epoll, may be asleep on `wake_fd` */
+    atomic_uint wakers; /* threads inside fcx_wake; the thread that they woke may be closing */
+    uint64_t wakes;     /* consumed so far; each ends the waits of all threads */
+    unsigned count;     /* threads inside fcx_wait */
+    bool sleeping;      /* one thread sleeps on the file descriptors, and the others on `changed` */
+    bool watched; /* someone, perhaps the caller in its own epoll, may be asleep on `wake_fd` */
     uint64_t callbacks_at_trywait;
-    uint64_t rounds;          /* rounds of progress that ran callbacks */
-    pthread_key_t seen_round; /* each thread's last sight of `rounds` */
+    uint64_t rounds;          /* rounds that ran callbacks */
+    pthread_key_t seen_round; /* the value of `rounds` that each thread saw last */
     pthread_cond_t changed;
 };
 
@@ -61,28 +69,40 @@ struct fcx_watchdog {
     fabctx_watchdog *callback;
     void *arg;
     int64_t stall;
-    int64_t since; /* FCX_NEVER while there is no stall to time */
-    uint64_t callbacks;
-    bool barked;
+    int64_t since;      /* the start of the stall, or FCX_NEVER */
+    uint64_t callbacks; /* the dispatcher's count at the last check */
+    bool fired;         /* for this stall */
+};
+
+/* Work that a call needs beyond the common case. */
+enum {
+    FCX_NEEDS_LOCK = 1 << 0,
+    FCX_NEEDS_TRACE = 1 << 1,
+    FCX_NEEDS_REFUSAL = 1 << 2, /* closing has begun */
+    FCX_NEEDS_MR = 1 << 3,      /* buffers must be registered, or checked for GPU memory */
+    FCX_NEEDS_ENVELOPE = 1 << 4
 };
 
 struct fcx_dispatcher {
-    struct fcx_link flight; /* the caller's records that are not ready */
-    uint32_t gate;
-    int polls_until_chores;
+    /* Programs hold inline copies of fabctx_arm that use these two, so they cannot move. */
+    struct fcx_link flight; /* the caller's records that are not READY */
+    uint32_t gate;          /* the state that those copies accept: FCX_PLAIN_IDLE or FCX_NO_STATE */
+
+    int polls_until_timers;
     struct fcx_link ready;
-    uint64_t callbacks; /* of every kind, since open */
+    uint64_t callbacks; /* the user's, of every kind, since open */
+    uint8_t needs;      /* FCX_NEEDS_* */
     bool threads;
-    bool dispatching;
+    bool dispatching; /* a round is under way */
     bool closing;
     int deferred_error;
     struct fcx_trace *trace;
-    const struct fcx_driver *driver;
+    const struct fcx_dispatcher_ops *ops;
 
-    struct fcx_link internal; /* our own records that are not ready */
-    uint64_t other_callbacks; /* those that are not a `complete` */
+    struct fcx_link internal; /* the library's own records that are not READY */
+    uint64_t other_callbacks; /* those among `callbacks` that are not a `complete` */
     struct fabctx_counters counters;
-    struct fcx_pool sides;
+    struct fcx_pool op_exts;
     struct fcx_wheel wheel;
     int64_t next_tick;
     struct fcx_watchdog watchdog;
@@ -93,8 +113,9 @@ struct fcx_dispatcher {
 };
 
 struct fcx_dispatcher_config {
-    const struct fcx_driver *driver;
-    bool threads;
+    const struct fcx_dispatcher_ops *ops;
+    size_t ext_size;
+    unsigned needs; /* FCX_NEEDS_TRACE is added if there is a trace */
     int provider_fd;
     const char *trace_path;
     size_t trace_events;
@@ -103,6 +124,13 @@ struct fcx_dispatcher_config {
 /* These two take no lock. Destroy gives the error of writing the trace. */
 int fcx_dispatcher_init(struct fcx_dispatcher *d, const struct fcx_dispatcher_config *config);
 int fcx_dispatcher_destroy(struct fcx_dispatcher *d);
+
+/* The test at the start of every fast path, made without the lock. `handled` are the FCX_NEEDS_*
+ * that the path takes care of, or that do not concern it. */
+FCX_INLINE bool fcx_fast_path_open(const struct fcx_dispatcher *d, unsigned handled)
+{
+    return fcx_likely(!(d->needs & ~handled));
+}
 
 /* ---- Locking, which exists only with FABCTX_THREADS ---- */
 
@@ -118,13 +146,13 @@ static inline void fcx_unlock(struct fcx_dispatcher *d)
         pthread_mutex_unlock(&d->mutex);
 }
 
-void fcx_rouse_sleeper(struct fcx_dispatcher *d);
+void fcx_wake_sleeper(struct fcx_dispatcher *d);
 
-/* Ends a call that may have made work for progress, and passes its result on. */
-static inline int fcx_leave(struct fcx_dispatcher *d, int result)
+/* Unlocks at the end of a call that may have made work for a sleeping thread. Returns `result`. */
+static inline int fcx_end_call(struct fcx_dispatcher *d, int result)
 {
     if (fcx_unlikely(d->threads)) {
-        fcx_rouse_sleeper(d);
+        fcx_wake_sleeper(d);
         pthread_mutex_unlock(&d->mutex);
     }
     return result;
@@ -138,11 +166,16 @@ static inline bool fcx_in_callback(const struct fcx_dispatcher *d)
 /* -EDEADLK, described, inside a callback. */
 int fcx_refuse_in_callback(const struct fcx_dispatcher *d, const char *call);
 
+static inline void fcx_count_other_callbacks(struct fcx_dispatcher *d, unsigned count)
+{
+    d->callbacks += count;
+    d->other_callbacks += count;
+}
+
 /* A user's callback other than `complete` goes between these. */
 static inline void fcx_before_callback(struct fcx_dispatcher *d)
 {
-    d->callbacks++;
-    d->other_callbacks++;
+    fcx_count_other_callbacks(d, 1);
     fcx_unlock(d);
 }
 
@@ -155,58 +188,75 @@ static inline void fcx_after_callback(struct fcx_dispatcher *d)
 
 static inline struct fcx_dispatcher *fcx_owner(const struct fcx_record *record)
 {
-    return record->state & FCX_HAS_SIDE ? record->side->owner : record->owner;
+    return record->state & FCX_HAS_EXT ? record->ext->owner : record->owner;
 }
 
+/* -ESHUTDOWN, described, once closing has begun. */
+int fcx_refuse_closing(const struct fcx_dispatcher *d, const char *call);
 /* Whether `req` may be posted now: 0 or a described error. */
-int fcx_admit(const struct fcx_dispatcher *d, const char *call, struct fabctx_req *req);
-/* Puts an admitted record in flight with the kind and flags in `what`, and starts its time-out.
- * Set `tag` and `peer` before, and `len` after. */
+int fcx_check_post(const struct fcx_dispatcher *d, const char *call, struct fabctx_req *req);
+/* Puts a checked record in flight with the kind and flags in `what`, and starts its time-out. Set
+ * `tag` and `peer` before, for the trace, and `len` after, since it holds the time-out. */
 int fcx_begin(struct fcx_dispatcher *d, struct fcx_record *record, uint32_t what);
-/* Undoes fcx_begin. */
-void fcx_abandon(struct fcx_dispatcher *d, struct fcx_record *record);
-/* The record's side object, made if need be; NULL, described, without memory. */
-struct fcx_side *fcx_side_of(struct fcx_dispatcher *d, struct fcx_record *record);
-/* Makes the record idle and runs its `complete`. The owner has let go of all else. */
+/* Makes the record idle without a callback, and gives it its time-out back. */
+void fcx_undo_begin(struct fcx_dispatcher *d, struct fcx_record *record);
+/* The record's extension, made if need be; NULL, described, without memory. */
+struct fcx_op_ext *fcx_op_ext_get(struct fcx_dispatcher *d, struct fcx_record *record);
+/* Makes the record idle and runs its `complete`. The owner has released all else that it held. */
 void fcx_complete(struct fcx_dispatcher *d, struct fcx_record *record, struct fabctx_event *event);
+
+/* The same for a plain record, which implies that there is no lock. */
+FCX_INLINE void fcx_complete_plain(struct fcx_dispatcher *d, struct fcx_record *record,
+                                   struct fabctx_event *event)
+{
+    fcx_record_release(record);
+    d->callbacks++;
+    record->ops->complete(fcx_req_of(record), event);
+}
+
 /* Whether `req` is in flight here, and so may be cancelled: 0 or a described error. */
 int fcx_require_in_flight(const struct fcx_dispatcher *d, const char *call, struct fabctx_req *req);
 
 /* ---- Time-outs ---- */
 
-/* Runs the driver's `expire` after `delay`. */
+/* Runs the owner's `expire` after `delay`. */
 int fcx_start_timer(struct fcx_dispatcher *d, struct fcx_record *record, int64_t delay);
-/* For a record that should have come back and may yet: `expire` runs again shortly, and the owner
- * then reports it if it is still there. */
-void fcx_grant_grace(struct fcx_dispatcher *d, struct fcx_record *record);
+/* After a cancel that the provider may ignore: `expire` runs again shortly, and the owner then
+ * reports the record as overdue if it is still in flight. */
+void fcx_start_grace_period(struct fcx_dispatcher *d, struct fcx_record *record);
 void fcx_report_overdue(struct fcx_dispatcher *d, struct fcx_record *record);
 
-/* ---- Rounds of progress ---- */
+/* ---- Rounds ---- */
 
-void fcx_run_chores(struct fcx_dispatcher *d);
-/* Keeps `status` and the current text for a round that has no callbacks to report. */
+void fcx_run_timers(struct fcx_dispatcher *d);
+/* For an error that belongs to no request. Keeps `status` and the current text until a call of
+ * progress has no callbacks to report. Only the first is kept. */
 void fcx_defer_error(struct fcx_dispatcher *d, int status);
 int fcx_take_deferred_error(struct fcx_dispatcher *d);
-void fcx_announce_round(struct fcx_dispatcher *d, bool ran_callbacks);
+/* With threads: ends the waits of the others, whose requests this round may have completed. */
+void fcx_signal_round(struct fcx_dispatcher *d);
+/* Ends all waits, for an event that runs no callback. */
+void fcx_signal_event(struct fcx_dispatcher *d);
 
-/* Returns a mark for fcx_end_round. No other round may be under way. */
+/* Returns a mark for fcx_end_round. */
 FCX_INLINE uint64_t fcx_begin_round(struct fcx_dispatcher *d)
 {
+    FCX_ASSERT(!d->dispatching);
     d->dispatching = true;
     if (fcx_unlikely(d->threads))
         d->dispatching_thread = pthread_self();
     return d->callbacks;
 }
 
-/* Returns the number of callbacks that the round ran. */
+/* Returns the number of callbacks that the round ran, or if none, the deferred error. */
 FCX_INLINE int fcx_end_round(struct fcx_dispatcher *d, uint64_t mark)
 {
-    if (fcx_unlikely(--d->polls_until_chores < 0))
-        fcx_run_chores(d);
+    if (fcx_unlikely(--d->polls_until_timers < 0))
+        fcx_run_timers(d);
     d->dispatching = false;
     int ran = (int)(d->callbacks - mark);
-    if (fcx_unlikely(d->threads))
-        fcx_announce_round(d, ran != 0);
+    if (fcx_unlikely(d->threads) && ran)
+        fcx_signal_round(d);
     return fcx_unlikely(d->deferred_error) && !ran ? fcx_take_deferred_error(d) : ran;
 }
 

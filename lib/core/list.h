@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* Links live inside callers' records, which are declared with another type. */
+/* may_alias: links live inside the private bytes of callers' requests, which have another type. */
 struct __attribute__((may_alias)) fcx_link {
     struct fcx_link *next, *prev;
 };
@@ -48,7 +48,13 @@ static inline void fcx_list_move(struct fcx_link *to, struct fcx_link *from)
     fcx_list_init(from);
 }
 
-/* For an item whose link, when it points to itself, means "on no list". */
+/* The next two are for items that point to themselves while they are on no list. */
+static inline void fcx_list_append_once(struct fcx_link *list, struct fcx_link *item)
+{
+    if (fcx_list_empty(item))
+        fcx_list_append(list, item);
+}
+
 static inline void fcx_list_detach(struct fcx_link *item)
 {
     fcx_list_remove(item);

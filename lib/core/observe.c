@@ -17,7 +17,7 @@ static void count_records(struct fcx_link *list, struct fabctx_counters *counter
     }
 }
 
-/* The totals that would cost the hot path an instruction are worked out here instead. */
+/* These totals are derived here, since counting them would cost the fast path an instruction. */
 static struct fabctx_counters current_counters(struct fcx_dispatcher *d)
 {
     struct fabctx_counters counters = d->counters;
@@ -49,8 +49,8 @@ int fcx_set_watchdog(struct fcx_dispatcher *d, const char *call, int stall_ms,
     fcx_lock(d);
     d->watchdog = (struct fcx_watchdog){
         .callback = callback, .arg = arg, .stall = stall_ms * FCX_MS, .since = FCX_NEVER};
-    d->polls_until_chores = 0;
-    return fcx_leave(d, 0);
+    d->polls_until_timers = 0;
+    return fcx_end_call(d, 0);
 }
 
 int fcx_write_trace(struct fcx_dispatcher *d, const char *call, FILE *out)
@@ -84,7 +84,7 @@ static void dump_record(const struct fcx_dispatcher *d, const struct fcx_record 
     static const struct {
         uint32_t flag;
         const char *name;
-    } notes[] = {{FCX_CANCELLING, "cancelling"},
+    } flags[] = {{FCX_CANCELLING, "cancelling"},
                  {FCX_TIMED_OUT, "timed-out"},
                  {FCX_PEER_LOST, "peer-lost"},
                  {FCX_OVERDUE, "overdue"}};
@@ -92,7 +92,7 @@ static void dump_record(const struct fcx_dispatcher *d, const struct fcx_record 
     fprintf(out, "  %p ", (const void *)record);
     fcx_write_quoted(out, fcx_record_name(record));
     fprintf(out, " %s", fcx_kind_name(record->state));
-    if (d->driver->knows_arguments) {
+    if (d->ops->stores_arguments) {
         if (record->peer == FCX_NO_PEER)
             fputs(" peer=any", out);
         else
@@ -102,9 +102,9 @@ static void dump_record(const struct fcx_dispatcher *d, const struct fcx_record 
         fprintf(out, " len=%zu", record->len);
     }
     fprintf(out, " state=%s", phase_name(record));
-    for (size_t i = 0; i < FCX_COUNT(notes); i++)
-        if (record->state & notes[i].flag)
-            fprintf(out, ",%s", notes[i].name);
+    for (size_t i = 0; i < FCX_COUNT(flags); i++)
+        if (record->state & flags[i].flag)
+            fprintf(out, ",%s", flags[i].name);
     fputc('\n', out);
 }
 

@@ -9,7 +9,7 @@ int fcx_set_watchdog(struct fcx_dispatcher *d, const char *call, int stall_ms,
                      fabctx_watchdog *callback, void *arg);
 int fcx_write_trace(struct fcx_dispatcher *d, const char *call, FILE *out);
 
-/* Ends the heading that the owner began, and lists the records. This one expects the lock. */
+/* Finishes the heading line that the owner began, and lists the records. It expects the lock. */
 void fcx_dump_records(struct fcx_dispatcher *d, FILE *out);
 
 #endif

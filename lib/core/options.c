@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Far past any struct of ours, so that an unset `size` is not trusted. */
+/* Far larger than any public struct, so a `size` above it was left uninitialised. */
 #define STRUCT_SIZE_MAX 4096
 
 static int stated_size(const char *type, const void *theirs, size_t *size)

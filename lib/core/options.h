@@ -22,7 +22,8 @@ int fcx_setting_size(const char *variable, size_t *value);
 /* The name of the lowest of the FABCTX_* `features`. */
 const char *fcx_feature_name(uint64_t features);
 
-/* Hands `len` bytes to a caller who has `*room` at `out`, and sets `*room` to `len`. */
+/* Copies `len` bytes to the caller's buffer `out` of `*room` bytes, or gives -ENOSPC. Either way it
+ * sets `*room` to `len`. */
 int fcx_copy_out(const char *what, void *out, size_t *room, const void *bytes, size_t len);
 
 #endif

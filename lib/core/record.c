@@ -7,16 +7,16 @@ void fabctx_req_init(struct fabctx_req *req, const struct fabctx_req_ops *ops)
     if (!req)
         return;
     req->ops = ops;
-    fcx_record_of(req)->state = ops && ops->complete ? FCX_PLAIN_IDLE : 0;
+    fcx_record_init(fcx_record_of(req), ops && ops->complete);
 }
 
 int fcx_require_initialised(const char *call, struct fabctx_req *req)
 {
     if (!req)
-        return fcx_fail_null(call, "the record");
+        return fcx_fail_null(call, "the request record");
     if (!fcx_initialised(fcx_record_of(req)))
         return fcx_fail(-EINVAL,
-                        "%s: the record is not initialised; "
+                        "%s: the request record is not initialised; "
                         "call fabctx_req_init with a vtable that has `complete`",
                         call);
     return 0;
@@ -27,7 +27,8 @@ int fcx_require_idle(const char *call, struct fabctx_req *req)
     int status = fcx_require_initialised(call, req);
     if (!status && fcx_phase(fcx_record_of(req)) != FCX_IDLE)
         return fcx_fail(
-            -EBUSY, "%s: the record is in flight; wait for its `complete`, or use another", call);
+            -EBUSY, "%s: the request record is in flight; wait for its `complete`, or use another",
+            call);
     return status;
 }
 
@@ -39,12 +40,9 @@ int fabctx_req_in_flight(const struct fabctx_req *req)
 int fabctx_req_timeout(struct fabctx_req *req, int timeout_ms)
 {
     int status = fcx_require_idle("fabctx_req_timeout", req);
-    if (status)
-        return status;
-    struct fcx_record *record = fcx_record_of(req);
-    record->len = (size_t)timeout_ms;
-    record->state = FCX_PLAIN_IDLE | (timeout_ms < 0 ? 0 : FCX_TIMED);
-    return 0;
+    if (!status)
+        fcx_record_set_timeout(fcx_record_of(req), timeout_ms);
+    return status;
 }
 
 const char *fcx_record_name(const struct fcx_record *record)

@@ -1,13 +1,27 @@
-/* The library's view of a struct fabctx_req. */
+/* A record is the library's view of a caller's struct fabctx_req. This header owns its `state`
+ * word: nothing else writes it, except the copies of fabctx_arm that are inlined into programs.
+ *
+ * The word holds the kind, the phase and every special case, so that a fast path accepts a record
+ * with one comparison and leaves all else, misuse included, to a slow path.
+ *
+ *     phase        meaning                               list            next phases
+ *     IDLE         the caller's                          none            AT_PROVIDER, READY
+ *     AT_PROVIDER  being posted, or the provider has it  flight          any
+ *     IN_BACKLOG   the provider had no room for it       flight          AT_PROVIDER, READY
+ *     HELD         a layer is working on it              flight          any but HELD
+ *     READY        finished; `complete` is due           ready           IDLE, AT_PROVIDER, HELD
+ *
+ * The lists are the dispatcher's. Records with FCX_INTERNAL are on `internal` instead of `flight`
+ * unless they are held. A READY record goes back only when a layer continues it with another step,
+ * or when the provider refuses an inject. Test builds assert each transition. */
 #ifndef FCX_RECORD_H
 #define FCX_RECORD_H
 
+#include "core/compiler.h"
 #include "core/list.h"
 
 #include <fabctx/req.h>
 
-/* A record's whole condition is one word, so that a hot path admits it with one comparison and
- * leaves every special case, misuse included, to a slow path. */
 enum {
     FCX_SEND = 0, /* these two equal the flags of fabctx_arm */
     FCX_RECV = 1,
@@ -18,54 +32,57 @@ enum {
     FCX_FLUSH = 6,
     FCX_KIND_MASK = 7,
 
-    FCX_IDLE = 0 << 3,
-    FCX_AT_PROVIDER = 1 << 3,
-    FCX_IN_BACKLOG = 2 << 3,
-    FCX_HELD = 3 << 3,  /* a layer of ours works on it */
-    FCX_READY = 4 << 3, /* finished; its callback is due */
-    FCX_PHASE_MASK = 7 << 3,
+    FCX_PHASE_SHIFT = 3,
+    FCX_IDLE = 0 << FCX_PHASE_SHIFT,
+    FCX_AT_PROVIDER = 1 << FCX_PHASE_SHIFT,
+    FCX_IN_BACKLOG = 2 << FCX_PHASE_SHIFT,
+    FCX_HELD = 3 << FCX_PHASE_SHIFT,
+    FCX_READY = 4 << FCX_PHASE_SHIFT,
+    FCX_PHASE_MASK = 7 << FCX_PHASE_SHIFT,
 
-    FCX_TIMED = 1 << 6,       /* idle, with a time-out in `len` */
-    FCX_HAS_SIDE = 1 << 7,    /* `side` is set, not `owner` */
-    FCX_CAREFUL = 1 << 8,     /* must complete on the slow path */
-    FCX_INTERNAL = 1 << 9,    /* ours: its callback runs under the lock, and is not counted */
-    FCX_CANCELLING = 1 << 10, /* the provider has been asked */
-    FCX_TIMED_OUT = 1 << 11,
-    FCX_PEER_LOST = 1 << 12,
-    FCX_FINISHED = 1 << 13, /* adopted queues: the provider's last entry has been read */
-    FCX_OVERDUE = 1 << 14,
-    FCX_BEGUN = 1 << 15, /* adopted queues: a `partial` has run */
-    FCX_DISPENSABLE =
-        FCX_BEGUN, /* endpoints, and only our own records: close does not wait for it */
+    FCX_TIMED = 1 << 6, /* idle, and `len` holds the time-out of the next post in milliseconds */
 
-    FCX_STATUS_SHIFT = 16, /* the errno of a ready record */
-    FCX_STATUS_MASK = 0xff << FCX_STATUS_SHIFT,
+    /* These exist only in flight. */
+    FCX_HAS_EXT = 1 << 7,         /* the union holds `ext`, not `owner` */
+    FCX_SLOW_COMPLETION = 1 << 8, /* keeps its completion off the fast path */
+    FCX_INTERNAL = 1 << 9,        /* the library's own: `complete` runs under the lock, uncounted */
+    FCX_CANCELLING = 1 << 10,     /* a cancel has been requested */
+    FCX_TIMED_OUT = 1 << 11,      /* -ECANCELED is to be reported as -ETIMEDOUT */
+    FCX_PEER_LOST = 1 << 12,      /* and as -ECONNRESET; it holds a reference to its peer */
+    FCX_FINISHED = 1 << 13,    /* adopted queues: the provider's last entry for it has been read */
+    FCX_OVERDUE = 1 << 14,     /* `overdue` has been reported */
+    FCX_PARTIAL_RAN = 1 << 15, /* adopted queues: `partial` has run at least once */
+    FCX_NOT_DRAINED = 1 << 16, /* internal records that close does not wait for */
 
+    FCX_STATUS_SHIFT = 17, /* the errno with which it last became READY */
+    FCX_STATUS_MASK = 0x7f << FCX_STATUS_SHIFT,
+
+    /* Tells an initialised record from arbitrary memory. */
     FCX_COOKIE = 0x6b << 24,
     FCX_COOKIE_MASK = 0x7f << 24,
 
+    /* "Plain" means that no special case applies. */
     FCX_PLAIN_IDLE = FCX_COOKIE | FCX_IDLE,
     FCX_PLAIN_POSTED = FCX_COOKIE | FCX_AT_PROVIDER,
-    FCX_PLAIN_READY = FCX_COOKIE | FCX_READY
+    FCX_PLAIN_READY = FCX_COOKIE | FCX_READY,
+    FCX_NO_STATE = FCX_COOKIE | FCX_PHASE_MASK /* no record ever has this one */
 };
 
-/* Among an endpoint's `counted_receives`. It does not fit an enum. */
+/* In flight: it counts against the endpoint's `max_receives`. Bit 31 does not fit an enum. */
 #define FCX_COUNTED (UINT32_C(1) << 31)
-
-/* A gate holds FCX_PLAIN_IDLE while its hot path is open, and else this, which no record has. */
-#define FCX_GATE_SHUT (FCX_COOKIE | FCX_PHASE_MASK)
 
 #define FCX_NO_PEER UINT32_MAX
 
 struct __attribute__((may_alias)) fcx_record {
-    struct fi_context2 context;
+    struct fi_context2 context; /* the provider's; the library never writes it */
     const struct fabctx_req_ops *ops;
     struct fcx_link link;
     union {
         struct fcx_dispatcher *owner;
-        struct fcx_side *side;
+        struct fcx_op_ext *ext;
     };
-    /* Endpoints only. Once a receive is ready, `len` and `tag` are the message's. */
+    /* The arguments, on endpoints only. Once a receive is READY, `len` and `tag` are those of the
+     * message, and the tag includes the envelope. */
     size_t len;
     void *buf;
     uint64_t tag;
@@ -76,7 +93,7 @@ struct __attribute__((may_alias)) fcx_record {
 
 _Static_assert(sizeof(struct fcx_record) == sizeof(struct fabctx_req) &&
                    sizeof(struct fabctx_req) == 128,
-               "the size of a record is part of the ABI");
+               "the size of a request is part of the ABI");
 
 static inline struct fcx_record *fcx_record_of(struct fabctx_req *req)
 {
@@ -93,6 +110,8 @@ static inline struct fcx_record *fcx_record_at(struct fcx_link *link)
     return fabctx_container_of(link, struct fcx_record, link);
 }
 
+/* ---- Reading the state ---- */
+
 static inline uint32_t fcx_kind(const struct fcx_record *record)
 {
     return record->state & FCX_KIND_MASK;
@@ -103,9 +122,9 @@ static inline uint32_t fcx_phase(const struct fcx_record *record)
     return record->state & FCX_PHASE_MASK;
 }
 
-static inline void fcx_set_phase(struct fcx_record *record, uint32_t phase)
+static inline int fcx_status(const struct fcx_record *record)
 {
-    record->state = (record->state & ~(uint32_t)FCX_PHASE_MASK) | phase;
+    return -(int)((record->state & FCX_STATUS_MASK) >> FCX_STATUS_SHIFT);
 }
 
 static inline bool fcx_initialised(const struct fcx_record *record)
@@ -118,11 +137,99 @@ static inline bool fcx_in_flight(const struct fcx_record *record)
     return fcx_initialised(record) && fcx_phase(record) != FCX_IDLE;
 }
 
-/* Both give 0 or a described error, naming `call`. */
+/* Whether a fast path may post the request. */
+FCX_INLINE bool fcx_plain_idle(struct fabctx_req *req)
+{
+    return fcx_likely(req) && fcx_likely(fcx_record_of(req)->state == FCX_PLAIN_IDLE);
+}
+
+/* Both give 0, or an error whose text names `call`. */
 int fcx_require_initialised(const char *call, struct fabctx_req *req);
 int fcx_require_idle(const char *call, struct fabctx_req *req);
 
 const char *fcx_record_name(const struct fcx_record *record);
 const char *fcx_kind_name(uint32_t state);
+
+/* ---- Transitions ---- */
+
+/* The table at the top. */
+static inline bool fcx_may_enter(const struct fcx_record *record, uint32_t next)
+{
+    switch (fcx_initialised(record) ? fcx_phase(record) : FCX_PHASE_MASK) {
+    case FCX_IDLE:
+    case FCX_IN_BACKLOG:
+        return next == FCX_AT_PROVIDER || next == FCX_READY;
+    case FCX_AT_PROVIDER:
+        return true;
+    case FCX_HELD:
+        return next != FCX_HELD;
+    case FCX_READY:
+        return next != FCX_READY && next != FCX_IN_BACKLOG;
+    default:
+        return false;
+    }
+}
+
+/* From any contents. Without `usable`, every post refuses the record. */
+static inline void fcx_record_init(struct fcx_record *record, bool usable)
+{
+    record->state = usable ? FCX_PLAIN_IDLE : 0;
+}
+
+/* Stays IDLE. A negative time-out is none. */
+static inline void fcx_record_set_timeout(struct fcx_record *record, int timeout_ms)
+{
+    FCX_ASSERT(fcx_initialised(record) && fcx_phase(record) == FCX_IDLE);
+    record->len = (size_t)timeout_ms;
+    record->state = FCX_PLAIN_IDLE | (timeout_ms < 0 ? 0 : FCX_TIMED);
+}
+
+/* Leaves IDLE. `what` is the first phase, the kind and any flags. */
+FCX_INLINE void fcx_record_start(struct fcx_record *record, uint32_t what, struct fcx_link *list)
+{
+    FCX_ASSERT(!fcx_in_flight(record) && fcx_may_enter(record, what & FCX_PHASE_MASK));
+    record->state = FCX_COOKIE + what;
+    fcx_list_append(list, &record->link);
+}
+
+/* From one phase in flight to another. With a `list`, it also goes to the end of that. */
+static inline void fcx_record_move(struct fcx_record *record, uint32_t phase, struct fcx_link *list)
+{
+    FCX_ASSERT(fcx_in_flight(record) && phase != FCX_IDLE && fcx_may_enter(record, phase));
+    record->state = (record->state & ~(uint32_t)FCX_PHASE_MASK) | phase;
+    if (list) {
+        fcx_list_remove(&record->link);
+        fcx_list_append(list, &record->link);
+    }
+}
+
+static inline void fcx_record_make_ready(struct fcx_record *record, int status,
+                                         struct fcx_link *ready)
+{
+    FCX_ASSERT(status <= 0 && -status <= FCX_STATUS_MASK >> FCX_STATUS_SHIFT);
+    fcx_record_move(record, FCX_READY, ready);
+    record->state = (record->state & ~(uint32_t)FCX_STATUS_MASK) | FCX_SLOW_COMPLETION |
+                    (uint32_t)-status << FCX_STATUS_SHIFT;
+}
+
+/* Back to IDLE, which clears the kind and all flags. */
+FCX_INLINE void fcx_record_release(struct fcx_record *record)
+{
+    FCX_ASSERT(fcx_may_enter(record, FCX_IDLE));
+    fcx_list_remove(&record->link);
+    record->state = FCX_PLAIN_IDLE;
+}
+
+static inline void fcx_record_set(struct fcx_record *record, uint32_t flags)
+{
+    FCX_ASSERT(fcx_in_flight(record));
+    record->state |= flags;
+}
+
+static inline void fcx_record_clear(struct fcx_record *record, uint32_t flags)
+{
+    FCX_ASSERT(fcx_in_flight(record));
+    record->state &= ~flags;
+}
 
 #endif

@@ -122,7 +122,7 @@ static void write_event(const struct writing *writing, const struct fcx_trace_ev
         write_instant(writing, event, "first callback");
         break;
     case FCX_TRACE_COMPLETE:
-        if (!(event->state & FCX_BEGUN))
+        if (!(event->state & FCX_PARTIAL_RAN))
             write_instant(writing, event, "first callback");
         open_event(writing, event, name, 'e');
         fprintf(writing->out, ",\"args\":{\"status\":%d}}", -event->error);

@@ -1,5 +1,6 @@
-/* A bounded ring of events in the lives of records. Its one writer is whoever holds the
- * dispatcher, and events are only appended, so many callbacks of one record share nothing. */
+/* A trace: a bounded ring of events in the lives of the caller's records, written out in Chrome's
+ * trace format. Only the holder of the dispatcher's lock appends to it. When it is full, the oldest
+ * events are overwritten. */
 #ifndef FCX_TRACE_H
 #define FCX_TRACE_H
 
@@ -18,18 +19,18 @@ enum fcx_trace_point {
 
 struct fcx_trace_event {
     uint64_t ticks;
-    const struct fcx_record *record; /* only an identity: it may be gone */
+    const struct fcx_record *record; /* only its address is used, since it may have been freed */
     const char *name;
     uint64_t tag;
     uint32_t peer;
-    uint16_t state;
+    uint16_t state; /* the low half, for the kind and FCX_PARTIAL_RAN */
     uint8_t point;
     uint8_t error;
 };
 
 struct fcx_trace {
     struct fcx_trace_event *next, *end;
-    uint64_t turns;
+    uint64_t turns; /* how often `next` has wrapped round */
     uint64_t first_ticks;
     int64_t first_time;
     FILE *file;

@@ -9,11 +9,15 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+/* A wait polls for this long before it sleeps, since a reply usually comes sooner. */
 #define SPIN (50 * FCX_US)
-/* A nap lasts a quarter of the time already waited, up to this. */
-#define LONGEST_NAP (2 * FCX_MS)
-/* A signal handler cannot signal a condition, so a thread that waits on one looks up this often. */
-#define LONGEST_BYSTANDING (10 * FCX_MS)
+/* Where no file descriptor announces work, a sleep lasts this part of the time already waited, so
+ * that the delay which it adds stays in proportion. */
+#define POLL_INTERVAL_DIVISOR 4
+#define LONGEST_POLL_INTERVAL (2 * FCX_MS)
+/* fcx_wake may run in a signal handler, which cannot signal a condition variable. So a thread that
+ * waits on one checks this often, unless another is asleep on `wake_fd`. */
+#define LONGEST_COND_WAIT (10 * FCX_MS)
 
 static int fail_system(const char *what, int error)
 {
@@ -75,7 +79,7 @@ void fcx_wake(struct fcx_dispatcher *d)
     errno = saved_errno;
 }
 
-void fcx_rouse_sleeper(struct fcx_dispatcher *d)
+void fcx_wake_sleeper(struct fcx_dispatcher *d)
 {
     struct fcx_waiters *waiters = &d->waiters;
     if (waiters->watched) {
@@ -84,33 +88,40 @@ void fcx_rouse_sleeper(struct fcx_dispatcher *d)
     }
 }
 
-static void tell_bystanders(struct fcx_dispatcher *d)
+static void signal_other_waiters(struct fcx_dispatcher *d)
 {
     if (d->threads && (d->waiters.count || d->closing))
         pthread_cond_broadcast(&d->waiters.changed);
 }
 
-static void note_round_seen(struct fcx_dispatcher *d)
+static void mark_round_seen(struct fcx_dispatcher *d)
 {
     pthread_setspecific(d->waiters.seen_round, (void *)(uintptr_t)d->waiters.rounds);
 }
 
-void fcx_announce_round(struct fcx_dispatcher *d, bool ran_callbacks)
+void fcx_signal_round(struct fcx_dispatcher *d)
 {
-    if (!ran_callbacks)
-        return;
     d->waiters.rounds++;
-    note_round_seen(d);
-    fcx_rouse_sleeper(d);
-    tell_bystanders(d);
+    mark_round_seen(d);
+    fcx_wake_sleeper(d);
+    signal_other_waiters(d);
 }
 
+void fcx_signal_event(struct fcx_dispatcher *d)
+{
+    atomic_store(&d->waiters.wake_pending, true);
+    if (d->threads)
+        fcx_signal_round(d);
+}
+
+/* Whether another thread has run callbacks since this one last looked. They may have completed
+ * what this thread is about to wait for. */
 static bool missed_a_round(struct fcx_dispatcher *d)
 {
     if (!d->threads ||
         pthread_getspecific(d->waiters.seen_round) == (void *)(uintptr_t)d->waiters.rounds)
         return false;
-    note_round_seen(d);
+    mark_round_seen(d);
     return true;
 }
 
@@ -129,25 +140,25 @@ static void drain_wake_fd(struct fcx_dispatcher *d)
     eventfd_read(d->waiters.wake_fd, &ignored);
 }
 
-static void stand_by(struct fcx_dispatcher *d, int64_t now, int64_t deadline)
+static void wait_for_other_thread(struct fcx_dispatcher *d, int64_t now, int64_t deadline)
 {
-    int64_t longest = d->waiters.sleeping ? FCX_TICK : LONGEST_BYSTANDING;
+    int64_t longest = d->waiters.sleeping ? FCX_TICK : LONGEST_COND_WAIT;
     struct timespec until = timespec_of(fcx_earlier(deadline, now + longest));
     pthread_cond_timedwait(&d->waiters.changed, &d->mutex, &until);
 }
 
-/* How long the owner may sleep from `now`, if a nap would last `nap_length`. */
-static int64_t sleep_allowed(struct fcx_dispatcher *d, int64_t now, int64_t nap_length)
+/* How long the owner may sleep from `now`; 0 if work is due. */
+static int64_t sleep_allowed(struct fcx_dispatcher *d, int64_t now, int64_t poll_interval)
 {
-    bool nap = d->waiters.provider_fd < 0;
-    if (d->deferred_error || !fcx_list_empty(&d->ready) || !d->driver->may_sleep(d, &nap))
+    bool poll_soon = d->waiters.provider_fd < 0;
+    if (d->deferred_error || !fcx_list_empty(&d->ready) || !d->ops->may_sleep(d, &poll_soon))
         return 0;
-    int64_t until = nap ? fcx_earlier(now + nap_length, d->next_tick) : d->next_tick;
-    const struct fcx_watchdog *dog = &d->watchdog;
-    if (dog->callback && !dog->barked && !fcx_list_empty(&d->flight))
-        until = fcx_earlier(until, fcx_earlier(dog->since, now) + dog->stall);
+    int64_t until = poll_soon ? fcx_earlier(now + poll_interval, d->next_tick) : d->next_tick;
+    const struct fcx_watchdog *watchdog = &d->watchdog;
+    if (watchdog->callback && !watchdog->fired && !fcx_list_empty(&d->flight))
+        until = fcx_earlier(until, fcx_earlier(watchdog->since, now) + watchdog->stall);
     until = fcx_wheel_next(&d->wheel, until);
-    d->polls_until_chores = 0;
+    d->polls_until_timers = 0;
     /* The tick goes by the coarse clock, which may not have reached it yet. */
     return until > now ? until - now : FCX_US;
 }
@@ -157,8 +168,10 @@ void fcx_idle(struct fcx_dispatcher *d, int64_t since, int64_t now, int64_t dead
     struct fcx_waiters *waiters = &d->waiters;
     int64_t length = 0;
     if (now - since >= SPIN)
-        length = fcx_earlier(sleep_allowed(d, now, fcx_earlier((now - since) / 4, LONGEST_NAP)),
-                             deadline - now);
+        length = fcx_earlier(
+            sleep_allowed(
+                d, now, fcx_earlier((now - since) / POLL_INTERVAL_DIVISOR, LONGEST_POLL_INTERVAL)),
+            deadline - now);
     if (length <= 0) {
         if (d->threads) {
             fcx_unlock(d);
@@ -187,11 +200,11 @@ static int wait_locked(struct fcx_dispatcher *d, int timeout_ms)
     uint64_t wakes = waiters->wakes;
     int64_t since = FCX_NEVER, deadline = FCX_NEVER;
     for (;;) {
-        int ran = d->driver->progress(d);
+        int ran = d->ops->progress(d);
         if (ran)
             return ran;
         if (take_wake(d))
-            fcx_rouse_sleeper(d);
+            fcx_wake_sleeper(d);
         if (missed_a_round(d) || waiters->wakes != wakes || d->closing)
             return 0;
 
@@ -203,7 +216,7 @@ static int wait_locked(struct fcx_dispatcher *d, int timeout_ms)
         if (now >= deadline)
             return 0;
         if (waiters->sleeping || d->dispatching)
-            stand_by(d, now, deadline);
+            wait_for_other_thread(d, now, deadline);
         else
             fcx_idle(d, since, now, deadline);
     }
@@ -219,18 +232,18 @@ int fcx_wait(struct fcx_dispatcher *d, const char *call, int timeout_ms)
         d->waiters.count++;
         result = wait_locked(d, timeout_ms);
         d->waiters.count--;
-        tell_bystanders(d);
+        signal_other_waiters(d);
     }
     fcx_unlock(d);
     return result;
 }
 
-void fcx_dismiss_waiters(struct fcx_dispatcher *d)
+void fcx_end_waits(struct fcx_dispatcher *d)
 {
     while (d->threads && (d->waiters.count || d->dispatching)) {
-        fcx_rouse_sleeper(d);
-        tell_bystanders(d);
-        stand_by(d, fcx_now(), FCX_NEVER);
+        fcx_wake_sleeper(d);
+        signal_other_waiters(d);
+        wait_for_other_thread(d, fcx_now(), FCX_NEVER);
     }
 }
 
@@ -266,12 +279,12 @@ static int trywait_locked(struct fcx_dispatcher *d, int *sleep_at_most_ms)
     bool quiet = waiters->callbacks_at_trywait == d->callbacks;
     waiters->callbacks_at_trywait = d->callbacks;
     if (take_wake(d)) {
-        fcx_rouse_sleeper(d);
+        fcx_wake_sleeper(d);
         return -EAGAIN;
     }
     if (missed_a_round(d))
         return -EAGAIN;
-    int64_t length = sleep_allowed(d, fcx_now(), quiet ? LONGEST_NAP : FCX_MS);
+    int64_t length = sleep_allowed(d, fcx_now(), quiet ? LONGEST_POLL_INTERVAL : FCX_MS);
     if (!length)
         return -EAGAIN;
     *sleep_at_most_ms = (int)((length + FCX_MS - 1) / FCX_MS);

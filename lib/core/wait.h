@@ -1,4 +1,7 @@
-/* Waiting for progress: spinning, sleeping and being woken. */
+/* Waiting for progress: spinning, sleeping and being woken. It owns the dispatcher's `waiters`.
+ *
+ * At most one thread sleeps on the file descriptors. Other waiting threads sleep on a condition
+ * variable, and all return when any round has run callbacks. */
 #ifndef FCX_WAIT_H
 #define FCX_WAIT_H
 
@@ -7,7 +10,7 @@
 int fcx_waiters_init(struct fcx_dispatcher *d, int provider_fd);
 void fcx_waiters_destroy(struct fcx_dispatcher *d);
 /* Returns when no other thread is waiting or running callbacks. */
-void fcx_dismiss_waiters(struct fcx_dispatcher *d);
+void fcx_end_waits(struct fcx_dispatcher *d);
 /* One idle step of a loop that began at `since`: spins at first, and later sleeps. */
 void fcx_idle(struct fcx_dispatcher *d, int64_t since, int64_t now, int64_t deadline);
 

@@ -9,13 +9,13 @@
 
 struct fcx_timer {
     struct fcx_link link; /* points to itself while the timer is stopped */
-    int64_t step;
+    int64_t step;         /* the millisecond at which it fires */
 };
 
 struct fcx_wheel {
     struct fcx_link *slots; /* allocated by the first reserve */
-    struct fcx_link due;
-    int64_t step; /* all slots up to here have been collected */
+    struct fcx_link due;    /* timers whose time has come, and that have not been popped */
+    int64_t step;           /* all slots up to here have been collected */
     size_t armed;
 };
 

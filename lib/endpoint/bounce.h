@@ -23,7 +23,7 @@ struct fcx_bounce *fcx_bounce_small(struct fcx_bounce_pool *pool, struct fabctx_
 /* The same for a send or put of any length, whose buffer the provider would not register. */
 struct fcx_bounce *fcx_bounce_read_only(struct fabctx_domain *domain, struct fcx_op *op);
 /* Copies back the first `arrived` bytes, or all if that is more, unless the operation only sent.
- * Then it lets go of the bounce buffer. */
+ * Then it releases the bounce buffer. */
 void fcx_bounce_end(struct fcx_bounce *bounce, size_t arrived);
 void fcx_bounce_pool_destroy(struct fcx_bounce_pool *pool);
 

@@ -1,27 +1,25 @@
-/* Stopping operations, on request or by time-out. */
-#include "endpoint/endpoint.h"
+/* Cancelling operations, on request or by time-out. */
+#include "endpoint/private.h"
 
 #include "core/error.h"
 
-#include <fabctx/tagged.h>
-
-void fcx_ep_stop(struct fabctx_ep *ep, struct fcx_record *record)
+void fcx_ep_cancel(struct fabctx_ep *ep, struct fcx_record *record)
 {
     /* psm2 would cancel another receive in place of one that has finished unseen. */
     if (fcx_phase(record) == FCX_AT_PROVIDER && fcx_kind(record) == FCX_RECV)
-        fcx_ep_harvest(ep);
+        fcx_ep_drain_cq(ep);
 
     bool asked_before = record->state & FCX_CANCELLING;
-    record->state |= FCX_CANCELLING;
+    fcx_record_set(record, FCX_CANCELLING);
     if (fcx_phase(record) == FCX_IN_BACKLOG) {
         fcx_ep_leave_backlog(ep, record);
         fcx_ep_finish(ep, record, -ECANCELED);
-    } else if (asked_before || !ep->transport) {
+    } else if (asked_before || !ep->base.transport) {
         return;
     } else if (fcx_phase(record) == FCX_HELD) {
-        fcx_ep_side(record)->escort->stop(ep, record);
+        fcx_ep_ext(record)->base.hooks->cancel(ep, record);
     } else if (fcx_phase(record) == FCX_AT_PROVIDER && fcx_kind(record) == FCX_RECV) {
-        ep->transport->ops.cancel(ep->transport, fcx_req_of(record));
+        ep->base.transport->ops.cancel(ep->base.transport, fcx_req_of(record));
     }
 }
 
@@ -29,17 +27,18 @@ int fabctx_cancel(struct fabctx_ep *ep, struct fabctx_req *req)
 {
     if (!ep)
         return fcx_fail_null(__func__, "the endpoint");
-    fcx_lock(&ep->core);
-    int status = fcx_require_in_flight(&ep->core, __func__, req);
+    fcx_lock(&ep->base.core);
+    int status = fcx_require_in_flight(&ep->base.core, __func__, req);
     if (!status)
-        fcx_ep_stop(ep, fcx_record_of(req));
-    return fcx_leave(&ep->core, status);
+        fcx_ep_cancel(ep, fcx_record_of(req));
+    return fcx_end_call(&ep->base.core, status);
 }
 
 void fcx_ep_for_records(struct fabctx_ep *ep, struct fcx_link *list, uint32_t peer,
                         fcx_record_filter *selects,
                         void (*act)(struct fabctx_ep *, struct fcx_record *))
 {
+    /* A record that finishes meanwhile unlinks itself from whichever list it is on. */
     struct fcx_link selected;
     fcx_list_init(&selected);
     FCX_FOR_EACH (link, list) {
@@ -60,16 +59,16 @@ void fcx_ep_expire(struct fcx_dispatcher *d, struct fcx_record *record)
 {
     struct fabctx_ep *ep = fcx_ep_of(d);
     if (fcx_phase(record) == FCX_AT_PROVIDER)
-        fcx_ep_harvest(ep);
+        fcx_ep_drain_cq(ep);
     if (fcx_phase(record) == FCX_READY) {
-        /* It will complete in the next round, unless its escort posts it again. */
+        /* It will complete in the next round, unless a layer continues it. */
         fcx_start_timer(d, record, 0);
     } else if (record->state & FCX_CANCELLING) {
         fcx_report_overdue(d, record);
     } else {
         if (!(record->state & FCX_PEER_LOST))
-            record->state |= FCX_TIMED_OUT;
-        fcx_ep_stop(ep, record);
-        fcx_grant_grace(d, record);
+            fcx_record_set(record, FCX_TIMED_OUT);
+        fcx_ep_cancel(ep, record);
+        fcx_start_grace_period(d, record);
     }
 }

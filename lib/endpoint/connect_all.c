@@ -1,9 +1,9 @@
 /* Connecting a whole job through the caller's all-gather. Every rank makes the same exchanges,
  * whatever fails on it, so that none is left waiting. */
-#include "endpoint/endpoint.h"
+#include "endpoint/private.h"
 
+#include "core/blob.h"
 #include "core/error.h"
-#include "core/sealed.h"
 
 #include <stdlib.h>
 
@@ -26,7 +26,8 @@ static int gather(const struct job *job, const void *mine, void *all, size_t len
     return result ? fcx_fail(-EIO, "the all-gather function failed with %d", result) : 0;
 }
 
-/* Tells every rank `*size`, or with 0 that `status` is an error, and learns the largest. */
+/* All ranks exchange their `*size`, or 0 if their `status` is an error. Gives an error if any rank
+ * has one, and else sets `*size` to the largest. */
 static int agree(const struct job *job, int status, size_t *size)
 {
     uint8_t mine[WORD_SIZE];
@@ -53,18 +54,20 @@ static int exchange(struct fabctx_ep *ep, const struct job *job)
     int status;
     if (!ep)
         status = fcx_fail(-EINVAL, "this rank has no endpoint: %s", fabctx_last_error());
-    else if (ep->peers.count)
+    else if (ep->base.peers.count)
         status = fcx_fail(-EINVAL, "fabctx_connect_all needs an endpoint that has no peers yet");
     else
         status = fabctx_ep_address(ep, mine, &size);
-    /* Reserved before the first exchange, so that a failure can still be told. It is mostly never
-     * touched. */
+    /* Allocated before the first exchange, so that the others can learn of a failure. Addresses
+     * are far shorter than their limit, so most of its pages are never touched. */
     uint8_t *addresses = status ? NULL : malloc(job->ranks * FABCTX_ADDRESS_MAX);
     if (!status && !addresses)
         status = fcx_fail_memory("the ranks' addresses");
 
     status = agree(job, status, &size);
-    if (!status && !(status = gather(job, mine, addresses, size)))
+    if (!status)
+        status = gather(job, mine, addresses, size);
+    if (!status)
         status = agree(job, fcx_ep_add_all(ep, addresses, job->ranks, size), &size);
     free(addresses);
     return status;

@@ -1,16 +1,17 @@
 /* The checks around each post for a peer. Providers answer a post for a dead peer as they do one
  * for a busy peer, or not at all, so the difference is found out here. */
-#include "endpoint/endpoint.h"
+#include "endpoint/private.h"
 
 static enum fcx_token_state find_token(const struct fabctx_ep *ep, const struct fcx_peer *peer)
 {
-    return peer->pid && ep->token.fd ? fcx_token_find(peer->pid, peer->domain_id, peer->token)
-                                     : FCX_TOKEN_UNKNOWN;
+    return peer->pid && ep->settings.token.fd
+               ? fcx_token_find(peer->pid, peer->domain_id, peer->token)
+               : FCX_TOKEN_UNKNOWN;
 }
 
 static void probe(struct fabctx_ep *ep, uint32_t id)
 {
-    const struct fcx_peer *peer = &ep->peers.table[id];
+    const struct fcx_peer *peer = &ep->base.peers.table[id];
     if (fcx_process_ended(peer->pid))
         fcx_ep_peer_failed(ep, id, "its process has ended");
     else if (find_token(ep, peer) == FCX_TOKEN_GONE)
@@ -19,10 +20,10 @@ static void probe(struct fabctx_ep *ep, uint32_t id)
 
 int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
 {
-    const struct fcx_peer *peer = &ep->peers.table[id];
-    struct fcx_transport *transport = ep->transport;
-    /* Only transports that would not survive the attempt have this slot. */
-    if (peer->obstacles & FCX_PEER_UNCONNECTED && transport->ops.peer_exists &&
+    const struct fcx_peer *peer = &ep->base.peers.table[id];
+    struct fcx_transport *transport = ep->base.transport;
+    /* A transport has `peer_exists` only if a first send to a peer that is gone could crash it. */
+    if (peer->flags & FCX_PEER_UNCONNECTED && transport->ops.peer_exists &&
         (peer->pid || transport->host_only)) {
         if (peer->pid)
             probe(ep, id);
@@ -32,63 +33,69 @@ int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
                                          : "its endpoint is closed, or on another host, which "
                                            "shared memory cannot reach");
     }
-    return peer->obstacles & FCX_PEER_GONE ? fcx_ep_check_peer(ep, "cannot send", id) : 0;
+    return peer->flags & FCX_PEER_GONE ? fcx_ep_check_peer(ep, "cannot send", id) : 0;
 }
 
+/* Whether a peer that accepts no connection is only making no progress. */
 static bool only_busy(const struct fabctx_ep *ep, const struct fcx_peer *peer)
 {
-    struct fcx_transport *transport = ep->transport;
+    struct fcx_transport *transport = ep->base.transport;
     return find_token(ep, peer) == FCX_TOKEN_HELD && fcx_process_within_reach(peer->pid) &&
            !(transport->ops.peer_unreachable &&
              transport->ops.peer_unreachable(transport, peer->handle));
 }
 
-static void time_connection(struct fabctx_ep *ep, struct fcx_peer_work *work, int64_t now)
+static void time_connection(struct fabctx_ep *ep, struct fcx_peer_ext *ext, int64_t now)
 {
     /* Connecting needs progress here too, so a pause in which the caller computed counts little. */
-    if (work->last_refusal == FCX_NEVER)
-        work->refused_for = 0;
+    if (ext->last_refusal == FCX_NEVER)
+        ext->refused_for = 0;
     else
-        work->refused_for += fcx_earlier(now - work->last_refusal, FCX_TICK);
-    work->last_refusal = now;
-    if (work->refused_for <= ep->connect_timeout)
+        ext->refused_for += fcx_earlier(now - ext->last_refusal, FCX_TICK);
+    ext->last_refusal = now;
+    if (ext->refused_for <= ep->settings.connect_timeout)
         return;
-    if (ep->waits_for_busy_peers && only_busy(ep, &ep->peers.table[work->id]))
-        work->refused_for = 0;
+    if (ep->settings.waits_for_busy_peers && only_busy(ep, &ep->base.peers.table[ext->id]))
+        ext->refused_for = 0;
     else
-        fcx_ep_peer_failed(ep, work->id, "it accepted no first message within connect_timeout_ms");
+        fcx_ep_peer_failed(ep, ext->id, "it accepted no first message within connect_timeout_ms");
 }
 
-/* This does not wait for the tick, which a caller who retries inside a callback never reaches. */
-static void note_refusal(struct fabctx_ep *ep, uint32_t id)
+void fcx_ep_reset_connect_timeout(struct fcx_peer_ext *ext)
 {
-    const struct fcx_peer *peer = &ep->peers.table[id];
-    struct fcx_peer_work *work = fcx_peers_work(&ep->peers, id);
-    if (!work)
+    ext->last_refusal = FCX_NEVER;
+}
+
+/* These checks cannot be left to the tick: a caller who retries an inject inside a callback never
+ * lets the round end. */
+static void on_refusal(struct fabctx_ep *ep, uint32_t id)
+{
+    const struct fcx_peer *peer = &ep->base.peers.table[id];
+    struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, id);
+    if (!ext)
         return;
     int64_t now = fcx_now_coarse();
-    if (peer->pid && now >= work->next_probe) {
+    if (peer->pid && now >= ext->next_probe) {
         /* The first refusal costs no system call, since most are over at once. */
-        if (work->next_probe)
+        if (ext->next_probe)
             probe(ep, id);
-        work->next_probe = now + FCX_TICK;
+        ext->next_probe = now + FCX_TICK;
     }
-    if (peer->obstacles & FCX_PEER_UNCONNECTED && ep->connect_timeout >= 0)
-        time_connection(ep, work, now);
+    if (peer->flags & FCX_PEER_UNCONNECTED && ep->settings.connect_timeout >= 0)
+        time_connection(ep, ext, now);
 }
 
 int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result)
 {
-    struct fcx_peer *peer = &ep->peers.table[id];
+    struct fcx_peer *peer = &ep->base.peers.table[id];
     if (result >= 0)
-        peer->obstacles &= (uint8_t)~FCX_PEER_UNCONNECTED;
+        peer->flags &= (uint8_t)~FCX_PEER_UNCONNECTED;
     else if (result == -ECONNRESET)
         fcx_ep_peer_failed(ep, id, "the provider cannot reach it");
     else if (result == -EAGAIN)
-        note_refusal(ep, id);
-    return result < 0 && peer->obstacles & FCX_PEER_FAILED
-               ? fcx_ep_check_peer(ep, "cannot send", id)
-               : result;
+        on_refusal(ep, id);
+    return result < 0 && peer->flags & FCX_PEER_FAILED ? fcx_ep_check_peer(ep, "cannot send", id)
+                                                       : result;
 }
 
 void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_t now)
@@ -96,15 +103,15 @@ void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_
     FCX_FOR_EACH (link, records) {
         const struct fcx_record *record = fcx_record_at(link);
         if (fcx_kind(record) == FCX_RECV || record->peer == FCX_NO_PEER ||
-            record->state & FCX_DISPENSABLE)
+            record->state & FCX_NOT_DRAINED)
             continue;
-        const struct fcx_peer *peer = &ep->peers.table[record->peer];
-        if (!peer->pid || peer->obstacles & FCX_PEER_GONE)
+        const struct fcx_peer *peer = &ep->base.peers.table[record->peer];
+        if (!peer->pid || peer->flags & FCX_PEER_GONE)
             continue;
-        struct fcx_peer_work *work = fcx_peers_work(&ep->peers, record->peer);
-        if (work && now >= work->next_probe) {
+        struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, record->peer);
+        if (ext && now >= ext->next_probe) {
             probe(ep, record->peer);
-            work->next_probe = now + FCX_TICK;
+            ext->next_probe = now + FCX_TICK;
         }
     }
 }

@@ -1,12 +1,10 @@
 /* An endpoint's creation and queries, and its share of the waiting and observing calls. */
-#include "endpoint/endpoint.h"
+#include "endpoint/private.h"
 
 #include "core/error.h"
 #include "core/observe.h"
 #include "core/options.h"
 #include "core/wait.h"
-#include "endpoint/inject.h"
-#include "endpoint/process.h"
 #include "memory/domain.h"
 
 #include <fabctx/progress.h>
@@ -14,167 +12,168 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define GUARANTEED_TAG_BITS 32
-
-static void adopt_side(struct fcx_side *core)
+static void init_ext(struct fcx_op_ext *core)
 {
-    struct fcx_ep_side *side = (struct fcx_ep_side *)core;
-    side->mem = NULL;
-    side->packed = NULL;
-    side->bounce = NULL;
-    side->escort = NULL;
+    struct fcx_ep_ext *ext = (struct fcx_ep_ext *)core;
+    ext->base.hooks = NULL;
+    ext->base.slot = ext->slot;
+    ext->mem = NULL;
+    ext->flat_copy = NULL;
+    ext->bounce = NULL;
 }
 
-static bool may_sleep(struct fcx_dispatcher *d, bool *nap)
+static bool may_sleep(struct fcx_dispatcher *d, bool *poll_soon)
 {
     struct fabctx_ep *ep = fcx_ep_of(d);
-    if (!fcx_list_empty(&ep->failures) || !fcx_list_empty(&ep->removals))
+    if (!fcx_list_empty(&ep->failures.failed) || !fcx_list_empty(&ep->failures.removed))
         return false;
-    for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
-        if (layer->ops->may_sleep && !layer->ops->may_sleep(layer, nap))
+    FCX_FOR_EACH_LAYER (layer, ep, may_sleep)
+        if (!layer->class->may_sleep(layer, poll_soon))
             return false;
-    /* No descriptor says when a provider has room again. */
-    if (!fcx_list_empty(&ep->blocked_peers) || !fcx_list_empty(&ep->recv_backlog))
-        *nap = true;
-    return ep->transport->fd < 0 || ep->transport->ops.trywait(ep->transport) == 0;
+    /* No file descriptor says when a provider has room again. */
+    if (fcx_ep_has_backlog(ep))
+        *poll_soon = true;
+    return ep->base.transport->fd < 0 || ep->base.transport->ops.trywait(ep->base.transport) == 0;
 }
 
-static const struct fcx_driver driver = {
-    .side_size = sizeof(struct fcx_ep_side),
-    .adopt_side = adopt_side,
+static const struct fcx_dispatcher_ops ops = {
+    .init_ext = init_ext,
     .progress = fcx_ep_progress,
     .may_sleep = may_sleep,
     .expire = fcx_ep_expire,
     .tick = fcx_ep_tick,
-    .knows_arguments = true,
+    .stores_arguments = true,
 };
 
-static int lay_out_tags(struct fabctx_ep *ep)
+/* The sum of what the endpoint's layers declare. */
+struct layer_needs {
+    size_t op_size, urgent_receives, max_inject;
+    unsigned tag_bits;
+    bool intercepts;
+};
+
+static struct layer_needs needs_of_layers(const struct fcx_ep_config *config)
 {
-    unsigned bits = ep->fabric->tag_bits - ep->transport->lost_tag_bits;
-    unsigned reserved = ep->features & FCX_ENVELOPE_FEATURES ? FCX_ENVELOPE_BITS : 0;
-    /* Lost bits come out of the rank, so that tags stay as other processes have them. A transfer's
-     * mark is the top bit, though, and must move down with all below it. */
-    if (reserved && !(ep->features & FABCTX_DEVICE))
-        reserved -= ep->transport->lost_tag_bits;
-    ep->rank_limit = reserved && reserved < FCX_ENVELOPE_BITS ? 1u << reserved : FABCTX_RANK_LIMIT;
-    if (reserved && ep->rank >= ep->rank_limit)
-        return fcx_fail(-EINVAL,
-                        "the rank is %" PRIu32 ", and %s has tags of only %u bits in this process, "
-                        "so ranks must be below %" PRIu32,
-                        ep->rank, ep->fabric->provider, bits, ep->rank_limit);
-    if (bits < GUARANTEED_TAG_BITS + reserved)
-        return fcx_fail(-EOPNOTSUPP, "%s has tags of %u bits, and these features need %u%s",
-                        ep->fabric->provider, bits, GUARANTEED_TAG_BITS + reserved,
-                        reserved ? "; do without FABCTX_SOURCE and FABCTX_DEVICE" : "");
-    ep->tag_mask = UINT64_MAX >> (64 - (bits - reserved));
-    if (reserved) {
-        ep->envelope_shift = bits - reserved;
-        ep->envelope = (uint64_t)ep->rank << ep->envelope_shift;
-        ep->envelope_mask = (UINT64_MAX >> (64 - bits)) & ~ep->tag_mask;
+    struct layer_needs needs = {.max_inject = SIZE_MAX};
+    for (const struct fcx_layer_class *const *at = config->layers; *at; at++) {
+        const struct fcx_layer_class *class = *at;
+        if (!(class->features & config->opts->features))
+            continue;
+        needs.op_size = class->op_size > needs.op_size ? class->op_size : needs.op_size;
+        needs.urgent_receives += class->urgent_receives;
+        needs.tag_bits += class->tag_bits;
+        needs.intercepts |= class->interceptor != NULL;
+        if (class->max_inject)
+            needs.max_inject = fcx_min(needs.max_inject, class->max_inject);
     }
-    return 0;
+    return needs;
 }
 
-static int start(struct fabctx_ep *ep, const struct fcx_ep_config *config)
+/* Opens the transport and the dispatcher, or neither. */
+static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
+                     const struct fcx_ep_config *config, const struct layer_needs *needs)
 {
-    int status = ep->fabric->ops->open(ep->fabric, &config->transport, &ep->transport);
+    const struct fabctx_ep_opts *opts = config->opts;
+    struct fcx_fabric *fabric = domain->fabric;
+    base->attrs = (struct fcx_ep_attrs){.max_message = fabric->max_message,
+                                        .features = opts->features,
+                                        .rank = opts->rank,
+                                        .domain = domain,
+                                        .fabric = fabric};
+    fcx_peers_init(&base->peers, opts->features & FCX_RANKED_FEATURES);
+    int status = fabric->ops->open(fabric, &config->transport, &base->transport);
     if (status)
         return status;
-    status = lay_out_tags(ep);
+    status = fcx_tag_layout_init(&base->attrs.tags, fabric, base->transport, opts->features,
+                                 opts->rank, needs->tag_bits);
+    struct fcx_dispatcher_config core = {
+        .ops = &ops,
+        .ext_size = sizeof(struct fcx_ep_ext) + needs->op_size,
+        .needs = (opts->features & FABCTX_THREADS ? FCX_NEEDS_LOCK : 0) |
+                 (fabric->local_mr || opts->features & FABCTX_DEVICE ? FCX_NEEDS_MR : 0) |
+                 (base->attrs.tags.envelope_mask ? FCX_NEEDS_ENVELOPE : 0),
+        .provider_fd = base->transport->fd,
+        .trace_path = opts->trace_path,
+        .trace_events = opts->trace_events,
+    };
     if (!status)
-        status = fcx_dispatcher_init(&ep->core, &(struct fcx_dispatcher_config){
-                                                    .driver = &driver,
-                                                    .threads = ep->features & FABCTX_THREADS,
-                                                    .provider_fd = ep->transport->fd,
-                                                    .trace_path = config->trace_path,
-                                                    .trace_events = config->trace_events,
-                                                });
+        status = fcx_dispatcher_init(&base->core, &core);
     if (status)
-        ep->transport->ops.close(ep->transport);
+        base->transport->ops.close(base->transport);
     return status;
+}
+
+static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
+                       const struct layer_needs *needs)
+{
+    const struct fcx_transport *transport = ep->base.transport;
+    const struct fcx_fabric *fabric = ep->base.attrs.fabric;
+    size_t max_inject = transport->max_inject ? transport->max_inject : FCX_COPIED_INJECT_MAX;
+    ep->settings = (struct fcx_ep_settings){
+        .job = config->transport.job,
+        .host = fcx_host_id(),
+        .token = fcx_token_create(ep->base.attrs.domain->id),
+        .local_setting = config->local_setting,
+        .max_arrival = fabric->max_arrival ? fabric->max_arrival : fabric->max_message,
+        .max_inject = fcx_min(max_inject, needs->max_inject),
+        .max_sends = transport->max_sends,
+        .connect_timeout = config->transport.connect_timeout_ms * FCX_MS,
+        .waits_for_busy_peers = !config->opts->connect_timeout_ms,
+    };
+    ep->backlog.max_receives = transport->max_receives;
+    if (needs->intercepts && transport->max_receives > needs->urgent_receives)
+        ep->backlog.max_receives -= needs->urgent_receives;
+    fcx_list_init(&ep->backlog.peers);
+    fcx_list_init(&ep->backlog.receives);
+    fcx_list_init(&ep->failures.failed);
+    fcx_list_init(&ep->failures.removed);
+    fcx_ep_init_injections(ep);
+    fcx_ep_init_completions(ep);
+    fcx_ep_init_fast_paths(ep);
 }
 
 int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *config,
                   struct fabctx_ep **created)
 {
+    struct layer_needs needs = needs_of_layers(config);
     struct fabctx_ep *ep = calloc(1, sizeof(*ep));
-    if (!ep)
-        return fcx_fail_memory("an endpoint");
-    ep->domain = domain;
-    ep->fabric = domain->fabric;
-    ep->features = config->transport.features;
-    ep->job = config->transport.job;
-    ep->rank = config->rank;
-    ep->local_setting = config->local_setting;
-    int status = start(ep, config);
+    int status = ep ? open_base(&ep->base, domain, config, &needs) : fcx_fail_memory("an endpoint");
     if (status) {
         free(ep);
         return status;
     }
-
     fcx_domain_retain(domain);
-    ep->host = fcx_host_id();
-    ep->token = fcx_token_create(domain->id);
-    ep->waits_for_busy_peers = config->waits_for_busy_peers;
-    ep->connect_timeout = config->transport.connect_timeout_ms * FCX_MS;
-    ep->max_message = ep->fabric->max_message;
-    ep->max_arrival = ep->fabric->max_arrival ? ep->fabric->max_arrival : ep->max_message;
-    ep->max_hot_send = ep->max_arrival;
-    ep->max_inject = ep->transport->max_inject ? ep->transport->max_inject : FCX_COPIED_INJECT_MAX;
-    ep->max_receives = ep->transport->max_receives;
-    if (ep->features & FABCTX_DEVICE && ep->max_receives > FCX_URGENT_ROOM)
-        ep->max_receives -= FCX_URGENT_ROOM;
-    ep->max_sends = ep->transport->max_sends;
-    ep->forbidden_ignore = ep->transport->no_wildcards ? ep->tag_mask : 0;
-    ep->hot_directed = ep->features & FABCTX_SOURCE && !ep->transport->no_wildcards;
-    ep->sent = (struct fabctx_event){.valid = FABCTX_EV_LEN, .source = FABCTX_PEER_ANY};
-    ep->received =
-        (struct fabctx_event){.valid = FABCTX_EV_LEN | FABCTX_EV_TAG, .source = FABCTX_PEER_ANY};
-    ep->send = fcx_ep_send_carefully;
-    ep->recv = fcx_ep_recv_carefully;
-    ep->gate = FCX_GATE_SHUT;
-    ep->has_extras = ep->core.threads || ep->envelope_mask || ep->core.trace;
-    ep->direct_ep = ep->transport->inline_calls.ep;
-    ep->direct_cq = ep->transport->inline_calls.cq;
-    ep->inject_limit = ep->transport->inline_calls.inject_limit;
-    ep->pieces[1] = ep->transport->inline_calls.spill;
-    fcx_peers_init(&ep->peers, ep->features & FCX_RANKED_FEATURES);
-    fcx_list_init(&ep->blocked_peers);
-    fcx_list_init(&ep->recv_backlog);
-    fcx_list_init(&ep->failures);
-    fcx_list_init(&ep->removals);
-    fcx_pool_init(&ep->injections, sizeof(struct fcx_injection) + ep->max_inject);
-    fcx_ep_review(ep);
-    *created = ep;
-    return 0;
+    init_parts(ep, config, &needs);
+    for (const struct fcx_layer_class *const *class = config->layers; *class && !status; class ++)
+        if ((*class)->features & config->opts->features)
+            status = (*class)->create(ep, config->opts);
+    if (!status) {
+        *created = ep;
+        return 0;
+    }
+    /* The close may overwrite the error text. */
+    char cause[FCX_ERROR_MAX];
+    snprintf(cause, sizeof(cause), "%s", fabctx_last_error());
+    fabctx_ep_close(ep, 0);
+    return fcx_fail(status, "%s", cause);
 }
 
-void fcx_ep_add_layer(struct fabctx_ep *ep, struct fcx_layer *layer)
+void fcx_ep_add_layer(struct fabctx_ep *ep, struct fcx_layer *layer,
+                      const struct fcx_layer_class *class)
 {
-    layer->next = ep->layers;
-    ep->layers = layer;
-    if (layer->ops->divert)
-        ep->diverter = layer;
-    fcx_ep_review(ep);
-}
-
-void fcx_ep_review(struct fabctx_ep *ep)
-{
-    ep->has_errands = !fcx_list_empty(&ep->recv_backlog) || !fcx_list_empty(&ep->blocked_peers) ||
-                      !fcx_list_empty(&ep->failures) || !fcx_list_empty(&ep->removals);
-    for (struct fcx_layer *layer = ep->layers; layer; layer = layer->next)
-        ep->has_errands |= layer->ops->progress != NULL;
-    /* Other threads pick a path without the lock, so for them it never changes. */
-    if (!ep->core.threads)
-        fcx_ep_choose_paths(ep);
+    FCX_ASSERT(class->slot < FCX_LAYER_SLOTS && !ep->base.layers[class->slot]);
+    *layer = (struct fcx_layer){.class = class, .next = ep->settings.layers};
+    ep->settings.layers = ep->base.layers[class->slot] = layer;
+    if (class->interceptor)
+        ep->settings.interceptor = layer;
+    fcx_ep_update_fast_paths(ep);
 }
 
 int fcx_ep_require(const struct fabctx_ep *ep, const char *call, uint64_t feature)
 {
     if (!ep)
         return fcx_fail_null(call, "the endpoint");
-    if (ep->features & feature)
+    if (ep->base.attrs.features & feature)
         return 0;
     return fcx_fail(-EOPNOTSUPP, "%s needs %s; add it to the features at open", call,
                     fcx_feature_name(feature));
@@ -185,21 +184,22 @@ int fabctx_ep_query(struct fabctx_ep *ep, struct fabctx_ep_info *info)
     if (!ep)
         return fcx_fail_null(__func__, "the endpoint");
     struct fabctx_ep_info ours = {
-        .provider = ep->fabric->provider,
-        .nic = ep->fabric->nic,
-        .tag_mask = ep->tag_mask,
-        .max_message = ep->max_arrival,
-        .max_inject = ep->max_inject,
-        .max_am = ep->max_am,
-        .features = ep->features,
-        .rank = ep->rank,
-        .wildcards = !ep->forbidden_ignore,
-        .version = ep->fabric->version,
-        .medium = ep->fabric->medium,
-        .skipped = ep->fabric->skipped,
-        .max_receives = ep->max_receives,
-        .max_sends = ep->max_sends,
+        .provider = ep->base.attrs.fabric->provider,
+        .nic = ep->base.attrs.fabric->nic,
+        .tag_mask = ep->base.attrs.tags.user_mask,
+        .max_message = ep->settings.max_arrival,
+        .max_inject = ep->settings.max_inject,
+        .features = ep->base.attrs.features,
+        .rank = ep->base.attrs.rank,
+        .wildcards = !ep->base.attrs.tags.forbidden_ignore,
+        .version = ep->base.attrs.fabric->version,
+        .medium = ep->base.attrs.fabric->medium,
+        .skipped = ep->base.attrs.fabric->skipped,
+        .max_receives = ep->backlog.max_receives,
+        .max_sends = ep->settings.max_sends,
     };
+    FCX_FOR_EACH_LAYER (layer, ep, query)
+        layer->class->query(layer, &ours);
     return fcx_options_write("fabctx_ep_info", info, &ours, sizeof(ours));
 }
 
@@ -207,12 +207,12 @@ struct fabctx_domain *fabctx_ep_domain(struct fabctx_ep *ep)
 {
     if (!ep)
         (void)fcx_fail_null(__func__, "the endpoint");
-    return ep ? ep->domain : NULL;
+    return ep ? ep->base.attrs.domain : NULL;
 }
 
 static struct fcx_dispatcher *core_of(struct fabctx_ep *ep)
 {
-    return ep ? &ep->core : NULL;
+    return ep ? &ep->base.core : NULL;
 }
 
 int fabctx_wait(struct fabctx_ep *ep, int timeout_ms)
@@ -239,13 +239,13 @@ void fabctx_ep_dump(struct fabctx_ep *ep, FILE *out)
 {
     if (!ep || !out)
         return;
-    fcx_lock(&ep->core);
-    fprintf(out, "fabctx endpoint of rank %" PRIu32 " on %s, NIC %s", ep->rank,
-            ep->fabric->provider, ep->fabric->nic);
-    if (*ep->fabric->skipped)
-        fprintf(out, ", since %s", ep->fabric->skipped);
-    fcx_dump_records(&ep->core, out);
-    fcx_unlock(&ep->core);
+    fcx_lock(&ep->base.core);
+    fprintf(out, "fabctx endpoint of rank %" PRIu32 " on %s, NIC %s", ep->base.attrs.rank,
+            ep->base.attrs.fabric->provider, ep->base.attrs.fabric->nic);
+    if (*ep->base.attrs.fabric->skipped)
+        fprintf(out, ", since %s", ep->base.attrs.fabric->skipped);
+    fcx_dump_records(&ep->base.core, out);
+    fcx_unlock(&ep->base.core);
 }
 
 int fabctx_ep_counters(struct fabctx_ep *ep, struct fabctx_counters *counters)

@@ -15,14 +15,14 @@ void fcx_peers_init(struct fcx_peers *peers, bool ranked)
 void fcx_peers_destroy(struct fcx_peers *peers)
 {
     for (size_t i = 0; i < peers->count; i++)
-        free(peers->table[i].work);
+        free(peers->table[i].ext);
     free(peers->table);
     free(peers->by_rank);
 }
 
 static size_t first_slot(const struct fcx_peers *peers, uint32_t rank)
 {
-    return (size_t)((rank * UINT64_C(0x9e3779b97f4a7c15)) >> 32) & (peers->rank_slots - 1);
+    return (size_t)((rank * FCX_HASH_MULTIPLIER) >> 32) & (peers->rank_slots - 1);
 }
 
 /* An entry is trusted only if its peer has the rank, so removal need not touch the index. */
@@ -39,7 +39,7 @@ fabctx_peer fcx_peers_search(const struct fcx_peers *peers, uint32_t rank)
 
 static bool needs_entry(const struct fcx_peers *peers, size_t id)
 {
-    return peers->table[id].rank != id && !(peers->table[id].obstacles & FCX_PEER_REMOVED);
+    return peers->table[id].rank != id && !(peers->table[id].flags & FCX_PEER_REMOVED);
 }
 
 static void index_rank(struct fcx_peers *peers, uint32_t id)
@@ -106,36 +106,36 @@ uint32_t fcx_peers_insert(struct fcx_peers *peers, const struct fcx_peer *peer)
 void fcx_peers_vacate(struct fcx_peers *peers, uint32_t id)
 {
     struct fcx_peer *peer = &peers->table[id];
-    free(peer->work);
-    peer->work = NULL;
+    free(peer->ext);
+    peer->ext = NULL;
     peer->handle = peers->first_free;
     peers->first_free = id;
 }
 
 void fcx_peers_withdraw(struct fcx_peers *peers, uint32_t id)
 {
-    peers->table[id].obstacles |= FCX_PEER_REMOVED;
+    peers->table[id].flags |= FCX_PEER_REMOVED;
     fcx_peers_forget_rank(peers, id);
     /* An endpoint whose only add has failed has no peers yet. */
-    if (id + 1 == peers->count && !peers->table[id].work)
+    if (id + 1 == peers->count && !peers->table[id].ext)
         peers->count--;
     else
         fcx_peers_vacate(peers, id);
 }
 
-struct fcx_peer_work *fcx_peers_work(struct fcx_peers *peers, uint32_t id)
+struct fcx_peer_ext *fcx_peers_ext_get(struct fcx_peers *peers, uint32_t id)
 {
     struct fcx_peer *peer = &peers->table[id];
-    if (peer->work)
-        return peer->work;
-    struct fcx_peer_work *work = malloc(sizeof(*work));
-    if (!work) {
+    if (peer->ext)
+        return peer->ext;
+    struct fcx_peer_ext *ext = malloc(sizeof(*ext));
+    if (!ext) {
         (void)fcx_fail_memory("a peer's state");
         return NULL;
     }
-    *work = (struct fcx_peer_work){.id = id, .last_refusal = FCX_NEVER};
-    fcx_list_init(&work->blocked);
-    fcx_list_init(&work->gone);
-    fcx_list_init(&work->backlog);
-    return peer->work = work;
+    *ext = (struct fcx_peer_ext){.id = id, .last_refusal = FCX_NEVER};
+    fcx_list_init(&ext->blocked);
+    fcx_list_init(&ext->gone);
+    fcx_list_init(&ext->backlog);
+    return peer->ext = ext;
 }

@@ -1,6 +1,6 @@
 #include "endpoint/process.h"
 
-#include "core/sealed.h"
+#include "core/blob.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,7 +38,7 @@ uint64_t fcx_host_id(void)
     return fcx_hash(boot, strlen(boot)) ^ pid_namespace.st_ino;
 }
 
-/* A namespace's number has 32 bits, and so leaves the upper half alone. */
+/* The namespace's inode number has 32 bits, so the upper half of an id is the kernel's alone. */
 bool fcx_same_kernel(uint64_t host, uint64_t other)
 {
     return (host ^ other) >> 32 == 0;

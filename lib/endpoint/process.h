@@ -18,7 +18,7 @@ bool fcx_process_ended(uint32_t pid);
 /* Whether the process has our network interfaces and our /dev/shm. False if it is not known. */
 bool fcx_process_within_reach(uint32_t pid);
 
-/* A descriptor that an endpoint holds while it is open, and that local peers find in /proc. It
+/* A file descriptor that an endpoint holds while it is open, and that local peers find in /proc. It
  * tells a busy endpoint from one that is closed, or whose process id has gone to another. */
 struct __attribute__((packed)) fcx_token {
     uint16_t fd; /* 0 if there is none */

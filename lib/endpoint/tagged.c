@@ -1,5 +1,5 @@
-/* Tagged send and receive: every check, and every case that the hot paths leave alone. */
-#include "endpoint/endpoint.h"
+/* The slow path of tagged send and receive: every check, and every case but the common one. */
+#include "endpoint/private.h"
 
 #include "core/error.h"
 #include "memory/domain.h"
@@ -8,28 +8,28 @@
 
 int fcx_ep_check_buffer(const struct fabctx_ep *ep, const char *call, const void *buf, size_t len)
 {
-    if (len > ep->max_message)
+    if (len > ep->base.attrs.max_message)
         return fcx_fail(-EMSGSIZE,
                         "%s: %zu bytes are more than the %zu that %s carries at once; split them",
-                        call, len, ep->max_message, ep->fabric->provider);
+                        call, len, ep->base.attrs.max_message, ep->base.attrs.fabric->provider);
     return len && !buf ? fcx_fail_null(call, "the buffer") : 0;
 }
 
 int fcx_ep_check_tag(const struct fabctx_ep *ep, const char *call, uint64_t tag)
 {
-    if (tag <= ep->tag_mask)
+    if (tag <= ep->base.attrs.tags.user_mask)
         return 0;
     return fcx_fail(-EINVAL,
                     "%s: the tag 0x%" PRIx64 " has bits outside this endpoint's tag mask 0x%" PRIx64
                     "; keep within `tag_mask` of fabctx_ep_query",
-                    call, tag, ep->tag_mask);
+                    call, tag, ep->base.attrs.tags.user_mask);
 }
 
 int fcx_ep_check_receiver(struct fabctx_ep *ep, const char *call, fabctx_peer to, uint64_t tag)
 {
     int status = fcx_ep_check_peer(ep, call, to);
     if (status || tag <= FCX_NARROW_TAG_MASK ||
-        !(ep->peers.table[to].obstacles & FCX_PEER_NARROW_TAGS))
+        !(ep->base.peers.table[to].flags & FCX_PEER_NARROW_TAGS))
         return status;
     return fcx_fail(-EINVAL,
                     "%s: the tag 0x%" PRIx64 " has bits outside the tag mask 0x%" PRIx64
@@ -41,9 +41,9 @@ int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const
                              size_t len)
 {
     struct fcx_memory memory;
-    if (!(ep->features & FABCTX_DEVICE))
+    if (!(ep->base.attrs.features & FABCTX_DEVICE))
         return 0;
-    int status = ep->domain->cache.device->classify(buf, len, &memory);
+    int status = ep->base.attrs.domain->cache.device->classify(buf, len, &memory);
     if (status || memory.kind != FCX_MEMORY_DEVICE)
         return status;
     return fcx_fail(-EINVAL,
@@ -56,34 +56,35 @@ static int check_send(struct fabctx_ep *ep, const char *call, fabctx_peer to,
 {
     size_t len = op->len;
     int status = fcx_ep_check_receiver(ep, call, to, op->tag);
-    if (status || len <= ep->max_hot_send)
+    if (status || len <= ep->fast.max_send)
         return status;
-    const struct fcx_peer_work *work = ep->peers.table[to].work;
-    bool theirs = work && work->max_message;
-    size_t limit = theirs ? work->max_message : ep->max_arrival;
+    const struct fcx_peer_ext *ext = ep->base.peers.table[to].ext;
+    bool theirs = ext && ext->max_message;
+    size_t limit = theirs ? ext->max_message : ep->settings.max_arrival;
     if (len <= limit)
         return 0;
     return fcx_fail(-EMSGSIZE,
                     "%s: %zu bytes are more than the %zu that %s takes at once on %s; split them, "
                     "or raise its FABCTX_SPILL_MEMORY or its `ulimit -v`",
-                    call, len, limit, theirs ? "the peer" : "this endpoint", ep->fabric->provider);
+                    call, len, limit, theirs ? "the peer" : "this endpoint",
+                    ep->base.attrs.fabric->provider);
 }
 
 static int check_receive(struct fabctx_ep *ep, const char *call, fabctx_peer from, uint64_t ignore)
 {
-    if (ignore & ep->forbidden_ignore)
+    if (ignore & ep->base.attrs.tags.forbidden_ignore)
         return fcx_fail(-EOPNOTSUPP,
                         "%s: %s of %s cannot match a wildcard against messages that have already "
                         "arrived; pass 0 for `ignore`, or use tcp, or libfabric 1.19 or later",
-                        call, ep->fabric->provider, ep->fabric->version);
+                        call, ep->base.attrs.fabric->provider, ep->base.attrs.fabric->version);
     if (from == FABCTX_PEER_ANY)
         return 0;
-    if (!(ep->features & FABCTX_SOURCE))
+    if (!(ep->base.attrs.features & FABCTX_SOURCE))
         return fcx_fail(-EINVAL,
                         "%s: a receive can name its sender only with FABCTX_SOURCE; add that to "
                         "the features at open, or pass FABCTX_PEER_ANY",
                         call);
-    /* What a failed peer sent before may still be waiting. */
+    /* A failed peer may be named, since what it sent before may still be waiting. */
     int status = fcx_ep_check_peer(ep, call, from);
     return status == -ECONNRESET ? 0 : status;
 }
@@ -93,64 +94,67 @@ int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_re
 {
     bool receive = op->code == FCX_OP_RECV;
     /* A buffer that is larger than any message does no harm. */
-    if (receive && op->len > ep->max_message && !op->iov_count)
-        op->len = ep->max_message;
-    int status = fcx_admit(&ep->core, call, req);
-    if (status || (status = fcx_ep_check_tag(ep, call, op->tag)) ||
-        (status = fcx_ep_check_buffer(ep, call, op->iov_count ? op->iov : op->buf, op->len)) ||
-        (status = receive ? check_receive(ep, call, peer, op->ignore)
-                          : check_send(ep, call, peer, op)) ||
-        (status = fcx_ep_begin(ep, fcx_record_of(req), receive ? FCX_RECV : FCX_SEND,
-                               (uint32_t)peer, op)))
+    if (receive && op->len > ep->base.attrs.max_message && !op->iov_count)
+        op->len = ep->base.attrs.max_message;
+    int status = fcx_check_post(&ep->base.core, call, req);
+    if (!status)
+        status = fcx_ep_check_tag(ep, call, op->tag);
+    if (!status)
+        status = fcx_ep_check_buffer(ep, call, op->iov_count ? op->iov : op->buf, op->len);
+    if (!status)
+        status =
+            receive ? check_receive(ep, call, peer, op->ignore) : check_send(ep, call, peer, op);
+    if (!status)
+        status =
+            fcx_ep_begin(ep, fcx_record_of(req), receive ? FCX_RECV : FCX_SEND, (uint32_t)peer, op);
+    if (status)
         return status;
 
-    op->ignore &= ep->tag_mask;
-    if (!receive)
-        op->tag |= ep->envelope;
-    else if (peer == FABCTX_PEER_ANY)
-        op->ignore |= ep->envelope_mask;
-    else
-        op->tag |= fcx_ep_envelope_of(ep, peer);
-    if (receive && ep->diverter)
-        op->ignore |= fcx_ep_mark_bit(ep);
+    const struct fcx_tag_layout *tags = &ep->base.attrs.tags;
+    if (!receive) {
+        op->tag = fcx_tag_to_send(tags, op->tag);
+        return 0;
+    }
+    op->ignore = fcx_tag_ignore(tags, op->ignore, peer == FABCTX_PEER_ANY) | tags->mark;
+    if (peer != FABCTX_PEER_ANY)
+        op->tag = fcx_tag_from_rank(tags, op->tag, fcx_ep_peer(ep, peer)->rank);
     return 0;
 }
 
 int fcx_ep_submit_tagged(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
                          struct fabctx_mem *mem)
 {
-    int status;
-    if (ep->diverter)
-        status = ep->diverter->ops->divert(ep->diverter, record, op, mem);
-    else if (!(status = fcx_ep_cover(ep, record, op, mem)))
+    struct fcx_layer *layer = ep->settings.interceptor;
+    int status = layer ? layer->class->interceptor->post(layer, record, op, mem)
+                       : fcx_ep_get_mr(ep, record, op, mem);
+    if (!status && !layer)
         status = fcx_ep_submit(ep, record, op);
-    if (!status && record->peer != FCX_NO_PEER &&
-        ep->peers.table[record->peer].obstacles & FCX_PEER_FAILED)
-        fcx_ep_orphan(ep, record);
+    if (!status)
+        fcx_ep_check_peer_lost(ep, record);
     return status;
 }
 
-static int post_carefully(struct fabctx_ep *ep, const char *call, struct fabctx_req *req,
-                          fabctx_peer peer, struct fcx_op *op, struct fabctx_mem *mem)
+static int post_slow(struct fabctx_ep *ep, const char *call, struct fabctx_req *req,
+                     fabctx_peer peer, struct fcx_op *op, struct fabctx_mem *mem)
 {
-    fcx_lock(&ep->core);
+    fcx_lock(&ep->base.core);
     struct fcx_record *record = fcx_record_of(req);
     int status = fcx_ep_begin_tagged(ep, call, req, peer, op);
     if (!status)
         status = fcx_ep_end_post(ep, record, fcx_ep_submit_tagged(ep, record, op, mem));
-    return fcx_leave(&ep->core, status);
+    return fcx_end_call(&ep->base.core, status);
 }
 
-int fcx_ep_send_carefully(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
-                          size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
+int fcx_ep_send_slow(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
+                     size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
 {
     struct fcx_op op = {.code = FCX_OP_SEND, .tag = tag, .buf = (void *)buf, .len = len};
-    return post_carefully(ep, "fabctx_send", req, to, &op, mem);
+    return post_slow(ep, "fabctx_send", req, to, &op, mem);
 }
 
-int fcx_ep_recv_carefully(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
-                          void *buf, size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
+int fcx_ep_recv_slow(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
+                     void *buf, size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
 {
     struct fcx_op op = {.code = FCX_OP_RECV, .tag = tag, .ignore = ignore, .buf = buf, .len = len};
-    return post_carefully(ep, "fabctx_recv", req, from, &op, mem);
+    return post_slow(ep, "fabctx_recv", req, from, &op, mem);
 }

@@ -1,27 +1,25 @@
-/* Scatter-gather. A short list goes to the provider, and any other through a packed copy. */
-#include "endpoint/endpoint.h"
+/* Scatter-gather. A short list goes to the provider, and any other through a flat copy. */
+#include "endpoint/private.h"
 
 #include "core/error.h"
-
-#include <fabctx/tagged.h>
 
 #include <stdlib.h>
 #include <string.h>
 
-struct fcx_packed {
+struct fcx_flat_copy {
     size_t count;
     struct iovec iov[]; /* followed by the message */
 };
 
-static char *bytes_of(struct fcx_packed *packed)
+static char *bytes_of(struct fcx_flat_copy *copy)
 {
-    return (char *)&packed->iov[packed->count];
+    return (char *)&copy->iov[copy->count];
 }
 
-static void copy_pieces(struct fcx_packed *packed, size_t len, bool gather)
+static void copy_pieces(struct fcx_flat_copy *copy, size_t len, bool gather)
 {
-    char *bytes = bytes_of(packed);
-    for (const struct iovec *piece = packed->iov; len; piece++) {
+    char *bytes = bytes_of(copy);
+    for (const struct iovec *piece = copy->iov; len; piece++) {
         size_t part = piece->iov_len < len ? piece->iov_len : len;
         if (part)
             memcpy(gather ? bytes : piece->iov_base, gather ? piece->iov_base : bytes, part);
@@ -30,28 +28,29 @@ static void copy_pieces(struct fcx_packed *packed, size_t len, bool gather)
     }
 }
 
-void fcx_ep_unpack(struct fcx_packed *packed, size_t received)
+void fcx_flat_copy_end(struct fcx_flat_copy *copy, size_t received)
 {
-    copy_pieces(packed, received, false);
-    free(packed);
+    copy_pieces(copy, received, false);
+    free(copy);
 }
 
-static int pack(struct fcx_ep_side *side, struct fcx_op *op)
+static int flatten(struct fcx_ep_ext *ext, struct fcx_op *op)
 {
     size_t list_size = op->iov_count * sizeof(struct iovec);
-    struct fcx_packed *packed = malloc(sizeof(*packed) + list_size + op->len);
-    if (!packed)
-        return fcx_fail_memory("a packed copy of the pieces");
-    packed->count = op->iov_count;
-    memcpy(packed->iov, op->iov, list_size);
+    struct fcx_flat_copy *copy = malloc(sizeof(*copy) + list_size + op->len);
+    if (!copy)
+        return fcx_fail_memory("a flat copy of the pieces");
+    copy->count = op->iov_count;
+    memcpy(copy->iov, op->iov, list_size);
     if (op->code == FCX_OP_SEND)
-        copy_pieces(packed, op->len, true);
-    side->packed = packed;
-    op->buf = side->core.record->buf = bytes_of(packed);
+        copy_pieces(copy, op->len, true);
+    ext->flat_copy = copy;
+    op->buf = ext->base.core.record->buf = bytes_of(copy);
     op->iov_count = 0;
     return 0;
 }
 
+/* Whether the receiver could hang if it had to truncate this list. */
 static bool truncates_badly(const struct fcx_transport *transport, const struct fcx_op *op)
 {
     return op->code == FCX_OP_SEND && transport->max_last_piece_offset &&
@@ -60,19 +59,20 @@ static bool truncates_badly(const struct fcx_transport *transport, const struct 
 
 static int keep_pieces(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op)
 {
-    struct fcx_ep_side *side = fcx_ep_side_of(ep, record);
-    if (!side)
+    struct fcx_ep_ext *ext = fcx_ep_ext_get(ep, record);
+    if (!ext)
         return -ENOMEM;
-    size_t limit =
-        op->code == FCX_OP_SEND ? ep->transport->max_send_iov : ep->transport->max_recv_iov;
-    if (op->iov_count > limit || op->iov_count > FCX_IOV_MAX || ep->fabric->local_mr ||
-        ep->diverter || truncates_badly(ep->transport, op))
-        return pack(side, op);
-    op->iov = memcpy(side->iov, op->iov, op->iov_count * sizeof(struct iovec));
+    size_t limit = op->code == FCX_OP_SEND ? ep->base.transport->max_send_iov
+                                           : ep->base.transport->max_recv_iov;
+    if (op->iov_count > limit || op->iov_count > FCX_IOV_MAX || ep->base.attrs.fabric->local_mr ||
+        ep->settings.interceptor || truncates_badly(ep->base.transport, op))
+        return flatten(ext, op);
+    op->iov = memcpy(ext->iov, op->iov, op->iov_count * sizeof(struct iovec));
     return 0;
 }
 
-static int measure(const char *call, struct fcx_op *op)
+/* Sums the lengths, and turns a list of one piece, or of no bytes, into a plain buffer. */
+static int check_pieces(const char *call, struct fcx_op *op)
 {
     if (op->iov_count > FABCTX_IOV_MAX)
         return fcx_fail(-EINVAL, "%s: %zu pieces are too many; the limit is %d", call,
@@ -100,18 +100,21 @@ static int post_pieces(struct fabctx_ep *ep, const char *call, struct fabctx_req
 {
     if (!ep)
         return fcx_fail_null(call, "the endpoint");
-    int status = measure(call, op);
+    int status = check_pieces(call, op);
     for (size_t i = 0; !status && i < op->iov_count; i++)
         status = fcx_ep_check_host_memory(ep, call, op->iov[i].iov_base, op->iov[i].iov_len);
     if (status)
         return status;
-    fcx_lock(&ep->core);
+    fcx_lock(&ep->base.core);
     struct fcx_record *record = fcx_record_of(req);
-    if ((status = fcx_ep_begin_tagged(ep, call, req, peer, op)))
-        return fcx_leave(&ep->core, status);
-    if (!op->iov_count || !(status = keep_pieces(ep, record, op)))
+    status = fcx_ep_begin_tagged(ep, call, req, peer, op);
+    if (status)
+        return fcx_end_call(&ep->base.core, status);
+    if (op->iov_count)
+        status = keep_pieces(ep, record, op);
+    if (!status)
         status = fcx_ep_submit_tagged(ep, record, op, NULL);
-    return fcx_leave(&ep->core, fcx_ep_end_post(ep, record, status));
+    return fcx_end_call(&ep->base.core, fcx_ep_end_post(ep, record, status));
 }
 
 int fabctx_sendv(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const struct iovec *iov,

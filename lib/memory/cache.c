@@ -12,12 +12,13 @@ static bool covers_entry(const struct fabctx_mem *mem)
 }
 
 /* Static functions here expect the lock, unless they say otherwise. */
-FCX_INLINE void attach(struct fcx_cache *cache, struct fabctx_mem *mem, struct fcx_entry *entry)
+FCX_INLINE void attach(struct fcx_cache *cache, struct fabctx_mem *mem,
+                       struct fcx_cache_entry *entry)
 {
     mem->entry = entry;
     mem->mr = entry->mr;
     mem->on_device = entry->on_device;
-    entry->vouchers += covers_entry(mem);
+    entry->full_holders += covers_entry(mem);
     entry->users++;
     cache->holders++;
 }
@@ -25,27 +26,27 @@ FCX_INLINE void attach(struct fcx_cache *cache, struct fabctx_mem *mem, struct f
 /* Unlocks. */
 static FCX_OUT_OF_LINE void evict_now(struct fcx_cache *cache)
 {
-    struct fcx_link doomed;
-    fcx_list_init(&doomed);
-    fcx_cache_evict(cache, fcx_now_coarse(), &doomed);
-    fcx_cache_unlock_and_close(cache, &doomed);
+    struct fcx_link to_close;
+    fcx_list_init(&to_close);
+    fcx_cache_evict(cache, fcx_now_coarse(), &to_close);
+    fcx_cache_unlock_and_close(cache, &to_close);
 }
 
 /* Unlocks. */
-static FCX_OUT_OF_LINE void end_entry(struct fcx_cache *cache, struct fcx_entry *entry)
+static FCX_OUT_OF_LINE void end_entry(struct fcx_cache *cache, struct fcx_cache_entry *entry)
 {
-    struct fcx_link doomed;
-    fcx_list_init(&doomed);
+    struct fcx_link to_close;
+    fcx_list_init(&to_close);
     if (entry->indexed)
         fcx_index_remove(&cache->index, &entry->range);
-    fcx_list_append(&doomed, &entry->idle);
-    fcx_cache_unlock_and_close(cache, &doomed);
+    fcx_list_append(&to_close, &entry->idle);
+    fcx_cache_unlock_and_close(cache, &to_close);
 }
 
 /* Frees the handle, unlocks, and returns whether no holder is left. */
 FCX_INLINE bool detach(struct fcx_cache *cache, struct fabctx_mem *mem)
 {
-    struct fcx_entry *entry = mem->entry;
+    struct fcx_cache_entry *entry = mem->entry;
     const struct fcx_cache_limits *limits = &cache->limits;
 
     fcx_pool_give(&cache->handles, mem);
@@ -65,19 +66,19 @@ FCX_INLINE bool detach(struct fcx_cache *cache, struct fabctx_mem *mem)
             return fcx_cache_leave(cache);
         evict_now(cache);
     }
-    /* Only now, or another thread could end the domain while the provider is being called. */
+    /* The domain's reference goes last, so that no thread destroys it during the calls above. */
     fcx_cache_lock(cache);
     return fcx_cache_leave(cache);
 }
 
-/* Host memory can be trusted only while someone holds all of it, unless the caller has promised to
- * tell us when it goes away. */
-FCX_INLINE void disown(struct fcx_cache *cache, struct fabctx_mem *mem)
+/* Once no handle covers all of a host entry, the caller may free a part of it unseen. The entry is
+ * then retired, unless the caller has promised to call fabctx_mem_invalidate. */
+FCX_INLINE void mark_released(struct fcx_cache *cache, struct fabctx_mem *mem)
 {
-    struct fcx_entry *entry = mem->entry;
+    struct fcx_cache_entry *entry = mem->entry;
     mem->released = true;
-    entry->vouchers -= covers_entry(mem);
-    if (!mem->on_device && !cache->limits.keep_host && !entry->vouchers)
+    entry->full_holders -= covers_entry(mem);
+    if (!mem->on_device && !cache->limits.keep_host && !entry->full_holders)
         fcx_entry_retire(cache, entry, NULL);
 }
 
@@ -97,7 +98,7 @@ bool fcx_cache_release(struct fabctx_mem *mem)
 {
     struct fcx_cache *cache = mem->cache;
     fcx_cache_lock(cache);
-    disown(cache, mem);
+    mark_released(cache, mem);
     if (fcx_likely(drop_reference(mem)))
         return detach(cache, mem);
     fcx_cache_unlock(cache);
@@ -111,22 +112,22 @@ bool fcx_cache_drop(struct fabctx_mem *mem)
         return false;
     fcx_cache_lock(cache);
     if (!mem->released)
-        disown(cache, mem);
+        mark_released(cache, mem);
     return detach(cache, mem);
 }
 
 /* Unlocks. Other threads that want the range find the entry pending, and wait for it. */
 static FCX_OUT_OF_LINE int miss(struct fcx_cache *cache, struct fabctx_mem *mem)
 {
-    struct fcx_entry *entry = aligned_alloc(FCX_CACHE_LINE, sizeof(*entry));
+    struct fcx_cache_entry *entry = aligned_alloc(FCX_CACHE_LINE, sizeof(*entry));
     if (!entry) {
         fcx_pool_give(&cache->handles, mem);
         fcx_cache_unlock(cache);
         return fcx_fail_memory("a registration");
     }
     uintptr_t start = (uintptr_t)mem->addr;
-    *entry = (struct fcx_entry){
-        .range = {.start = start, .end = start + mem->len, .traits = mem->access & FCX_MEM_REMOTE},
+    *entry = (struct fcx_cache_entry){
+        .range = {.start = start, .end = start + mem->len, .flags = mem->access & FCX_MEM_REMOTE},
         .users = 1,
         .indexed = !(mem->access & FABCTX_MEM_UNCACHED),
         .pending = true,
@@ -136,17 +137,17 @@ static FCX_OUT_OF_LINE int miss(struct fcx_cache *cache, struct fabctx_mem *mem)
     if (entry->indexed)
         fcx_index_add(&cache->index, &entry->range);
     *(entry->indexed ? &cache->counters.misses : &cache->counters.uncached) += 1;
-    /* A domain that has no progress still has misses. */
+    /* An adopted domain has no progress to expire its entries, so misses do it too. */
     evict_now(cache);
 
-    int status = fcx_entry_back(cache, entry);
+    int status = fcx_entry_register(cache, entry);
 
     fcx_cache_lock(cache);
     entry->users = 0;
     entry->pending = false;
     entry->on_device = fcx_entry_on_device(entry);
     if (cache->threads)
-        pthread_cond_broadcast(&cache->settled);
+        pthread_cond_broadcast(&cache->entry_ready);
     if (status) {
         cache->counters.failures++;
         fcx_pool_give(&cache->handles, mem);
@@ -171,16 +172,16 @@ static FCX_OUT_OF_LINE void reject_hit(struct fcx_cache *cache, struct fabctx_me
     detach(cache, mem);
 }
 
-FCX_INLINE struct fcx_entry *find(struct fcx_cache *cache, uintptr_t start, size_t len,
-                                  unsigned access)
+FCX_INLINE struct fcx_cache_entry *find(struct fcx_cache *cache, uintptr_t start, size_t len,
+                                        unsigned access)
 {
-    /* No entry has FABCTX_MEM_UNCACHED among its traits, so asking for it always misses. */
+    /* No entry has FABCTX_MEM_UNCACHED among its flags, so asking for it always misses. */
     for (;;) {
-        struct fcx_entry *entry =
-            (struct fcx_entry *)fcx_index_find(&cache->index, start, start + len, access);
+        struct fcx_cache_entry *entry =
+            (struct fcx_cache_entry *)fcx_index_find(&cache->index, start, start + len, access);
         if (fcx_likely(!entry || !entry->pending))
             return entry;
-        pthread_cond_wait(&cache->settled, &cache->mutex);
+        pthread_cond_wait(&cache->entry_ready, &cache->mutex);
     }
 }
 
@@ -192,7 +193,7 @@ int fcx_cache_acquire(struct fcx_cache *cache, char *addr, size_t len, unsigned 
                         (void *)addr);
     for (;;) {
         fcx_cache_lock(cache);
-        struct fcx_entry *entry = find(cache, (uintptr_t)addr, len, access);
+        struct fcx_cache_entry *entry = find(cache, (uintptr_t)addr, len, access);
         struct fabctx_mem *mem = fcx_pool_take(&cache->handles);
         if (fcx_unlikely(!mem)) {
             fcx_cache_unlock(cache);

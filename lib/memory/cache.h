@@ -1,7 +1,14 @@
-/* A domain's registrations, shared by its endpoints and threads.
+/* The registration cache of a domain, shared by its endpoints and threads. It owns every
+ * registration with the provider. An entry is one such registration. A handle, struct fabctx_mem,
+ * is one caller's use of a part of an entry.
  *
- * An entry is one registration with the provider. A handle, struct fabctx_mem, is one caller's use
- * of a part of an entry. The lock is never held across a call to the provider. */
+ *     pending -> in use <-> idle        an entry is idle while it has no handles
+ *                  |          |
+ *               retired  -> closed      a retired entry is not found, and ends with its last handle
+ *
+ * No hook tells the cache that host memory was freed. So a host entry is retired once no handle
+ * covers all of it, unless the caller has promised to report frees. A GPU entry is checked against
+ * the driver at each hit. The lock is never held across a call to the provider. */
 #ifndef FCX_CACHE_H
 #define FCX_CACHE_H
 
@@ -23,14 +30,14 @@
 #define FCX_CACHE_LINE 64
 
 /* A hit on host memory reads only the first cache line. */
-struct fcx_entry {
-    _Alignas(FCX_CACHE_LINE) struct fcx_range range; /* its traits are the remote access */
+struct fcx_cache_entry {
+    _Alignas(FCX_CACHE_LINE) struct fcx_range range; /* its `flags` are the remote access */
     unsigned users;                                  /* handles */
-    unsigned vouchers : 29;                          /* unreleased handles that cover all of it */
+    unsigned full_holders : 29;                      /* unreleased handles that cover all of it */
     bool indexed : 1;                                /* later calls can find it */
     bool pending : 1; /* a thread is still registering it, and alone uses `mr` and the rest */
     bool on_device : 1;
-    struct fcx_link idle; /* in use while there are no users */
+    struct fcx_link idle; /* on the idle list, or on a list to close */
     struct fcx_mr *mr;    /* NULL if the provider does not have it */
     int64_t idle_since;
     struct fcx_memory memory; /* pinned memory counts as FCX_MEMORY_HOST */
@@ -41,7 +48,7 @@ struct fcx_entry {
 };
 
 struct fabctx_mem {
-    struct fcx_entry *entry;
+    struct fcx_cache_entry *entry;
     struct fcx_cache *cache;
     struct fcx_mr *mr; /* the entry's */
     char *addr;
@@ -62,15 +69,15 @@ struct fcx_cache {
     struct fcx_pool handles;
     struct fcx_link idle; /* the oldest first */
     size_t idle_entries, idle_bytes;
-    size_t holders; /* handles and endpoints, or the adopter; the domain ends with the last */
+    size_t holders; /* references to the domain: handles, and endpoints or the adopting caller */
     struct fcx_cache_limits limits;
     bool threads;
-    bool can_stage; /* GPU memory is of use even without the provider's registration */
+    bool can_stage; /* GPU memory that the provider refuses can still go through the host */
     struct fcx_fabric *fabric;
     const struct fcx_device *device; /* NULL while all memory counts as the host's */
     struct fabctx_cache_counters counters;
     pthread_mutex_t mutex;
-    pthread_cond_t settled; /* an entry is no longer pending */
+    pthread_cond_t entry_ready; /* an entry is no longer pending */
     struct fcx_index index;
     struct fcx_guards guards;
 };
@@ -108,44 +115,45 @@ int fcx_cache_acquire(struct fcx_cache *cache, char *addr, size_t len, unsigned 
 bool fcx_cache_release(struct fabctx_mem *mem);
 bool fcx_cache_drop(struct fabctx_mem *mem);
 
-/* ---- backing.c: these expect no lock ---- */
+/* ---- register.c: these expect no lock ---- */
 
-/* Finds out what memory the entry covers, and registers it if the provider can take it. */
-int fcx_entry_back(struct fcx_cache *cache, struct fcx_entry *entry);
+/* Finds out what kind of memory the entry covers, and registers it if the provider can take it. */
+int fcx_entry_register(struct fcx_cache *cache, struct fcx_cache_entry *entry);
 /* Deregisters and frees a list of entries, linked through `idle`. */
-void fcx_entries_close(struct fcx_cache *cache, struct fcx_link *doomed);
+void fcx_entries_close(struct fcx_cache *cache, struct fcx_link *to_close);
 /* -EOPNOTSUPP, with the reason why the provider does not have this GPU memory. */
-int fcx_entry_refuse(const struct fcx_cache *cache, const struct fcx_entry *entry,
+int fcx_entry_refuse(const struct fcx_cache *cache, const struct fcx_cache_entry *entry,
                      const char *purpose);
 
 /* ---- evict.c ---- */
 
-/* These three expect the lock. What they add to `doomed` goes to fcx_cache_unlock_and_close. */
+/* These three expect the lock. What they add to `to_close` goes to fcx_cache_unlock_and_close. */
 /* Nothing finds the entry again, and it ends with its last user. */
-void fcx_entry_retire(struct fcx_cache *cache, struct fcx_entry *entry, struct fcx_link *doomed);
+void fcx_entry_retire(struct fcx_cache *cache, struct fcx_cache_entry *entry,
+                      struct fcx_link *to_close);
 /* Evicts what is past the caps, or has been idle for the grace period. */
-void fcx_cache_evict(struct fcx_cache *cache, int64_t now, struct fcx_link *doomed);
-/* Retires the entries whose GPU memory was freed to make room for that of `entry`. */
-void fcx_cache_purge_stale(struct fcx_cache *cache, const struct fcx_entry *entry,
-                           struct fcx_link *doomed);
-void fcx_cache_unlock_and_close(struct fcx_cache *cache, struct fcx_link *doomed);
+void fcx_cache_evict(struct fcx_cache *cache, int64_t now, struct fcx_link *to_close);
+/* Retires the entries that overlap `entry` and whose GPU memory has been freed since. */
+void fcx_cache_purge_stale(struct fcx_cache *cache, const struct fcx_cache_entry *entry,
+                           struct fcx_link *to_close);
+void fcx_cache_unlock_and_close(struct fcx_cache *cache, struct fcx_link *to_close);
 
 void fcx_cache_sweep(struct fcx_cache *cache, int64_t now);
 /* Evicts every idle entry, and returns how many. */
 size_t fcx_cache_empty(struct fcx_cache *cache);
 void fcx_cache_invalidate(struct fcx_cache *cache, uintptr_t start, uintptr_t end);
 
-static inline size_t fcx_entry_len(const struct fcx_entry *entry)
+static inline size_t fcx_entry_len(const struct fcx_cache_entry *entry)
 {
     return entry->range.end - entry->range.start;
 }
 
-static inline bool fcx_entry_on_device(const struct fcx_entry *entry)
+static inline bool fcx_entry_on_device(const struct fcx_cache_entry *entry)
 {
     return entry->memory.kind != FCX_MEMORY_HOST;
 }
 
-static inline void fcx_entry_leave_idle(struct fcx_cache *cache, struct fcx_entry *entry)
+static inline void fcx_entry_leave_idle(struct fcx_cache *cache, struct fcx_cache_entry *entry)
 {
     fcx_list_remove(&entry->idle);
     cache->idle_entries--;

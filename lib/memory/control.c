@@ -17,9 +17,13 @@ static int read_limits(const struct fabctx_cache_opts *given, struct fcx_cache_l
     int64_t grace_ms = DEFAULT_GRACE_MS;
 
     int status = fcx_options_read("fabctx_cache_opts", &opts, sizeof(opts), given);
-    if (status || (status = fcx_setting_size("FABCTX_CACHE_ENTRIES", &entries)) ||
-        (status = fcx_setting_size("FABCTX_CACHE_BYTES", &bytes)) ||
-        (status = fcx_setting_integer("FABCTX_CACHE_GRACE_MS", &grace_ms)))
+    if (!status)
+        status = fcx_setting_size("FABCTX_CACHE_ENTRIES", &entries);
+    if (!status)
+        status = fcx_setting_size("FABCTX_CACHE_BYTES", &bytes);
+    if (!status)
+        status = fcx_setting_integer("FABCTX_CACHE_GRACE_MS", &grace_ms);
+    if (status)
         return status;
     if (opts.flags && opts.flags != FABCTX_CACHE_KEEP_HOST && opts.flags != FABCTX_CACHE_KEEP_NONE)
         return fcx_fail(-EINVAL,
@@ -42,13 +46,15 @@ int fcx_cache_init(struct fcx_cache *cache, struct fcx_fabric *fabric, bool thre
 {
     *cache = (struct fcx_cache){.holders = 1, .threads = threads, .fabric = fabric};
     int status = read_limits(NULL, &cache->limits);
-    if (status || (status = fcx_index_init(&cache->index)))
+    if (!status)
+        status = fcx_index_init(&cache->index);
+    if (status)
         return status;
     fcx_pool_init(&cache->handles, sizeof(struct fabctx_mem));
     fcx_list_init(&cache->idle);
     fcx_guards_init(&cache->guards);
     pthread_mutex_init(&cache->mutex, NULL);
-    pthread_cond_init(&cache->settled, NULL);
+    pthread_cond_init(&cache->entry_ready, NULL);
     return 0;
 }
 
@@ -59,7 +65,7 @@ void fcx_cache_destroy(struct fcx_cache *cache)
     fcx_index_destroy(&cache->index);
     fcx_pool_destroy(&cache->handles);
     pthread_mutex_destroy(&cache->mutex);
-    pthread_cond_destroy(&cache->settled);
+    pthread_cond_destroy(&cache->entry_ready);
 }
 
 int fabctx_domain_configure(struct fabctx_domain *domain, const struct fabctx_cache_opts *opts)
@@ -73,10 +79,10 @@ int fabctx_domain_configure(struct fabctx_domain *domain, const struct fabctx_ca
 
     struct fcx_cache *cache = &domain->cache;
     fcx_cache_lock(cache);
-    bool promise_withdrawn = cache->limits.keep_host && !limits.keep_host;
+    bool stops_keeping_host = cache->limits.keep_host && !limits.keep_host;
     cache->limits = limits;
     fcx_cache_unlock(cache);
-    if (promise_withdrawn)
+    if (stops_keeping_host)
         fcx_cache_invalidate(cache, 0, UINTPTR_MAX);
     fcx_cache_sweep(cache, fcx_now_coarse());
     return 0;

@@ -1,12 +1,13 @@
 #include "memory/domain.h"
 
+#include "core/blob.h"
 #include "core/clock.h"
 #include "core/error.h"
-#include "core/sealed.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
+/* Never 0, which marks an adopted domain. */
 static uint32_t fresh_id(const struct fabctx_domain *domain)
 {
     int64_t seed[] = {fcx_read_clock(CLOCK_REALTIME), getpid(), (intptr_t)domain};
@@ -35,8 +36,8 @@ int fcx_domain_create(struct fcx_fabric *fabric, uint64_t features, bool adopted
 void fcx_domain_use_device(struct fabctx_domain *domain, const struct fcx_device *device)
 {
     domain->cache.device = device;
-    /* libfabric needs it for mapped segments, and UCX would do it in the first registration. Better
-     * to wait for the GPU now than beside a resident kernel. */
+    /* Providers need this setting before they register mapped segments. Making it waits for the
+     * whole GPU, which is harmless now, and would hang later beside a resident kernel. */
     if (domain->fabric->device_memory)
         device->sync_all_memops();
 }

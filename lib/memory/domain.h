@@ -1,4 +1,5 @@
-/* A domain: one provider on one NIC, with the registrations that its endpoints share. */
+/* A domain: one provider on one NIC. It owns the back end's fabric, and the registrations that its
+ * endpoints share. It lasts until the last endpoint is closed and the last handle released. */
 #ifndef FCX_DOMAIN_H
 #define FCX_DOMAIN_H
 
@@ -18,7 +19,7 @@ int fcx_domain_create(struct fcx_fabric *fabric, uint64_t features, bool adopted
 void fcx_domain_use_device(struct fabctx_domain *domain, const struct fcx_device *device);
 void fcx_domain_retain(struct fabctx_domain *domain);
 void fcx_domain_drop(struct fabctx_domain *domain);
-/* For the one who gave the last reference up. */
+/* For the caller that dropped the last reference. */
 void fcx_domain_destroy(struct fabctx_domain *domain);
 /* Called from progress, a few times a second. */
 void fcx_domain_sweep(struct fabctx_domain *domain, int64_t now);

@@ -17,14 +17,14 @@
 struct fcx_range {
     struct fcx_range *next;
     uintptr_t start, end;
-    unsigned traits; /* the owner's bits, which a search may demand */
+    unsigned flags; /* the owner's bits, which a search may demand */
 };
 
 struct fcx_index {
     struct fcx_range **buckets;
-    unsigned shift;  /* leaves a bucket's number of a hash */
-    uint64_t orders; /* bit k is set if `of_order[k]` is not 0 */
-    size_t count, of_order[64];
+    unsigned shift;             /* a hash shifted right by this is a bucket's number */
+    uint64_t orders;            /* bit k is set if `of_order[k]` is not 0 */
+    size_t count, of_order[64]; /* how many ranges have each k */
 };
 
 int fcx_index_init(struct fcx_index *index);
@@ -47,13 +47,13 @@ static inline struct fcx_range **fcx_index_bucket(const struct fcx_index *index,
                                                   uint64_t cell)
 {
     /* Two rounds, since one clusters for some strides, and buffers often lie at a fixed one. */
-    uint64_t hash = (cell + ((uint64_t)order << 57)) * UINT64_C(0x9e3779b97f4a7c15);
-    return &index->buckets[(hash ^ hash >> 32) * UINT64_C(0x9e3779b97f4a7c15) >> index->shift];
+    uint64_t hash = (cell + ((uint64_t)order << 57)) * FCX_HASH_MULTIPLIER;
+    return &index->buckets[(hash ^ hash >> 32) * FCX_HASH_MULTIPLIER >> index->shift];
 }
 
-/* A range that contains [start, end) and has all of `traits`, or NULL. */
+/* A range that contains [start, end) and has all of `flags`, or NULL. */
 FCX_INLINE struct fcx_range *fcx_index_find(const struct fcx_index *index, uintptr_t start,
-                                            uintptr_t end, unsigned traits)
+                                            uintptr_t end, unsigned flags)
 {
     uint64_t orders = index->orders & UINT64_MAX << fcx_order_of(end - start);
     for (; orders; orders &= orders - 1) {
@@ -61,7 +61,7 @@ FCX_INLINE struct fcx_range *fcx_index_find(const struct fcx_index *index, uintp
         for (uint64_t back = 0; back < 2; back++) {
             struct fcx_range *range = *fcx_index_bucket(index, order, (start >> order) - back);
             for (; range; range = range->next)
-                if (range->start <= start && end <= range->end && !(traits & ~range->traits))
+                if (range->start <= start && end <= range->end && !(flags & ~range->flags))
                     return range;
         }
     }

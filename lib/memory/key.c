@@ -1,16 +1,16 @@
 #include "memory/key.h"
 
-#include "core/sealed.h"
+#include "core/blob.h"
 
 #include <string.h>
 
-static const struct fcx_seal seal = {{'F', 'C', 'X', 'K'}, 1, "key", "fabctx_mem_export"};
+static const struct fcx_blob_format format = {{'F', 'C', 'X', 'K'}, 1, "key", "fabctx_mem_export"};
 
 _Static_assert(FCX_NATIVE_KEY_MAX <= FCX_KEY_NATIVE_ROOM, "it must fit");
 
 size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX])
 {
-    struct fcx_writer writer = fcx_seal_begin(&seal, out);
+    struct fcx_writer writer = fcx_blob_begin_write(&format, out);
     fcx_write_number(&writer, key->domain_id, 4);
     fcx_write_number(&writer, key->access, 4);
     fcx_write_number(&writer, key->addr, 8);
@@ -25,13 +25,13 @@ size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX])
         fcx_write_number(&writer, key->guard_offset, 8);
         fcx_write_bytes(&writer, key->guard_native, key->guard_native_len);
     }
-    return fcx_seal_end(&writer);
+    return fcx_blob_end_write(&writer);
 }
 
 int fcx_key_decode(const void *bytes, size_t len, struct fcx_key *key)
 {
     struct fcx_reader reader;
-    int status = fcx_unseal_begin(&seal, bytes, len, &reader);
+    int status = fcx_blob_begin_read(&format, bytes, len, &reader);
     if (status)
         return status;
     *key = (struct fcx_key){0};
@@ -52,5 +52,5 @@ int fcx_key_decode(const void *bytes, size_t len, struct fcx_key *key)
     reader.overrun |= key->len > UINT64_MAX - key->addr || key->offset > key->addr ||
                       key->native_len > FCX_NATIVE_KEY_MAX ||
                       key->native_len + key->guard_native_len > FCX_KEY_NATIVE_ROOM;
-    return fcx_unseal_end(&seal, &reader);
+    return fcx_blob_end_read(&format, &reader);
 }

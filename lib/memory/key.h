@@ -1,4 +1,4 @@
-/* The form of a key, version 1: a sealed blob whose fields are those below, in order. */
+/* The form of a key, version 1: a blob (core/blob.h) whose fields are those below, in order. */
 #ifndef FCX_KEY_H
 #define FCX_KEY_H
 
@@ -24,8 +24,10 @@ struct fcx_key {
     size_t guard_native_len;
 };
 
+/* A bound on the bytes of all other fields, with the blob's head and checksum. */
+#define FCX_KEY_FIXED_MAX 96
 /* The most that the two native keys may take together. */
-#define FCX_KEY_NATIVE_ROOM (FABCTX_KEY_MAX - FCX_NAME_MAX - 96)
+#define FCX_KEY_NATIVE_ROOM (FABCTX_KEY_MAX - FCX_NAME_MAX - FCX_KEY_FIXED_MAX)
 
 size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX]);
 /* The native keys point into `bytes`. */

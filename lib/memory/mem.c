@@ -19,8 +19,9 @@ static size_t offset_of(const struct fabctx_mem *mem)
     return (uintptr_t)mem->addr - mem->entry->range.start;
 }
 
-/* Such a handle would end when a segment is unmapped that its owner knows nothing of. */
-static bool leans_on_other_segments(const struct fabctx_mem *mem)
+/* Whether the cached entry spans more mapped GPU segments than the handle does. Unmapping one of
+ * the others would then invalidate a handle whose own memory is intact. */
+static bool entry_spans_other_segments(const struct fabctx_mem *mem)
 {
     struct fcx_memory own;
     return mem->on_device && mem->entry->memory.segmented &&
@@ -45,12 +46,12 @@ int fabctx_mem_register(struct fabctx_domain *domain, void *addr, size_t len, un
                         "%s: remote access needs FABCTX_RMA; add it to the features at open",
                         __func__);
     int status = fcx_cache_acquire(&domain->cache, addr, len, access, registered);
-    if (status || fcx_likely(!leans_on_other_segments(*registered)))
+    if (status || fcx_likely(!entry_spans_other_segments(*registered)))
         return status;
     fabctx_mem_release(*registered);
     *registered = NULL;
     status = fcx_cache_acquire(&domain->cache, addr, len, access | FABCTX_MEM_UNCACHED, registered);
-    /* The caller asked for no revocable key. */
+    /* FABCTX_MEM_UNCACHED would make its key revocable, which the caller did not ask for. */
     if (!status)
         (*registered)->access = access;
     return status;
@@ -88,7 +89,7 @@ int fabctx_mem_query(const struct fabctx_mem *mem, struct fabctx_mem_info *info)
     int status = check_handle(__func__, mem);
     if (status)
         return status;
-    const struct fcx_entry *entry = mem->entry;
+    const struct fcx_cache_entry *entry = mem->entry;
     struct fabctx_mem_info ours = {.offset = offset_of(mem),
                                    .gpu = mem->on_device ? entry->memory.gpu : -1,
                                    .path = !mem->mr           ? FABCTX_MEM_STAGED

@@ -26,7 +26,7 @@ void fcx_mem_drop(struct fabctx_mem *mem);
  * demands it. GPU memory that the provider does not take gives -EOPNOTSUPP. On success `*held` is a
  * reference for the operation to drop, or NULL. `ours` says that the buffer is the library's, which
  * frees it without telling the cache. */
-int fcx_mem_cover(struct fabctx_domain *domain, struct fabctx_mem *given, bool ours,
-                  struct fcx_op *op, struct fabctx_mem **held);
+int fcx_mem_get_mr(struct fabctx_domain *domain, struct fabctx_mem *given, bool ours,
+                   struct fcx_op *op, struct fabctx_mem **held);
 
 #endif

@@ -1,9 +1,9 @@
 /* fabctx_ep_open: reads the settings, and puts back end, domain, endpoint and layers together. */
 #include "am/am.h"
+#include "core/blob.h"
 #include "core/error.h"
 #include "core/options.h"
 #include "core/quirks.h"
-#include "core/sealed.h"
 #include "endpoint/endpoint.h"
 #include "memory/domain.h"
 #include "open/backends.h"
@@ -23,6 +23,9 @@
 /* The features that shape a provider's domain, which a later endpoint cannot add. */
 #define DOMAIN_FEATURES (ALL_FEATURES & ~(uint64_t)FABCTX_SLEEP)
 
+static const struct fcx_layer_class *const layers[] = {&fcx_rma_class, &fcx_am_class,
+                                                       &fcx_staging_class, NULL};
+
 static int check_features(struct fabctx_ep_opts *opts)
 {
     if (opts->features & ~ALL_FEATURES)
@@ -34,7 +37,7 @@ static int check_features(struct fabctx_ep_opts *opts)
     if (opts->features & FCX_RANKED_FEATURES && opts->rank >= FABCTX_RANK_LIMIT)
         return fcx_fail(-EINVAL, "the rank is %" PRIu32 "; ranks must be below %u", opts->rank,
                         FABCTX_RANK_LIMIT);
-    return opts->features & FABCTX_DEVICE ? fcx_staging_settle_options(opts) : 0;
+    return opts->features & FABCTX_DEVICE ? fcx_staging_resolve_options(opts) : 0;
 }
 
 static int read_job(const char *given, uint64_t *job)
@@ -42,10 +45,11 @@ static int read_job(const char *given, uint64_t *job)
     char name[1024];
     const char *slurm_job = getenv("SLURM_JOB_ID");
     int status = fcx_setting_text(given, "FABCTX_JOB", name, sizeof(name));
-    if (status ||
-        (!*name && (status = fcx_setting_text(NULL, "PMIX_NAMESPACE", name, sizeof(name)))))
+    if (!status && !*name)
+        status = fcx_setting_text(NULL, "PMIX_NAMESPACE", name, sizeof(name));
+    if (status)
         return status;
-    /* Without the step, so that a batch script and the steps that it starts can meet. */
+    /* The step's id is left out, so that a batch script and the steps that it starts can meet. */
     if (!*name && slurm_job)
         snprintf(name, sizeof(name), "slurm.%s", slurm_job);
     *job = *name ? fcx_hash(name, strlen(name)) | 1 : 0;
@@ -56,10 +60,8 @@ static int read_config(const struct fabctx_ep_opts *opts, struct fcx_ep_config *
 {
     *config = (struct fcx_ep_config){
         .transport = {.features = opts->features, .connect_timeout_ms = opts->connect_timeout_ms},
-        .rank = opts->rank,
-        .waits_for_busy_peers = !opts->connect_timeout_ms,
-        .trace_path = opts->trace_path,
-        .trace_events = opts->trace_events,
+        .opts = opts,
+        .layers = layers,
     };
     int64_t *timeout = &config->transport.connect_timeout_ms;
     int status = *timeout ? 0 : fcx_setting_integer("FABCTX_CONNECT_TIMEOUT_MS", timeout);
@@ -75,7 +77,9 @@ static int share_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain 
     const struct fcx_fabric *fabric = domain->fabric;
     char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX];
     int status = fcx_provider_name(opts->provider, NULL, provider);
-    if (status || (status = fcx_setting_text(opts->nic, NULL, nic, sizeof(nic))))
+    if (!status)
+        status = fcx_setting_text(opts->nic, NULL, nic, sizeof(nic));
+    if (status)
         return status;
     uint64_t lacking = opts->features & DOMAIN_FEATURES & ~domain->features;
     if (!domain->id)
@@ -103,25 +107,6 @@ static int share_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain 
     return 0;
 }
 
-static int attach_layers(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
-{
-    int status = ep->features & FABCTX_RMA ? fcx_rma_attach(ep) : 0;
-    if (!status && ep->features & (FABCTX_AM | FABCTX_DEVICE))
-        status = fcx_am_attach(ep, opts->am_memory);
-    if (!status && ep->features & FABCTX_DEVICE)
-        status = fcx_staging_attach(ep, opts);
-    return status;
-}
-
-/* Keeps the text of the failure that led here. */
-static int discard(struct fabctx_ep *ep, int status)
-{
-    char cause[FCX_ERROR_MAX];
-    snprintf(cause, sizeof(cause), "%s", fabctx_last_error());
-    fabctx_ep_close(ep, 0);
-    return fcx_fail(status, "%s", cause);
-}
-
 struct opening {
     const struct fabctx_ep_opts *opts;
     struct fcx_ep_config *config;
@@ -133,17 +118,11 @@ struct opening {
 static int open_on_domain(const struct opening *opening, struct fabctx_domain *domain)
 {
     struct fcx_ep_config *config = opening->config;
-    struct fabctx_ep *ep;
     config->local_setting = fcx_begin_local_setting(domain->fabric);
-    int status = fcx_ep_create(domain, config, &ep);
+    int status = fcx_ep_create(domain, config, opening->opened);
     fcx_end_local_setting(&config->local_setting);
     fcx_domain_drop(domain);
-    if (status)
-        return status;
-    if ((status = attach_layers(ep, opening->opts)))
-        return discard(ep, status);
-    *opening->opened = ep;
-    return 0;
+    return status;
 }
 
 static int open_on_fabric(void *arg, struct fcx_fabric *fabric)
@@ -187,7 +166,11 @@ int fabctx_ep_open(const struct fabctx_ep_opts *given, struct fabctx_ep **opened
         return fcx_fail_null(__func__, "the result");
     *opened = NULL;
     int status = fcx_options_read("fabctx_ep_opts", &opts, sizeof(opts), given);
-    if (status || (status = check_features(&opts)) || (status = read_config(&opts, &config)))
+    if (!status)
+        status = check_features(&opts);
+    if (!status)
+        status = read_config(&opts, &config);
+    if (status)
         return status;
 
     struct opening opening = {.opts = &opts, .config = &config, .opened = opened};

@@ -15,18 +15,18 @@ static struct fcx_rma *rma_of(struct fcx_layer *layer)
 
 static struct fcx_rma_peer *hold_peer(struct fcx_rma *rma, uint32_t id)
 {
-    struct fcx_peer_work *work = fcx_peers_work(&rma->ep->peers, id);
-    if (work && !work->rma && (work->rma = malloc(sizeof(*work->rma)))) {
-        *work->rma = (struct fcx_rma_peer){.id = id, .references = 1, .ep = rma->ep};
-        fcx_list_init(&work->rma->active);
-        fcx_list_init(&work->rma->parts);
-        fcx_list_append(&rma->peers, &work->rma->link);
-        work->holds++;
+    struct fcx_rma_peer *peer = fcx_ep_peer_slot(rma->ep, id, FCX_RMA_SLOT);
+    if (!peer) {
+        peer = fcx_ep_create_peer_slot(rma->ep, id, FCX_RMA_SLOT, sizeof(*peer), "an imported key");
+        if (!peer)
+            return NULL;
+        *peer = (struct fcx_rma_peer){.id = id, .references = 1, .ep = rma->ep};
+        fcx_list_init(&peer->active);
+        fcx_list_init(&peer->parts);
+        fcx_list_append(&rma->peers, &peer->link);
     }
-    if (!work || !work->rma)
-        return NULL;
-    work->rma->references++;
-    return work->rma;
+    peer->references++;
+    return peer;
 }
 
 void fcx_rma_peer_drop(struct fcx_rma *rma, struct fcx_rma_peer *peer)
@@ -35,19 +35,18 @@ void fcx_rma_peer_drop(struct fcx_rma *rma, struct fcx_rma_peer *peer)
         return;
     fcx_list_remove(&peer->link);
     fcx_list_remove(&peer->active);
-    rma->ep->peers.table[peer->id].work->rma = NULL;
-    fcx_ep_release_peer(rma->ep, peer->id);
+    fcx_ep_clear_peer_slot(rma->ep, peer->id, FCX_RMA_SLOT);
     free(peer);
 }
 
 static int check_key(const struct fabctx_ep *ep, fabctx_peer id, const struct fcx_key *key)
 {
-    uint32_t owner = ep->peers.table[id].domain_id;
-    if (strcmp(key->wire, ep->fabric->wire) != 0)
+    uint32_t owner = fcx_ep_peer(ep, id)->domain_id;
+    if (strcmp(key->wire, fcx_ep_attrs(ep)->fabric->wire) != 0)
         return fcx_fail(-EPROTO,
                         "the key is for the provider %s, and this endpoint is on %s; "
                         "export it from the peer's own domain",
-                        key->wire, ep->fabric->wire);
+                        key->wire, fcx_ep_attrs(ep)->fabric->wire);
     /* A peer that was added by its native address has an adopted domain, whose id is 0. */
     if (owner && key->domain_id != owner)
         return fcx_fail(-EINVAL,
@@ -59,7 +58,7 @@ static int check_key(const struct fabctx_ep *ep, fabctx_peer id, const struct fc
 
 static int import_keys(struct fabctx_remote *remote, uint64_t handle, const struct fcx_key *key)
 {
-    struct fcx_transport *transport = remote->ep->transport;
+    struct fcx_transport *transport = fcx_ep_transport(remote->ep);
     int status = transport->ops.key_import(transport, handle, key->native, key->native_len,
                                            key->offset, &remote->rkey);
     remote->rkey.ticket = key->ticket;
@@ -75,7 +74,7 @@ static int import_keys(struct fabctx_remote *remote, uint64_t handle, const stru
 
 static void release_keys(struct fabctx_remote *remote)
 {
-    struct fcx_transport *transport = remote->ep->transport;
+    struct fcx_transport *transport = fcx_ep_transport(remote->ep);
     transport->ops.key_release(transport, &remote->rkey);
     if (remote->guard_value)
         transport->ops.key_release(transport, &remote->guard);
@@ -84,13 +83,15 @@ static void release_keys(struct fabctx_remote *remote)
 static int import_locked(struct fabctx_ep *ep, fabctx_peer id, const struct fcx_key *key,
                          struct fabctx_remote **imported)
 {
-    if (ep->core.closing)
+    if (fcx_ep_core(ep)->closing)
         return fcx_fail(-ESHUTDOWN, "no key can be imported once closing has begun");
     int status = fcx_ep_check_peer(ep, "fabctx_remote_import", id);
-    if (status || (status = check_key(ep, id, key)))
+    if (!status)
+        status = check_key(ep, id, key);
+    if (status)
         return status;
     struct fabctx_remote *remote = malloc(sizeof(*remote));
-    struct fcx_rma_peer *peer = remote ? hold_peer(ep->rma, (uint32_t)id) : NULL;
+    struct fcx_rma_peer *peer = remote ? hold_peer(fcx_rma_of(ep), (uint32_t)id) : NULL;
     if (!peer) {
         free(remote);
         return fcx_fail_memory("an imported key");
@@ -100,18 +101,18 @@ static int import_locked(struct fabctx_ep *ep, fabctx_peer id, const struct fcx_
                                .len = key->len,
                                .addr = key->addr,
                                .access = key->access,
-                               .hot_access = key->access & FABCTX_MEM_UNCACHED ? 0 : key->access,
+                               .fast_access = key->access & FABCTX_MEM_UNCACHED ? 0 : key->access,
                                .guard_value = key->guard_value,
                                .references = 1,
                                .peer = peer};
-    status = import_keys(remote, ep->peers.table[id].handle, key);
+    status = import_keys(remote, fcx_ep_peer(ep, id)->handle, key);
     if (status) {
-        fcx_rma_peer_drop(ep->rma, peer);
+        fcx_rma_peer_drop(fcx_rma_of(ep), peer);
         free(remote);
         return status;
     }
     peer->flush_key = remote->rkey;
-    fcx_list_append(&ep->rma->remotes, &remote->link);
+    fcx_list_append(&fcx_rma_of(ep)->remotes, &remote->link);
     *imported = remote;
     return 0;
 }
@@ -124,10 +125,12 @@ int fabctx_remote_import(struct fabctx_ep *ep, fabctx_peer peer, const void *byt
         return fcx_fail_null(__func__, "the result");
     *remote = NULL;
     int status = fcx_ep_require(ep, __func__, FABCTX_RMA);
-    if (status || (status = fcx_key_decode(bytes, len, &key)))
+    if (!status)
+        status = fcx_key_decode(bytes, len, &key);
+    if (status)
         return status;
-    fcx_lock(&ep->core);
-    return fcx_leave(&ep->core, import_locked(ep, peer, &key, remote));
+    fcx_lock(fcx_ep_core(ep));
+    return fcx_end_call(fcx_ep_core(ep), import_locked(ep, peer, &key, remote));
 }
 
 void fcx_remote_drop(struct fabctx_remote *remote)
@@ -135,10 +138,10 @@ void fcx_remote_drop(struct fabctx_remote *remote)
     struct fabctx_ep *ep = remote->ep;
     if (--remote->references)
         return;
-    if (ep->transport)
+    if (fcx_ep_transport(ep))
         release_keys(remote);
     fcx_list_remove(&remote->link);
-    fcx_rma_peer_drop(ep->rma, remote->peer);
+    fcx_rma_peer_drop(fcx_rma_of(ep), remote->peer);
     free(remote);
 }
 
@@ -149,9 +152,9 @@ void fabctx_remote_release(struct fabctx_remote *remote)
         free(remote);
         return;
     }
-    fcx_lock(&ep->core);
+    fcx_lock(fcx_ep_core(ep));
     fcx_remote_drop(remote);
-    fcx_unlock(&ep->core);
+    fcx_unlock(fcx_ep_core(ep));
 }
 
 size_t fabctx_remote_size(const struct fabctx_remote *remote)
@@ -162,21 +165,21 @@ size_t fabctx_remote_size(const struct fabctx_remote *remote)
 static void peer_gone(struct fcx_layer *layer, uint32_t id)
 {
     struct fcx_rma *rma = rma_of(layer);
-    const struct fcx_peer *peer = &rma->ep->peers.table[id];
-    struct fcx_rma_peer *state = peer->work->rma;
+    const struct fcx_peer *peer = fcx_ep_peer(rma->ep, id);
+    struct fcx_rma_peer *state = fcx_ep_peer_slot(rma->ep, id, FCX_RMA_SLOT);
     if (!state)
         return;
-    struct fcx_transport *transport = rma->ep->transport;
+    struct fcx_transport *transport = fcx_ep_transport(rma->ep);
     if (!fcx_rma_is_idle(state) && transport && transport->ops.peer_abandoned)
         transport->ops.peer_abandoned(transport, peer->handle);
     fcx_flush_abandon(state);
-    if (peer->obstacles & FCX_PEER_REMOVED) {
+    if (peer->flags & FCX_PEER_REMOVED) {
         fcx_list_detach(&state->active);
         fcx_rma_peer_drop(rma, state);
     }
 }
 
-static void shutting(struct fcx_layer *layer)
+static void before_transport_close(struct fcx_layer *layer)
 {
     FCX_FOR_EACH (link, &rma_of(layer)->remotes)
         release_keys(fabctx_container_of(link, struct fabctx_remote, link));
@@ -194,20 +197,28 @@ static void destroy(struct fcx_layer *layer)
     free(rma);
 }
 
-int fcx_rma_attach(struct fabctx_ep *ep)
+static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 {
-    static const struct fcx_layer_ops ops = {
-        .peer_gone = peer_gone, .shutting = shutting, .destroy = destroy};
+    (void)opts;
     struct fcx_rma *rma = malloc(sizeof(*rma));
     if (!rma)
         return fcx_fail_memory("one-sided operations");
-    *rma = (struct fcx_rma){.layer.ops = &ops, .ep = ep};
+    *rma = (struct fcx_rma){.ep = ep};
     fcx_list_init(&rma->remotes);
     fcx_list_init(&rma->peers);
     fcx_list_init(&rma->active);
     fcx_pool_init(&rma->parts, fcx_flush_part_size());
     fcx_pool_init(&rma->accesses, fcx_revocable_access_size());
-    ep->rma = rma;
-    fcx_ep_add_layer(ep, &rma->layer);
+    fcx_ep_add_layer(ep, &rma->layer, &fcx_rma_class);
     return 0;
 }
+
+const struct fcx_layer_class fcx_rma_class = {
+    .features = FABCTX_RMA,
+    .slot = FCX_RMA_SLOT,
+    .op_size = sizeof(struct fcx_rma_op),
+    .create = create,
+    .destroy = destroy,
+    .peer_gone = peer_gone,
+    .before_transport_close = before_transport_close,
+};

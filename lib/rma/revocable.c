@@ -17,32 +17,33 @@ enum stage {
     ENDING
 };
 
-struct access {
-    struct fabctx_req check;
+struct fcx_revocable_access {
+    struct fabctx_req check;   /* the read of the guard */
     struct fcx_record *record; /* the caller's; NULL once it no longer waits for `check` */
     struct fabctx_remote *remote;
     struct fcx_op op;
     enum stage stage;
-    uint64_t guard;
+    uint64_t guard; /* as read */
 };
 
 size_t fcx_revocable_access_size(void)
 {
-    return sizeof(struct access);
+    return sizeof(struct fcx_revocable_access);
 }
 
-static void free_access(struct access *access)
+static void free_access(struct fcx_revocable_access *access)
 {
     struct fabctx_remote *remote = access->remote;
-    fcx_pool_give(&remote->ep->rma->accesses, access);
+    fcx_pool_give(&fcx_rma_of(remote->ep)->accesses, access);
     remote->peer->accesses--;
-    fcx_rma_tell_if_idle(remote->peer);
+    fcx_rma_notify_if_idle(remote->peer);
     fcx_remote_drop(remote);
 }
 
 static void checked(struct fabctx_req *req, const struct fabctx_event *event)
 {
-    struct access *access = fabctx_container_of(req, struct access, check);
+    struct fcx_revocable_access *access =
+        fabctx_container_of(req, struct fcx_revocable_access, check);
     struct fabctx_ep *ep = access->remote->ep;
     struct fcx_record *record = access->record;
     if (!record) {
@@ -60,12 +61,10 @@ static void checked(struct fabctx_req *req, const struct fabctx_event *event)
         return;
     }
     access->stage = OPERATING;
-    status = fcx_ep_submit(ep, record, &access->op);
-    if (status)
-        fcx_ep_finish_refused(ep, record, status);
+    fcx_ep_continue(ep, record, &access->op);
 }
 
-static int read_guard(struct fabctx_ep *ep, struct access *access, enum stage stage)
+static int read_guard(struct fabctx_ep *ep, struct fcx_revocable_access *access, enum stage stage)
 {
     struct fcx_op op = {.code = FCX_OP_GET,
                         .buf = &access->guard,
@@ -77,9 +76,10 @@ static int read_guard(struct fabctx_ep *ep, struct access *access, enum stage st
     return fcx_ep_post_internal(ep, &access->check, access->remote->peer->id, &op, NULL);
 }
 
-static bool finishing(struct fabctx_ep *ep, struct fcx_record *record, struct fabctx_event *event)
+static bool before_complete(struct fabctx_ep *ep, struct fcx_record *record,
+                            struct fabctx_event *event)
 {
-    struct access *access = fcx_ep_side(record)->escort_state;
+    struct fcx_revocable_access *access = fcx_rma_op(record)->access;
     struct fabctx_remote *remote = access->remote;
     if (access->stage == OPERATING && access->op.code == FCX_OP_GET && !event->status) {
         int status = read_guard(ep, access, CHECKING_AFTER);
@@ -95,13 +95,14 @@ static bool finishing(struct fabctx_ep *ep, struct fcx_record *record, struct fa
     access->record = NULL;
     if (!fcx_in_flight(fcx_record_of(&access->check)))
         free_access(access);
-    return fcx_rma_resume(ep, record, remote, event);
+    fcx_ep_set_hooks(record, &fcx_rma_hooks);
+    return fcx_rma_hooks.before_complete(ep, record, event);
 }
 
 /* An operation that has been carried out keeps its own status. */
-static void stop(struct fabctx_ep *ep, struct fcx_record *record)
+static void cancel(struct fabctx_ep *ep, struct fcx_record *record)
 {
-    const struct access *access = fcx_ep_side(record)->escort_state;
+    const struct fcx_revocable_access *access = fcx_rma_op(record)->access;
     if (access->stage == CHECKING_BEFORE || record->state & FCX_PEER_LOST)
         fcx_ep_finish(ep, record, -ECANCELED);
 }
@@ -109,12 +110,13 @@ static void stop(struct fabctx_ep *ep, struct fcx_record *record)
 int fcx_revocable_submit(struct fabctx_remote *remote, struct fcx_record *record, struct fcx_op *op)
 {
     static const struct fabctx_req_ops check_ops = {.name = "guard", .complete = checked};
-    static const struct fcx_escort escort = {.finishing = finishing, .stop = stop};
+    static const struct fcx_op_hooks hooks = {.before_complete = before_complete, .cancel = cancel};
     struct fabctx_ep *ep = remote->ep;
-    struct access *access = fcx_pool_take(&ep->rma->accesses);
+    struct fcx_revocable_access *access = fcx_pool_take(&fcx_rma_of(ep)->accesses);
     if (!access)
         return fcx_fail_memory("a one-sided operation");
-    *access = (struct access){.record = record, .remote = remote, .op = *op, .stage = ENDING};
+    *access = (struct fcx_revocable_access){
+        .record = record, .remote = remote, .op = *op, .stage = ENDING};
     fabctx_req_init(&access->check, &check_ops);
     remote->references++;
     remote->peer->accesses++;
@@ -124,7 +126,7 @@ int fcx_revocable_submit(struct fabctx_remote *remote, struct fcx_record *record
         free_access(access);
         return status;
     }
-    fcx_ep_side(record)->escort = &escort;
-    fcx_ep_side(record)->escort_state = access;
+    fcx_ep_set_hooks(record, &hooks);
+    fcx_rma_op(record)->access = access;
     return 0;
 }

@@ -17,10 +17,11 @@ static int prepare(struct fabctx_ep *ep, const char *call, enum fcx_op_code code
     int status = fcx_ep_begin_tagged(ep, call, message->req, message->peer, &op);
     if (status)
         return status;
-    if ((status = fcx_staging_classify(ep->staging, &op, message->mem, &memory)) ||
-        (status = fcx_transfer_create(ep->staging, record, &op, message->mem, &memory, transfer)))
-        fcx_ep_end_post(ep, record, status);
-    return status;
+    status = fcx_staging_classify(fcx_staging_of(ep), &op, message->mem, &memory);
+    if (!status)
+        status =
+            fcx_transfer_create(fcx_staging_of(ep), record, &op, message->mem, &memory, transfer);
+    return fcx_ep_end_post(ep, record, status);
 }
 
 static void undo(struct fabctx_ep *ep, struct fcx_transfer *transfer, int status)
@@ -34,10 +35,10 @@ static void start(struct fabctx_ep *ep, struct fcx_transfer *transfer)
 {
     struct fcx_record *record = transfer->record;
     fcx_transfer_start(transfer);
-    if (record->peer != FCX_NO_PEER && ep->peers.table[record->peer].obstacles & FCX_PEER_FAILED)
-        fcx_ep_orphan(ep, record);
+    fcx_ep_check_peer_lost(ep, record);
 }
 
+/* The arguments of any call in stream order. With `hold`, the stream waits for its messages. */
 struct exchange {
     const char *call;
     struct CUstream_st *stream;
@@ -49,34 +50,35 @@ struct exchange {
 static int post_locked(struct fabctx_ep *ep, const struct exchange *exchange)
 {
     struct fcx_transfer *transfers[FABCTX_EXCHANGE_MAX];
-    struct fcx_order *order = NULL;
+    struct fcx_stream_fence *fence = NULL;
     struct fcx_stream stream;
     size_t count = 0;
-    if (exchange->hold && ep->staging->forced == FABCTX_PATH_DIRECT)
+    if (exchange->hold && fcx_staging_of(ep)->forced == FABCTX_PATH_DIRECT)
         return fcx_fail(-EOPNOTSUPP,
                         "%s: the path is forced to direct, where the provider's own GPU calls "
                         "deadlock with a stream that waits; leave the path to fabctx",
                         exchange->call);
-    if (exchange->hold && ep->fabric->waits_for_gpu)
+    if (exchange->hold && fcx_ep_attrs(ep)->fabric->waits_for_gpu)
         return fcx_fail(-EOPNOTSUPP,
                         "%s: with its GPU transports on, %s deadlocks with a stream that waits; "
                         "use an endpoint without FABCTX_RMA for stream order",
-                        exchange->call, ep->fabric->provider);
-    ep->staging->holds_streams |= exchange->hold;
-    /* This comes first, since allocating pinned memory would spoil a capture. */
-    int status = ep->staging->device->stream_borrow(exchange->stream, &stream);
+                        exchange->call, fcx_ep_attrs(ep)->fabric->provider);
+    fcx_staging_of(ep)->holds_streams |= exchange->hold;
+    /* This refuses a stream that is being captured into a graph. It comes first, since allocating
+     * pinned memory would invalidate the capture. */
+    int status = fcx_staging_of(ep)->device->stream_borrow(exchange->stream, &stream);
     for (size_t i = 0; !status && i < exchange->recv_count; i++, count += !status)
         status = prepare(ep, exchange->call, FCX_OP_RECV, &exchange->recvs[i], &transfers[count]);
     for (size_t i = 0; !status && i < exchange->send_count; i++, count += !status)
         status = prepare(ep, exchange->call, FCX_OP_SEND, &exchange->sends[i], &transfers[count]);
     if (!status && count)
-        status = fcx_order_create(ep->staging, &stream, exchange->hold, &order);
+        status = fcx_fence_create(fcx_staging_of(ep), &stream, exchange->hold, &fence);
 
     for (size_t i = 0; i < count; i++) {
         if (status)
             undo(ep, transfers[i], status);
         else
-            fcx_order_join(order, transfers[i]);
+            fcx_fence_join(fence, transfers[i]);
     }
     for (size_t i = 0; !status && i < count; i++)
         start(ep, transfers[i]);
@@ -88,8 +90,8 @@ static int post(struct fabctx_ep *ep, const struct exchange *exchange)
     int status = fcx_ep_require(ep, exchange->call, FABCTX_DEVICE);
     if (status)
         return status;
-    fcx_lock(&ep->core);
-    return fcx_leave(&ep->core, post_locked(ep, exchange));
+    fcx_lock(fcx_ep_core(ep));
+    return fcx_end_call(fcx_ep_core(ep), post_locked(ep, exchange));
 }
 
 int fabctx_stream_send(struct fabctx_ep *ep, struct CUstream_st *stream, fabctx_peer to,
@@ -146,19 +148,24 @@ int fabctx_recv_signal(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uin
     struct fcx_transfer *transfer = NULL;
     struct fcx_memory memory;
     int status = fcx_ep_require(ep, __func__, FABCTX_DEVICE);
-    if (status || (status = find_word(ep->staging->device, word, &memory)))
+    if (!status)
+        status = find_word(fcx_staging_of(ep)->device, word, &memory);
+    if (status)
         return status;
 
-    fcx_lock(&ep->core);
-    if ((status = prepare(ep, __func__, FCX_OP_RECV, &message, &transfer)))
-        return fcx_leave(&ep->core, status);
+    fcx_lock(fcx_ep_core(ep));
+    status = prepare(ep, __func__, FCX_OP_RECV, &message, &transfer);
+    if (status)
+        return fcx_end_call(fcx_ep_core(ep), status);
     transfer->signal = memory.gpu_address;
     transfer->signal_value = value;
     transfer->signal_gpu =
         transfer->on_device && memory.kind == FCX_MEMORY_PINNED ? transfer->gpu : memory.gpu;
-    if ((status = fcx_pinned_need(&ep->staging->pinned, ep->domain, transfer->signal_gpu)))
+    status = fcx_pinned_ensure(&fcx_staging_of(ep)->pinned, fcx_ep_attrs(ep)->domain,
+                               transfer->signal_gpu);
+    if (status)
         undo(ep, transfer, status);
     else
         start(ep, transfer);
-    return fcx_leave(&ep->core, status);
+    return fcx_end_call(fcx_ep_core(ep), status);
 }

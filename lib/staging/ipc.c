@@ -15,20 +15,20 @@ struct fcx_mapping {
     struct fcx_link link; /* the most recently used comes last */
     uint32_t pid;
     int gpu;
-    struct fcx_shared shared;
+    struct fcx_ipc_region shared;
     char *base;
     unsigned users;
 };
 
 static uint32_t pid_of(const struct fcx_transfer *transfer)
 {
-    return transfer->staging->ep->peers.table[transfer->peer->id].pid;
+    return fcx_ep_peer(transfer->staging->ep, transfer->peer->id)->pid;
 }
 
 const char *fcx_ipc_share(struct fcx_transfer *transfer, const struct fcx_memory *memory)
 {
     struct fcx_staging *staging = transfer->staging;
-    /* Freeing what a peer has mapped is undefined, so the caller must have a say. */
+    /* Freeing memory that a peer has mapped is undefined, so the user opts in by registering it. */
     if (!transfer->mem)
         return "the buffer is not registered; pass a handle from fabctx_mem_register";
     if (!pid_of(transfer))
@@ -36,9 +36,9 @@ const char *fcx_ipc_share(struct fcx_transfer *transfer, const struct fcx_memory
     if (!memory->ipc)
         return "CUDA exports only memory from cudaMalloc";
 
-    struct fcx_shared *known = &staging->exports[memory->id % FCX_EXPORTS];
+    struct fcx_ipc_region *known = &staging->exports[memory->id % FCX_EXPORTS];
     if (!known->size || known->id != memory->id) {
-        *known = (struct fcx_shared){
+        *known = (struct fcx_ipc_region){
             .id = memory->id, .base = (uintptr_t)memory->base, .gpu = (uint32_t)memory->gpu};
         if (staging->device->ipc_export(memory, &known->handle))
             return "the driver refused to export the memory";
@@ -46,13 +46,14 @@ const char *fcx_ipc_share(struct fcx_transfer *transfer, const struct fcx_memory
     }
     transfer->offer.shared = *known;
     transfer->offer.shared.offset = (uint64_t)(transfer->buf - memory->base);
-    transfer->offer.flags |= FCX_NOTE_IPC;
+    transfer->offer.flags |= FCX_CTRL_IPC;
     return NULL;
 }
 
+/* Takes the mapping that it finds off the list. */
 static struct fcx_mapping *find(const struct fcx_transfer *transfer)
 {
-    const struct fcx_shared *shared = &transfer->offer.shared;
+    const struct fcx_ipc_region *shared = &transfer->offer.shared;
     const struct fcx_link *list = &transfer->staging->mappings;
     uint32_t pid = pid_of(transfer);
     for (struct fcx_link *link = list->prev; link != list; link = link->prev) {
@@ -70,7 +71,7 @@ static struct fcx_mapping *find(const struct fcx_transfer *transfer)
 static struct fcx_mapping *open_mapping(const struct fcx_transfer *transfer)
 {
     struct fcx_staging *staging = transfer->staging;
-    const struct fcx_shared *shared = &transfer->offer.shared;
+    const struct fcx_ipc_region *shared = &transfer->offer.shared;
     if (staging->counters.ipc_mappings == MAPPINGS_MAX ||
         shared->size > staging->ipc_limit - staging->counters.ipc_bytes)
         return NULL;
@@ -90,7 +91,7 @@ static struct fcx_mapping *open_mapping(const struct fcx_transfer *transfer)
 /* A process cannot map its own memory, and need not. */
 static const char *find_own(const struct fcx_transfer *transfer)
 {
-    const struct fcx_shared *shared = &transfer->offer.shared;
+    const struct fcx_ipc_region *shared = &transfer->offer.shared;
     const char *source = (const char *)(uintptr_t)(shared->base + shared->offset);
     struct fcx_memory memory;
     bool exists = transfer->staging->device->classify(source, transfer->count, &memory) == 0 &&
@@ -100,13 +101,13 @@ static const char *find_own(const struct fcx_transfer *transfer)
 
 static bool is_wanted(const struct fcx_transfer *transfer)
 {
-    const struct fcx_note *offer = &transfer->offer;
+    const struct fcx_ctrl_msg *offer = &transfer->offer;
     unsigned forced = transfer->staging->forced;
-    if (!(offer->flags & FCX_NOTE_IPC) || !transfer->on_device || !pid_of(transfer))
+    if (!(offer->flags & FCX_CTRL_IPC) || !transfer->on_device || !pid_of(transfer))
         return false;
     if (forced)
         return forced == FABCTX_PATH_IPC;
-    return offer->flags & FCX_NOTE_FORCED || transfer->count > SAME_GPU_LEAST ||
+    return offer->flags & FCX_CTRL_FORCED || transfer->count > SAME_GPU_LEAST ||
            offer->shared.gpu != (uint32_t)transfer->gpu;
 }
 
@@ -116,10 +117,11 @@ const char *fcx_ipc_map(struct fcx_transfer *transfer)
     if (!is_wanted(transfer))
         return NULL;
     struct fcx_mapping *mapping = find(transfer);
-    const char *source = NULL;
-    if (!mapping && pid_of(transfer) == (uint32_t)getpid()) {
-        source = find_own(transfer);
-    } else if (mapping || (mapping = open_mapping(transfer))) {
+    bool own = !mapping && pid_of(transfer) == (uint32_t)getpid();
+    const char *source = own ? find_own(transfer) : NULL;
+    if (!mapping && !own)
+        mapping = open_mapping(transfer);
+    if (mapping) {
         fcx_list_append(&staging->mappings, &mapping->link);
         mapping->users++;
         transfer->mapping = mapping;

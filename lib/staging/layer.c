@@ -11,8 +11,11 @@
 
 #define DEFAULT_PINNED ((size_t)64 << 20)
 #define DEFAULT_IPC (SIZE_MAX > UINT32_MAX ? (size_t)(UINT64_C(16) << 30) : SIZE_MAX)
-/* Chunks run no callbacks, so a wait would take a busy transfer for silence. */
+/* Chunks run no callbacks, so a wait would go to sleep in the middle of a transfer. It keeps
+ * polling until no transfer has advanced for this long. */
 #define BUSY_FOR (2 * FCX_MS)
+/* The provider's room that is kept for chunks, so that transfers which have matched can finish. */
+#define CHUNK_RECEIVES 4
 
 static struct fcx_staging *staging_of(struct fcx_layer *layer)
 {
@@ -20,25 +23,25 @@ static struct fcx_staging *staging_of(struct fcx_layer *layer)
 }
 
 /* A host receive becomes a transfer only if a marker matches it. */
-static bool catch_marker(struct fabctx_ep *ep, struct fcx_record *record,
-                         struct fabctx_event *event)
+static bool check_for_marker(struct fabctx_ep *ep, struct fcx_record *record,
+                             struct fabctx_event *event)
 {
-    struct fcx_staging *staging = ep->staging;
-    if (event->status || !(record->tag & staging->mark_bit))
+    struct fcx_staging *staging = fcx_staging_of(ep);
+    if (event->status || !(record->tag & staging->tags->mark))
         return false;
-    struct fcx_ep_side *side = fcx_ep_side(record);
-    struct fcx_op op = {.code = FCX_OP_RECV, .buf = record->buf, .len = side->op.len};
+    struct fcx_op op = {
+        .code = FCX_OP_RECV, .buf = record->buf, .len = fcx_staging_op(record)->capacity};
     struct fcx_transfer *transfer = NULL;
-    if (staging->shut ||
-        fcx_transfer_create(staging, record, &op, side->mem, &(struct fcx_memory){0}, &transfer)) {
+    if (staging->closed || fcx_transfer_create(staging, record, &op, fcx_ep_held_mem(record),
+                                               &(struct fcx_memory){0}, &transfer)) {
         if (event->valid & FABCTX_EV_SOURCE)
             fcx_ep_peer_failed(ep, (uint32_t)event->source, "there was no memory to receive");
-        *event = (struct fabctx_event){.status = staging->shut ? -ECANCELED : -ECONNRESET,
+        *event = (struct fabctx_event){.status = staging->closed ? -ECANCELED : -ECONNRESET,
                                        .buf = event->buf,
                                        .source = FABCTX_PEER_ANY};
         return false;
     }
-    transfer->stopping = record->state & FCX_CANCELLING;
+    transfer->cancelling = record->state & FCX_CANCELLING;
     fcx_receive_marked(transfer, record->tag);
     fcx_staging_run(staging);
     return true;
@@ -47,26 +50,27 @@ static bool catch_marker(struct fabctx_ep *ep, struct fcx_record *record,
 static int submit_plain(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
                         struct fabctx_mem *mem)
 {
-    static const struct fcx_escort lookout = {.finishing = catch_marker};
+    static const struct fcx_op_hooks hooks = {.before_complete = check_for_marker};
     if (op->code == FCX_OP_RECV) {
-        struct fcx_ep_side *side = fcx_ep_side_of(ep, record);
-        if (!side)
+        union fcx_staging_op *state = fcx_ep_get_op_slot(ep, record);
+        if (!state)
             return -ENOMEM;
-        side->escort = &lookout;
-        side->op.len = op->len;
+        state->capacity = op->len;
+        fcx_ep_set_hooks(record, &hooks);
     }
-    int status = mem || ep->fabric->local_mr ? fcx_ep_cover(ep, record, op, mem) : 0;
+    int status = mem || fcx_ep_attrs(ep)->fabric->local_mr ? fcx_ep_get_mr(ep, record, op, mem) : 0;
     return status ? status : fcx_ep_submit(ep, record, op);
 }
 
 static bool delays_sends(struct fcx_layer *layer, uint32_t id)
 {
-    const struct fcx_peer_work *work = staging_of(layer)->ep->peers.table[id].work;
-    return work && work->staging && !fcx_list_empty(&work->staging->outbox);
+    const struct fcx_staging_peer *peer =
+        fcx_ep_peer_slot(staging_of(layer)->ep, id, FCX_STAGING_SLOT);
+    return peer && !fcx_list_empty(&peer->outbox);
 }
 
-static int divert(struct fcx_layer *layer, struct fcx_record *record, struct fcx_op *op,
-                  struct fabctx_mem *mem)
+static int intercept(struct fcx_layer *layer, struct fcx_record *record, struct fcx_op *op,
+                     struct fabctx_mem *mem)
 {
     struct fcx_staging *staging = staging_of(layer);
     struct fcx_memory memory;
@@ -75,11 +79,12 @@ static int divert(struct fcx_layer *layer, struct fcx_record *record, struct fcx
         return status;
     if ((memory.kind == FCX_MEMORY_HOST || memory.kind == FCX_MEMORY_PINNED) &&
         (op->code == FCX_OP_RECV ||
-         (op->len <= staging->whole_max && !delays_sends(layer, record->peer))))
+         (op->len <= staging->eager_max && !delays_sends(layer, record->peer))))
         return submit_plain(staging->ep, record, op, mem);
 
     struct fcx_transfer *transfer = NULL;
-    if (!(status = fcx_transfer_create(staging, record, op, mem, &memory, &transfer)))
+    status = fcx_transfer_create(staging, record, op, mem, &memory, &transfer);
+    if (!status)
         fcx_transfer_start(transfer);
     return status;
 }
@@ -87,20 +92,20 @@ static int divert(struct fcx_layer *layer, struct fcx_record *record, struct fcx
 static void progress(struct fcx_layer *layer)
 {
     struct fcx_staging *staging = staging_of(layer);
-    if (!staging->copies && !staging->order_count)
+    if (!staging->copies && !staging->fence_count)
         return;
-    fcx_orders_poll(staging);
-    fcx_lanes_poll(staging);
+    fcx_fences_poll(staging);
+    fcx_copy_streams_poll(staging);
     int64_t now = fcx_now_coarse();
     if (now >= staging->next_health_check) {
         staging->next_health_check = now + FCX_HEALTH_PERIOD;
-        fcx_lanes_check_health(staging);
-        fcx_orders_check_health(staging);
+        fcx_copy_streams_check_health(staging);
+        fcx_fences_check_health(staging);
     }
     fcx_staging_run(staging);
 }
 
-static bool may_sleep(struct fcx_layer *layer, bool *nap)
+static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 {
     struct fcx_staging *staging = staging_of(layer);
     if (fcx_list_empty(&staging->all))
@@ -110,8 +115,8 @@ static bool may_sleep(struct fcx_layer *layer, bool *nap)
         staging->events_seen = staging->events;
         staging->quiet_since = now;
     }
-    /* No descriptor says when the GPU has written a word. */
-    *nap |= staging->copies || staging->order_count;
+    /* No file descriptor says when the GPU has written a word. */
+    *poll_soon |= staging->copies || staging->fence_count;
     return now - staging->quiet_since > BUSY_FOR;
 }
 
@@ -119,7 +124,7 @@ static void peer_added(struct fcx_layer *layer, uint32_t id)
 {
     struct fcx_staging *staging = staging_of(layer);
     (void)id;
-    FCX_FOR_EACH (link, &staging->strangers)
+    FCX_FOR_EACH (link, &staging->unknown_senders)
         fcx_receive_marked(FCX_TRANSFER_AT(link, queue), FCX_TRANSFER_AT(link, queue)->tag);
     fcx_staging_run(staging);
 }
@@ -130,23 +135,23 @@ static void peer_gone(struct fcx_layer *layer, uint32_t id)
     fcx_staging_run(staging_of(layer));
 }
 
-static void shutting(struct fcx_layer *layer)
+static void before_transport_close(struct fcx_layer *layer)
 {
-    staging_of(layer)->shut = true;
-    fcx_orders_cancel(staging_of(layer));
+    staging_of(layer)->closed = true;
+    fcx_fences_cancel(staging_of(layer));
 }
 
-static void shut(struct fcx_layer *layer)
+static void after_transport_close(struct fcx_layer *layer)
 {
-    fcx_lanes_destroy(staging_of(layer));
+    fcx_copy_streams_destroy(staging_of(layer));
 }
 
 static void free_pinned(struct fcx_staging *staging)
 {
-    fcx_lanes_destroy(staging);
+    fcx_copy_streams_destroy(staging);
     fcx_pinned_free(&staging->pinned, staging->device);
-    free(staging->order_table);
-    staging->order_table = NULL;
+    free(staging->fence_table);
+    staging->fence_table = NULL;
 }
 
 static void destroy(struct fcx_layer *layer)
@@ -154,12 +159,12 @@ static void destroy(struct fcx_layer *layer)
     struct fcx_staging *staging = staging_of(layer);
     FCX_FOR_EACH (link, &staging->all)
         fcx_transfer_destroy(FCX_TRANSFER_AT(link, all));
-    for (uint32_t id = 0; id < staging->ep->peers.count; id++)
+    for (uint32_t id = 0; id < fcx_ep_peers(staging->ep)->count; id++)
         fcx_staging_peer_gone(staging, id);
     fcx_ipc_trim(staging);
     free_pinned(staging);
     fcx_pool_destroy(&staging->transfers);
-    fcx_pool_destroy(&staging->pieces);
+    fcx_pool_destroy(&staging->subops);
     fcx_pool_destroy(&staging->offers);
     free(staging);
 }
@@ -187,11 +192,14 @@ static int read_size(const char *variable, size_t fallback, size_t *size)
     return status;
 }
 
-int fcx_staging_settle_options(struct fabctx_ep_opts *opts)
+int fcx_staging_resolve_options(struct fabctx_ep_opts *opts)
 {
     int status = read_path(&opts->device_path);
-    if (status || (status = read_size("FABCTX_IPC_MEMORY", DEFAULT_IPC, &opts->ipc_memory)) ||
-        (status = read_size("FABCTX_PINNED_MEMORY", DEFAULT_PINNED, &opts->pinned_memory)))
+    if (!status)
+        status = read_size("FABCTX_IPC_MEMORY", DEFAULT_IPC, &opts->ipc_memory);
+    if (!status)
+        status = read_size("FABCTX_PINNED_MEMORY", DEFAULT_PINNED, &opts->pinned_memory);
+    if (status)
         return status;
     if (opts->pinned_memory < FCX_PINNED_LEAST)
         return fcx_fail(-EINVAL,
@@ -201,78 +209,79 @@ int fcx_staging_settle_options(struct fabctx_ep_opts *opts)
     return 0;
 }
 
-int fcx_staging_attach(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
+static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 {
-    static const struct fcx_layer_ops ops = {.progress = progress,
-                                             .may_sleep = may_sleep,
-                                             .divert = divert,
-                                             .delays_sends = delays_sends,
-                                             .peer_added = peer_added,
-                                             .peer_gone = peer_gone,
-                                             .shutting = shutting,
-                                             .shut = shut,
-                                             .destroy = destroy};
-    if (opts->device_path == FABCTX_PATH_DIRECT && !ep->fabric->device_memory)
+    if (opts->device_path == FABCTX_PATH_DIRECT && !fcx_ep_attrs(ep)->fabric->device_memory)
         return fcx_fail(-EOPNOTSUPP,
                         "the path is forced to direct, but %s of %s takes no GPU memory; leave the "
                         "path to fabctx, or use a provider that was built with CUDA",
-                        ep->fabric->provider, ep->fabric->version);
-    if (ep->tag_mask <= UINT32_MAX)
-        return fcx_fail(-EOPNOTSUPP, "the tags of %s are one bit too short for FABCTX_DEVICE",
-                        ep->fabric->provider);
+                        fcx_ep_attrs(ep)->fabric->provider, fcx_ep_attrs(ep)->fabric->version);
     struct fcx_staging *staging = calloc(1, sizeof(*staging));
     if (!staging)
         return fcx_fail_memory("the state of GPU transfers");
 
-    ep->tag_mask >>= 1;
-    ep->forbidden_ignore &= ep->tag_mask;
-    ep->max_inject = fcx_least(ep->max_inject, FCX_WHOLE_MAX);
-    staging->layer.ops = &ops;
     staging->ep = ep;
-    staging->device = ep->domain->cache.device;
+    staging->tags = &fcx_ep_attrs(ep)->tags;
+    staging->device = fcx_ep_attrs(ep)->domain->cache.device;
     staging->forced = (unsigned)opts->device_path;
-    staging->mark_bit = fcx_ep_mark_bit(ep);
-    staging->chunk_bit = ep->tag_mask + 1;
-    /* A whole message that is not received must not keep chunks from getting their slots back. */
-    size_t harmless = ep->transport->max_unmatched;
-    staging->whole_max = harmless ? fcx_least(harmless, FCX_WHOLE_MAX) : FCX_WHOLE_MAX;
+    /* Where an unmatched message holds up later sends, it could keep chunks from freeing their
+     * slots. So there only shorter ones are eager. */
+    size_t max_unmatched = fcx_ep_transport(ep)->max_unmatched;
+    staging->eager_max = max_unmatched ? fcx_min(max_unmatched, FCX_EAGER_MAX) : FCX_EAGER_MAX;
     staging->pinned.limit = opts->pinned_memory;
     staging->ipc_limit = opts->ipc_memory;
-    struct fcx_link *lists[] = {&staging->woken,      &staging->all,    &staging->strangers,
-                                &staging->lanes,      &staging->orders, &staging->mappings,
-                                &staging->void_offers};
+    struct fcx_link *lists[] = {&staging->runnable,     &staging->all,    &staging->unknown_senders,
+                                &staging->copy_streams, &staging->fences, &staging->mappings,
+                                &staging->stale_offers};
     for (size_t i = 0; i < FCX_COUNT(lists); i++)
         fcx_list_init(lists[i]);
     for (size_t i = 0; i < FCX_SLOT_CLASSES; i++)
-        fcx_list_init(&staging->starved[i]);
+        fcx_list_init(&staging->slot_waiters[i]);
     fcx_pool_init(&staging->transfers, sizeof(struct fcx_transfer));
-    fcx_pool_init(&staging->pieces, sizeof(struct fcx_piece));
+    fcx_pool_init(&staging->subops, sizeof(struct fcx_subop));
     fcx_pool_init(&staging->offers, sizeof(struct fcx_offer));
-    ep->staging = staging;
-    fcx_ep_add_layer(ep, &staging->layer);
-    fcx_staging_listen(staging);
+    fcx_ep_add_layer(ep, &staging->layer, &fcx_staging_class);
+    fcx_staging_set_ctrl_handler(staging);
     return 0;
 }
+
+const struct fcx_layer_class fcx_staging_class = {
+    .features = FABCTX_DEVICE,
+    .slot = FCX_STAGING_SLOT,
+    .op_size = sizeof(union fcx_staging_op),
+    .tag_bits = 1, /* for chunks */
+    .urgent_receives = CHUNK_RECEIVES,
+    .max_inject = FCX_EAGER_MAX,
+    .interceptor = &(const struct fcx_interceptor){.post = intercept, .delays_sends = delays_sends},
+    .create = create,
+    .destroy = destroy,
+    .progress = progress,
+    .may_sleep = may_sleep,
+    .peer_added = peer_added,
+    .peer_gone = peer_gone,
+    .before_transport_close = before_transport_close,
+    .after_transport_close = after_transport_close,
+};
 
 int fabctx_ep_device_counters(struct fabctx_ep *ep, struct fabctx_device_counters *counters)
 {
     int status = fcx_ep_require(ep, __func__, FABCTX_DEVICE);
     if (status)
         return status;
-    fcx_lock(&ep->core);
-    struct fabctx_device_counters ours = ep->staging->counters;
-    ours.pinned_bytes = ep->staging->pinned.words ? ep->staging->pinned.limit : 0;
-    fcx_unlock(&ep->core);
+    fcx_lock(fcx_ep_core(ep));
+    struct fabctx_device_counters ours = fcx_staging_of(ep)->counters;
+    ours.pinned_bytes = fcx_staging_of(ep)->pinned.words ? fcx_staging_of(ep)->pinned.limit : 0;
+    fcx_unlock(fcx_ep_core(ep));
     return fcx_options_write("fabctx_device_counters", counters, &ours, sizeof(ours));
 }
 
 static int trim_locked(struct fcx_staging *staging)
 {
-    if (staging->ep->core.closing)
+    if (fcx_ep_core(staging->ep)->closing)
         return fcx_fail(-ESHUTDOWN, "fabctx_ep_trim: closing has begun, and will do it");
-    fcx_orders_poll(staging);
+    fcx_fences_poll(staging);
     fcx_staging_run(staging);
-    if (staging->order_count)
+    if (staging->fence_count)
         return fcx_fail(-EBUSY, "fabctx_ep_trim would wait for a stream that may be waiting "
                                 "for progress; call it once the work in stream order has finished");
     fcx_ipc_trim(staging);
@@ -286,6 +295,6 @@ int fabctx_ep_trim(struct fabctx_ep *ep)
     int status = fcx_ep_require(ep, __func__, FABCTX_DEVICE);
     if (status)
         return status;
-    fcx_lock(&ep->core);
-    return fcx_leave(&ep->core, trim_locked(ep->staging));
+    fcx_lock(fcx_ep_core(ep));
+    return fcx_end_call(fcx_ep_core(ep), trim_locked(fcx_staging_of(ep)));
 }

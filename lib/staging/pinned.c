@@ -7,6 +7,7 @@
 
 #define TINY ((size_t)4 << 10)
 #define CHUNK_MAX ((size_t)1 << 20)
+/* For each direction, if the cap allows chunks of FCX_EAGER_MAX at least. */
 #define CHUNKS_WANTED 16
 #define WORDS_ROOM ((sizeof(struct fcx_words) + TINY - 1) / TINY * TINY)
 
@@ -19,21 +20,23 @@ static char *carve(struct fcx_slots *slots, char *start, size_t room, size_t siz
     return start + slots->count * size;
 }
 
+/* A quarter goes to the chunks of each direction, three eighths to eager slots, and the rest to
+ * tiny ones. */
 static void divide(struct fcx_pinned *pinned, char *block)
 {
     size_t quarter = pinned->limit / 4;
     size_t chunk = quarter / CHUNKS_WANTED / TINY * TINY;
-    chunk = chunk < FCX_WHOLE_MAX ? FCX_WHOLE_MAX : chunk > CHUNK_MAX ? CHUNK_MAX : chunk;
+    chunk = chunk < FCX_EAGER_MAX ? FCX_EAGER_MAX : chunk > CHUNK_MAX ? CHUNK_MAX : chunk;
 
     pinned->words = memset(block, 0, WORDS_ROOM);
     char *at = block + WORDS_ROOM;
     at = carve(&pinned->slots[FCX_SLOT_OUT], at, quarter, chunk);
     at = carve(&pinned->slots[FCX_SLOT_IN], at, quarter, chunk);
-    at = carve(&pinned->slots[FCX_SLOT_WHOLE], at, quarter + quarter / 2, FCX_WHOLE_MAX);
+    at = carve(&pinned->slots[FCX_SLOT_EAGER], at, quarter + quarter / 2, FCX_EAGER_MAX);
     carve(&pinned->slots[FCX_SLOT_TINY], at, pinned->limit - (size_t)(at - block), TINY);
 }
 
-int fcx_pinned_need(struct fcx_pinned *pinned, struct fabctx_domain *domain, int gpu)
+int fcx_pinned_ensure(struct fcx_pinned *pinned, struct fabctx_domain *domain, int gpu)
 {
     if (!pinned->words) {
         void *block;

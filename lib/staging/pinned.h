@@ -1,4 +1,5 @@
-/* An endpoint's pinned memory: one block of the capped size, allocated at the first need. */
+/* An endpoint's pinned memory: one block of the capped size, allocated at the first need. It begins
+ * with the words that streams write, and the rest is cut into slots of four classes. */
 #ifndef FCX_STAGING_PINNED_H
 #define FCX_STAGING_PINNED_H
 
@@ -7,18 +8,18 @@
 
 #include <fabctx/stream.h>
 
-/* Up to this size a message may travel whole, with no marker. It is part of the protocol. */
-#define FCX_WHOLE_MAX ((size_t)64 << 10)
+/* Up to this size a message may be sent eagerly, with no marker. It is part of the protocol. */
+#define FCX_EAGER_MAX ((size_t)64 << 10)
 #define FCX_PINNED_LEAST ((size_t)1 << 20)
-#define FCX_LANES_MAX 96
+#define FCX_COPY_STREAMS_MAX 96
 
-/* Whole messages do without a slot if there is none. Chunks wait for one, which is safe because
+/* Eager messages do without a slot if there is none. Chunks wait for one, which is safe because
  * only matched transfers hold those, and the two directions do not compete. */
 enum fcx_slot_class {
-    FCX_SLOT_TINY,
-    FCX_SLOT_WHOLE,
-    FCX_SLOT_OUT,
-    FCX_SLOT_IN,
+    FCX_SLOT_TINY, /* short eager messages */
+    FCX_SLOT_EAGER,
+    FCX_SLOT_OUT, /* chunks that are sent */
+    FCX_SLOT_IN,  /* chunks that are received */
     FCX_SLOT_CLASSES
 };
 
@@ -29,12 +30,12 @@ struct fcx_slots {
 
 /* What streams write and wait for. */
 struct fcx_words {
-    struct fcx_lane_words {
-        _Alignas(64) _Atomic uint32_t passed;
-    } lanes[FCX_LANES_MAX];
-    struct fcx_order_words {
+    struct fcx_copy_stream_words {
+        _Alignas(64) _Atomic uint32_t completed;
+    } copy_streams[FCX_COPY_STREAMS_MAX];
+    struct fcx_fence_words {
         _Atomic uint32_t reached, released;
-    } orders[FABCTX_STREAM_CALLS];
+    } fences[FABCTX_STREAM_CALLS];
 };
 
 struct fcx_pinned {
@@ -46,7 +47,7 @@ struct fcx_pinned {
 };
 
 /* Does nothing if the block exists. */
-int fcx_pinned_need(struct fcx_pinned *pinned, struct fabctx_domain *domain, int gpu);
+int fcx_pinned_ensure(struct fcx_pinned *pinned, struct fabctx_domain *domain, int gpu);
 /* Waits for the whole GPU. */
 void fcx_pinned_free(struct fcx_pinned *pinned, const struct fcx_device *device);
 

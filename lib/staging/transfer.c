@@ -9,36 +9,37 @@ int fcx_staging_classify(struct fcx_staging *staging, const struct fcx_op *op,
 {
     if (!mem || !op->len)
         return staging->device->classify(op->buf, op->len, memory);
-    int status = fcx_mem_check(staging->ep->domain, mem, op->buf, op->len);
+    int status = fcx_mem_check(fcx_ep_attrs(staging->ep)->domain, mem, op->buf, op->len);
     if (!status)
         *memory = mem->entry->memory;
     return status;
 }
 
-static void stop(struct fabctx_ep *ep, struct fcx_record *record)
+static void cancel(struct fabctx_ep *ep, struct fcx_record *record)
 {
-    struct fcx_transfer *transfer = fcx_ep_side(record)->escort_state;
-    transfer->stopping = true;
+    struct fcx_transfer *transfer = fcx_staging_op(record)->transfer;
+    transfer->cancelling = true;
     if (fcx_transfer_receives(transfer))
-        fcx_receive_stop(transfer);
+        fcx_receive_cancel(transfer);
     else
-        fcx_send_stop(transfer);
-    fcx_order_hurry(transfer);
-    fcx_staging_run(ep->staging);
+        fcx_send_cancel(transfer);
+    fcx_fence_start_grace_period(transfer);
+    fcx_staging_run(fcx_staging_of(ep));
 }
 
 int fcx_transfer_create(struct fcx_staging *staging, struct fcx_record *record,
                         const struct fcx_op *op, struct fabctx_mem *mem,
                         const struct fcx_memory *memory, struct fcx_transfer **created)
 {
-    static const struct fcx_escort escort = {.stop = stop};
+    static const struct fcx_op_hooks hooks = {.cancel = cancel};
     struct fabctx_ep *ep = staging->ep;
     bool on_device = memory->kind == FCX_MEMORY_DEVICE || memory->kind == FCX_MEMORY_MANAGED;
-    int status = on_device ? fcx_pinned_need(&staging->pinned, ep->domain, memory->gpu) : 0;
+    int status =
+        on_device ? fcx_pinned_ensure(&staging->pinned, fcx_ep_attrs(ep)->domain, memory->gpu) : 0;
     if (status)
         return status;
-    struct fcx_ep_side *side = fcx_ep_side_of(ep, record);
-    struct fcx_transfer *transfer = side ? fcx_pool_take(&staging->transfers) : NULL;
+    union fcx_staging_op *state = fcx_ep_get_op_slot(ep, record);
+    struct fcx_transfer *transfer = state ? fcx_pool_take(&staging->transfers) : NULL;
     if (!transfer)
         return fcx_fail_memory("a transfer");
     *transfer = (struct fcx_transfer){
@@ -58,17 +59,17 @@ int fcx_transfer_create(struct fcx_staging *staging, struct fcx_record *record,
     if (transfer->mem)
         fcx_mem_hold(mem);
     fcx_list_init(&transfer->queue);
-    fcx_list_init(&transfer->turn);
+    fcx_list_init(&transfer->run_link);
     fcx_list_append(&staging->all, &transfer->all);
 
-    status = op->code == FCX_OP_RECV ? fcx_transfer_try_direct(transfer)
+    status = op->code == FCX_OP_RECV ? fcx_transfer_try_gpudirect(transfer)
                                      : fcx_send_prepare(transfer, memory);
     if (status) {
         fcx_transfer_destroy(transfer);
         return status;
     }
-    side->escort = &escort;
-    side->escort_state = *created = transfer;
+    fcx_ep_set_hooks(record, &hooks);
+    state->transfer = *created = transfer;
     fcx_ep_hold(ep, record);
     return 0;
 }
@@ -94,10 +95,10 @@ void fcx_transfer_destroy(struct fcx_transfer *transfer)
 {
     struct fcx_staging *staging = transfer->staging;
     if (transfer->first)
-        fcx_piece_destroy(transfer->first);
+        fcx_subop_destroy(transfer->first);
     fcx_list_remove(&transfer->all);
     fcx_list_remove(&transfer->queue);
-    fcx_list_remove(&transfer->turn);
+    fcx_list_remove(&transfer->run_link);
     drop_mem(transfer);
     if (transfer->mapping)
         fcx_ipc_release(transfer->mapping);
@@ -108,26 +109,29 @@ void fcx_transfer_destroy(struct fcx_transfer *transfer)
 
 int fcx_transfer_set_peer(struct fcx_transfer *transfer, uint32_t id)
 {
-    if (!(transfer->peer = fcx_staging_peer(transfer->staging, id)))
+    transfer->peer = fcx_staging_peer(transfer->staging, id);
+    if (!transfer->peer)
         return -ENOMEM;
     transfer->peer->users++;
     return 0;
 }
 
-int fcx_transfer_try_direct(struct fcx_transfer *transfer)
+int fcx_transfer_try_gpudirect(struct fcx_transfer *transfer)
 {
     struct fcx_staging *staging = transfer->staging;
     struct fabctx_ep *ep = staging->ep;
     bool forced = staging->forced == FABCTX_PATH_DIRECT;
-    /* On one host, providers copy on the GPU and map as they please, which stalls and is slower. */
-    bool far = !staging->forced && !staging->holds_streams && ep->fabric->device_memory &&
-               transfer->peer && !ep->peers.table[transfer->peer->id].pid;
-    if (transfer->path == FABCTX_PATH_DIRECT || !(forced || far))
+    /* Unless forced, GPUDirect is used only between hosts. Within one, providers make GPU calls of
+     * their own, which can wait for the whole GPU and are slower than staging. */
+    bool remote_host = !staging->forced && !staging->holds_streams &&
+                       fcx_ep_attrs(ep)->fabric->device_memory && transfer->peer &&
+                       !fcx_ep_peer(ep, transfer->peer->id)->pid;
+    if (transfer->path == FABCTX_PATH_DIRECT || !(forced || remote_host))
         return 0;
 
     struct fcx_op op = {.buf = transfer->buf, .len = transfer->len};
     struct fabctx_mem *held;
-    int status = fcx_mem_cover(ep->domain, transfer->mem, false, &op, &held);
+    int status = fcx_mem_get_mr(fcx_ep_attrs(ep)->domain, transfer->mem, false, &op, &held);
     if (status)
         return forced ? status : 0;
     drop_mem(transfer);
@@ -146,8 +150,8 @@ void fcx_transfer_move(struct fcx_transfer *transfer, enum fcx_stage stage, stru
 
 void fcx_transfer_wake(struct fcx_transfer *transfer)
 {
-    fcx_list_remove(&transfer->turn);
-    fcx_list_append(&transfer->staging->woken, &transfer->turn);
+    fcx_list_remove(&transfer->run_link);
+    fcx_list_append(&transfer->staging->runnable, &transfer->run_link);
 }
 
 void fcx_transfer_fail(struct fcx_transfer *transfer, int status)
@@ -159,7 +163,7 @@ void fcx_transfer_fail(struct fcx_transfer *transfer, int status)
     transfer->status = status == -ECANCELED || status == -ECONNRESET ? status : -EIO;
     if (transfer->status == -EIO)
         snprintf(staging->io_error, sizeof(staging->io_error), "%s", fabctx_last_error());
-    fcx_order_leave(transfer);
+    fcx_fence_leave(transfer);
 }
 
 static void count_path(const struct fcx_transfer *transfer)
@@ -187,7 +191,7 @@ static void finish_record(struct fcx_transfer *transfer)
     }
     if (status == -EIO)
         fcx_describe(0, "%s", transfer->staging->io_error);
-    fcx_order_leave(transfer);
+    fcx_fence_leave(transfer);
     drop_mem(transfer);
     transfer->record = NULL;
     fcx_ep_finish(transfer->staging->ep, record, status);
@@ -196,33 +200,33 @@ static void finish_record(struct fcx_transfer *transfer)
 static bool record_can_finish(const struct fcx_transfer *transfer)
 {
     if (!transfer->status)
-        return transfer->stage == FCX_OVER && !transfer->pieces;
-    /* Chunks that are still to come have nowhere else to land. */
-    bool receiving = transfer->stage == FCX_RECV_MOVING && transfer->path == FABCTX_PATH_DIRECT;
-    return !transfer->borrowers && !receiving;
+        return transfer->stage == FCX_TRANSFER_DONE && !transfer->subops;
+    /* Chunks that are still to come would be received straight into the user's buffer. */
+    bool receiving = transfer->stage == FCX_RECV_CHUNKS && transfer->path == FABCTX_PATH_DIRECT;
+    return !transfer->user_buffer_refs && !receiving;
 }
 
 static void advance(struct fcx_transfer *transfer)
 {
-    fcx_list_detach(&transfer->turn);
+    fcx_list_detach(&transfer->run_link);
     transfer->staging->events++;
     if (transfer->stage < FCX_RECV_MATCHING)
         fcx_send_advance(transfer);
-    else if (transfer->stage != FCX_OVER)
+    else if (transfer->stage != FCX_TRANSFER_DONE)
         fcx_receive_advance(transfer);
     if (transfer->record && record_can_finish(transfer))
         finish_record(transfer);
-    if (transfer->stage == FCX_OVER && !transfer->pieces)
+    if (transfer->stage == FCX_TRANSFER_DONE && !transfer->subops)
         fcx_transfer_destroy(transfer);
 }
 
-static bool wake_one_starved(struct fcx_staging *staging, enum fcx_slot_class kind)
+static bool wake_one_slot_waiter(struct fcx_staging *staging, enum fcx_slot_class kind)
 {
-    FCX_FOR_EACH (link, &staging->starved[kind]) {
+    FCX_FOR_EACH (link, &staging->slot_waiters[kind]) {
         if (!staging->pinned.slots[kind].free)
             break;
-        if (fcx_slot_available(FCX_TRANSFER_AT(link, turn), kind)) {
-            fcx_transfer_wake(FCX_TRANSFER_AT(link, turn));
+        if (fcx_slot_available(FCX_TRANSFER_AT(link, run_link), kind)) {
+            fcx_transfer_wake(FCX_TRANSFER_AT(link, run_link));
             return true;
         }
     }
@@ -231,13 +235,13 @@ static bool wake_one_starved(struct fcx_staging *staging, enum fcx_slot_class ki
 
 void fcx_staging_run(struct fcx_staging *staging)
 {
-    /* The endpoint gives the records back itself. */
-    if (staging->shut)
+    /* From then on, close completes the held records. */
+    if (staging->closed)
         return;
     do {
-        while (!fcx_list_empty(&staging->woken))
-            advance(FCX_TRANSFER_AT(staging->woken.next, turn));
-        staging->slot_freed = staging->slot_freed && (wake_one_starved(staging, FCX_SLOT_OUT) ||
-                                                      wake_one_starved(staging, FCX_SLOT_IN));
+        while (!fcx_list_empty(&staging->runnable))
+            advance(FCX_TRANSFER_AT(staging->runnable.next, run_link));
+        staging->slot_freed = staging->slot_freed && (wake_one_slot_waiter(staging, FCX_SLOT_OUT) ||
+                                                      wake_one_slot_waiter(staging, FCX_SLOT_IN));
     } while (staging->slot_freed);
 }

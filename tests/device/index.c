@@ -14,13 +14,13 @@ static struct fcx_range random_range(void)
 {
     uintptr_t start = (uintptr_t)random() % (1 << 24);
     size_t len = 1 + (size_t)random() % ((size_t)1 << random() % 25);
-    return (struct fcx_range){.start = start, .end = start + len, .traits = random() % 4};
+    return (struct fcx_range){.start = start, .end = start + len, .flags = random() % 4};
 }
 
 static bool serves(const struct fcx_range *range, struct fcx_range wanted)
 {
     return range->start <= wanted.start && wanted.end <= range->end &&
-           (range->traits & wanted.traits) == wanted.traits;
+           (range->flags & wanted.flags) == wanted.flags;
 }
 
 static void remove_range(void *index, struct fcx_range *range)
@@ -34,7 +34,7 @@ static void check_find(const struct fcx_index *index, struct fcx_range wanted)
     bool exists = false;
     for (size_t i = 0; i < RANGES; i++)
         exists |= present[i] && serves(&ranges[i], wanted);
-    struct fcx_range *found = fcx_index_find(index, wanted.start, wanted.end, wanted.traits);
+    struct fcx_range *found = fcx_index_find(index, wanted.start, wanted.end, wanted.flags);
     if (found ? !present[found - ranges] || !serves(found, wanted) : exists)
         cr_assert_fail("wrong answer for %zx to %zx", wanted.start, wanted.end);
 }

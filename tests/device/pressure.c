@@ -171,7 +171,7 @@ DEVICE_TEST(refused_gpu_memory_is_left_to_staging_where_that_can_serve)
     cr_assert_eq(info_of(mem).path, FABCTX_MEM_STAGED);
     cr_assert_null(fabctx_mem_desc(mem));
     cr_assert_eq(counters_of(domain).fallbacks, 1);
-    ASSERT_FAILS(fcx_mem_cover(domain, mem, false, &put, &other), -EOPNOTSUPP, "the NIC is full");
+    ASSERT_FAILS(fcx_mem_get_mr(domain, mem, false, &put, &other), -EOPNOTSUPP, "the NIC is full");
     ASSERT_FAILS(fabctx_mem_register(domain, buffer.addr, PAGE, FABCTX_MEM_REMOTE_READ, &other),
                  -ENOMEM, "full");
     fabctx_mem_release(mem);
@@ -237,7 +237,7 @@ DEVICE_TEST(an_operation_keeps_a_released_handle_but_does_not_vouch_for_it)
     ASSERT_OK(fabctx_domain_configure(domain, NULL));
     fabctx_mem_release(mem);
     mem = enrol(domain, host, 2 * PAGE, 0);
-    ASSERT_OK(fcx_mem_cover(domain, mem, false, &send, &held));
+    ASSERT_OK(fcx_mem_get_mr(domain, mem, false, &send, &held));
     fabctx_mem_release(mem);
     cr_assert_eq(nic.live, 1);
     touch(domain, host + PAGE, PAGE, 0);
@@ -262,7 +262,7 @@ static void *churn(void *arg)
         struct fcx_op op = {.buf = addr, .len = (1 + nrand48(seed) % 4) * PAGE};
         struct fabctx_mem *mem, *held;
         if (fabctx_mem_register(shared->domain, addr, op.len, nrand48(seed) % 8, &mem) ||
-            fcx_mem_cover(shared->domain, mem, false, &op, &held)) {
+            fcx_mem_get_mr(shared->domain, mem, false, &op, &held)) {
             shared->wrong++;
             break;
         }

@@ -53,13 +53,13 @@ static void open_endpoints(void)
 static void feed(const void *bytes, size_t len)
 {
     struct fcx_pack *pack =
-        fcx_pack_new(ep->am, len < FCX_AM_UNFOLDED ? FCX_AM_UNFOLDED : len, NULL);
+        fcx_pack_new(fcx_am_of(ep), len < FCX_AM_UNFOLDED ? FCX_AM_UNFOLDED : len, NULL);
     require(pack);
     memcpy(pack->bytes, bytes, len);
-    fcx_am_arrive(ep->am, pack, len);
+    fcx_am_arrive(fcx_am_of(ep), pack, len);
     for (int result; (result = fabctx_progress(ep)) != 0;)
         require(result > 0 || result == -EBADMSG);
-    fcx_packs_free(&ep->am->strangers);
+    fcx_packs_free(&fcx_am_of(ep)->unknown_senders);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -76,9 +76,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     memcpy(behind_header + header, data, size);
     feed(behind_header, header + size);
 
-    uint64_t handled = ep->am->counters.handled;
+    uint64_t handled = fcx_am_of(ep)->counters.handled;
     feed(sound, sizeof(sound));
-    require(ep->am->counters.handled == handled + 1);
+    require(fcx_am_of(ep)->counters.handled == handled + 1);
     fabctx_progress(idle_peer);
     return 0;
 }

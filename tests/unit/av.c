@@ -1,6 +1,6 @@
 /* How addresses reach libfabric's address vector. */
 #include "../../providers/ofi/ofi.h"
-#include "endpoint/endpoint.h"
+#include "endpoint/layer.h"
 
 #include <criterion/criterion.h>
 
@@ -32,13 +32,13 @@ Test(av, a_job_is_inserted_at_once_and_a_limit_on_endpoints_is_none_on_peers, .t
     struct fabctx_ep_opts opts = {.size = sizeof(opts), .provider = "tcp", .nic = "lo"};
     struct fabctx_ep *ep;
     cr_assert_eq(fabctx_ep_open(&opts, &ep), 0);
-    struct ofi_transport *transport = ofi_transport_of(ep->transport);
+    struct ofi_transport *transport = ofi_transport_of(fcx_ep_transport(ep));
     struct fi_ops_av *original = transport->av->ops, counting = *original;
     real = original;
     counting.insert = count_insert;
     transport->av->ops = &counting;
     cr_assert_eq(fabctx_connect_all(ep, RANKS, gather_copies, NULL), 0);
-    cr_assert(calls == 1 && ep->peers.count == RANKS);
+    cr_assert(calls == 1 && fcx_ep_peers(ep)->count == RANKS);
 
     /* This is what opx states. */
     transport->fabric->info->domain_attr->ep_cnt = 160;
@@ -47,7 +47,7 @@ Test(av, a_job_is_inserted_at_once_and_a_limit_on_endpoints_is_none_on_peers, .t
     cr_assert_eq(
         fabctx_peer_add_native(ep, transport->base.address, transport->base.address_len, 0, &peer),
         -EINVAL);
-    cr_assert_eq(ep->peers.count, RANKS);
+    cr_assert_eq(fcx_ep_peers(ep)->count, RANKS);
     transport->av->ops = original;
     cr_assert_eq(fabctx_ep_close(ep, 0), 0);
 }

@@ -1,6 +1,6 @@
 /* What one-sided operations ask of a provider. The real shm runs under these spies. */
 #include "../providers/ofi/ofi.h"
-#include "endpoint/endpoint.h"
+#include "endpoint/layer.h"
 #include "support/window.h"
 
 #include <rdma/fi_atomic.h>
@@ -20,8 +20,8 @@ JOB_TEST(one_sided, a_flush_that_failed_is_sent_again, .ranks = 1, .features = F
 {
     struct window window = open_window(rank, 8, BOTH);
     struct op flush;
-    real_transport = rank->ep->transport->ops;
-    rank->ep->transport->ops.post = fail_first_flush;
+    real_transport = fcx_ep_transport(rank->ep)->ops;
+    fcx_ep_transport(rank->ep)->ops.post = fail_first_flush;
     CHECK_OK(access_now(rank, ACCESS_PUT, window.remotes[0], "written", 8));
     CHECK_OK(fabctx_flush(rank->ep, 0, op_start(&flush)));
     CHECK_EQ(op_await(rank, &flush), -EIO);
@@ -59,7 +59,7 @@ JOB_TEST(one_sided, without_ordered_reads_an_atomic_asks_for_delivery, .ranks = 
 {
     static struct fi_ops_atomic spies;
     struct window window = open_window(rank, 8, BOTH);
-    struct ofi_transport *transport = ofi_transport_of(rank->ep->transport);
+    struct ofi_transport *transport = ofi_transport_of(fcx_ep_transport(rank->ep));
     struct op op;
     uint64_t old = 9;
     spies = real_atomics = *transport->ep->atomic;

@@ -25,7 +25,7 @@ Test(peers, ranks_are_found_through_growth_and_churn_in_64_bytes_each)
             largest = bytes / peers.count;
     }
     for (uint32_t id = 0; id < COUNT; id += 2) {
-        peers.table[id].obstacles = FCX_PEER_REMOVED;
+        peers.table[id].flags = FCX_PEER_REMOVED;
         fcx_peers_forget_rank(&peers, id);
         fcx_peers_vacate(&peers, id);
         wrong += add(&peers, id % 4 ? id : 900000 + id) != id;

@@ -8,23 +8,24 @@
 #include <string.h>
 #include <unistd.h>
 
-static int try_dmabuf(struct fcx_cache *cache, struct fcx_entry *entry, struct fcx_region region)
+static int try_dmabuf(struct fcx_cache *cache, struct fcx_cache_entry *entry,
+                      struct fcx_region region)
 {
     region.dmabuf_fd = cache->device->dmabuf_export(&entry->memory, region.addr, region.len,
                                                     &region.dmabuf_offset);
     if (region.dmabuf_fd < 0)
         return region.dmabuf_fd;
     int status = cache->fabric->ops->mem_register(cache->fabric, &region, &entry->mr);
-    /* The NIC's driver has its own reference, and a full cache would run out of descriptors. */
+    /* The NIC's driver has its own reference, and a full cache would use up the fds. */
     close(region.dmabuf_fd);
     return status;
 }
 
-static int try_register(struct fcx_cache *cache, struct fcx_entry *entry)
+static int try_register(struct fcx_cache *cache, struct fcx_cache_entry *entry)
 {
     const struct fcx_region region = {.addr = (void *)entry->range.start,
                                       .len = fcx_entry_len(entry),
-                                      .access = entry->range.traits,
+                                      .access = entry->range.flags,
                                       .revocable = entry->revocable,
                                       .on_device = fcx_entry_on_device(entry),
                                       .device = entry->memory.gpu,
@@ -39,9 +40,9 @@ static int try_register(struct fcx_cache *cache, struct fcx_entry *entry)
     return status;
 }
 
-/* Providers name a lack of room by many errors, so only those that are plainly lasting are spared
- * the eviction. */
-static int register_or_make_room(struct fcx_cache *cache, struct fcx_entry *entry)
+/* Providers report a lack of room by many errors. So idle entries are evicted and the registration
+ * is tried again after any error, except one that is plainly permanent. */
+static int register_or_make_room(struct fcx_cache *cache, struct fcx_cache_entry *entry)
 {
     int status = try_register(cache, entry);
     if (!status || status == -EOPNOTSUPP || (fcx_entry_on_device(entry) && !entry->memory.rdma) ||
@@ -53,7 +54,7 @@ static int register_or_make_room(struct fcx_cache *cache, struct fcx_entry *entr
     return try_register(cache, entry);
 }
 
-int fcx_entry_refuse(const struct fcx_cache *cache, const struct fcx_entry *entry,
+int fcx_entry_refuse(const struct fcx_cache *cache, const struct fcx_cache_entry *entry,
                      const char *purpose)
 {
     const char *provider = cache->fabric->provider;
@@ -71,15 +72,15 @@ int fcx_entry_refuse(const struct fcx_cache *cache, const struct fcx_entry *entr
                     purpose, provider, cache->fabric->version);
 }
 
-static int back_device_memory(struct fcx_cache *cache, struct fcx_entry *entry)
+static int register_device_memory(struct fcx_cache *cache, struct fcx_cache_entry *entry)
 {
-    bool may_stage = cache->can_stage && !entry->range.traits;
-    struct fcx_link doomed;
+    bool may_stage = cache->can_stage && !entry->range.flags;
+    struct fcx_link to_close;
 
-    fcx_list_init(&doomed);
+    fcx_list_init(&to_close);
     fcx_cache_lock(cache);
-    fcx_cache_purge_stale(cache, entry, &doomed);
-    fcx_cache_unlock_and_close(cache, &doomed);
+    fcx_cache_purge_stale(cache, entry, &to_close);
+    fcx_cache_unlock_and_close(cache, &to_close);
 
     int status = cache->device->sync_memops(&entry->memory);
     if (status && status != -EOPNOTSUPP)
@@ -87,8 +88,8 @@ static int back_device_memory(struct fcx_cache *cache, struct fcx_entry *entry)
     if (!cache->fabric->device_memory || entry->memory.kind == FCX_MEMORY_MANAGED)
         return may_stage ? 0
                          : fcx_entry_refuse(cache, entry,
-                                            entry->range.traits ? "remote access to GPU memory"
-                                                                : "registering GPU memory");
+                                            entry->range.flags ? "remote access to GPU memory"
+                                                               : "registering GPU memory");
     if (!status)
         status = register_or_make_room(cache, entry);
     if (!status || !may_stage)
@@ -97,7 +98,7 @@ static int back_device_memory(struct fcx_cache *cache, struct fcx_entry *entry)
     return entry->refusal ? 0 : status;
 }
 
-int fcx_entry_back(struct fcx_cache *cache, struct fcx_entry *entry)
+int fcx_entry_register(struct fcx_cache *cache, struct fcx_cache_entry *entry)
 {
     struct fcx_memory memory = {.kind = FCX_MEMORY_HOST};
     if (cache->device) {
@@ -114,13 +115,13 @@ int fcx_entry_back(struct fcx_cache *cache, struct fcx_entry *entry)
     if (memory.kind == FCX_MEMORY_HOST || memory.kind == FCX_MEMORY_PINNED)
         return register_or_make_room(cache, entry);
     entry->memory = memory;
-    return back_device_memory(cache, entry);
+    return register_device_memory(cache, entry);
 }
 
-void fcx_entries_close(struct fcx_cache *cache, struct fcx_link *doomed)
+void fcx_entries_close(struct fcx_cache *cache, struct fcx_link *to_close)
 {
-    FCX_FOR_EACH (link, doomed) {
-        struct fcx_entry *entry = fabctx_container_of(link, struct fcx_entry, idle);
+    FCX_FOR_EACH (link, to_close) {
+        struct fcx_cache_entry *entry = fabctx_container_of(link, struct fcx_cache_entry, idle);
         if (entry->guard)
             fcx_guard_revoke(&cache->guards, entry->guard);
         if (entry->mr)

@@ -39,8 +39,8 @@ static int register_if_needed(struct fcx_cache *cache, bool ours, const struct f
     return fcx_cache_acquire(cache, op->buf, op->len, ours ? FABCTX_MEM_UNCACHED : 0, held);
 }
 
-int fcx_mem_cover(struct fabctx_domain *domain, struct fabctx_mem *given, bool ours,
-                  struct fcx_op *op, struct fabctx_mem **held)
+int fcx_mem_get_mr(struct fabctx_domain *domain, struct fabctx_mem *given, bool ours,
+                   struct fcx_op *op, struct fabctx_mem **held)
 {
     struct fabctx_mem *mem = given;
     *held = NULL;

@@ -1,6 +1,6 @@
 /* libFuzzer: the decoders of addresses and keys. Whatever one accepts must encode to something
  * that it reads alike. */
-#include "core/sealed.h"
+#include "core/blob.h"
 #include "endpoint/address.h"
 #include "memory/key.h"
 
@@ -33,20 +33,20 @@ static void decode_both(const uint8_t *blob, size_t len)
 }
 
 /* No fuzzer guesses a checksum, so the input is also tried as the fields of a sound blob. */
-static void decode_sealed(const struct fcx_seal *seal, const uint8_t *fields, size_t len)
+static void decode_blob(const struct fcx_blob_format *format, const uint8_t *fields, size_t len)
 {
     uint8_t *blob = malloc(len + 12);
-    struct fcx_writer writer = fcx_seal_begin(seal, blob);
+    struct fcx_writer writer = fcx_blob_begin_write(format, blob);
     memcpy(writer.at, fields, len);
     writer.at += len;
-    decode_both(blob, fcx_seal_end(&writer));
+    decode_both(blob, fcx_blob_end_write(&writer));
     free(blob);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     decode_both(data, size);
-    decode_sealed(&(struct fcx_seal){.magic = {'F', 'C', 'X', 'A'}, .version = 1}, data, size);
-    decode_sealed(&(struct fcx_seal){.magic = {'F', 'C', 'X', 'K'}, .version = 1}, data, size);
+    decode_blob(&(struct fcx_blob_format){.magic = {'F', 'C', 'X', 'A'}, .version = 1}, data, size);
+    decode_blob(&(struct fcx_blob_format){.magic = {'F', 'C', 'X', 'K'}, .version = 1}, data, size);
     return 0;
 }

@@ -1,4 +1,4 @@
-#include "core/sealed.h"
+#include "core/blob.h"
 
 #include "core/error.h"
 
@@ -19,11 +19,11 @@ uint64_t fcx_hash(const void *bytes, size_t len)
     return hash;
 }
 
-struct fcx_writer fcx_seal_begin(const struct fcx_seal *seal, uint8_t *room)
+struct fcx_writer fcx_blob_begin_write(const struct fcx_blob_format *format, uint8_t *room)
 {
     struct fcx_writer writer = {room, room + MAGIC_SIZE};
-    memcpy(room, seal->magic, MAGIC_SIZE);
-    fcx_write_number(&writer, seal->version, 2);
+    memcpy(room, format->magic, MAGIC_SIZE);
+    fcx_write_number(&writer, format->version, 2);
     fcx_write_number(&writer, 0, 2);
     return writer;
 }
@@ -41,7 +41,7 @@ void fcx_write_bytes(struct fcx_writer *writer, const void *bytes, size_t len)
     writer->at += len;
 }
 
-size_t fcx_seal_end(struct fcx_writer *writer)
+size_t fcx_blob_end_write(struct fcx_writer *writer)
 {
     size_t body = (size_t)(writer->at - writer->start);
     struct fcx_writer length = {writer->start, writer->start + LENGTH_OFFSET};
@@ -91,53 +91,53 @@ void fcx_read_text(struct fcx_reader *reader, char *text, size_t room)
     text[len] = '\0';
 }
 
-static int fail_damaged(const struct fcx_seal *seal)
+static int fail_damaged(const struct fcx_blob_format *format)
 {
     return fcx_fail(-EINVAL, "the %s is damaged; pass the bytes that %s gave, unchanged",
-                    seal->what, seal->maker);
+                    format->what, format->maker);
 }
 
-static int fail_cut_off(const struct fcx_seal *seal, size_t len)
+static int fail_cut_off(const struct fcx_blob_format *format, size_t len)
 {
     return fcx_fail(-EINVAL,
                     "the %s is cut off after %zu bytes; pass the whole length that %s gave",
-                    seal->what, len, seal->maker);
+                    format->what, len, format->maker);
 }
 
-int fcx_unseal_begin(const struct fcx_seal *seal, const void *blob, size_t len,
-                     struct fcx_reader *reader)
+int fcx_blob_begin_read(const struct fcx_blob_format *format, const void *blob, size_t len,
+                        struct fcx_reader *reader)
 {
     const uint8_t *bytes = blob;
     if (!bytes)
-        return fcx_fail(-EINVAL, "the %s is NULL; pass what %s gave", seal->what, seal->maker);
-    if (memcmp(bytes, seal->magic, len < MAGIC_SIZE ? len : MAGIC_SIZE) != 0)
-        return fcx_fail(-EINVAL, "this is not a fabctx %s; pass what %s gave", seal->what,
-                        seal->maker);
+        return fcx_fail(-EINVAL, "the %s is NULL; pass what %s gave", format->what, format->maker);
+    if (memcmp(bytes, format->magic, len < MAGIC_SIZE ? len : MAGIC_SIZE) != 0)
+        return fcx_fail(-EINVAL, "this is not a fabctx %s; pass what %s gave", format->what,
+                        format->maker);
     if (len < HEADER_SIZE)
-        return fail_cut_off(seal, len);
+        return fail_cut_off(format, len);
 
     *reader = (struct fcx_reader){bytes + MAGIC_SIZE, bytes + len, false};
     unsigned version = (unsigned)fcx_read_number(reader, 2);
     size_t total = fcx_read_number(reader, 2);
-    if (version != seal->version)
+    if (version != format->version)
         return fcx_fail(-EPROTO,
                         "the %s has format version %u, and this library reads version %u; "
                         "use the same fabctx release on both sides",
-                        seal->what, version, seal->version);
+                        format->what, version, format->version);
     if (total > len)
-        return fail_cut_off(seal, len);
+        return fail_cut_off(format, len);
     if (total < HEADER_SIZE + CHECKSUM_SIZE)
-        return fail_damaged(seal);
+        return fail_damaged(format);
 
     reader->end = bytes + total - CHECKSUM_SIZE;
     struct fcx_reader checksum = {reader->end, bytes + total, false};
     if (fcx_read_number(&checksum, CHECKSUM_SIZE) !=
         (uint32_t)fcx_hash(bytes, total - CHECKSUM_SIZE))
-        return fail_damaged(seal);
+        return fail_damaged(format);
     return 0;
 }
 
-int fcx_unseal_end(const struct fcx_seal *seal, const struct fcx_reader *reader)
+int fcx_blob_end_read(const struct fcx_blob_format *format, const struct fcx_reader *reader)
 {
-    return reader->overrun ? fail_damaged(seal) : 0;
+    return reader->overrun ? fail_damaged(format) : 0;
 }

@@ -1,0 +1,249 @@
+/* All that a layer may know of an endpoint. A layer adds a feature on top of tagged and untagged
+ * messages. It declares its needs in a class, before the endpoint exists, and gets a slot in the
+ * endpoint, in each peer and in each operation. The endpoint never looks inside those.
+ *
+ * Unless it says otherwise, a function here expects the lock to be held, and runs no callback. */
+#ifndef FCX_LAYER_H
+#define FCX_LAYER_H
+
+#include "core/dispatcher.h"
+#include "endpoint/peers.h"
+#include "endpoint/tags.h"
+
+#include <fabctx/peer.h>
+
+/* ---- What a layer implements ---- */
+
+/* A layer's state for one endpoint begins with this. The endpoint fills it in. */
+struct fcx_layer {
+    const struct fcx_layer_class *class;
+    struct fcx_layer *next; /* the one below */
+};
+
+/* An interceptor takes over every tagged operation of the user. An endpoint has one at most. */
+struct fcx_interceptor {
+    /* The record is in flight. The layer submits or holds it and gives 0, or gives an error. */
+    int (*post)(struct fcx_layer *, struct fcx_record *, struct fcx_op *, struct fabctx_mem *);
+    /* Whether the layer holds sends to the peer, which an inject must not overtake. */
+    bool (*delays_sends)(struct fcx_layer *, uint32_t peer);
+};
+
+struct fcx_layer_class {
+    uint64_t features; /* an endpoint with any of these has the layer */
+    unsigned slot;     /* its own number, below FCX_LAYER_SLOTS */
+
+    size_t op_size;         /* of its slot in an operation; see fcx_ep_op_slot */
+    unsigned tag_bits;      /* 1 if it uses fcx_tag_for_layer */
+    size_t urgent_receives; /* with an interceptor, the provider's room for these is kept free */
+    size_t max_inject;      /* if not 0, the most that fabctx_inject may take */
+    const struct fcx_interceptor *interceptor; /* or NULL */
+
+    /* Calls fcx_ep_add_layer. After that, a failure closes the endpoint in the usual way. */
+    int (*create)(struct fabctx_ep *, const struct fabctx_ep_opts *);
+    /* Every record has completed. */
+    void (*destroy)(struct fcx_layer *);
+
+    /* The rest may be NULL. Where several layers have one, the uppermost runs first. */
+    void (*query)(struct fcx_layer *, struct fabctx_ep_info *);
+    /* Runs at the start and the end of each round, and may run callbacks. */
+    void (*progress)(struct fcx_layer *);
+    /* As in struct fcx_dispatcher_ops. */
+    bool (*may_sleep)(struct fcx_layer *, bool *poll_soon);
+    /* Whether a closing endpoint should go on draining for its sake. With `messages_only`, whether
+     * the reason is that some of the user's messages have not left. */
+    bool (*draining)(struct fcx_layer *, bool messages_only);
+    void (*peer_added)(struct fcx_layer *, uint32_t peer);
+    /* The peer has failed or been removed; it may be called for both. The endpoint cancels the
+     * peer's records. */
+    void (*peer_gone)(struct fcx_layer *, uint32_t peer);
+    /* The last chance to use the transport. */
+    void (*before_transport_close)(struct fcx_layer *);
+    /* Held records complete with -ECANCELED next, so stop all that writes to their buffers. */
+    void (*after_transport_close)(struct fcx_layer *);
+};
+
+/* A layer's hooks on one operation. */
+struct fcx_op_hooks {
+    /* May be NULL. Runs just before `complete`, and may change the event. It returns true if it
+     * has posted or held the record again, and `complete` must wait. */
+    bool (*before_complete)(struct fabctx_ep *, struct fcx_record *, struct fabctx_event *);
+    /* For a HELD record: finish it with -ECANCELED, now or when that is safe. Called once. */
+    void (*cancel)(struct fabctx_ep *, struct fcx_record *);
+};
+
+/* ---- Reading the endpoint ---- */
+
+/* Fixed at open, so that reading them needs no lock. */
+struct fcx_ep_attrs {
+    struct fcx_tag_layout tags;
+    size_t max_message; /* of any operation */
+    uint64_t features;
+    uint32_t rank;
+    struct fabctx_domain *domain;
+    const struct fcx_fabric *fabric;
+};
+
+/* These two are the starts of the endpoint and of its operations' extensions. They stand here only
+ * so that the functions below can be inline; layers do not name them. */
+struct fcx_ep_base {
+    struct fcx_dispatcher core; /* first, so that one pointer serves as both */
+    struct fcx_transport *transport;
+    struct fcx_peers peers;
+    struct fcx_ep_attrs attrs;
+    struct fcx_layer *layers[FCX_LAYER_SLOTS];
+};
+
+struct fcx_ep_ext_base {
+    struct fcx_op_ext core;
+    const struct fcx_op_hooks *hooks;
+    void *slot;
+};
+
+static inline struct fcx_dispatcher *fcx_ep_core(struct fabctx_ep *ep)
+{
+    return &((struct fcx_ep_base *)ep)->core;
+}
+
+static inline const struct fcx_ep_attrs *fcx_ep_attrs(const struct fabctx_ep *ep)
+{
+    return &((const struct fcx_ep_base *)ep)->attrs;
+}
+
+/* NULL once it is closed. */
+static inline struct fcx_transport *fcx_ep_transport(const struct fabctx_ep *ep)
+{
+    return ((const struct fcx_ep_base *)ep)->transport;
+}
+
+static inline const struct fcx_peers *fcx_ep_peers(const struct fabctx_ep *ep)
+{
+    return &((const struct fcx_ep_base *)ep)->peers;
+}
+
+static inline const struct fcx_peer *fcx_ep_peer(const struct fabctx_ep *ep, fabctx_peer id)
+{
+    return &fcx_ep_peers(ep)->table[id];
+}
+
+/* ---- The slots ---- */
+
+void fcx_ep_add_layer(struct fabctx_ep *ep, struct fcx_layer *layer,
+                      const struct fcx_layer_class *class);
+
+static inline struct fcx_layer *fcx_ep_layer(const struct fabctx_ep *ep, unsigned slot)
+{
+    return ((const struct fcx_ep_base *)ep)->layers[slot];
+}
+
+/* Gives `size` uninitialised bytes for the layer's state of a peer, or NULL, described as `what`.
+ * While the slot is set, the peer's number is not used again, even after a removal. */
+void *fcx_ep_create_peer_slot(struct fabctx_ep *ep, uint32_t id, unsigned slot, size_t size,
+                              const char *what);
+/* The caller frees the state, when it likes. */
+void fcx_ep_clear_peer_slot(struct fabctx_ep *ep, uint32_t id, unsigned slot);
+
+/* NULL if it is not set. */
+static inline void *fcx_ep_peer_slot(const struct fabctx_ep *ep, fabctx_peer id, unsigned slot)
+{
+    const struct fcx_peer_ext *ext = fcx_ep_peer(ep, id)->ext;
+    return fcx_likely(ext) ? ext->slots[slot] : NULL;
+}
+
+/* The slot of an operation that has an extension. One layer at most works on each operation. */
+static inline void *fcx_ep_op_slot(const struct fcx_record *record)
+{
+    FCX_ASSERT(record->state & FCX_HAS_EXT);
+    return ((struct fcx_ep_ext_base *)record->ext)->slot;
+}
+
+/* The same, after making the extension if need be; NULL, described, without memory. */
+static inline void *fcx_ep_get_op_slot(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    return fcx_op_ext_get(fcx_ep_core(ep), record) ? fcx_ep_op_slot(record) : NULL;
+}
+
+static inline void fcx_ep_set_hooks(struct fcx_record *record, const struct fcx_op_hooks *hooks)
+{
+    FCX_ASSERT(record->state & FCX_HAS_EXT);
+    ((struct fcx_ep_ext_base *)record->ext)->hooks = hooks;
+}
+
+/* ---- Checking a call. Each gives 0, or an error whose text names `call`. ---- */
+
+/* These three need no lock. The first also refuses a NULL endpoint. */
+int fcx_ep_require(const struct fabctx_ep *ep, const char *call, uint64_t feature);
+int fcx_ep_check_buffer(const struct fabctx_ep *ep, const char *call, const void *buf, size_t len);
+int fcx_ep_check_tag(const struct fabctx_ep *ep, const char *call, uint64_t tag);
+/* -ENOENT if there is no such peer, and -ECONNRESET if it has failed. */
+int fcx_ep_check_peer(struct fabctx_ep *ep, const char *call, fabctx_peer id);
+
+/* ---- Posting: begin, get_mr, submit (or hold), end_post ---- */
+
+/* Puts a record that fcx_check_post has passed in flight for `op`. `peer` may be FCX_NO_PEER. */
+int fcx_ep_begin(struct fabctx_ep *ep, struct fcx_record *record, uint32_t what, uint32_t peer,
+                 const struct fcx_op *op);
+/* Checks a user's send or receive, begins it, and turns the tags in `op` into the wire's. */
+int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_req *req,
+                        fabctx_peer peer, struct fcx_op *op);
+/* Sets `op->mr` from `mem`, or else registers or bounces the buffer if the provider demands it. */
+int fcx_ep_get_mr(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
+                  struct fabctx_mem *mem);
+/* The registration that fcx_ep_get_mr holds for a record with an extension, or NULL. */
+struct fabctx_mem *fcx_ep_held_mem(const struct fcx_record *record);
+/* Gives a record in flight to the transport, or to a backlog. It sets `op->handle`. */
+int fcx_ep_submit(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op);
+/* Takes a record for the layer to work on, at its post or in `before_complete`. */
+void fcx_ep_hold(struct fabctx_ep *ep, struct fcx_record *record);
+/* Undoes the begin if `status` is an error. Returns `status`. */
+int fcx_ep_end_post(struct fabctx_ep *ep, struct fcx_record *record, int status);
+/* After a post that may name a failed peer: makes sure that it does not wait for ever. */
+void fcx_ep_check_peer_lost(struct fabctx_ep *ep, struct fcx_record *record);
+
+/* All four steps, for an idle record of the layer's own. Its `complete` runs under the lock. */
+int fcx_ep_post_internal(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer,
+                         struct fcx_op *op, struct fabctx_mem *mem);
+/* The same, faster, for an untagged send, or with FCX_NO_PEER a receive. One that finishes at once
+ * gives FCX_DONE, and gets no `complete`. */
+int fcx_ep_post_untagged(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t peer, void *buf,
+                         size_t len, struct fabctx_mem *mem);
+
+/* ---- Posting on a fast path, which calls the transport itself ---- */
+
+/* The record keeps the arguments, so that no register has to across the transport's call. */
+FCX_INLINE void fcx_ep_store_arguments(struct fabctx_ep *ep, struct fcx_record *record,
+                                       fabctx_peer peer, uint64_t tag, const void *buf, size_t len)
+{
+    record->owner = fcx_ep_core(ep);
+    record->len = len;
+    record->buf = (void *)buf;
+    record->tag = tag;
+    record->peer = (uint32_t)peer;
+}
+
+/* In place of fcx_ep_begin. With `done` the record is READY at once. */
+FCX_INLINE void fcx_ep_begin_plain(struct fcx_dispatcher *d, struct fcx_record *record,
+                                   uint32_t kind, bool done)
+{
+    fcx_record_start(record, (done ? FCX_READY : FCX_AT_PROVIDER) | kind,
+                     done ? &d->ready : &d->flight);
+}
+
+/* The transport gave the error `result`. Puts the record in a backlog and gives 0, or ends the post
+ * and gives an error. */
+int fcx_ep_refused(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op, int result);
+
+/* ---- After the post ---- */
+
+/* Submits the next step of a held record, or of one in `before_complete`. If that fails, the record
+ * finishes with the error. */
+void fcx_ep_continue(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op);
+/* Makes a record READY. A held receive's `len` and `tag` must be the message's by then. */
+void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status);
+/* The same, with the error of a post that has no caller to return to. */
+void fcx_ep_finish_refused(struct fabctx_ep *ep, struct fcx_record *record, int error);
+/* Cancels a record in flight, if that can be done. It completes either way. */
+void fcx_ep_cancel(struct fabctx_ep *ep, struct fcx_record *record);
+/* `cause` continues "peer N has failed: ", and must be static. */
+void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause);
+
+#endif

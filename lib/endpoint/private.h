@@ -1,0 +1,264 @@
+/* The inside of an endpoint, for the files of this folder alone.
+ *
+ * An endpoint owns a transport, its peers, and every record posted on it until `complete`. It is
+ * open, then closing (posts are refused while it drains), and then without a transport while the
+ * last records complete. Each part of its state has one file that writes it, named below; open and
+ * close set up and free them all.
+ *
+ * Unless it says otherwise, a function here expects the lock to be held, and runs no callback. */
+#ifndef FCX_ENDPOINT_PRIVATE_H
+#define FCX_ENDPOINT_PRIVATE_H
+
+#include "endpoint/bounce.h"
+#include "endpoint/endpoint.h"
+#include "endpoint/layer.h"
+
+#include <fabctx/tagged.h>
+
+/* The most completions that one poll takes. */
+#define FCX_EP_BATCH 64
+
+/* fast_path.c */
+struct fcx_ep_fast {
+    __typeof__(fabctx_send) *send; /* the variants in use */
+    __typeof__(fabctx_recv) *recv;
+    struct fid_ep *inline_ep; /* this and the next two are copies of the transport's */
+    size_t inject_limit;
+    struct iovec pieces[2]; /* an inline receive's buffer, and then the spill area */
+    uint64_t last_ignore;   /* the one argument of a receive that its record has no room for */
+    size_t max_send;        /* every peer takes a message of this length */
+    bool directed;          /* a receive that names its sender may take the fast path */
+    bool has_slow_work;     /* a round must also run layers, backlogs, failures or removals */
+};
+
+/* progress.c, and completion.c, which is its slow path */
+struct fcx_ep_completions {
+    struct fid_cq *inline_cq;
+    /* Completions of the transport wait among the READY records, and newer ones must not pass. */
+    bool queued;
+    struct fabctx_event sent, received; /* reused, so that only the fields that change are set */
+    int batch_count;                    /* not 0 while the batch's callbacks run */
+    struct fcx_completion batch[FCX_EP_BATCH]; /* `req` is cleared when an entry is taken */
+    char io_error[256];                        /* the text of the last -EIO, for its callback */
+};
+
+/* backlog.c */
+struct fcx_ep_backlog {
+    struct fcx_link peers;    /* those that have a backlog of their own */
+    struct fcx_link receives; /* the urgent ones first */
+    size_t max_receives;      /* of the user's, at the provider; 0 for no limit */
+    size_t counted_receives;  /* with an interceptor: how many of those the provider has */
+};
+
+/* failure.c */
+struct fcx_ep_failures {
+    struct fcx_link failed, removed; /* peers whose records have not been cancelled yet */
+    fabctx_peer_failure *callback;
+    void *arg;
+};
+
+/* health.c */
+struct fcx_ep_health {
+    size_t next_probe; /* the peer whose process is looked for next */
+    uint64_t callbacks_at_tick;
+    int64_t last_tick;
+    unsigned ticks, silent_ticks;
+    struct fabctx_req peek;
+};
+
+/* Fixed at open, like `attrs`, but of no concern to layers. */
+struct fcx_ep_settings {
+    uint64_t job, host;
+    struct fcx_token token;
+    struct fcx_local_setting local_setting;
+    size_t max_arrival; /* the longest message that any receive here survives */
+    size_t max_inject, max_sends;
+    int64_t connect_timeout;   /* negative for none */
+    bool waits_for_busy_peers; /* the time-out spares a local peer whose endpoint is open */
+    struct fcx_layer *layers;  /* the uppermost first */
+    struct fcx_layer *interceptor;
+};
+
+struct fabctx_ep {
+    struct fcx_ep_base base;
+    struct fcx_ep_fast fast;
+    struct fcx_ep_completions completions;
+    struct fcx_ep_backlog backlog;
+    struct fcx_ep_failures failures;
+    struct fcx_ep_health health;
+    struct fcx_pool injections;     /* inject.c */
+    struct fcx_bounce_pool bounces; /* bounce.c */
+    struct fcx_ep_settings settings;
+};
+
+/* An operation's extension. The layers' slot follows it. */
+struct fcx_ep_ext {
+    struct fcx_ep_ext_base base;
+    struct fcx_link backlog;
+    struct fcx_op op;                /* while in a backlog */
+    struct fabctx_mem *mem;          /* a reference, dropped at completion */
+    struct fcx_flat_copy *flat_copy; /* what the provider has instead of a list of pieces */
+    struct fcx_bounce *bounce;       /* or instead of an unregistered buffer */
+    struct iovec iov[FCX_IOV_MAX];   /* the caller's list, which need not outlast the post */
+    max_align_t slot[];
+};
+
+/* The hook of each layer that has it, the uppermost first. */
+#define FCX_FOR_EACH_LAYER(layer, ep, hook)                                                        \
+    for (struct fcx_layer * (layer) = (ep)->settings.layers; (layer); (layer) = (layer)->next)     \
+        if ((layer)->class->hook)
+
+static inline struct fabctx_ep *fcx_ep_of(struct fcx_dispatcher *d)
+{
+    return (struct fabctx_ep *)d;
+}
+
+/* Only for a record that has one. */
+static inline struct fcx_ep_ext *fcx_ep_ext(const struct fcx_record *record)
+{
+    FCX_ASSERT(record->state & FCX_HAS_EXT);
+    return (struct fcx_ep_ext *)record->ext;
+}
+
+static inline struct fcx_ep_ext *fcx_ep_ext_get(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    return (struct fcx_ep_ext *)fcx_op_ext_get(&ep->base.core, record);
+}
+
+static inline bool fcx_op_is_receive(const struct fcx_op *op)
+{
+    return op->code == FCX_OP_RECV || op->code == FCX_OP_RECV_UNTAGGED;
+}
+
+/* ---- fast_path.c ---- */
+
+void fcx_ep_init_fast_paths(struct fabctx_ep *ep);
+/* After any change to the layers, the backlogs, the lists of failure.c, or `closing`. */
+void fcx_ep_update_fast_paths(struct fabctx_ep *ep);
+/* A peer has been added that takes no message longer than `len`. */
+void fcx_ep_limit_fast_sends(struct fabctx_ep *ep, size_t len);
+
+/* ---- tagged.c ---- */
+
+/* fcx_ep_check_peer, and that the peer can tell this tag from others. */
+int fcx_ep_check_receiver(struct fabctx_ep *ep, const char *call, fabctx_peer to, uint64_t tag);
+/* For calls that read or write the buffer with the CPU. */
+int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const void *buf,
+                             size_t len);
+/* Gives what fcx_ep_begin_tagged began to the interceptor, or submits it. */
+int fcx_ep_submit_tagged(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
+                         struct fabctx_mem *mem);
+/* These take the public calls' arguments, so that the fast paths can jump to them. */
+__typeof__(fabctx_send) fcx_ep_send_slow;
+__typeof__(fabctx_recv) fcx_ep_recv_slow;
+
+/* ---- inject.c ---- */
+
+/* The vtable of the copy of an injected message. Its `complete` runs none of the user's callbacks,
+ * and so need not wait for a round. */
+extern const struct fabctx_req_ops fcx_injection_ops;
+void fcx_ep_init_injections(struct fabctx_ep *ep);
+
+/* ---- vector.c ---- */
+
+/* Scatters the first `received` bytes, and frees the copy. */
+void fcx_flat_copy_end(struct fcx_flat_copy *copy, size_t received);
+
+/* ---- submit.c ---- */
+
+/* Offers a record in flight to the transport. Gives FCX_POSTED, FCX_DONE or an error. */
+int fcx_ep_call_transport(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op);
+/* Releases the registration and the copies that an extension holds. */
+void fcx_ep_clear_ext(struct fcx_ep_ext *ext, size_t received);
+
+/* ---- backlog.c ---- */
+
+/* Gives the operation to the transport, or to a backlog if it must wait. */
+int fcx_ep_post_in_order(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op);
+int fcx_ep_enter_backlog(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op);
+void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record);
+void fcx_ep_retry_backlogs(struct fabctx_ep *ep);
+/* Tries the backlogged receives that compete with none ahead of them; too slow for every poll. */
+void fcx_ep_overtake_receives(struct fabctx_ep *ep);
+
+static inline bool fcx_ep_has_backlog(const struct fabctx_ep *ep)
+{
+    return !fcx_list_empty(&ep->backlog.peers) || !fcx_list_empty(&ep->backlog.receives);
+}
+
+/* The provider has given the record back. */
+static inline void fcx_ep_uncount(struct fabctx_ep *ep, const struct fcx_record *record)
+{
+    ep->backlog.counted_receives -= (record->state & FCX_COUNTED) != 0;
+}
+
+/* ---- completion.c ---- */
+
+/* Makes the records of a poll's result `count` READY. */
+void fcx_ep_mark_ready(struct fabctx_ep *ep, struct fcx_completion *batch, int count);
+/* The same for all that the transport has finished. */
+void fcx_ep_drain_cq(struct fabctx_ep *ep);
+/* These two run the `complete` of a READY record, and of a successful completion's record. */
+void fcx_ep_deliver(struct fabctx_ep *ep, struct fcx_record *record);
+void fcx_ep_deliver_completion(struct fabctx_ep *ep, struct fcx_completion *completion);
+
+/* Sets an event's tag and source from a wire tag that has an envelope. */
+FCX_INLINE void fcx_ep_read_envelope(const struct fabctx_ep *ep, struct fabctx_event *event,
+                                     uint64_t tag)
+{
+    event->tag = fcx_tag_user_part(&ep->base.attrs.tags, tag);
+    event->source = fcx_peers_by_rank(&ep->base.peers, fcx_tag_rank(&ep->base.attrs.tags, tag));
+    event->valid =
+        FABCTX_EV_LEN | FABCTX_EV_TAG | (event->source == FABCTX_PEER_ANY ? 0 : FABCTX_EV_SOURCE);
+}
+
+/* ---- progress.c ---- */
+
+void fcx_ep_init_completions(struct fabctx_ep *ep);
+/* These two run callbacks. */
+int fcx_ep_progress(struct fcx_dispatcher *d);
+void fcx_ep_deliver_ready(struct fabctx_ep *ep);
+
+/* ---- cancel.c ---- */
+
+typedef bool fcx_record_filter(const struct fabctx_ep *, const struct fcx_record *, uint32_t peer);
+/* Calls `act` on each record of `list` that `selects`, though acting may finish others. */
+void fcx_ep_for_records(struct fabctx_ep *ep, struct fcx_link *list, uint32_t peer,
+                        fcx_record_filter *selects,
+                        void (*act)(struct fabctx_ep *, struct fcx_record *));
+void fcx_ep_expire(struct fcx_dispatcher *d, struct fcx_record *record);
+
+/* ---- join.c ---- */
+
+/* Gives an endpoint that has no peers all of `count` addresses, `size` bytes apart, or none. It
+ * takes the lock. */
+int fcx_ep_add_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t count, size_t size);
+
+/* ---- contact.c ---- */
+
+/* The checks around a transport call for a peer. The first gives -ECONNRESET if the peer is
+ * found to be gone; the second passes the transport's result on. */
+int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id);
+int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result);
+/* Nothing waits for the peer any more. The time-out counts only unbroken refusal. */
+void fcx_ep_reset_connect_timeout(struct fcx_peer_ext *ext);
+/* Fails the local peers that have closed while one of the `records` is on its way to them. */
+void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_t now);
+
+/* ---- failure.c ---- */
+
+/* Fails the peers that have this handle of the transport. */
+void fcx_ep_handle_failed(struct fabctx_ep *ep, uint64_t handle);
+/* Drops one of a peer's `references`. */
+void fcx_ep_release_peer(struct fabctx_ep *ep, uint32_t id);
+/* Cancels the records of all peers removed since the last call. It must run before any poll, so
+ * that no receive that named one of them takes a later message. */
+void fcx_ep_finish_removals(struct fabctx_ep *ep);
+/* The same for failed peers. It runs the failure callback. */
+void fcx_ep_announce_failures(struct fabctx_ep *ep);
+
+/* ---- health.c ---- */
+
+void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now);
+
+#endif

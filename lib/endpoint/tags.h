@@ -1,0 +1,68 @@
+/* The layout of a tag on the wire. It is computed at open and never changes, and only this module
+ * does arithmetic on it. From the top bit that the provider carries, downwards:
+ *
+ *     | mark (1) | sender's rank (24) | layers' bits | the user's tag (32 or more) |
+ *     |<-------- envelope ----------->|
+ *
+ * Only endpoints with FABCTX_SOURCE or FABCTX_DEVICE have an envelope. An interceptor sets the mark
+ * on a message that stands for another; users' receives ignore it, so that they match both. No
+ * user's receive matches a tag with one of the layers' bits. */
+#ifndef FCX_TAGS_H
+#define FCX_TAGS_H
+
+#include "transport.h"
+
+#include <fabctx/ep.h>
+
+struct fcx_tag_layout {
+    uint64_t user_mask;
+    uint64_t envelope;         /* this endpoint's, without the mark */
+    uint64_t envelope_mask;    /* 0 if there is no envelope */
+    uint64_t mark;             /* the mark's bit; 0 without an interceptor */
+    uint64_t forbidden_ignore; /* the bits that the provider cannot ignore in a receive */
+    unsigned rank_shift;
+    uint32_t rank_limit; /* ranks from here on do not fit */
+};
+
+/* -EINVAL or -EOPNOTSUPP, described, if the provider's tags have too few bits. */
+int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *fabric,
+                        const struct fcx_transport *transport, uint64_t features, uint32_t rank,
+                        unsigned layer_bits);
+
+/* The wire tag of a message that this endpoint sends. */
+static inline uint64_t fcx_tag_to_send(const struct fcx_tag_layout *layout, uint64_t tag)
+{
+    return tag | layout->envelope;
+}
+
+/* The wire tag of a message that `rank` sends. */
+static inline uint64_t fcx_tag_from_rank(const struct fcx_tag_layout *layout, uint64_t tag,
+                                         uint32_t rank)
+{
+    return tag | (uint64_t)rank << layout->rank_shift;
+}
+
+/* The wire's ignore mask for a user's. */
+static inline uint64_t fcx_tag_ignore(const struct fcx_tag_layout *layout, uint64_t ignore,
+                                      bool any_sender)
+{
+    return (ignore & layout->user_mask) | (any_sender ? layout->envelope_mask : 0);
+}
+
+/* A tag that only layers send and receive. Any `number` is cut to the user's bits. */
+static inline uint64_t fcx_tag_for_layer(const struct fcx_tag_layout *layout, uint64_t number)
+{
+    return (number & layout->user_mask) | (layout->user_mask + 1);
+}
+
+static inline uint64_t fcx_tag_user_part(const struct fcx_tag_layout *layout, uint64_t wire_tag)
+{
+    return wire_tag & layout->user_mask;
+}
+
+static inline uint32_t fcx_tag_rank(const struct fcx_tag_layout *layout, uint64_t wire_tag)
+{
+    return (uint32_t)(wire_tag >> layout->rank_shift) & (FABCTX_RANK_LIMIT - 1);
+}
+
+#endif
