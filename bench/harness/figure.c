@@ -11,8 +11,8 @@ static const struct column columns[] = {
 
 const struct layout figure_layout = {
     columns, FCX_COUNT(columns),
-    "Timed figures are medians over alternating rounds. ratio is the first value over the second,\n"
-    "and half of the rounds' ratios lie between q1 and q3. excess is the first less the second."};
+    "Timed figures are medians over alternating rounds. ratio is subject / against,\n"
+    "and half of the rounds' ratios lie between q1 and q3. excess is subject - against."};
 
 struct figure figure_init(const char *measure, const char *subject, double value, const char *unit)
 {

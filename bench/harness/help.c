@@ -6,14 +6,16 @@ static const struct {
     unsigned needs; /* a TAKES_ bit, or 0 for every command */
     const char *usage, *meaning;
 } option_help[] = {
-    {0, "--provider LIST", "such as psm2,shm,tcp; else FABCTX_PROVIDER; else the library's choice"},
-    {0, "--nic NAME", "else FABCTX_NIC; else loopback, or under a launcher the provider's choice"},
+    {0, "--provider LIST",
+     "providers, such as psm2,shm,tcp (FABCTX_PROVIDER, else the library's choice)"},
+    {0, "--nic NAME",
+     "the NIC (FABCTX_NIC, else loopback; under a launcher, the provider's choice)"},
     {TAKES_SIZES, "--sizes LIST",
      "message sizes up to 1G, such as 8,4k; 8-1M doubles from 8 to 1M"},
     {TAKES_MEMORY, "--memory KIND",
      "host or cuda: the buffers of latency, rate and bandwidth (host)"},
     {TAKES_VERIFY, "--verify", "before timing, run each loop with every byte checked"},
-    {0, "--json, --csv", "in place of the aligned table"},
+    {0, "--json, --csv", "print JSON or CSV in place of the aligned table"},
     {TAKES_RANKS, "--ranks N", "processes to start when there is no launcher (2)"},
     {TAKES_ROUNDS, "--rounds N", "rounds, in each of which every compared call runs once (21)"},
     {TAKES_ROUND_MS, "--round-ms N",
