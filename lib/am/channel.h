@@ -125,6 +125,12 @@ static inline struct fcx_pack *fcx_pack_at(struct fcx_link *link)
     return fabctx_container_of(link, struct fcx_pack, link);
 }
 
+static inline void fcx_pack_put_on_free_list(struct fcx_link *before, struct fcx_pack *pack)
+{
+    fcx_list_append(before, &pack->link);
+    FCX_POISON(pack->bytes, pack->capacity);
+}
+
 /* ---- buffers.c ---- */
 
 /* NULL, described, on failure. A pack with no `ops` is a copy, which never meets the provider. */

@@ -19,7 +19,7 @@ static void report_malformed(struct fcx_am *am, const char *fault)
 void fcx_am_release_pack(struct fcx_am *am, struct fcx_pack *pack)
 {
     if (pack->is_receive_buffer)
-        fcx_list_append(&am->unposted, &pack->link);
+        fcx_pack_put_on_free_list(&am->unposted, pack);
     else
         fcx_pack_free(pack);
 }
@@ -81,6 +81,7 @@ void fcx_am_post_receives(struct fcx_am *am)
 {
     FCX_FOR_EACH (link, &am->unposted) {
         struct fcx_pack *pack = fcx_pack_at(link);
+        FCX_UNPOISON(pack->bytes, pack->capacity);
         int status = fcx_ep_post_untagged(am->ep, &pack->req, FCX_NO_PEER, pack->bytes,
                                           pack->capacity, pack->mem);
         if (status) {

@@ -24,8 +24,8 @@ FCX_INLINE void recycle(struct fcx_am *am, struct fcx_pack *pack)
                                   PACKS_PAST_LIMIT * PACK_FOOTPRINT)
         fcx_pack_free(pack);
     else
-        /* At the front, where it is taken again while it is still in the cache. */
-        fcx_list_append(am->spare.next, &pack->link);
+        /* At the front, so that it is taken again while it is still in the cache. */
+        fcx_pack_put_on_free_list(am->spare.next, pack);
 }
 
 static void drop(struct fcx_am *am, struct fcx_pack *pack)
@@ -69,6 +69,7 @@ FCX_INLINE struct fcx_pack *take_pack(struct fcx_am *am, struct fcx_am_channel *
     } else {
         pack = fcx_pack_at(am->spare.next);
         fcx_list_remove(&pack->link);
+        FCX_UNPOISON(pack->bytes, pack->capacity);
     }
     pack->len = sizeof(struct fcx_am_header);
     pack->peer = channel->peer;

@@ -80,7 +80,8 @@ enum {
     FCX_NEEDS_TRACE = 1 << 1,
     FCX_NEEDS_REFUSAL = 1 << 2, /* closing has begun */
     FCX_NEEDS_MR = 1 << 3,      /* buffers must be registered, or checked for GPU memory */
-    FCX_NEEDS_ENVELOPE = 1 << 4
+    FCX_NEEDS_ENVELOPE = 1 << 4,
+    FCX_NEEDS_ANY = (1 << 5) - 1
 };
 
 struct fcx_dispatcher {
@@ -129,7 +130,7 @@ int fcx_dispatcher_destroy(struct fcx_dispatcher *d);
  * that the path takes care of, or that do not concern it. */
 FCX_INLINE bool fcx_fast_path_open(const struct fcx_dispatcher *d, unsigned handled)
 {
-    return fcx_likely(!(d->needs & ~handled));
+    return fcx_likely(!(d->needs & (FCX_NEEDS_ANY & ~handled)));
 }
 
 /* ---- Locking, which exists only with FABCTX_THREADS ---- */

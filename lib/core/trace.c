@@ -43,7 +43,8 @@ int fcx_trace_open(const char *path, size_t events, struct fcx_trace **trace)
     int status = fcx_setting_text(path, "FABCTX_TRACE", name, sizeof(name));
     if (status || (!*name && !events))
         return status;
-    if (!events && (status = fcx_setting_size("FABCTX_TRACE_EVENTS", &events)))
+    status = events ? 0 : fcx_setting_size("FABCTX_TRACE_EVENTS", &events);
+    if (status)
         return status;
     if (!events)
         events = DEFAULT_EVENTS;
@@ -58,7 +59,8 @@ int fcx_trace_open(const char *path, size_t events, struct fcx_trace **trace)
                                .end = ring->events + events,
                                .first_ticks = fcx_ticks(),
                                .first_time = fcx_now()};
-    if (*name && (status = create_file(name, &ring->file))) {
+    status = *name ? create_file(name, &ring->file) : 0;
+    if (status) {
         free(ring);
         return status;
     }

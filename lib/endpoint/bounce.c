@@ -1,5 +1,6 @@
 #include "endpoint/bounce.h"
 
+#include "core/pool.h"
 #include "core/readable.h"
 #include "memory/cache.h"
 
@@ -88,6 +89,7 @@ struct fcx_bounce *fcx_bounce_small(struct fcx_bounce_pool *pool, struct fabctx_
         struct fcx_bounce *bounce = pool->free[size_class];
         if (bounce) {
             pool->free[size_class] = bounce->next;
+            FCX_UNPOISON(bounce->bytes, op->len);
             return move_into(bounce, op);
         }
     }
@@ -117,6 +119,7 @@ void fcx_bounce_end(struct fcx_bounce *bounce, size_t arrived)
     }
     bounce->next = *bounce->free_list;
     *bounce->free_list = bounce;
+    FCX_POISON(bounce->bytes, bounce->len);
 }
 
 void fcx_bounce_pool_destroy(struct fcx_bounce_pool *pool)

@@ -57,7 +57,9 @@ void fcx_pinned_free(struct fcx_pinned *pinned, const struct fcx_device *device)
 {
     if (pinned->mem)
         fcx_mem_drop(pinned->mem);
-    if (pinned->words)
+    if (pinned->words) {
+        FCX_UNPOISON(pinned->words, pinned->limit);
         device->pinned_free(pinned->gpu, pinned->words);
+    }
     *pinned = (struct fcx_pinned){.limit = pinned->limit};
 }

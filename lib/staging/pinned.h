@@ -55,8 +55,10 @@ void fcx_pinned_free(struct fcx_pinned *pinned, const struct fcx_device *device)
 static inline char *fcx_slot_take(struct fcx_slots *slots)
 {
     struct fcx_pool_item *item = slots->free;
-    if (item)
+    if (item) {
+        FCX_UNPOISON(item, slots->size);
         slots->free = item->next;
+    }
     return (char *)item;
 }
 
@@ -65,6 +67,7 @@ static inline void fcx_slot_give(struct fcx_slots *slots, void *slot)
     struct fcx_pool_item *item = slot;
     item->next = slots->free;
     slots->free = item;
+    FCX_POISON(item, slots->size);
 }
 
 #endif
