@@ -6,7 +6,7 @@ CRITERION_LIBS ?= $(or $(call package_libs,criterion),-lcriterion)
 
 $(BUILD)/obj/tests/%.o: OUR_CPPFLAGS += -Itests $(call package_cflags,criterion)
 
-# Any test may use tests/gpu, which needs the simulated driver unless it is to run on a card.
+# Any test may use tests/gpu, which needs the simulated driver unless it is to run on a real GPU.
 GPU_SUPPORT := $(BUILD)/tests/libgpu.a
 DEVICE_SIM := $(BUILD)/tests/device_sim/libcuda.so.1
 CUDA_CFLAGS ?= -isystem $(or $(CUDA_HOME),/usr/local/cuda)/include
@@ -45,6 +45,13 @@ $(BUILD)/tidy/tests/strict/mpi/%.ok: OUR_CPPFLAGS += $(OMPI_CFLAGS)
 $(BUILD)/tests/pmix_ring: $(BUILD)/lib/libfabctx-pmix.so
 $(BUILD)/tests/pmix_ring: private USE_FABCTX += -lfabctx-pmix
 
+# tests/run preloads this into programs with and without sanitizers, so it is built with none.
+QUICK_START := $(BUILD)/tests/libquick-start.so
+$(QUICK_START): tests/support/preload/quick_start.c
+	@mkdir -p $(@D)
+	$(CC) $(OUR_CPPFLAGS) $(filter-out -fsanitize=%,$(OUR_CFLAGS)) -O2 -shared -o $@ $< -ldl
+$(call objects,tests/support/job.c): | $(QUICK_START)
+
 # The unit tests reach inside, so they link the static library.
 $(BUILD)/tests/unit $(BUILD)/tests/device: USE_FABCTX = $(STATIC)
 $(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
@@ -52,7 +59,9 @@ $(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(filter %.o,$^) $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS) $(CRITERION_LIBS)
 
-tests: all $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
+# Two suites install fabctx side by side, so all that `install` needs is made beforehand.
+tests: all man $(QUICK_START) \
+    $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
 
 include tests/cxx/rules.mk
 include tests/support/scripted/rules.mk
@@ -67,8 +76,8 @@ test: tests
 	@BUILD=$(BUILD) tests/run $(TESTS)
 
 soak: tests
-	@BUILD=$(BUILD) FABCTX_TEST_SOAK=1 JOBS=1 SUITE_SECONDS=3700 tests/run $(or $(TESTS),conformance) \
-	    -- --filter 'soak/*'
+	@BUILD=$(BUILD) FABCTX_TEST_SOAK=1 RUNS=1 JOBS=1 SUITE_SECONDS=3700 \
+	    tests/run $(or $(TESTS),conformance) -- --filter 'soak/*'
 
 # The library is built anew for the fuzzers, by clang and with coverage.
 FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/*.c))

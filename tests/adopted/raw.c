@@ -1,6 +1,7 @@
 #include "adopted/raw.h"
 
-#include <sched.h>
+#include "support/idle.h"
+
 #include <stdlib.h>
 
 static void note_unowned(void *arg, const struct fabctx_event *event)
@@ -110,11 +111,14 @@ void raw_close(struct raw *raw)
 
 void raw_poll(void *arg)
 {
+    static _Thread_local unsigned idle_rounds;
     struct raw *raw = arg;
     int sent = fabctx_cq_poll(raw->tx, 16), received = fabctx_cq_poll(raw->rx, 16);
     CHECK(sent >= 0 && received >= 0);
-    if (!sent && !received)
-        sched_yield();
+    if (sent || received)
+        idle_rounds = 0;
+    else
+        idle_round(&idle_rounds);
 }
 
 void raw_poll_for(struct raw *raw, int ms)

@@ -1,6 +1,6 @@
 /* The cache, with GPU memory. The library's own buffers are in the counters too. */
 #include "memory.h"
-#include "support/leftovers.h"
+#include "support/shm_files.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -147,7 +147,7 @@ JOB_TEST(memory, exit_is_clean_in_any_order, .ranks = 1, .no_endpoint = true)
         if (child == 0)
             _exit(execl(program, program, orders[i], NULL));
         CHECK_EQ(waitpid(child, &status, 0), child);
-        leftovers_remove(child);
+        shm_files_remove(child);
         CHECK_EQ(status, 0);
     }
 }

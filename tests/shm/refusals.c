@@ -1,6 +1,6 @@
 /* The provider answers a dead, a closed and a busy peer alike. */
-#include "support/leftovers.h"
 #include "support/op.h"
+#include "support/shm_files.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -72,7 +72,7 @@ JOB_TEST(refusals, a_live_peer_whose_file_was_removed_fails, .no_endpoint = true
     setenv("FABCTX_CONNECT_TIMEOUT_MS", "100", 1);
     CHECK_OK(fabctx_ep_open(&opts, &rank->ep));
     if (rank->id == 1)
-        leftovers_remove(getpid());
+        shm_files_remove(getpid());
     CHECK_OK(fabctx_connect_all(rank->ep, 2, job_allgather, rank));
     if (rank->id == 1)
         return;

@@ -7,15 +7,17 @@
 
 TestSuite(real_programs, .timeout = 240);
 
-static int free_port(void)
+/* The socket stays bound until the test ends, so that no other test is given the port. It does not
+ * listen, and so fi_pingpong, which sets SO_REUSEADDR too, can bind beside it. */
+static int reserve_port(void)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     socklen_t length = sizeof address;
-    int probe = socket(AF_INET, SOCK_STREAM, 0);
+    int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-    cr_assert_eq(bind(probe, (struct sockaddr *)&address, length), 0);
-    cr_assert_eq(getsockname(probe, (struct sockaddr *)&address, &length), 0);
-    close(probe);
+    cr_assert_eq(setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
+    cr_assert_eq(bind(holder, (struct sockaddr *)&address, length), 0);
+    cr_assert_eq(getsockname(holder, (struct sockaddr *)&address, &length), 0);
     return ntohs(address.sin_port);
 }
 
@@ -23,7 +25,7 @@ static int free_port(void)
  */
 static void ping_pong(const char *options, const char *provider, const char *arguments)
 {
-    int port = free_port();
+    int port = reserve_port();
     const struct outcome *outcome =
         run_line("side() { %s fabctx-strict %s fi_pingpong -p %s %s %s -I 20 -S 4096 -c \"$@\"; }; "
                  "side -B %d & "

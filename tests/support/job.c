@@ -1,8 +1,9 @@
 #include "support/job.h"
 
-#include "support/leftovers.h"
+#include "support/idle.h"
+#include "support/network.h"
+#include "support/shm_files.h"
 
-#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -15,19 +16,24 @@
 
 enum {
     SLOT_SIZE = 4096,
-    EXIT_SKIPPED = 77
+    MESSAGE_SIZE = 2048,
+    EXIT_SKIPPED = 77,
+    DRAIN_MS = 5000, /* for the close that follows a test's body */
+    END_POLL_US = 2000
 };
 
-struct board {
-    int count;
-    atomic_uint barriers[JOB_MAX_RANKS];
-    atomic_bool left[JOB_MAX_RANKS], ended[JOB_MAX_RANKS];
-    char slots[JOB_MAX_RANKS][SLOT_SIZE];
-    char messages[JOB_MAX_RANKS][2048];
+/* Mapped by the test's process and by all its ranks. */
+struct shared {
+    int count;                                  /* of ranks */
+    atomic_uint barriers[JOB_MAX_RANKS];        /* how many barriers each rank has reached */
+    atomic_bool left[JOB_MAX_RANKS];            /* the rank ends early on purpose */
+    atomic_bool ended[JOB_MAX_RANKS];           /* its process has been reaped */
+    char slots[JOB_MAX_RANKS][SLOT_SIZE];       /* what it contributes to an exchange */
+    char messages[JOB_MAX_RANKS][MESSAGE_SIZE]; /* why it failed or skipped */
 };
 
-static struct board *board;
-static int self;
+static struct shared *shared;
+static int self; /* this process's rank */
 static bool leaks_allowed;
 
 int __lsan_do_recoverable_leak_check(void) __attribute__((weak));
@@ -50,31 +56,31 @@ void job_fail(const char *file, int line, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    if (!board) {
+    if (!shared) {
         cr_assert_fail("%s:%d: %s (last error: %s)", file, line, text, fabctx_last_error());
         abort();
     }
-    snprintf(board->messages[self], sizeof(board->messages[self]), "%s:%d: %s (last error: %s)",
+    snprintf(shared->messages[self], sizeof(shared->messages[self]), "%s:%d: %s (last error: %s)",
              file, line, text, fabctx_last_error());
     _exit(EXIT_FAILURE);
 }
 
 void job_skip(const char *reason)
 {
-    snprintf(board->messages[self], sizeof(board->messages[self]), "%s", reason);
+    snprintf(shared->messages[self], sizeof(shared->messages[self]), "%s", reason);
     _exit(EXIT_SKIPPED);
 }
 
 void job_die(void)
 {
-    board->left[self] = true;
+    shared->left[self] = true;
     for (;;)
         raise(SIGKILL);
 }
 
 void job_leave(void)
 {
-    board->left[self] = true;
+    shared->left[self] = true;
     _exit(EXIT_SUCCESS);
 }
 
@@ -99,14 +105,14 @@ bool job_on_psm(void)
     return job_on_psm2() || job_provider_is("psm3");
 }
 
-void job_barrier_with(void (*idle)(void *), void *arg)
+void job_barrier_with(void (*meanwhile)(void *), void *arg)
 {
-    unsigned reached = ++board->barriers[self];
-    for (int id = 0; id < board->count; id++) {
-        while (board->barriers[id] < reached && !board->left[id]) {
-            if (idle)
-                idle(arg);
-            sched_yield();
+    unsigned reached = ++shared->barriers[self], rounds = 0;
+    for (int id = 0; id < shared->count; id++) {
+        while (shared->barriers[id] < reached && !shared->left[id]) {
+            if (meanwhile)
+                meanwhile(arg);
+            idle_round(&rounds);
         }
     }
 }
@@ -125,10 +131,10 @@ int job_allgather(void *arg, const void *mine, void *all, size_t len)
 {
     (void)arg;
     CHECK(len <= SLOT_SIZE);
-    memcpy(board->slots[self], mine, len);
+    memcpy(shared->slots[self], mine, len);
     job_barrier_with(NULL, NULL);
-    for (int id = 0; id < board->count; id++)
-        memcpy((char *)all + id * len, board->slots[id], len);
+    for (int id = 0; id < shared->count; id++)
+        memcpy((char *)all + id * len, shared->slots[id], len);
     job_barrier_with(NULL, NULL);
     return 0;
 }
@@ -136,25 +142,25 @@ int job_allgather(void *arg, const void *mine, void *all, size_t len)
 void job_exchange(struct rank *rank, const void *mine, int from, void *theirs, size_t len)
 {
     CHECK(len <= SLOT_SIZE);
-    memcpy(board->slots[self], mine, len);
+    memcpy(shared->slots[self], mine, len);
     job_barrier(rank);
-    memcpy(theirs, board->slots[from], len);
+    memcpy(theirs, shared->slots[from], len);
     job_barrier(rank);
 }
 
 void job_await_end(int id)
 {
-    while (!board->ended[id])
-        usleep(1000);
+    while (!shared->ended[id])
+        usleep(END_POLL_US);
 }
 
 struct fabctx_ep_opts job_options(const struct rank *rank, uint64_t features)
 {
-    /* With a card, psm2 has no NIC of that name. */
-    bool card = job_on_psm2() && !getenv("FABCTX_PSM2_SHM");
+    /* With an adapter, psm2 has no NIC named "lo". */
+    bool adapter = job_on_psm2() && !getenv("FABCTX_PSM2_SHM");
     return (struct fabctx_ep_opts){.size = sizeof(struct fabctx_ep_opts),
                                    .provider = job_provider(),
-                                   .nic = card ? NULL : "lo",
+                                   .nic = adapter ? NULL : "lo",
                                    .features = features,
                                    .rank = (uint32_t)rank->id};
 }
@@ -177,7 +183,7 @@ void job_close(struct rank *rank, int drain_ms)
 
 static _Noreturn void run_rank(const struct job *job, void (*body)(struct rank *), int id)
 {
-    struct rank rank = {.id = id, .count = board->count, .other = (id + 1) % board->count};
+    struct rank rank = {.id = id, .count = shared->count, .other = (id + 1) % shared->count};
     self = id;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (!job->no_endpoint) {
@@ -188,7 +194,7 @@ static _Noreturn void run_rank(const struct job *job, void (*body)(struct rank *
     }
     body(&rank);
     job_barrier(&rank);
-    job_close(&rank, 5000);
+    job_close(&rank, DRAIN_MS);
     if (__lsan_do_recoverable_leak_check)
         CHECK(!__lsan_do_recoverable_leak_check());
     _exit(EXIT_SUCCESS);
@@ -196,20 +202,20 @@ static _Noreturn void run_rank(const struct job *job, void (*body)(struct rank *
 
 static bool as_expected(int id, int status)
 {
-    return status == 0 || (board->left[id] && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+    return status == 0 || (shared->left[id] && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 }
 
 /* Returns the first rank that ended badly, -1 if none did, or `count` if the time ran out. */
 static int supervise(const pid_t *pids, int seconds, int *status)
 {
     time_t deadline = time(NULL) + seconds;
-    for (int running = board->count; running; usleep(2000)) {
+    for (int running = shared->count; running; usleep(END_POLL_US)) {
         if (time(NULL) > deadline)
-            return board->count;
-        for (int id = 0; id < board->count; id++) {
-            if (board->ended[id] || waitpid(pids[id], status, WNOHANG) != pids[id])
+            return shared->count;
+        for (int id = 0; id < shared->count; id++) {
+            if (shared->ended[id] || waitpid(pids[id], status, WNOHANG) != pids[id])
                 continue;
-            board->ended[id] = true;
+            shared->ended[id] = true;
             running--;
             if (!as_expected(id, *status))
                 return id;
@@ -218,14 +224,21 @@ static int supervise(const pid_t *pids, int seconds, int *status)
     return -1;
 }
 
+static bool uses_sockets(void)
+{
+    return job_provider_is("tcp") || job_provider_is("ucx") || job_provider_is("sockets;ofi_rxm");
+}
+
 void job_run(const struct job *job, void (*body)(struct rank *))
 {
     pid_t pids[JOB_MAX_RANKS] = {0};
     int seconds = job->seconds ? job->seconds : JOB_SECONDS, status = 0;
-    board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    cr_assert_neq(board, MAP_FAILED);
-    board->count = job->ranks ? job->ranks : 2;
-    for (int id = 0; id < board->count; id++) {
+    shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(shared, MAP_FAILED);
+    shared->count = job->ranks ? job->ranks : 2;
+    if (uses_sockets())
+        network_isolate();
+    for (int id = 0; id < shared->count; id++) {
         pids[id] = fork();
         if (pids[id] == 0)
             run_rank(job, body, id);
@@ -233,18 +246,18 @@ void job_run(const struct job *job, void (*body)(struct rank *))
     }
 
     int bad = supervise(pids, seconds, &status);
-    for (int id = 0; id < board->count; id++) {
-        if (!board->ended[id]) {
+    for (int id = 0; id < shared->count; id++) {
+        if (!shared->ended[id]) {
             kill(pids[id], SIGKILL);
             waitpid(pids[id], NULL, 0);
         }
-        leftovers_remove(pids[id]);
+        shm_files_remove(pids[id]);
     }
-    cr_assert_neq(bad, board->count, "the job did not end within %d s", seconds);
+    cr_assert_neq(bad, shared->count, "the job did not end within %d s", seconds);
     if (bad >= 0 && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED)
-        cr_skip_test("%s", board->messages[bad]);
+        cr_skip_test("%s", shared->messages[bad]);
     if (bad >= 0 && WIFSIGNALED(status))
         cr_assert_fail("rank %d: %s", bad, strsignal(WTERMSIG(status)));
     cr_assert_lt(bad, 0, "rank %d exited with %d: %s", bad, WEXITSTATUS(status),
-                 board->messages[bad < 0 ? 0 : bad]);
+                 shared->messages[bad < 0 ? 0 : bad]);
 }

@@ -19,7 +19,7 @@
 
 struct job {
     int ranks;         /* 0 means 2 */
-    uint64_t features; /* a provider that refuses them skips the test, if it is meant to */
+    uint64_t features; /* a provider that is known to lack them skips the test */
     bool no_endpoint;  /* the body opens what it needs */
     int seconds;       /* 0 means JOB_SECONDS */
     /* May be NULL. Runs in each rank before its endpoint is opened. */
@@ -71,11 +71,11 @@ static inline void job_check_equal(const char *file, int line, const char *text,
 
 const char *job_provider(void);
 bool job_provider_is(const char *name);
-/* For a case in which this provider leaks, whatever its caller does. */
+/* Turns off the leak check, for a test in which this provider leaks whatever its caller does. */
 void job_allow_leaks_on(const char *provider);
 /* psm2 or psm2-native. */
 bool job_on_psm2(void);
-/* Those, or psm3. */
+/* psm2, psm2-native or psm3. */
 bool job_on_psm(void);
 /* The options with which the job opens this rank's endpoint. */
 struct fabctx_ep_opts job_options(const struct rank *rank, uint64_t features);
@@ -86,8 +86,8 @@ void job_close(struct rank *rank, int drain_ms);
 
 /* Waits for all living ranks, making progress on `rank->ep` if there is one. */
 void job_barrier(struct rank *rank);
-/* The same, calling `idle` (which may be NULL) instead. */
-void job_barrier_with(void (*idle)(void *), void *arg);
+/* The same, calling `meanwhile` (which may be NULL) instead of making progress. */
+void job_barrier_with(void (*meanwhile)(void *), void *arg);
 /* A fabctx_allgather of at most 4 KiB from each rank. `arg` is the struct rank. */
 int job_allgather(void *arg, const void *mine, void *all, size_t len);
 /* Gives `len` bytes to every rank, and gets those of `from`. All ranks call it. */

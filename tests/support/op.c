@@ -1,6 +1,7 @@
 #include "support/op.h"
 
-#include <sched.h>
+#include "support/idle.h"
+
 #include <stdlib.h>
 #include <time.h>
 
@@ -38,10 +39,13 @@ struct fabctx_req *op_start_timed(struct op *op, int timeout_ms)
 
 void progress_once(struct rank *rank)
 {
+    static _Thread_local unsigned idle_rounds;
     int ran = fabctx_progress(rank->ep);
     CHECK(ran >= 0);
-    if (!ran)
-        sched_yield();
+    if (ran)
+        idle_rounds = 0;
+    else
+        idle_round(&idle_rounds);
 }
 
 int op_await(struct rank *rank, struct op *op)
@@ -104,6 +108,7 @@ void *zeroed(size_t len)
     return buf;
 }
 
+/* Never 0, and with no period that is a power of two, so that missing or misplaced bytes show. */
 static unsigned char pattern_byte(size_t index, unsigned seed)
 {
     return (unsigned char)(1 + (index * 7 + (index >> 8) + (index >> 16) + seed * 31) % 251);

@@ -1,4 +1,4 @@
-/* Registration calls that must succeed. They serve inside a job and outside one. */
+/* Registration calls that abort on failure, and so work both in a rank and in a plain test. */
 #ifndef TESTS_REGISTRATION_H
 #define TESTS_REGISTRATION_H
 

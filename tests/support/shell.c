@@ -8,6 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define COMMAND_SECONDS "240"
+
 static void read_back(FILE *file, char *text, size_t room)
 {
     rewind(file);
@@ -27,7 +29,7 @@ static void run(const char *line, const char *input, struct outcome *outcome)
         dup2(fileno(in), STDIN_FILENO);
         dup2(fileno(out), STDOUT_FILENO);
         dup2(fileno(err), STDERR_FILENO);
-        execlp("timeout", "timeout", "-k", "5", "240", "sh", "-c",
+        execlp("timeout", "timeout", "-k", "5", COMMAND_SECONDS, "sh", "-c",
                "PATH=$FABCTX_TEST_BUILD/bin:$PATH; eval \"$1\"", "sh", line, NULL);
         _exit(127);
     }
@@ -63,13 +65,13 @@ const struct outcome *exited_with(int status, const struct outcome *outcome)
 
 void assert_json(const struct outcome *outcome, const char *filter)
 {
-    static struct outcome verdict;
+    static struct outcome jq;
     setenv("FILTER", filter, 1);
-    /* Read as a list, so that no output or two documents fail too. */
-    run("jq -e -s \"length == 1 and (.[0] | $FILTER)\"", outcome->out, &verdict);
-    if (verdict.status)
-        fprintf(stderr, "%s%s", outcome->out, verdict.err);
-    cr_assert_eq(verdict.status, 0, "this does not hold: %s", filter);
+    /* jq reads the documents into a list, so that it fails unless there is exactly one. */
+    run("jq -e -s \"length == 1 and (.[0] | $FILTER)\"", outcome->out, &jq);
+    if (jq.status)
+        fprintf(stderr, "%s%s", outcome->out, jq.err);
+    cr_assert_eq(jq.status, 0, "this does not hold: %s", filter);
 }
 
 void assert_contains(const char *text, const char *part)

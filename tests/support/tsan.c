@@ -11,12 +11,13 @@
 #endif
 
 #if defined(__SANITIZE_THREAD__) && defined(__x86_64__)
-/* In Criterion's steps of 16 MiB from its lowest address. */
+/* The free gap, in the units of Criterion's random number: 16 MiB from its lowest address. */
 #define GAP_START 0x350000
 #define GAP_STEPS 0x4000
 
 /* Criterion maps an arena at a random address, and gives up after a few that are taken. The
- * sanitizer takes nearly all, so Criterion's dice are loaded for the gap below the program. */
+ * sanitizer takes nearly all, so Criterion gets only numbers that lead to the gap below the
+ * program. */
 __attribute__((visibility("default"))) int rand_r(unsigned *seed)
 {
     int number = ((int (*)(unsigned *))dlsym(RTLD_NEXT, "rand_r"))(seed);

@@ -8,6 +8,9 @@
 
 #define BOTH (FABCTX_MEM_REMOTE_READ | FABCTX_MEM_REMOTE_WRITE)
 
+/* A window starts inside its allocation, so that it is aligned for atomics and for nothing more. */
+#define WINDOW_OFFSET 24
+
 /* Each rank's own memory, and its view of every rank's. */
 struct window {
     char *allocation, *memory;
@@ -19,9 +22,9 @@ struct window {
 
 static inline struct window open_window(struct rank *rank, size_t len, unsigned access)
 {
-    struct window window = {.allocation = zeroed(len + 24), .key_len = FABCTX_KEY_MAX};
+    struct window window = {.allocation = zeroed(len + WINDOW_OFFSET), .key_len = FABCTX_KEY_MAX};
     char key[FABCTX_KEY_MAX];
-    window.memory = window.allocation + 24;
+    window.memory = window.allocation + WINDOW_OFFSET;
     CHECK_OK(
         fabctx_mem_register(fabctx_ep_domain(rank->ep), window.memory, len, access, &window.mem));
     CHECK_OK(fabctx_mem_export(window.mem, window.key, &window.key_len));
@@ -49,7 +52,7 @@ static inline void flush_now(struct rank *rank, fabctx_peer peer)
     CHECK_EQ(op_await(rank, &flush), 0);
 }
 
-/* For a case in which a rank dies before it has seen an operation. */
+/* For a test in which a target must not serve an operation while it makes no progress. */
 static inline void require_polled_targets(void)
 {
     if (job_provider_is("sockets;ofi_rxm"))

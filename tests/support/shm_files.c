@@ -1,4 +1,4 @@
-#include "support/leftovers.h"
+#include "support/shm_files.h"
 
 #include <glob.h>
 #include <stdio.h>
@@ -14,12 +14,12 @@ static void remove_matching(const char *pattern)
     globfree(&found);
 }
 
-void leftovers_remove(pid_t pid)
+void shm_files_remove(pid_t pid)
 {
     char pattern[96];
     snprintf(pattern, sizeof(pattern), "/dev/shm/%d:%d:*", (int)pid, (int)getuid());
     remove_matching(pattern);
-    /* Without a card, PSM's endpoint ids hold the process id. */
+    /* Without an adapter, PSM's endpoint ids hold the process id. */
     snprintf(pattern, sizeof(pattern), "/dev/shm/psm2_shm.%d??%06x?????????", (int)getuid(),
              (unsigned)pid);
     remove_matching(pattern);
