@@ -209,7 +209,7 @@ static void read_by_hand(struct raw *raw)
               (count > 0 ? count : 0));
 }
 
-/* Rank 0 sends them, and rank 1 posts a receive for each without polling. */
+/* Rank 0 sends `count` empty messages, and rank 1 posts a receive for each without polling. */
 static void post_empty_messages(const struct rank *rank, struct raw *raw, struct op *ops, int count)
 {
     for (int i = 0; i < count; i++)

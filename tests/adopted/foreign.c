@@ -1,4 +1,4 @@
-/* An entry whose record is in flight on another queue, or on an endpoint. */
+/* A completion entry whose request is in flight on another queue, or on an endpoint. */
 #include "adopted/raw.h"
 
 #include <sched.h>

@@ -1,4 +1,5 @@
-/* Multi-receive: every payload is intact in `partial`, then one `complete`, and no phantom. */
+/* Multi-receive: every payload is intact in `partial`, and one `complete` with no message
+ * follows. */
 #include "adopted/raw.h"
 
 #include <stdlib.h>
@@ -123,7 +124,7 @@ JOB_TEST(multi, cancelling_it_adds_no_message, .no_endpoint = true)
 {
     struct raw raw;
     struct buffer buffer;
-    job_allow_leaks_on("psm2"); /* its state of a cancelled multi-receive */
+    job_allow_leaks_on("psm2"); /* it leaks a cancelled multi-receive */
     raw_pair(rank, &raw, (struct raw_options){.caps = FI_MULTI_RECV, .min_multi_recv = 64});
     if (rank->id == 0) {
         send_all(&raw, (size_t[]){40, 50}, 2);

@@ -16,7 +16,8 @@ JOB_TEST(opx, a_truncated_message_has_no_length, .no_endpoint = true)
         raw_send_now(&raw, 1, buf, sizeof(buf));
         raw_send_now(&raw, 2, NULL, 0);
     } else {
-        /* The rxm under the script gives a length only for a message that came first. */
+        /* The scripted opx runs on rxm, which gives the length of a truncated message only if that
+         * arrived before its receive. So wait for a later message first. */
         raw_recv(&raw, 2, NULL, 0, op_start(&op));
         CHECK_OK(raw_await(&raw, &op));
         raw_recv(&raw, 1, buf, 8, op_start(&op));

@@ -33,7 +33,7 @@ struct raw {
 
 /* Opens the endpoint, and adopts its queues. */
 void raw_open(struct raw *raw, struct raw_options options);
-/* Both ranks call this, and it does the same, and adds the other. */
+/* Like raw_open, and adds the other rank as the peer. Both ranks call it. */
 void raw_pair(struct rank *rank, struct raw *raw, struct raw_options options);
 /* Both ranks call it. */
 void raw_close(struct raw *raw);
@@ -47,7 +47,7 @@ int raw_await(struct raw *raw, struct op *op);
 #define UNTAGGED UINT64_MAX
 void raw_send(struct raw *raw, uint64_t tag, const void *buf, size_t len, struct op *op);
 void raw_send_now(struct raw *raw, uint64_t tag, const void *buf, size_t len);
-/* This takes a record that has been started. */
+/* The caller has initialised the request, as with op_start. */
 void raw_recv(struct raw *raw, uint64_t tag, void *buf, size_t len, struct fabctx_req *req);
 
 /* Repeats a libfabric call while the provider is busy. */

@@ -83,7 +83,8 @@ static const struct outcome *tampered(int status, const char *words)
                       words));
 }
 
-/* Each send allocates once there, and is one of two operations; so fabctx itself does not. */
+/* tamper.c makes each send allocate once, and sends are half of the operations. An excess of
+ * exactly 0.5 so shows that the count works, and that fabctx itself allocates nothing. */
 Test(commands, overhead_counts_instructions)
 {
     if (is_sanitized())

@@ -20,14 +20,14 @@ Test(endings, interrupting_the_group)
     end_run(128 + SIGINT, "shm", "INT", "group");
 }
 
-Test(endings, terminating_the_conductor)
+Test(endings, terminating_the_coordinator)
 {
-    end_run(128 + SIGTERM, "shm", "TERM", "conductor");
+    end_run(128 + SIGTERM, "shm", "TERM", "coordinator");
 }
 
-Test(endings, killing_the_conductor)
+Test(endings, killing_the_coordinator)
 {
-    end_run(128 + SIGKILL, "shm", "KILL", "conductor");
+    end_run(128 + SIGKILL, "shm", "KILL", "coordinator");
 }
 
 Test(endings, a_rank_that_dies)

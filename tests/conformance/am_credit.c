@@ -69,8 +69,8 @@ JOB_TEST(am, a_refused_sender_may_wait_for_room, .features = FABCTX_AM)
         await_handled(rank, COUNT);
 }
 
-/* The first packs are too few to ask for credit by the window that their sender assumes, and too
- * many for the one that it then learns. */
+/* A sender asks for credit once half of the window is used. The first packs stay below half of the
+ * window that it assumes, but fill the smaller window that it then learns. */
 JOB_TEST(am, a_window_smaller_than_assumed_stops_nothing, .features = FABCTX_AM,
          .configure = least_cap_on_rank_1)
 {
@@ -100,7 +100,7 @@ JOB_TEST(am, packs_that_a_dead_peer_never_took_leave_room_for_others, .ranks = 3
         await_handled(rank, 1);
     job_barrier(rank);
     job_barrier_with(NULL, NULL);
-    /* Just too long for shm to finish with at once. */
+    /* Just over the size up to which shm completes a send without the receiver. */
     for (int i = 0; rank->id == 0 && i < 100; i++) {
         fabctx_am_send(rank->ep, 2, COUNTED, payload, 4200);
         progress_once(rank);
@@ -108,7 +108,8 @@ JOB_TEST(am, packs_that_a_dead_peer_never_took_leave_room_for_others, .ranks = 3
     job_barrier_with(NULL, NULL);
     if (rank->id == 2)
         job_die();
-    /* A short one, since on shm before 2.6 the stuck sends hold up all later long ones. */
+    /* This message is short, since on shm before 2.6 the stuck sends hold up all later long
+     * ones. */
     while (rank->id == 0 && fabctx_am_send(rank->ep, 1, COUNTED, NULL, 0) == -EAGAIN)
         progress_once(rank);
     if (rank->id == 1)

@@ -26,16 +26,17 @@ JOB_TEST(cancel, a_cancelled_receive_leaves_the_message_to_the_next, 0)
 
 struct race {
     struct rank *rank;
-    struct op first, second, bystanders[4];
+    struct op first, second, others[4];
 };
 
-/* On psm2 the second's handle is free by now, and a bystander gets it. */
+/* On psm2 the second receive has finished unseen by now, and a new receive gets its handle.
+ * Cancelling the second must not cancel the new one. */
 static void cancel_the_finished_one(struct op *op)
 {
     struct race *race = op->arg;
     for (int i = 0; i < 4; i++)
         CHECK_OK(fabctx_recv(race->rank->ep, FABCTX_PEER_ANY, 2, 0, NULL, 0, NULL,
-                             op_start(&race->bystanders[i])));
+                             op_start(&race->others[i])));
     if (!race->second.completions)
         CHECK_OK(fabctx_cancel(race->rank->ep, &race->second.req));
 }
@@ -62,7 +63,7 @@ JOB_TEST(cancel, cancelling_a_finished_receive_harms_no_other, 0)
     job_barrier(rank);
     for (int i = 2; rank->id == 0 && i < 6; i++)
         CHECK_OK(fabctx_send(rank->ep, 1, 2, NULL, 0, NULL, op_start(&sends[i])));
-    op_await_all(rank, rank->id == 0 ? sends : race.bystanders, rank->id == 0 ? 6 : 4);
+    op_await_all(rank, rank->id == 0 ? sends : race.others, rank->id == 0 ? 6 : 4);
 }
 
 JOB_TEST(cancel, the_peer_never_sees_a_send_cancelled_in_the_backlog, 0)

@@ -1,4 +1,4 @@
-/* Closing: every record gets one result, whatever the peer does. */
+/* Closing: every request gets one result, whatever the peer does. */
 #include "support/op.h"
 
 #include <stdlib.h>

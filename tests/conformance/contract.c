@@ -1,4 +1,4 @@
-/* The rules for records and callbacks, and what misuse gets. */
+/* The rules for requests and callbacks, and the errors that misuse gets. */
 #include "support/op.h"
 
 #include <stdlib.h>

@@ -100,8 +100,8 @@ JOB_TEST(failure, what_a_dead_peer_sent_can_be_received_and_the_rest_fails,
     job_close(rank, -1);
 }
 
-/* The provider may fail the record, or keep it until the close. */
-static void await_verdict(struct rank *rank, struct op *op)
+/* Waits until the request fails or is overdue, and closes. A provider may keep it until then. */
+static void await_failure_and_close(struct rank *rank, struct op *op)
 {
     while (!op->completions && !op->overdues)
         CHECK(fabctx_wait(rank->ep, -1) >= 0);
@@ -122,7 +122,7 @@ JOB_TEST(failure, the_receiver_survives_a_sender_killed_in_a_large_message, 0)
     job_await_end(1);
     CHECK_OK(
         fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, buf, LARGE, NULL, op_start_timed(&op, 200)));
-    await_verdict(rank, &op);
+    await_failure_and_close(rank, &op);
     free(buf);
 }
 
@@ -141,7 +141,7 @@ JOB_TEST(failure, a_large_send_to_a_killed_peer_is_reported_and_others_go_on, .r
     int refused = rank->id == 0 ? fabctx_send(rank->ep, 2, 1, buf, LARGE, NULL, op_start(&op)) : -1;
     greet(rank);
     if (!refused)
-        await_verdict(rank, &op);
+        await_failure_and_close(rank, &op);
     else if (rank->id == 0)
         CHECK_EQ(refused, -ECONNRESET);
     free(buf);

@@ -240,7 +240,7 @@ static void run_epoch(struct rank *rank, uint64_t features, long posts, bool abr
     else
         settle(rank);
 
-    /* Whoever is first must not leave a peer blocked inside psm2. */
+    /* A rank that closed first could leave its peer blocked inside psm2. */
     job_barrier_with(NULL, NULL);
     model.closing = model.callbacks_allowed = true;
     job_close(rank, (int)draw(3));

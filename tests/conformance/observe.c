@@ -34,27 +34,27 @@ JOB_TEST(observe, a_dump_lists_each_record_and_counters_add_up, .ranks = 1,
     job_close(rank, 0);
 }
 
-static void bark(void *arg, int stalled_ms)
+static void count_firing(void *arg, int stalled_ms)
 {
     CHECK(stalled_ms >= 30);
     ++*(int *)arg;
 }
 
-JOB_TEST(observe, the_watchdog_barks_once_for_each_stall, .ranks = 1,
+JOB_TEST(observe, the_watchdog_fires_once_for_each_stall, .ranks = 1,
          .features = FABCTX_SLEEP | FABCTX_AM)
 {
     struct op op;
-    int barks = 0;
-    CHECK_ERROR(fabctx_ep_watchdog(rank->ep, 0, bark, &barks), -EINVAL, "positive");
+    int firings = 0;
+    CHECK_ERROR(fabctx_ep_watchdog(rank->ep, 0, count_firing, &firings), -EINVAL, "positive");
     send_now(rank, 0, 2, NULL, 0);
-    CHECK_OK(fabctx_ep_watchdog(rank->ep, 30, bark, &barks));
+    CHECK_OK(fabctx_ep_watchdog(rank->ep, 30, count_firing, &firings));
     progress_for(rank, 80);
-    CHECK_EQ(barks, 0);
+    CHECK_EQ(firings, 0);
     for (int stall = 1; stall <= 2; stall++) {
         CHECK_OK(fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, NULL, 0, NULL, op_start(&op)));
         CHECK_EQ(fabctx_wait(rank->ep, -1), 1);
         progress_for(rank, 80);
-        CHECK_EQ(barks, stall);
+        CHECK_EQ(firings, stall);
         CHECK(fabctx_cancel(rank->ep, &op.req) == 0 && op_await(rank, &op) == -ECANCELED);
     }
 }

@@ -204,7 +204,7 @@ JOB_TEST(open, a_limit_on_peers_is_stated, .ranks = 1)
         CHECK_OK(fabctx_peer_add(rank->ep, address.bytes, address.len, &peer));
         CHECK_EQ(peer, expected++);
     }
-    /* shm's limit is on different addresses, and this endpoint's own is the first. */
+    /* shm takes 256 different addresses, of which this endpoint's own is the first. */
     for (int count = 2; job_provider_is("shm") && count <= 257; count++) {
         char name[64];
         int len = snprintf(name, sizeof(name), "fi_shm://absent.%d.%d", (int)getpid(), count);

@@ -29,7 +29,8 @@ JOB_TEST(rma, put_and_get_every_size_by_offset, .features = FABCTX_RMA)
     close_window(rank, &window);
 }
 
-/* The target looks at its memory as soon as it hears of the flush, with no progress in between. */
+/* The target reads its memory as soon as it learns that the flush has completed, and makes no
+ * progress in between. */
 JOB_TEST(rma, a_flush_of_all_makes_every_put_visible, .ranks = 3, .features = FABCTX_RMA)
 {
     enum {
@@ -294,7 +295,8 @@ JOB_TEST(rma, a_put_that_has_left_notifies_despite_a_cancel_or_time_out, .featur
     for (int by_timeout = 0; by_timeout < 2; by_timeout++) {
         withdraw_put_notify(rank, 8, by_timeout, false);
         withdraw_put_notify(rank, 100000, by_timeout, false);
-        /* The others have no such limit, or wait inside the post. */
+        /* Only shm can be filled: other providers take any number of puts, or wait inside the
+         * post. */
         if (job_provider_is("shm"))
             withdraw_put_notify(rank, 8, by_timeout, true);
     }

@@ -2,7 +2,7 @@
 #include "support/window.h"
 
 #define REVOCABLE (BOTH | FABCTX_MEM_UNCACHED)
-/* More than two of the pieces in which ucx moves such memory. */
+/* Long enough for ucx to move such memory in more than two steps. */
 #define LARGEST (((size_t)2 << 20) + 5)
 
 static const size_t sizes[] = {8, 5000, LARGEST};

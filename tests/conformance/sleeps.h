@@ -6,13 +6,15 @@
 #include <poll.h>
 #include <stdbool.h>
 
-/* A longer limit means that fabctx relies on its descriptors. */
+/* A nap is the short sleep with which fabctx polls a provider that cannot wake it. In any longer
+ * sleep it relies on its file descriptors. */
 #define LONGEST_NAP_MS 2
 
-/* Waits for a descriptor with no help from a tick. The rank fails if none becomes readable. */
+/* Waits for a file descriptor, with no tick to end the sleep. The rank fails if none becomes
+ * readable. */
 int await_wake_up(struct pollfd *fds, nfds_t count);
 
-/* While this is on, every sleep but a nap is of that kind, so no time-out may be pending. */
+/* While this is on, every sleep but a nap becomes await_wake_up, so no time-out may be pending. */
 void sleeps_need_wake_ups(bool on);
 
 /* The next thread that goes to sleep, even for a nap, stops just before the system call. */

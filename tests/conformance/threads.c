@@ -149,7 +149,7 @@ JOB_TEST(threads, a_sleeper_finishes_the_send_of_a_thread_that_never_polls,
     free(buf);
 }
 
-/* No provider's descriptor knows of a time-out, so only fabctx can tell the sleeper. */
+/* A provider's file descriptor knows nothing of time-outs, so fabctx must wake the sleeper. */
 JOB_TEST(threads, a_sleeper_learns_of_a_time_out_that_another_thread_sets, .ranks = 1,
          .features = FABCTX_THREADS | FABCTX_SLEEP)
 {
@@ -176,7 +176,8 @@ static bool is_asleep(pid_t thread)
     return strstr(stat, ") S ");
 }
 
-/* A thread that is still on its way into the wait runs, or waits for a lock whose holder runs. */
+/* Returns once all waiters have been seen asleep many times in a row. While one is still entering
+ * the wait, either it runs or the holder of the lock that it needs does. */
 static void await_sleeping_waiters(void)
 {
     enum {
@@ -237,7 +238,7 @@ static void *wake_once(void *arg)
     return NULL;
 }
 
-/* ThreadSanitizer is the judge. */
+/* ThreadSanitizer reports it if fabctx_wake touches the endpoint after the wait has ended. */
 JOB_TEST(threads, a_woken_thread_may_close_at_once, .ranks = 1)
 {
     struct worker waker;

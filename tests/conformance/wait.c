@@ -26,7 +26,7 @@ JOB_TEST(wait, it_sleeps_until_its_time_out_and_a_wake_ends_just_one, .ranks = 1
     int64_t start = now_ms();
     CHECK_EQ(fabctx_wait(rank->ep, 300), 0);
     CHECK(now_ms() - start >= 300 && sleeps_of(rank) > 0);
-    /* With a descriptor there is no need to nap. */
+    /* tcp has a file descriptor to sleep on, so fabctx does not poll it in short sleeps. */
     if (job_provider_is("tcp"))
         CHECK(sleeps_of(rank) < 20);
 }

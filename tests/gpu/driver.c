@@ -34,7 +34,7 @@ static void start(void)
 #undef FIND
     sim = dlsym(library, SIM_CONTROL_SYMBOL);
     if (sim && getenv("FABCTX_TEST_GPU")) {
-        fprintf(stderr, "a card was asked for, and libcuda.so.1 is the simulated one\n");
+        fprintf(stderr, "a real GPU was asked for, and libcuda.so.1 is the simulated one\n");
         abort();
     }
     GPU_CHECK(cu.cuInit(0));

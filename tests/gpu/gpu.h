@@ -1,4 +1,4 @@
-/* GPU memory and streams for tests, alike on the simulated device and on a card.
+/* GPU memory and streams for tests, alike on the simulated GPU and on a real one.
  *
  * It uses whichever libcuda.so.1 the loader finds, and starts it at the first call: fork before
  * that. No call leaves a context current, so the library is tested from threads that have none.
@@ -40,7 +40,7 @@ void gpu_leave(void);
 void gpu_check(CUresult result, const char *call);
 #define GPU_CHECK(call) gpu_check(call, #call)
 
-/* NULL on a card. */
+/* The simulation's controls, or NULL on a real GPU. */
 const struct sim_control *gpu_sim(void);
 CUcontext gpu_current_context(void);
 

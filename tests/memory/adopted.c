@@ -32,7 +32,8 @@ static void open_own(struct own *own, uint64_t caps)
     hints->domain_attr->name = job_provider_is("tcp") ? strdup("lo") : NULL;
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_HMEM;
-    /* The newest that runs, so that the provider reads its longest struct fi_mr_attr. */
+    /* Ask for the installed library's own API version, so that the provider reads all of its struct
+     * fi_mr_attr. */
     CHECK_OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &own->info));
     fi_freeinfo(hints);
     CHECK_OK(fi_fabric(own->info->fabric_attr, &own->fabric, NULL));
@@ -61,7 +62,8 @@ static void close_own(struct own *own)
     fi_freeinfo(own->info);
 }
 
-/* Reads into the first half of the buffer from the second, whose handle is a hit on the whole. */
+/* Reads the second half of the buffer into the first. The second half's handle comes from the
+ * cached registration of the whole, and so has an offset. */
 static void read_from_self(const struct own *own, char *buffer)
 {
     struct fabctx_mem *whole = enrol(own->adopted, buffer, 2 * LEN, REMOTE);

@@ -11,7 +11,8 @@ static bool takes_gpu_memory(struct fabctx_domain *domain)
     enum fabctx_mem_path path = info_of(mem).path;
     fabctx_mem_release(mem);
     gpu_free(buffer);
-    /* Of the direct runs, only the strict checker's tcp has FI_MR_VIRT_ADDR. */
+    /* Of the providers that take GPU memory here, only tcp under fabctx-strict has
+     * FI_MR_VIRT_ADDR. */
     bool dmabuf = job_provider_is("tcp") && fi_version() >= FI_VERSION(1, 20);
     if (must_be_direct())
         CHECK_EQ(path, dmabuf ? FABCTX_MEM_BY_DMABUF : FABCTX_MEM_BY_ADDRESS);

@@ -182,7 +182,7 @@ MEMORY_TEST(endpoints_of_a_domain_share_its_cache_and_handles_outlive_them, 0)
     struct fabctx_ep_opts opts = job_options(rank, 0);
     struct fabctx_ep *second;
     if (job_on_psm2())
-        job_skip("psm2 without a card allows one endpoint in a process");
+        job_skip("psm2 without an adapter allows one endpoint in a process");
     opts.domain = fabctx_ep_domain(rank->ep);
     CHECK_OK(fabctx_ep_open(&opts, &second));
     struct fabctx_mem *mem = enrol(opts.domain, pages, PAGE, 0);

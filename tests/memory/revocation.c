@@ -2,8 +2,8 @@
 #include "memory/memory.h"
 #include "support/window.h"
 
-/* The owner answers what has reached it before the release, if `answers`, and the initiator goes on
- * only afterwards. */
+/* Rank 0 posts an operation, and rank 1 releases the memory before rank 0 polls again. With
+ * `answers`, rank 1 first serves what has reached it. */
 static void race(struct rank *rank, enum access_kind kind, size_t len, bool answers)
 {
     struct window window = open_window(rank, len, BOTH | FABCTX_MEM_UNCACHED);
@@ -22,7 +22,8 @@ static void race(struct rank *rank, enum access_kind kind, size_t len, bool answ
     job_barrier_with(NULL, NULL);
     if (rank->id == 0) {
         int status = op_await(rank, &op);
-        /* ucx carries a short one out at its first contact. Elsewhere only a get checks again. */
+        /* An operation that the owner served in time may succeed: on ucx a short one, which takes
+         * one step, and elsewhere any but a get, which checks the key again after reading. */
         bool may_succeed = job_provider_is("ucx") ? len == 8 : kind != ACCESS_GET;
         CHECK(status == -EACCES || (!status && answers && may_succeed));
         if (!status)

@@ -40,7 +40,7 @@ JOB_TEST(psm2_native, an_address_that_would_abort_libpsm2_is_refused, .ranks = 1
 
 JOB_TEST(psm2_native, it_takes_turns_with_libfabrics_psm2, .no_endpoint = true)
 {
-    /* More often than the simulated card has contexts. */
+    /* More often than the simulated adapter has contexts. */
     for (int turn = 0; turn < 40; turn++) {
         struct fabctx_ep_opts opts = job_options(rank, 0);
         opts.provider = turn % 4 == 1 ? "psm2" : "psm2-native";
@@ -57,7 +57,7 @@ JOB_TEST(psm2_native, without_a_card_it_shares_the_one_address_with_psm2, .ranks
     struct fabctx_ep *second;
     struct fabctx_ep_opts opts = job_options(rank, 0);
     if (!getenv("FABCTX_PSM2_SHM"))
-        job_skip("a card gives each endpoint an address of its own");
+        job_skip("an adapter gives each endpoint an address of its own");
     CHECK_ERROR(fabctx_ep_open(&opts, &second), -EBUSY, "second PSM2 endpoint");
     opts.provider = "psm2";
     CHECK_ERROR(fabctx_ep_open(&opts, &second), -EBUSY, "second PSM2 endpoint");
@@ -123,7 +123,8 @@ JOB_TEST(psm2_native, a_peer_that_answers_late_is_reached_and_holds_up_no_other,
         CHECK_OK(op_await(rank, &late));
 }
 
-/* libpsm2 has read the variable by then, so only fabctx takes the peer to be behind a card. */
+/* PSM2_DEVICES changes after libpsm2 has read it, so only fabctx believes that the peer is reached
+ * through an adapter. */
 JOB_TEST(psm2_native, a_peer_behind_the_card_is_tried_only_once, .configure = impatient)
 {
     char mine[FABCTX_ADDRESS_MAX], theirs[FABCTX_ADDRESS_MAX];

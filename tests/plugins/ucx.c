@@ -152,7 +152,7 @@ JOB_TEST(ucx, an_untidy_close_without_error_handling_prints_nothing, .no_endpoin
     close_untidily_in_silence(rank, without_error_handling);
 }
 
-/* The `victim` announces a long message to the survivor, or is told of one, and dies. */
+/* The `victim` dies during the rendezvous of a long message, as its sender or as its receiver. */
 static void survive(struct rank *rank, int victim)
 {
     char *buf = zeroed(HUGE);

@@ -14,53 +14,53 @@
 
 TestSuite(ucx_limits, .init = use_ucx);
 
-struct hoard {
+struct held_fds {
     int fds[DESCRIPTOR_LIMIT];
     int count;
 };
 
-static void take_all_descriptors(struct hoard *hoard)
+static void take_all_descriptors(struct held_fds *held)
 {
     struct rlimit limit;
     CHECK_OK(getrlimit(RLIMIT_NOFILE, &limit));
     limit.rlim_cur = DESCRIPTOR_LIMIT;
     CHECK_OK(setrlimit(RLIMIT_NOFILE, &limit));
-    hoard->count = 0;
+    held->count = 0;
     for (int fd; (fd = open("/dev/null", O_RDONLY)) >= 0;)
-        hoard->fds[hoard->count++] = fd;
+        held->fds[held->count++] = fd;
 }
 
-static void give_descriptors_back(struct hoard *hoard, int count)
+static void give_descriptors_back(struct held_fds *held, int count)
 {
-    while (count-- > 0 && hoard->count)
-        close(hoard->fds[--hoard->count]);
+    while (count-- > 0 && held->count)
+        close(held->fds[--held->count]);
 }
 
 JOB_TEST(ucx_limits, open_names_a_lack_of_descriptors, .ranks = 1, .no_endpoint = true)
 {
     struct fabctx_ep_opts opts = job_options(rank, 0);
-    struct hoard hoard;
+    struct held_fds held;
     int status;
     /* The plug-in is loaded first. */
     CHECK_OK(fabctx_ep_open(&opts, &rank->ep));
     job_close(rank, 0);
-    take_all_descriptors(&hoard);
+    take_all_descriptors(&held);
     while ((status = fabctx_ep_open(&opts, &rank->ep))) {
         CHECK_ERROR(status, -EMFILE, "ulimit -n");
-        give_descriptors_back(&hoard, 1);
+        give_descriptors_back(&held, 1);
     }
-    give_descriptors_back(&hoard, DESCRIPTOR_LIMIT);
+    give_descriptors_back(&held, DESCRIPTOR_LIMIT);
 }
 
 JOB_TEST(ucx_limits, a_lack_of_descriptors_does_not_fail_the_peer, .configure = over_tcp)
 {
-    struct hoard hoard;
+    struct held_fds held;
     struct op send;
     if (rank->id == 0) {
-        take_all_descriptors(&hoard);
+        take_all_descriptors(&held);
         CHECK_ERROR(fabctx_send(rank->ep, 1, 1, NULL, 0, NULL, op_start(&send)), -EMFILE,
                     "ulimit -n");
-        give_descriptors_back(&hoard, DESCRIPTOR_LIMIT);
+        give_descriptors_back(&held, DESCRIPTOR_LIMIT);
         struct fabctx_counters counters = {.size = sizeof(counters)};
         CHECK(fabctx_ep_counters(rank->ep, &counters) == 0 && counters.failed_peers == 0);
     }

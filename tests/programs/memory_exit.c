@@ -11,7 +11,7 @@ static struct fabctx_mem *held;
 static struct gpu_buffer buffer;
 static bool by_destructor;
 
-/* Nothing is freed in the third order, which is its point. */
+/* One scenario leaves its endpoint open at exit on purpose, which is no leak to report. */
 int __lsan_is_turned_off(void);
 __attribute__((visibility("default"))) int __lsan_is_turned_off(void)
 {

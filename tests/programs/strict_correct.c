@@ -239,7 +239,7 @@ static void *post_doomed_send(void *unused)
     return unused;
 }
 
-/* For --errors 1: the provider never hears of the send, so only the checker can end the sleep. */
+/* For --errors 1: the send never reaches the provider, so only the checker can end the sleep. */
 static void wake_for_error(void)
 {
     struct fi_cq_tagged_entry entry;

@@ -74,23 +74,24 @@ static void open_and_register(void)
     bind_region();
 }
 
-struct card {
+struct contact {
     char name[256];
     uint64_t address, key;
 };
 
 /* Keeps polling while it waits, since the partner may need that. */
-static void swap_cards(struct card *card)
+static void swap_contacts(struct contact *contact)
 {
-    EXPECT(write(partner, card, sizeof *card) == sizeof *card);
-    for (ssize_t got; (got = recv(partner, card, sizeof *card, MSG_DONTWAIT)) != sizeof *card;) {
+    EXPECT(write(partner, contact, sizeof *contact) == sizeof *contact);
+    for (ssize_t got;
+         (got = recv(partner, contact, sizeof *contact, MSG_DONTWAIT)) != sizeof *contact;) {
         EXPECT(got < 0);
         progress();
     }
 }
 
 /* Words 0 to 7 take the partner's writes, 8 its atomics; the rest are local. */
-static void write_and_read(struct card to, void *desc)
+static void write_and_read(struct contact to, void *desc)
 {
     struct iovec part = {&memory[16], 8};
     struct fi_rma_iov remote = {to.address + 16, 8, to.key};
@@ -106,7 +107,7 @@ static void write_and_read(struct card to, void *desc)
     for (int i = 0; i < 4; i++)
         while (((volatile uint64_t *)view)[i] != 42)
             progress();
-    swap_cards(&(struct card){0});
+    swap_contacts(&(struct contact){0});
 
     POST(fi_read(rig.ep, &memory[17], 8, desc, rig.peer, to.address, to.key, &contexts[0]));
     part.iov_base = &memory[18];
@@ -124,7 +125,7 @@ static void finish_fetch(uint64_t expected)
     EXPECT(view[21] == expected);
 }
 
-static void atomics(struct card to, void *desc)
+static void atomics(struct contact to, void *desc)
 {
     uint64_t at = to.address + 64, on_host = view[20] = 1;
     uint64_t *one = &memory[20], *result = &memory[21], *compared = &memory[22];
@@ -177,8 +178,8 @@ static void large_message(void *desc)
 /* Two processes do the same to each other, with their regions at different addresses. */
 static void between_processes(void (*use_memory)(void))
 {
-    struct card card = {0};
-    size_t length = sizeof card.name;
+    struct contact contact = {0};
+    size_t length = sizeof contact.name;
     int ends[2], status;
 
     MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends));
@@ -193,17 +194,17 @@ static void between_processes(void (*use_memory)(void))
     bind_region();
     if (child)
         printf("mr_mode %#x\n", (unsigned)rig.info->domain_attr->mr_mode);
-    MUST(fi_getname(&rig.ep->fid, card.name, &length));
-    card.address = rig.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)memory : 0;
-    card.key = fi_mr_key(mr);
-    EXPECT((card.key == REQUESTED_KEY) == !(rig.info->domain_attr->mr_mode & FI_MR_PROV_KEY));
-    swap_cards(&card);
-    EXPECT(fi_av_insert(rig.av, card.name, 1, &rig.peer, 0, NULL) == 1);
-    swap_cards(&(struct card){0});
-    write_and_read(card, fi_mr_desc(mr));
-    atomics(card, fi_mr_desc(mr));
+    MUST(fi_getname(&rig.ep->fid, contact.name, &length));
+    contact.address = rig.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)memory : 0;
+    contact.key = fi_mr_key(mr);
+    EXPECT((contact.key == REQUESTED_KEY) == !(rig.info->domain_attr->mr_mode & FI_MR_PROV_KEY));
+    swap_contacts(&contact);
+    EXPECT(fi_av_insert(rig.av, contact.name, 1, &rig.peer, 0, NULL) == 1);
+    swap_contacts(&(struct contact){0});
+    write_and_read(contact, fi_mr_desc(mr));
+    atomics(contact, fi_mr_desc(mr));
     large_message(fi_mr_desc(mr));
-    swap_cards(&card);
+    swap_contacts(&contact);
     MUST(fi_close(&mr->fid));
     close_all();
     EXPECT(child == 0 || (waitpid(child, &status, 0) == child && status == 0));

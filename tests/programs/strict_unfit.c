@@ -132,7 +132,7 @@ static void in_returned_frame(void)
     open_to_self();
     let_context_escape();
     receive((void *)escaped);
-    close_endpoint(); /* so that the call above is no jump */
+    close_endpoint(); /* so that the call above is no tail call */
 }
 
 static void buffer_as_context(void)

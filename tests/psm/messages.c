@@ -58,7 +58,7 @@ JOB_TEST(messages, close_survives_requests_and_replies_of_peers_that_stay, .rank
         CHECK_EQ(op.completions, 1);
         job_leave();
     }
-    /* These go on for as long as rank 0 answers, and so into its close. */
+    /* Rank 2 posts gets for as long as rank 0 answers, so some arrive while rank 0 closes. */
     while (rank->id == 2) {
         while (!op.completions && !op.overdues)
             progress_once(rank);

@@ -118,7 +118,7 @@ static void check_refusal(struct rank *rank, const char *cause)
 static void meet_with_equal_ids(struct rank *rank)
 {
     enter_container(1);
-    /* fabctx-psm2-shm numbers endpoints as a card does, and psm3 has nothing of the kind. */
+    /* fabctx-psm2-shm gives each endpoint its own id, as an adapter does. psm3 uses the pid. */
     if (job_on_psm2())
         pass_long_message(rank);
     else

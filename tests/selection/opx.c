@@ -1,4 +1,4 @@
-/* The card and the job key, which opx takes only from the environment. */
+/* The adapter and the job key, which opx takes only from the environment. */
 #include "support/job.h"
 #include "support/scripted.h"
 

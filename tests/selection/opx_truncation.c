@@ -18,11 +18,11 @@ JOB_TEST(opx_truncation, no_bytes_are_claimed_and_none_are_copied_on, .ranks = 1
     memset(out, 1, sizeof(out));
     for (int i = 0; i < 2; i++)
         send_now(rank, 0, 1, out, sizeof(out));
-    /* The tcp under the script truncates safely only what has arrived before its receive. */
+    /* The scripted opx runs on tcp, which truncates safely only what arrived before its receive. */
     send_now(rank, 0, 2, NULL, 0);
     CHECK_OK(recv_now(rank, 2, NULL, 0).status);
 
-    /* So many pieces go through a copy of fabctx's own. */
+    /* A receive of this many pieces goes through a bounce buffer. */
     for (int i = 0; i < PIECES; i++)
         pieces[i] = (struct iovec){&in[i], 1};
     CHECK_OK(fabctx_recvv(rank->ep, FABCTX_PEER_ANY, 1, 0, pieces, PIECES, op_start(&op)));

@@ -1,4 +1,4 @@
-/* The provider answers a dead, a closed and a busy peer alike. */
+/* shm refuses a send in the same way whether the peer is dead, closed or busy. */
 #include "support/op.h"
 #include "support/shm_files.h"
 

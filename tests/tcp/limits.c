@@ -81,7 +81,8 @@ static void await_stall(struct rank *rank, const char *setting)
     CHECK_ERROR(result, -ENOBUFS, setting);
 }
 
-/* Makes no progress, which could report the stall again. */
+/* Ends a test. The rank `stalled` makes no more progress, since that could report the stall
+ * again. */
 static void finish_stalled(struct rank *rank, struct op *ops, int stalled)
 {
     if (rank->id == stalled)
@@ -127,7 +128,7 @@ JOB_TEST(limits, sends_that_fill_the_pool_are_reported, .features = FABCTX_ATOMI
 
 static void use_net(struct fabctx_ep_opts *opts)
 {
-    /* Later releases have made it their tcp. */
+    /* From libfabric 1.18 on, the "net" provider is named "tcp". */
     if (fi_version() < FI_VERSION(1, 18))
         opts->provider = "net";
 }

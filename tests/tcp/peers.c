@@ -35,7 +35,7 @@ JOB_TEST(peers, a_removal_makes_no_pass_over_the_records, .ranks = 1, .features 
     munmap(ops, size);
 }
 
-/* Returns the list of all that it took. */
+/* Allocates until malloc fails, and returns the blocks as a linked list. */
 static void **exhaust_heap(void)
 {
     void **taken = NULL;

@@ -79,7 +79,7 @@ DEVICE_TEST(endings, receives_are_cancelled_and_time_out, .ranks = 2)
     pass(rank, buf, LARGE, NULL);
 }
 
-/* UCXX 729. */
+/* A bug that another library had: UCXX's issue 729. */
 DEVICE_TEST(endings, the_peer_never_sees_a_cancelled_send, .ranks = 2)
 {
     char *buf = filled(GPU_PLAIN, LARGE, 1);
@@ -165,7 +165,7 @@ DEVICE_TEST(endings, what_a_dead_peer_offered_fails_its_receive_after_removal, .
     struct op op;
     if (rank->id == 0)
         post_half(rank, 1, buf, LARGE, NULL, &op);
-    /* Its offer follows the first. */
+    /* Messages keep their order, so once this one is through, the first one's offer has arrived. */
     pass(rank, filled(GPU_PLAIN, LARGE, 0), LARGE, NULL);
     job_barrier(rank);
     if (rank->id == 0)

@@ -1,4 +1,4 @@
-/* What the tests of GPU transfers share. They run on the simulated device and on a card alike. */
+/* What the tests of GPU transfers share. They run alike on the simulated GPU and on a real one. */
 #ifndef TESTS_TRANSFER_FIXTURE_H
 #define TESTS_TRANSFER_FIXTURE_H
 
@@ -9,14 +9,14 @@
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
-/* One travels whole, and the other as a marker and chunks. */
+/* SMALL travels in one message, and LARGE as a marker and chunks. */
 #define SMALL ((size_t)3000)
 #define LARGE (MIB + 4099)
 
 #define DEVICE_TEST(suite, name, ...)                                                              \
     JOB_TEST(suite, name, .features = FABCTX_DEVICE | FABCTX_SOURCE, __VA_ARGS__)
 
-/* The configure hooks. */
+/* For a job's `configure`. */
 void least_pinned(struct fabctx_ep_opts *opts);
 void force_ipc(struct fabctx_ep_opts *opts);
 void force_staged(struct fabctx_ep_opts *opts);
@@ -30,13 +30,13 @@ struct fabctx_device_counters device_counters(struct rank *rank);
 char *filled(enum gpu_kind kind, size_t len, uint64_t seed);
 struct fabctx_mem *registered(struct rank *rank, void *buf, size_t len);
 
-/* Rank 0 sends and rank 1 receives. */
+/* Posts the send on rank 0, and the receive on rank 1. */
 void post_half(struct rank *rank, uint64_t tag, void *buf, size_t len, struct fabctx_mem *mem,
                struct op *op);
-/* The same with a fresh pattern, to the end, and checked. */
+/* Transfers a fresh pattern from rank 0 to rank 1, waits, and checks the bytes. */
 void pass(struct rank *rank, void *buf, size_t len, struct fabctx_mem *mem);
 
-/* Stands for a kernel that runs until it is opened. */
+/* Holds up a stream as a running kernel would, until gate_open. */
 struct gate {
     CUstream stream;
     uint32_t *word;
@@ -48,10 +48,10 @@ void copy_on(CUstream stream, void *to, const void *from, size_t len);
 /* Makes progress until the stream is idle. */
 void await_stream(struct rank *rank, CUstream stream);
 
-/* The first on a card, and the second on the simulated device, which is far slower. */
-static inline size_t scaled(size_t on_card, size_t simulated)
+/* Picks a size or count: the simulated GPU is far slower than a real one. */
+static inline size_t scaled(size_t real, size_t simulated)
 {
-    return gpu_sim() ? simulated : on_card;
+    return gpu_sim() ? simulated : real;
 }
 
 #endif

@@ -42,7 +42,8 @@ DEVICE_TEST(limits, a_thousand_idle_receives_are_no_stall, .ranks = 1)
     struct op *ops = zeroed(1000 * sizeof(*ops));
     for (int i = 0; i < 1000; i++)
         CHECK_OK(fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, NULL, 0, NULL, op_start(&ops[i])));
-    /* Stalls are looked for after 5 s. Only shm has so small a pool that some of these wait. */
+    /* fabctx looks for stalls after 5 s, and must report none here. Only shm has so small a pool
+     * that some of these receives wait. */
     bool some_wait = job_provider_is("shm");
     CHECK_EQ(fabctx_wait(rank->ep, some_wait ? 6500 : 0), 0);
     job_close(rank, 0);

@@ -1,4 +1,4 @@
-/* The choice of a path, the caps, and what is put off to a trim. */
+/* The choice of a path, the caps on memory, and what only a trim frees. */
 #include "transfer/fixture.h"
 
 #include <pthread.h>
@@ -74,7 +74,7 @@ DEVICE_TEST(paths, past_the_cap_on_mappings_messages_are_staged, .configure = ca
     CHECK_EQ(device_counters(rank).ipc_fallbacks, rank->id);
 }
 
-/* Open MPI 11125. */
+/* A bug that another library had: Open MPI's issue 11125. */
 DEVICE_TEST(paths, a_freed_address_that_comes_back_has_fresh_data, .ranks = 2)
 {
     for (int i = 0; i < 4; i++) {
@@ -170,7 +170,7 @@ DEVICE_TEST(paths, chunks_pass_receives_that_fill_the_provider, .ranks = 2)
     free(idle);
 }
 
-struct lane {
+struct worker {
     struct rank *rank;
     uint64_t tag;
     char *buf;
@@ -178,31 +178,31 @@ struct lane {
     int done;
 };
 
-static void lane_done(struct fabctx_req *req, const struct fabctx_event *event)
+static void worker_done(struct fabctx_req *req, const struct fabctx_event *event)
 {
     CHECK_EQ(event->status, 0);
-    __atomic_store_n(&fabctx_container_of(req, struct lane, req)->done, 1, __ATOMIC_RELEASE);
+    __atomic_store_n(&fabctx_container_of(req, struct worker, req)->done, 1, __ATOMIC_RELEASE);
 }
 
-/* NIXL 2102: these threads have no CUDA context. */
-static void *run_lane(void *arg)
+/* These threads have no CUDA context, as in NIXL's issue 2102. */
+static void *run_worker(void *arg)
 {
-    static const struct fabctx_req_ops ops = {.complete = lane_done};
-    struct lane *lane = arg;
-    struct fabctx_ep *ep = lane->rank->ep;
-    fabctx_req_init(&lane->req, &ops);
+    static const struct fabctx_req_ops ops = {.complete = worker_done};
+    struct worker *worker = arg;
+    struct fabctx_ep *ep = worker->rank->ep;
+    fabctx_req_init(&worker->req, &ops);
     for (uint64_t i = 0; i < 12; i++) {
         size_t len = i % 2 ? 300 * KIB : SMALL;
-        bool sends = (uint64_t)lane->rank->id == lane->tag % 2;
-        gpu_fill(lane->buf, len, sends ? lane->tag + 10 * i : 0);
-        __atomic_store_n(&lane->done, 0, __ATOMIC_RELAXED);
-        CHECK_OK(
-            sends
-                ? fabctx_send(ep, lane->rank->other, lane->tag, lane->buf, len, NULL, &lane->req)
-                : fabctx_recv(ep, FABCTX_PEER_ANY, lane->tag, 0, lane->buf, len, NULL, &lane->req));
-        while (!__atomic_load_n(&lane->done, __ATOMIC_ACQUIRE))
+        bool sends = (uint64_t)worker->rank->id == worker->tag % 2;
+        gpu_fill(worker->buf, len, sends ? worker->tag + 10 * i : 0);
+        __atomic_store_n(&worker->done, 0, __ATOMIC_RELAXED);
+        CHECK_OK(sends ? fabctx_send(ep, worker->rank->other, worker->tag, worker->buf, len, NULL,
+                                     &worker->req)
+                       : fabctx_recv(ep, FABCTX_PEER_ANY, worker->tag, 0, worker->buf, len, NULL,
+                                     &worker->req));
+        while (!__atomic_load_n(&worker->done, __ATOMIC_ACQUIRE))
             CHECK(fabctx_wait(ep, 100) >= 0);
-        CHECK(gpu_holds(lane->buf, len, lane->tag + 10 * i) && gpu_current_context() == NULL);
+        CHECK(gpu_holds(worker->buf, len, worker->tag + 10 * i) && gpu_current_context() == NULL);
     }
     return NULL;
 }
@@ -210,11 +210,11 @@ static void *run_lane(void *arg)
 JOB_TEST(paths, threads_share_an_endpoint,
          .features = FABCTX_DEVICE | FABCTX_THREADS | FABCTX_SLEEP)
 {
-    struct lane lanes[3];
+    struct worker workers[3];
     pthread_t threads[3];
     for (size_t i = 0; i < 3; i++) {
-        lanes[i] = (struct lane){.rank = rank, .tag = i + 1, .buf = filled(GPU_PLAIN, MIB, 0)};
-        CHECK_OK(pthread_create(&threads[i], NULL, run_lane, &lanes[i]));
+        workers[i] = (struct worker){.rank = rank, .tag = i + 1, .buf = filled(GPU_PLAIN, MIB, 0)};
+        CHECK_OK(pthread_create(&threads[i], NULL, run_worker, &workers[i]));
     }
     for (size_t i = 0; i < 3; i++)
         pthread_join(threads[i], NULL);

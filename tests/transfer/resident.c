@@ -31,7 +31,8 @@ static void signal_every_way(struct rank *rank)
             post_half(rank, 1, buf, len, len > LARGE ? mem : NULL, &op);
         } else {
             CHECK_OK(fabctx_recv_signal(rank->ep, 0, 1, 0, buf, len, NULL, word, i, op_start(&op)));
-            /* As a kernel would, it goes by the word alone. */
+            /* Like a kernel, this trusts the signal word alone. The word must be set no later than
+             * the callback runs. */
             for (bool completed = false; read_word(word) != i; completed = op.completions) {
                 CHECK(!completed);
                 progress_once(rank);
@@ -82,7 +83,8 @@ DEVICE_TEST(signals, bad_words_are_refused_and_failures_set_none, .ranks = 1)
     CHECK_EQ(read_word(word), 0);
 }
 
-/* libfabric 6124. Pinned memory, our streams and the mapping are all first made meanwhile. */
+/* No call may wait for a running kernel, as one did in libfabric's issue 6124. Pinned memory, the
+ * copy streams and the mapping are all first made while the kernel runs. */
 static void work_beside_a_kernel(struct rank *rank, CUstream stream, bool direct)
 {
     struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);

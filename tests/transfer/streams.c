@@ -91,7 +91,7 @@ static void run_rounds(struct rank *rank, size_t rounds, size_t len, bool enroll
     fabctx_mem_release(mem);
 }
 
-/* ROCm under GROMACS: no wake-up is lost. */
+/* A lost wake-up would stall these rounds, as one did in GROMACS on ROCm. */
 DEVICE_TEST(streams, many_rounds_of_exchange_never_stall, .ranks = 2)
 {
     run_rounds(rank, scaled(5000, 200), 64, false);
@@ -207,7 +207,8 @@ DEVICE_TEST(streams, a_send_that_gives_up_is_never_taken_for_data, .ranks = 2)
             struct fabctx_message send = {
                 1, 1, 0, buf, 3 * MIB, mapped ? mem : NULL, op_start(&op)};
             CHECK_OK(fabctx_stream_exchange(rank->ep, stream, &send, 1, NULL, 0));
-            /* This one follows the marker. */
+            /* Messages keep their order, so this one tells rank 1 that the transfer's marker has
+             * arrived. */
             send_now(rank, 1, 2, NULL, 0);
             CHECK_OK(fabctx_cancel(rank->ep, &op.req));
             CHECK_EQ(op_await(rank, &op), -ECANCELED);

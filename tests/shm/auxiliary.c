@@ -1,4 +1,5 @@
-/* On shm, a peer that gives no answer holds up no other. */
+/* Auxiliary endpoints: on shm, a peer that does not answer a one-sided operation holds up no
+ * other. */
 #include "support/window.h"
 
 #include <glob.h>
@@ -69,22 +70,22 @@ static void outlast(struct rank *rank, enum fate fate)
     free(buf);
 }
 
-JOB_TEST(lanes, a_stalled_peer_holds_up_no_other, .ranks = 3, .features = FABCTX_ATOMIC)
+JOB_TEST(auxiliary, a_stalled_peer_holds_up_no_other, .ranks = 3, .features = FABCTX_ATOMIC)
 {
     outlast(rank, STALLS);
 }
 
-JOB_TEST(lanes, a_closed_peer_holds_up_no_other, .ranks = 3, .features = FABCTX_ATOMIC)
+JOB_TEST(auxiliary, a_closed_peer_holds_up_no_other, .ranks = 3, .features = FABCTX_ATOMIC)
 {
     outlast(rank, CLOSES);
 }
 
-JOB_TEST(lanes, a_dead_peer_holds_up_no_other, .ranks = 3, .features = FABCTX_ATOMIC)
+JOB_TEST(auxiliary, a_dead_peer_holds_up_no_other, .ranks = 3, .features = FABCTX_ATOMIC)
 {
     outlast(rank, DIES);
 }
 
-JOB_TEST(lanes, the_only_other_peer_holds_up_no_operation_on_oneself, .features = FABCTX_ATOMIC)
+JOB_TEST(auxiliary, the_only_other_peer_holds_up_no_operation_on_oneself, .features = FABCTX_ATOMIC)
 {
     struct window window = open_window(rank, LONG, BOTH | FABCTX_MEM_UNCACHED);
     struct op withdrawn;
@@ -94,7 +95,8 @@ JOB_TEST(lanes, the_only_other_peer_holds_up_no_operation_on_oneself, .features 
     job_barrier(rank);
     job_barrier_with(NULL, NULL);
     if (rank->id == 0) {
-        /* Its read of the guard stays with the provider. */
+        /* A get first reads the memory's guard word. That read stays with the provider after the
+         * cancel. */
         CHECK_OK(post_access(rank, ACCESS_GET, window.remotes[1], &word, 8, &withdrawn));
         CHECK_OK(fabctx_cancel(rank->ep, &withdrawn.req));
         CHECK_EQ(op_await(rank, &withdrawn), -ECANCELED);
@@ -104,10 +106,10 @@ JOB_TEST(lanes, the_only_other_peer_holds_up_no_operation_on_oneself, .features 
     close_window(rank, &window);
 }
 
-/* More of them than there are lanes. */
+/* More blocked peers than there can be auxiliary endpoints. */
 #define VICTIMS 20
 
-JOB_TEST(lanes, removed_peers_leave_the_lanes_that_they_block, .features = FABCTX_ATOMIC)
+JOB_TEST(auxiliary, removed_peers_leave_the_endpoints_that_they_block, .features = FABCTX_ATOMIC)
 {
     struct window window = open_window(rank, LONG, BOTH);
     static struct op stuck[VICTIMS];
@@ -115,7 +117,7 @@ JOB_TEST(lanes, removed_peers_leave_the_lanes_that_they_block, .features = FABCT
     struct statvfs disk;
     CHECK_OK(statvfs("/dev/shm", &disk));
     if ((uint64_t)disk.f_blocks * disk.f_frsize < 512 * (uint64_t)LONG)
-        job_skip("/dev/shm is too small for so many lanes");
+        job_skip("/dev/shm is too small for so many auxiliary endpoints");
     for (int i = 0; i < VICTIMS; i++) {
         struct fabctx_ep_opts opts = job_options(rank, FABCTX_ATOMIC);
         struct rank victim = *rank;
@@ -170,7 +172,7 @@ static size_t count_own_files(size_t *bytes)
     return count;
 }
 
-JOB_TEST(lanes, peers_that_are_served_in_turn_need_none, .ranks = 3, .features = FABCTX_ATOMIC)
+JOB_TEST(auxiliary, peers_that_are_served_in_turn_need_none, .ranks = 3, .features = FABCTX_ATOMIC)
 {
     struct window window = open_window(rank, LONG, BOTH);
     size_t bytes = 0;
@@ -181,7 +183,7 @@ JOB_TEST(lanes, peers_that_are_served_in_turn_need_none, .ranks = 3, .features =
     close_window(rank, &window);
 }
 
-JOB_TEST(lanes, a_late_peer_survives_an_initiator_that_has_closed, .ranks = 3,
+JOB_TEST(auxiliary, a_late_peer_survives_an_initiator_that_has_closed, .ranks = 3,
          .features = FABCTX_ATOMIC)
 {
     struct window window = open_window(rank, LONG, BOTH);
@@ -195,7 +197,7 @@ JOB_TEST(lanes, a_late_peer_survives_an_initiator_that_has_closed, .ranks = 3,
         CHECK_OK(post_access(rank, ACCESS_GET, window.remotes[2], &other_word, 8, &ahead));
         CHECK_OK(post_access(rank, ACCESS_ATOMIC, window.remotes[1], &word, 8, &unanswered));
         job_close(rank, 0);
-        /* At most the file that rank 1 has yet to open. */
+        /* The close leaves at most one small file in /dev/shm, which rank 1 has yet to open. */
         size_t bytes = 0;
         CHECK(count_own_files(&bytes) <= 1 && bytes < (size_t)3 << 20);
     }
@@ -205,7 +207,7 @@ JOB_TEST(lanes, a_late_peer_survives_an_initiator_that_has_closed, .ranks = 3,
     close_window(rank, &window);
 }
 
-JOB_TEST(lanes, a_peer_that_closed_before_it_was_added_shares_nothing_with_the_next, .ranks = 3,
+JOB_TEST(auxiliary, a_peer_that_closed_before_it_was_added_shares_nothing_with_the_next, .ranks = 3,
          .no_endpoint = true)
 {
     struct fabctx_ep_opts opts = job_options(rank, 0);

@@ -1,4 +1,4 @@
-/* The choice among several cards, and fabctx-psm2-shm's own options. */
+/* The choice among several adapters, and fabctx-psm2-shm's own options. */
 #include "support/op.h"
 #include "support/shell.h"
 
@@ -6,26 +6,26 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static char folder[] = "/tmp/fabctx-cards-XXXXXX";
+static char folder[] = "/tmp/fabctx-adapters-XXXXXX";
 
-static void simulate_two_cards(void)
+static void simulate_two_adapters(void)
 {
     char first[sizeof(folder) + 16];
     if (!job_on_psm2() || !getenv("FABCTX_PSM2_SHM"))
-        cr_skip_test("it needs the simulated card of fabctx-psm2-shm");
+        cr_skip_test("it needs the simulated adapter of fabctx-psm2-shm");
     cr_assert(mkdtemp(folder));
     exited_with(0, shell("for i in 0 1; do cp -R \"$HFI_SYSFS_PATH\" %s/hfi1_$i; done", folder));
     snprintf(first, sizeof(first), "%s/hfi1_0", folder);
     setenv("HFI_SYSFS_PATH", first, 1);
 }
 
-static void remove_cards(void)
+static void remove_adapters(void)
 {
     if (!strstr(folder, "XXXXXX"))
         exited_with(0, shell("rm -r %s", folder));
 }
 
-TestSuite(cards, .init = simulate_two_cards, .fini = remove_cards);
+TestSuite(adapters, .init = simulate_two_adapters, .fini = remove_adapters);
 
 static void open_on(struct rank *rank, const char *nic, const char *expected)
 {
@@ -36,7 +36,7 @@ static void open_on(struct rank *rank, const char *nic, const char *expected)
     job_close(rank, 0);
 }
 
-JOB_TEST(cards, the_named_one_is_opened, .ranks = 1, .no_endpoint = true)
+JOB_TEST(adapters, the_named_one_is_opened, .ranks = 1, .no_endpoint = true)
 {
     char line[512];
     int named = 0;
@@ -53,7 +53,8 @@ JOB_TEST(cards, the_named_one_is_opened, .ranks = 1, .no_endpoint = true)
     fclose(log);
 }
 
-JOB_TEST(cards, a_variable_that_would_override_the_name_is_refused, .ranks = 1, .no_endpoint = true)
+JOB_TEST(adapters, a_variable_that_would_override_the_name_is_refused, .ranks = 1,
+         .no_endpoint = true)
 {
     struct fabctx_ep_opts opts = job_options(rank, 0);
     setenv("HFI_UNIT", "0", 1);
@@ -62,7 +63,7 @@ JOB_TEST(cards, a_variable_that_would_override_the_name_is_refused, .ranks = 1, 
     open_on(rank, "lo", "hfi1_0");
 }
 
-Test(cards, the_command_knows_its_options)
+Test(adapters, the_command_knows_its_options)
 {
     assert_contains(exited_with(0, shell("fabctx-psm2-shm --version"))->out, fabctx_version());
     assert_contains(exited_with(2, shell("fabctx-psm2-shm --verbose true"))->err, "--help");
