@@ -152,3 +152,14 @@ Test(manual, troubleshooting_quotes_real_errors)
                         ->out,
                     "the moon is full");
 }
+
+Test(manual, the_list_of_skipped_tests_agrees_with_the_tests)
+{
+    const struct outcome *outcome =
+        exited_with(1, shell("cd %s && sed -i '/UCX starts a thread/d' docs/tested.md && "
+                             "echo '`open::long_gone`' >>docs/tested.md && "
+                             "sh tests/manual/quotes.sh",
+                             folder));
+    assert_contains(outcome->out, "lacks this reason for a skip: UCX starts a thread");
+    assert_contains(outcome->out, "names a test that does not exist: open::long_gone");
+}

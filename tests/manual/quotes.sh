@@ -25,11 +25,13 @@ check_error_texts() {
 
 # A test that skips for want of root, namespaces or room does not depend on the provider.
 check_skips() {
-    sources tests | sed 's/, */, /g' >build/test-texts
-    grep -o 'job_skip( *"[^"]*"' build/test-texts | cut -d '"' -f 2 | grep -v -e namespace -e 'too small' |
+    sources tests >build/texts
+    grep -o 'job_skip( *"[^"]*"' build/texts | cut -d '"' -f 2 | grep -v -e namespace -e 'too small' |
         missing_from docs/tested.md 'docs/tested.md lacks this reason for a skip'
-    grep -o '[a-z_]*::[a-z_]*' docs/tested.md | sed 's/\(.*\)::\(.*\)/(\1, \2/' |
-        missing_from build/test-texts 'docs/tested.md names a test that does not exist'
+    # Each name ends with a blank, so that none matches the beginning of another.
+    grep -o -E '(Test|TEST)\(\w+, *\w+' build/texts | sed 's/.*(\(.*\), *\(.*\)/\1::\2 /' >build/cases
+    grep -o -E '\w+::\w+' docs/tested.md | sed 's/$/ /' |
+        missing_from build/cases 'docs/tested.md names a test that does not exist'
 }
 
 ! { check_error_texts; check_skips; } | grep .
