@@ -124,9 +124,7 @@ struct fcx_native_peer {
 
 struct fcx_transport;
 struct fid_cq;
-struct fid_domain;
 struct fid_ep;
-struct fid_mr;
 
 struct fcx_transport_ops {
     /* The hot paths, for unregistered host buffers. */
@@ -222,7 +220,6 @@ struct fcx_transport {
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */
     bool no_wildcards;
-    bool host_only; /* `peer_exists` is to be asked of every peer, since none can be elsewhere */
     uint8_t lost_tag_bits; /* the top ones of the fabric's `tag_bits` that this process lacks */
     int fd; /* with FABCTX_SLEEP: readable when there is work, or -1 if none can be trusted */
     bool receiving_at_close; /* set by the library: data may be arriving for some operation */
@@ -247,6 +244,8 @@ struct fcx_fabric_ops {
     /* Writes at most FCX_NATIVE_KEY_MAX bytes, and returns how many. */
     int (*key_export)(struct fcx_fabric *, const struct fcx_mr *, void *key);
     void (*close)(struct fcx_fabric *);
+    /* Whether users may call it by `provider`, which is not its own name. It may be NULL. */
+    bool (*has_alias)(const struct fcx_fabric *, const char *provider);
 };
 
 /* A back end's domain: one provider on one NIC. It begins with this, filled in by `open`. */
@@ -259,6 +258,7 @@ struct fcx_fabric {
     unsigned tag_bits; /* the low bits of a tag that reach the peer, with the features asked for */
     size_t max_message;
     size_t max_arrival;  /* if not 0, a longer message could hang a receive that is too short */
+    bool host_only;      /* its traffic cannot leave this host */
     bool local_mr;       /* every buffer must be registered */
     bool mr_on_endpoint; /* registrations belong to the fabric's only transport, and end with it */
     bool device_memory;  /* it takes registered GPU memory directly */
@@ -330,11 +330,5 @@ struct fcx_backend_entry {
 /* In providers/backends.c, which holds nothing else, so that a test that links the static library
  * can define its own list. It ends with an entry of zeros. */
 extern const struct fcx_backend_entry fcx_backends[];
-
-/* A fabric on the caller's libfabric domain, for registration only. */
-int fcx_ofi_adopt(struct fid_domain *domain, const struct fi_info *info,
-                  struct fcx_fabric **adopted);
-void fcx_ofi_bind(struct fcx_fabric *fabric, struct fid_ep *ep);
-struct fid_mr *fcx_ofi_mr_fid(const struct fcx_mr *mr);
 
 #endif

@@ -2,7 +2,7 @@
 #include "adopt/queue.h"
 
 #include "core/error.h"
-#include "core/quirks.h"
+#include "ofi/quirks.h"
 
 _Static_assert((int)FABCTX_ARM_RECV == (int)FCX_RECV, "the fast path stores the flags as the kind");
 

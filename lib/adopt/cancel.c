@@ -2,7 +2,7 @@
 #include "adopt/queue.h"
 
 #include "core/error.h"
-#include "core/quirks.h"
+#include "ofi/quirks.h"
 
 static int cancel_locked(struct fabctx_cq *cq, struct fid_ep *ep, struct fcx_record *record)
 {

@@ -1,7 +1,7 @@
 /* Multi-receive: every message goes to `partial`, and `complete` waits for the last of them. */
 #include "adopt/queue.h"
 
-#include "core/quirks.h"
+#include "ofi/quirks.h"
 
 /* How long to wait for late messages, when those seen so far cannot prove that there is none. */
 #define QUIET_PERIOD (200 * FCX_MS)

@@ -4,8 +4,8 @@
 #include "core/error.h"
 #include "core/observe.h"
 #include "core/options.h"
-#include "core/quirks.h"
 #include "core/wait.h"
+#include "ofi/quirks.h"
 
 #include <fabctx/progress.h>
 
@@ -91,7 +91,7 @@ static int wait_fd_of(struct fid_cq *queue, const struct fabctx_cq_opts *opts, u
 {
     enum fi_wait_obj kind = FI_WAIT_FD;
     int fd;
-    if (!(opts->features & FABCTX_SLEEP) || !opts->fabric || quirks & FCX_QUIRK_NO_DESCRIPTOR)
+    if (!(opts->features & FABCTX_SLEEP) || !opts->fabric || quirks & FCX_QUIRK_NO_WAIT_FD)
         return -1;
     /* FI_GETWAIT writes whatever the wait object is, so first make sure that it is an int. */
     if (fi_control(&queue->fid, FI_GETWAITOBJ, &kind) != 0 || kind != FI_WAIT_FD)

@@ -2,7 +2,7 @@
 #include "adopt/queue.h"
 
 #include "core/error.h"
-#include "core/quirks.h"
+#include "ofi/quirks.h"
 
 #include <string.h>
 

@@ -24,7 +24,7 @@ int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
     struct fcx_transport *transport = ep->base.transport;
     /* A transport has `peer_exists` only if a first send to a peer that is gone could crash it. */
     if (peer->flags & FCX_PEER_UNCONNECTED && transport->ops.peer_exists &&
-        (peer->pid || transport->host_only)) {
+        (peer->pid || ep->base.attrs.fabric->host_only)) {
         if (peer->pid)
             probe(ep, id);
         if (!transport->ops.peer_exists(transport, peer->handle))

@@ -1,6 +1,7 @@
 /* Registration on a libfabric domain that the caller opened. */
 #include "core/error.h"
 #include "memory/domain.h"
+#include "ofi/adopt.h"
 
 #include <fabctx/mem.h>
 
@@ -40,6 +41,6 @@ void fabctx_domain_release(struct fabctx_domain *domain)
 
 struct fid_mr *fabctx_mem_fid(const struct fabctx_mem *mem)
 {
-    /* Only an adopted domain is sure to be libfabric's, and only there nothing is staged. */
+    /* Only an adopted domain is sure to be libfabric's, and only its cache never stages. */
     return mem && !mem->cache->can_stage ? fcx_ofi_mr_fid(mem->mr) : NULL;
 }

@@ -3,7 +3,6 @@
 #include "core/blob.h"
 #include "core/error.h"
 #include "core/options.h"
-#include "core/quirks.h"
 #include "endpoint/endpoint.h"
 #include "memory/domain.h"
 #include "open/backends.h"
@@ -86,11 +85,11 @@ static int share_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain 
         return fcx_fail(-EINVAL,
                         "an adopted domain only registers memory; share one from fabctx_ep_domain");
     if (*provider && strcmp(provider, fabric->provider) != 0 &&
-        !fcx_stack_has(fabric->provider, provider))
+        !(fabric->ops->has_alias && fabric->ops->has_alias(fabric, provider)))
         return fcx_fail(-EINVAL, "the domain to share is on %s, not %s; leave `provider` NULL",
                         fabric->provider, provider);
     if (*nic && strcasecmp(nic, fabric->nic) != 0 &&
-        !(strcasecmp(nic, "lo") == 0 && strstr(fabric->medium, "shared memory")))
+        !(strcasecmp(nic, "lo") == 0 && fabric->host_only))
         return fcx_fail(-EINVAL, "the domain to share is on the NIC %s, not %s; leave `nic` NULL",
                         fabric->nic, nic);
     if (lacking)

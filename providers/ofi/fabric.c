@@ -1,6 +1,7 @@
 /* A libfabric fabric and domain. */
 #include "ofi.h"
 
+#include "adopt.h"
 #include "backend.h"
 #include "opx.h"
 #include "psm.h"
@@ -29,12 +30,12 @@ int fcx_ofi_status_of(const struct ofi_fabric *fabric, int error)
                : fcx_status_of_fi_error(error);
 }
 
-static const char *medium_of(const struct ofi_fabric *fabric)
+static void describe_medium(struct fcx_fabric *base)
 {
-    const char *stack = fabric->base.provider;
-    if (fcx_stack_has(stack, "shm") || fcx_stack_has(stack, "sm2"))
-        return "shared memory";
-    return strcmp(fabric->base.nic, "lo") == 0 ? "loopback" : "network";
+    base->host_only = fcx_stack_has(base->provider, "shm") || fcx_stack_has(base->provider, "sm2");
+    base->medium = base->host_only                ? "shared memory"
+                   : strcmp(base->nic, "lo") == 0 ? "loopback"
+                                                  : "network";
 }
 
 void fcx_ofi_describe(struct ofi_fabric *fabric, struct fi_info *info)
@@ -56,7 +57,7 @@ void fcx_ofi_describe(struct ofi_fabric *fabric, struct fi_info *info)
              base->provider, versioned ? " of " : "", versioned ? base->version : "",
              info->addr_format == FI_SOCKADDR_IN6 ? " over IPv6" : "", info->ep_attr->protocol,
              info->ep_attr->protocol_version, base->tag_bits);
-    base->medium = medium_of(fabric);
+    describe_medium(base);
     fcx_ofi_psm_describe(fabric);
     base->local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL;
     base->mr_on_endpoint = info->domain_attr->mr_mode & FI_MR_ENDPOINT;
@@ -95,12 +96,19 @@ static void close_fabric(struct fcx_fabric *base)
     free(fabric);
 }
 
+/* A stack such as "tcp;ofi_rxm" goes by the name of each of its layers. */
+static bool has_alias(const struct fcx_fabric *base, const char *provider)
+{
+    return fcx_stack_has(base->provider, provider);
+}
+
 static const struct fcx_fabric_ops fabric_ops = {
     .open = fcx_ofi_open_transport,
     .mem_register = fcx_ofi_register,
     .mem_deregister = fcx_ofi_deregister,
     .key_export = fcx_ofi_key_export,
     .close = close_fabric,
+    .has_alias = has_alias,
 };
 
 /* Takes `info` over, also on failure. */

@@ -1,6 +1,8 @@
 /* Registration under each of the mr_mode bits, and the provider's part of a key. */
 #include "ofi.h"
 
+#include "adopt.h"
+
 #include <fabctx/mem.h>
 
 #include <endian.h>

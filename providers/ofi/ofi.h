@@ -9,7 +9,7 @@
 
 #include "core/compiler.h"
 #include "core/list.h"
-#include "core/quirks.h"
+#include "ofi/quirks.h"
 #include "psm/psm.h"
 #include "transport.h"
 

@@ -36,9 +36,10 @@ void fcx_ofi_psm_describe(struct ofi_fabric *fabric)
 {
     if (!(fabric->quirks & FCX_QUIRK_PSM))
         return;
+    fabric->base.host_only = fcx_psm.is_host_only(psm_of(fabric->info));
     if (psm_of(fabric->info) == FCX_PSM2 && fcx_psm.psm2_medium())
         fabric->base.medium = fcx_psm.psm2_medium();
-    else if (fcx_psm.is_host_only(psm_of(fabric->info)))
+    else if (fabric->base.host_only)
         fabric->base.medium = "shared memory";
     if (fcx_ofi_psm_is_any_unit(fabric->info))
         snprintf(fabric->base.nic, sizeof(fabric->base.nic), "any");
@@ -119,7 +120,6 @@ int fcx_ofi_psm_open_endpoint(struct ofi_transport *transport, uint64_t features
     transport->psm = endpoint;
     transport->base.ops.peer_exists = peer_exists;
     transport->base.ops.peer_isolated = peer_isolated;
-    transport->base.host_only = fcx_psm.is_host_only(psm);
     /* The provider sends a list as a header and then its pieces. A short receive cuts the header,
      * which corrupts the message. */
     transport->base.max_send_iov = 1;

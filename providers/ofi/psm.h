@@ -11,7 +11,7 @@ bool fcx_ofi_psm_is_host_only(const struct fi_info *info);
 /* Whether the entry leaves the choice of an adapter to psm2, which lists it under the last
  * adapter's name all the same. */
 bool fcx_ofi_psm_is_any_unit(const struct fi_info *info);
-/* Corrects the fabric's NIC and its medium. */
+/* Corrects the fabric's NIC, its medium and `host_only`. */
 void fcx_ofi_psm_describe(struct ofi_fabric *fabric);
 
 int fcx_ofi_psm_open_endpoint(struct ofi_transport *transport, uint64_t features, uint64_t job);

@@ -56,7 +56,7 @@ static int open_queue(struct ofi_transport *transport, uint64_t features)
         .format = FI_CQ_FORMAT_TAGGED,
         .wait_obj = FI_WAIT_FD,
     };
-    if (features & FABCTX_SLEEP && !(fabric->quirks & FCX_QUIRK_NO_DESCRIPTOR) &&
+    if (features & FABCTX_SLEEP && !(fabric->quirks & FCX_QUIRK_NO_WAIT_FD) &&
         fi_cq_open(fabric->domain, &attr, &transport->cq, NULL) == 0) {
         if (fi_control(&transport->cq->fid, FI_GETWAIT, &transport->base.fd) != 0)
             transport->base.fd = -1;
@@ -175,7 +175,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     };
     if (fabric->quirks & FCX_QUIRK_INJECT_PAYS && transport->base.max_inject)
         transport->inject_limit = transport->base.max_inject + 1;
-    if (!(fabric->quirks & FCX_QUIRK_INJECT_CROWDS))
+    if (!(fabric->quirks & FCX_QUIRK_INJECT_CONTENDS))
         transport->tagged_inject_limit = transport->inject_limit;
     transport->ordered_write_limit = fcx_ofi_ordered_write_limit(fabric);
     if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))

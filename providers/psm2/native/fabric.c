@@ -108,6 +108,7 @@ static void describe(struct fcx_fabric *base, const struct fcx_services *service
     snprintf(base->wire, sizeof(base->wire), "psm2-native (protocol 1)");
     name_unit(unit, base->nic);
     base->medium = psm_of(services)->psm2_medium();
+    base->host_only = psm_of(services)->is_host_only(FCX_PSM2);
     base->tag_bits = 64;
     base->max_message = UINT32_MAX;
 }

@@ -192,7 +192,6 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
                                                      .close = close_transport,
                                                      .peer_exists = peer_exists,
                                                      .peer_isolated = peer_isolated},
-                                             .host_only = fabric->psm->is_host_only(FCX_PSM2),
                                              .max_inject = NATIVE_MAX_INJECT,
                                              .max_send_iov = 1,
                                              .max_recv_iov = 1,
