@@ -21,8 +21,6 @@
 #define FCX_NAME_MAX 96
 #define FCX_SKIPPED_MAX 768
 #define FCX_IOV_MAX 4
-/* Where a receive gets a second piece: the longest first one, so that their sum cannot overflow. */
-#define FCX_MESSAGE_LIMIT ((size_t)(SIZE_MAX > UINT32_MAX ? UINT64_C(64) << 30 : UINT64_C(1) << 29))
 
 /* With FABCTX_SOURCE or FABCTX_DEVICE the top bits of a tag are its envelope: the sender's rank,
  * and above it the mark of a message that stands for a staged transfer. */
@@ -182,6 +180,8 @@ struct fcx_transport_ops {
     bool (*peer_exists)(struct fcx_transport *, uint64_t handle);
     /* For a local peer whose endpoint is open: true if it cannot be connected to all the same. */
     bool (*peer_unreachable)(struct fcx_transport *, uint64_t handle);
+    /* A receive's completion had a length that exceeds its buffer by `excess`. */
+    void (*overflowed)(struct fcx_transport *, size_t excess);
     /* During a long silence: -ENOBUFS, described, if unmatched messages block the provider. */
     int (*check_stall)(struct fcx_transport *, size_t posted_receives);
     /* A post that succeeds if a tagged message is unmatched, and else ends with -ENOMSG. */
@@ -215,7 +215,6 @@ struct fcx_transport {
     /* The variables that raise `max_receives` and `max_sends`. The second is NULL unless sends
      * that have reached the limit are to be reported as a stall. */
     const char *receives_setting, *sends_setting;
-    bool fails_own_contexts;        /* a failure may come with a `req` that is the provider's own */
     bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, not full */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */
@@ -270,11 +269,11 @@ struct fcx_fabric {
 struct fcx_services {
     /* Sets fabctx_last_error, and returns `status`. */
     int (*fail)(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
-    /* A huge, lazily committed area to receive into after the user's buffer, so that the provider
-     * never truncates. The library discards what lands there. See endpoint/spill.h. */
-    size_t (*spill_size)(void);
-    int (*spill_acquire)(struct iovec *);
-    void (*spill_release)(void);
+    int (*setting_size)(const char *variable, size_t *value);
+    /* Whether a context that the provider reports is a request, and not the provider's own. */
+    bool (*is_request)(const struct fabctx_req *);
+    /* For a request in flight: whether it is a receive that the library wants cancelled. */
+    bool (*is_cancelling)(const struct fabctx_req *);
     /* Equal in two processes exactly when their process ids mean the same. 0 if it is unknown. */
     uint64_t (*host_id)(void);
     /* True only if the process has certainly ended. */

@@ -3,7 +3,6 @@
 #include "endpoint/private.h"
 
 #include "core/error.h"
-#include "endpoint/spill.h"
 
 #include <inttypes.h>
 
@@ -27,21 +26,20 @@ void fcx_ep_finish_refused(struct fabctx_ep *ep, struct fcx_record *record, int 
 static int apply_completion(struct fabctx_ep *ep, struct fcx_record *record,
                             const struct fcx_completion *completion, int status)
 {
+    struct fcx_transport *transport = ep->base.transport;
     fcx_ep_uncount(ep, record);
-    if (status == -EMSGSIZE && ep->base.transport->truncation_copies_nothing)
+    if (status == -EMSGSIZE && transport->truncation_copies_nothing)
         record->len = 0;
     if (fcx_kind(record) == FCX_RECV && (!status || status == -EMSGSIZE)) {
         record->tag = completion->tag;
         if (!status && completion->len <= record->len) {
             record->len = completion->len;
         } else if (!status) {
-            fcx_spill_discard(completion->len - record->len);
+            if (transport->ops.overflowed)
+                transport->ops.overflowed(transport, completion->len - record->len);
             status = -EMSGSIZE;
         }
     }
-    /* Unasked, this is how rxm reports a lost connection. */
-    if (status == -ECANCELED && (fcx_kind(record) != FCX_RECV || !(record->state & FCX_CANCELLING)))
-        status = -ECONNRESET;
     if (status == -ECONNRESET && record->peer != FCX_NO_PEER)
         fcx_ep_peer_failed(ep, record->peer, "the provider lost its connection");
     return status;
@@ -68,10 +66,6 @@ static void mark_ready(struct fabctx_ep *ep, struct fcx_completion *completion, 
         fcx_ep_handle_failed(ep, completion->tag);
     else if (status && !completion->req)
         fcx_defer_error(&ep->base.core, -EIO);
-    /* So rxm reports that a long message's sender has left. The receive then stays in flight. */
-    else if (status && ep->base.transport->fails_own_contexts &&
-             !fcx_initialised(fcx_record_of(completion->req)))
-        completion->req = NULL;
     struct fcx_record *record = take(ep, completion);
     if (!record)
         return;

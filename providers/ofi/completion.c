@@ -12,6 +12,15 @@ _Static_assert(sizeof(struct fcx_completion) == sizeof(struct fi_cq_tagged_entry
                    SAME_PLACE(scratch_data, data) && SAME_PLACE(tag, tag),
                "libfabric writes completions directly");
 
+/* When a long message's sender has left, rxm reports a failure with no context, or with one of its
+ * own. The queue is sound, and the receive stays in flight. */
+static bool is_rxms_own(const struct fabctx_req *context, int status)
+{
+    return context ? !fcx_services.is_request(context) : status == -ECONNRESET;
+}
+
+/* Reads one error entry, and gives poll's result for it. One that the library is not to see becomes
+ * a completion with no request. */
 static FCX_OUT_OF_LINE int read_failure(struct fcx_transport *base, struct fcx_completion *out,
                                         ssize_t result)
 {
@@ -34,9 +43,13 @@ static FCX_OUT_OF_LINE int read_failure(struct fcx_transport *base, struct fcx_c
 
     *out = (struct fcx_completion){.req = error.entry.op_context, .tag = error.entry.tag};
     int status = fcx_ofi_status_of(fabric, error.entry.err);
-    /* rxm adds such an entry when a long message's sender has left. The queue is sound. */
-    if (status == -ECONNRESET && !out->req && fabric->quirks & FCX_QUIRK_RXM)
+    if (fabric->quirks & FCX_QUIRK_RXM && is_rxms_own(out->req, status)) {
+        out->req = NULL;
         return 1;
+    }
+    /* rxm, for one, cancels the operations of a connection that it has lost. */
+    if (status == -ECANCELED && out->req && !fcx_services.is_cancelling(out->req))
+        status = -ECONNRESET;
     bool expected = status == -ENOMSG ? out->req == transport->peeking : status != -EIO;
     if (expected && out->req)
         return status;

@@ -11,6 +11,7 @@
 #include "core/list.h"
 #include "ofi/quirks.h"
 #include "psm/psm.h"
+#include "spill_area.h"
 #include "transport.h"
 
 #include <rdma/fi_domain.h>
@@ -173,6 +174,7 @@ bool fcx_ofi_spills(const struct ofi_fabric *fabric);
 size_t fcx_ofi_max_arrival(const struct ofi_fabric *fabric);
 int fcx_ofi_open_spill(struct ofi_fabric *fabric);
 void fcx_ofi_close_spill(struct ofi_fabric *fabric);
+void fcx_ofi_overflowed(struct fcx_transport *base, size_t excess);
 
 /* av.c */
 int fcx_ofi_open_av(struct ofi_transport *transport);

@@ -20,7 +20,7 @@ bool fcx_ofi_spills(const struct ofi_fabric *fabric)
 size_t fcx_ofi_max_arrival(const struct ofi_fabric *fabric)
 {
     size_t any = fabric->base.max_message;
-    size_t spill = fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION ? fcx_services.spill_size() : any;
+    size_t spill = fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION ? fcx_spill_size() : any;
     return spill < any ? spill : any;
 }
 
@@ -51,7 +51,7 @@ int fcx_ofi_open_spill(struct ofi_fabric *fabric)
     if (!fcx_ofi_spills(fabric))
         return 0;
     if (fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION) {
-        int status = fcx_services.spill_acquire(&fabric->spill);
+        int status = fcx_spill_acquire(&fabric->spill);
         fabric->base.max_arrival = fcx_ofi_max_arrival(fabric);
         return status;
     }
@@ -67,5 +67,11 @@ void fcx_ofi_close_spill(struct ofi_fabric *fabric)
     if (!(fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION))
         free(fabric->spill.iov_base);
     else if (fabric->spill.iov_len)
-        fcx_services.spill_release();
+        fcx_spill_release();
+}
+
+void fcx_ofi_overflowed(struct fcx_transport *base, size_t excess)
+{
+    if (ofi_transport_of(base)->fabric->quirks & FCX_QUIRK_UNSAFE_TRUNCATION)
+        fcx_spill_discard(excess);
 }

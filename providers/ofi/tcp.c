@@ -92,8 +92,10 @@ static void end_reads(struct ofi_transport *transport, const struct fcx_sockets 
     }
     /* A poll may serve only one connection, so there are two empty ones for each, and two more. */
     struct fcx_completion ignored;
-    for (size_t empty = 0; empty < 2 * found->count + 2;)
-        empty += transport->base.ops.poll(&transport->base, &ignored, 1) == 0 || !ignored.req;
+    for (size_t empty = 0; empty < 2 * found->count + 2;) {
+        int result = transport->base.ops.poll(&transport->base, &ignored, 1);
+        empty += result == 0 || (result < 0 && !ignored.req);
+    }
 }
 
 static int close_endpoint(struct ofi_transport *transport, bool unsafe)

@@ -162,14 +162,14 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         .ops = {.put = fcx_ofi_put,
                 .key_import = fcx_ofi_key_import,
                 .key_release = key_release,
-                .close = close_transport},
+                .close = close_transport,
+                .overflowed = fcx_ofi_overflowed},
         .max_inject = fcx_ofi_max_inject(fabric),
         .max_send_iov = info->tx_attr->iov_limit,
         .max_recv_iov = info->rx_attr->iov_limit - (fabric->spill.iov_len != 0),
         .truncation_copies_nothing = fabric->quirks & FCX_QUIRK_TRUNCATION_COPIES_NOTHING,
         .max_unmatched =
             fabric->quirks & FCX_QUIRK_SENDS_END_IN_ORDER ? fcx_ofi_max_inject(fabric) : 0,
-        .fails_own_contexts = fabric->quirks & FCX_QUIRK_RXM,
         .no_wildcards = fabric->quirks & FCX_QUIRK_NO_WILDCARDS,
         .fd = -1,
     };

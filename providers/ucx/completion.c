@@ -57,8 +57,9 @@ static FCX_OUT_OF_LINE int result_of(const struct ucx_transport *transport,
     ucs_status_t status = slot->status;
     if (status == UCX_FLUSHED)
         return ucx_peer_of(slot->tag)->failed ? -ECONNRESET : 1;
+    /* UCX also cancels what is pending on a connection that is closed by force. */
     if (status == UCS_ERR_CANCELED)
-        return -ECANCELED;
+        return transport->fabric->services->is_cancelling(slot->req) ? -ECANCELED : -ECONNRESET;
     if (status == UCS_ERR_REJECTED)
         return -EACCES;
     int result = fcx_ucx_fail(transport->fabric->services, "an operation", status);

@@ -1,5 +1,5 @@
 /* The area that takes what does not fit in a receive. */
-#include "endpoint/spill.h"
+#include "ofi/spill_area.h"
 
 #include <criterion/criterion.h>
 

@@ -1,9 +1,9 @@
-#include "endpoint/spill.h"
+#include "spill_area.h"
 
-#include "core/error.h"
-#include "core/options.h"
+#include "core/compiler.h"
 #include "transport.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,16 +11,20 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#define SETTING "FABCTX_SPILL_MEMORY"
+#define KIB 1024
 #define MIB ((size_t)1 << 20)
-#define LEAST_SET MIB
-#define LEAST_SHARE (16 * MIB)
-/* The part that it takes of a process's own limit, and of one that all on the host share. */
+/* The smallest size that the user may set, and the smallest that fabctx chooses. */
+#define MIN_SETTING MIB
+#define MIN_DEFAULT (16 * MIB)
+/* By default it takes the room under the process's own limits divided by the first, and under
+ * strict overcommit at most the host's commit limit divided by the second. */
 #define SHARE_OF_PROCESS 16
 #define SHARE_OF_HOST 256
-#define STRICT_OVERCOMMIT 2
+#define STRICT_OVERCOMMIT 2 /* in /proc/sys/vm/overcommit_memory */
+#define RETRY_DIVISOR 4
 /* So much stays committed, so that small truncations make no system call. */
 #define KEPT MIB
+#define PROC_LINE_MAX 128
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct iovec area;
@@ -29,7 +33,7 @@ static unsigned users;
 /* The number after `label` at the start of a line, or 0. */
 static uint64_t read_number(const char *path, const char *label)
 {
-    char line[128];
+    char line[PROC_LINE_MAX];
     unsigned long long number = 0;
     FILE *file = fopen(path, "re");
     while (file && !number && fgets(line, sizeof(line), file))
@@ -40,36 +44,33 @@ static uint64_t read_number(const char *path, const char *label)
     return number;
 }
 
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 static uint64_t room_under(int resource, const char *usage)
 {
     struct rlimit limit;
     if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
         return UINT64_MAX;
-    return limit.rlim_cur - least(limit.rlim_cur, read_number("/proc/self/status", usage) << 10);
+    return limit.rlim_cur - fcx_min(limit.rlim_cur, read_number("/proc/self/status", usage) * KIB);
 }
 
-static size_t fair_share(void)
+static size_t default_size(void)
 {
-    uint64_t room = least(room_under(RLIMIT_AS, "VmSize:"), room_under(RLIMIT_DATA, "VmData:"));
-    uint64_t share = least(FCX_MESSAGE_LIMIT, room / SHARE_OF_PROCESS);
+    uint64_t room = fcx_min(room_under(RLIMIT_AS, "VmSize:"), room_under(RLIMIT_DATA, "VmData:"));
+    uint64_t share = fcx_min(FCX_MESSAGE_LIMIT, room / SHARE_OF_PROCESS);
     if (read_number("/proc/sys/vm/overcommit_memory", "") == STRICT_OVERCOMMIT)
-        share = least(share, (read_number("/proc/meminfo", "CommitLimit:") << 10) / SHARE_OF_HOST);
-    return share < LEAST_SHARE ? LEAST_SHARE : (size_t)share / MIB * MIB;
+        share =
+            fcx_min(share, (read_number("/proc/meminfo", "CommitLimit:") * KIB) / SHARE_OF_HOST);
+    return share < MIN_DEFAULT ? MIN_DEFAULT : (size_t)share / MIB * MIB;
 }
 
-/* Leaves 0 if there is none. */
+/* Stores 0 if the user has set no size. */
 static int read_setting(size_t *len)
 {
     *len = 0;
-    int status = fcx_setting_size(SETTING, len);
-    *len = (size_t)least(*len, FCX_MESSAGE_LIMIT);
-    if (!status && *len && *len < LEAST_SET)
-        return fcx_fail(-EINVAL, SETTING " is %zu bytes; give it 1 MiB at least", *len);
+    int status = fcx_services.setting_size(FCX_SPILL_SETTING, len);
+    *len = (size_t)fcx_min(*len, FCX_MESSAGE_LIMIT);
+    if (!status && *len && *len < MIN_SETTING)
+        return fcx_services.fail(-EINVAL, FCX_SPILL_SETTING " is %zu bytes; give it 1 MiB at least",
+                                 *len);
     return status;
 }
 
@@ -78,11 +79,11 @@ size_t fcx_spill_size(void)
     pthread_mutex_lock(&mutex);
     size_t len = area.iov_len;
     pthread_mutex_unlock(&mutex);
-    return len || (read_setting(&len) == 0 && len) ? len : fair_share();
+    return len || (read_setting(&len) == 0 && len) ? len : default_size();
 }
 
-/* It grows from one unlocked page, because after mlockall(MCL_FUTURE) a new mapping is committed
- * whole. */
+/* After mlockall(MCL_FUTURE) a new mapping is locked, and so committed whole. So the area starts as
+ * one page, which is unlocked, and then grown. */
 static bool map_area(size_t len)
 {
     void *page =
@@ -106,16 +107,17 @@ static int create_area(void)
     int status = read_setting(&set);
     if (status)
         return status;
-    size_t len = set ? set : fair_share();
-    /* Emulators and checkers have less address space than any limit says. */
+    size_t len = set ? set : default_size();
+    /* Under an emulator or a memory checker there is less address space than any limit says. */
     while (!map_area(len)) {
-        if (set || len / 4 < LEAST_SHARE)
-            return fcx_fail(
+        if (set || len / RETRY_DIVISOR < MIN_DEFAULT)
+            return fcx_services.fail(
                 -ENOMEM,
                 "there is no address space for a spill area of %zu MiB, without which "
-                "the provider cannot truncate safely; raise `ulimit -v`, or lower " SETTING,
+                "the provider cannot truncate safely; raise `ulimit -v`, or "
+                "lower " FCX_SPILL_SETTING,
                 len / MIB);
-        len /= 4;
+        len /= RETRY_DIVISOR;
     }
     return 0;
 }
