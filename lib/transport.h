@@ -203,6 +203,30 @@ struct fcx_inline_calls {
     int (*read_failure)(struct fcx_transport *, struct fcx_completion *out, ssize_t result);
 };
 
+/* A provider's variable on which all endpoints of a host must agree, or they corrupt each other's
+ * long messages. The library refuses a local peer whose `value` differs. */
+struct fcx_local_setting {
+    const char *variable; /* NULL if the provider has none */
+    uint16_t value;       /* it travels in the address */
+    bool defaulted;       /* fabctx chose the value, so a program without fabctx has another */
+};
+
+/* The back end's words for the library's error texts. Each may be NULL. */
+struct fcx_advice {
+    /* The variables that raise `max_receives` and `max_sends`. Only with the second is it
+     * reported as a stall that sends have reached their limit. */
+    const char *receives_setting, *sends_setting;
+    /* Each of these ends a text, and begins with its own punctuation. */
+    const char *too_long;     /* another cure for a message above the receiver's `max_arrival` */
+    const char *no_wildcards; /* another cure for a receive that `no_wildcards` forbids */
+    const char *tag_width;    /* cause and cure where two peers' `lost_tag_bits` differ */
+};
+
+static inline const char *fcx_advice_text(const char *advice)
+{
+    return advice ? advice : "";
+}
+
 /* A back end's endpoint begins with this, filled in by `open`. */
 struct fcx_transport {
     struct fcx_transport_ops ops; /* by value: one load fewer, and open can pick variants */
@@ -212,9 +236,6 @@ struct fcx_transport {
     size_t max_receives, max_sends; /* posted at a time */
     size_t max_last_piece_offset;   /* a list whose last piece starts later cannot be truncated */
     size_t max_unmatched;           /* until a longer send has matched, no later one completes */
-    /* The variables that raise `max_receives` and `max_sends`. The second is NULL unless sends
-     * that have reached the limit are to be reported as a stall. */
-    const char *receives_setting, *sends_setting;
     bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, not full */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */
@@ -223,6 +244,9 @@ struct fcx_transport {
     int fd; /* with FABCTX_SLEEP: readable when there is work, or -1 if none can be trusted */
     bool receiving_at_close; /* set by the library: data may be arriving for some operation */
     struct fcx_inline_calls inline_calls;
+    uint64_t narrow_tag_mask;
+    struct fcx_local_setting local_setting;
+    struct fcx_advice advice;
     size_t address_len;
     uint8_t address[FCX_NATIVE_ADDRESS_MAX];
 };

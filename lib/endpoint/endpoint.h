@@ -13,16 +13,8 @@
 /* These give a rank its meaning, and so both ends must agree on them. */
 #define FCX_RANKED_FEATURES (FABCTX_SOURCE | FABCTX_AM | FABCTX_DEVICE)
 
-/* A provider's setting on which all peers of one host must agree. */
-struct fcx_local_setting {
-    const char *variable; /* NULL if there is none */
-    uint16_t value;
-    bool defaulted; /* to a value that a program without fabctx would not have */
-};
-
 struct fcx_ep_config {
     struct fcx_transport_config transport;
-    struct fcx_local_setting local_setting;
     const struct fabctx_ep_opts *opts;
     /* The layers that exist, lowest first and ending with NULL. The features pick among them. */
     const struct fcx_layer_class *const *layers;

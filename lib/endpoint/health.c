@@ -40,7 +40,7 @@ static void peeked(struct fabctx_req *req, const struct fabctx_event *event)
                              "holds, and further receives wait for room; post fewer at a time, "
                              "or raise %s",
                              ep->backlog.max_receives, ep->base.attrs.fabric->provider,
-                             ep->base.transport->receives_setting));
+                             ep->base.transport->advice.receives_setting));
 }
 
 static void peek(struct fabctx_ep *ep)
@@ -63,7 +63,7 @@ static void check_stall(struct fabctx_ep *ep)
     struct fcx_transport *transport = ep->base.transport;
     struct posted posted = {0};
     bool receives_wait = !fcx_list_empty(&ep->backlog.receives);
-    bool sends_wait = transport->sends_setting && !fcx_list_empty(&ep->backlog.peers);
+    bool sends_wait = transport->advice.sends_setting && !fcx_list_empty(&ep->backlog.peers);
     if (receives_wait && transport->ops.peek)
         peek(ep);
     if (!sends_wait && !transport->ops.check_stall)
@@ -75,11 +75,11 @@ static void check_stall(struct fabctx_ep *ep)
     if (transport->ops.check_stall && (posted.receives || receives_wait))
         status = transport->ops.check_stall(transport, posted.receives);
     if (!status && sends_wait && posted.long_sends >= ep->base.transport->max_sends)
-        status =
-            fcx_fail(-ENOBUFS,
-                     "%zu sends that no peer has received take all the room that %s has, and "
-                     "later sends wait behind them; receive those first, or raise %s",
-                     posted.long_sends, ep->base.attrs.fabric->provider, transport->sends_setting);
+        status = fcx_fail(-ENOBUFS,
+                          "%zu sends that no peer has received take all the room that %s has, and "
+                          "later sends wait behind them; receive those first, or raise %s",
+                          posted.long_sends, ep->base.attrs.fabric->provider,
+                          transport->advice.sends_setting);
     if (status)
         fcx_defer_error(&ep->base.core, status);
 }

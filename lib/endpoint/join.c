@@ -86,11 +86,9 @@ static int check_tag_width(const struct fabctx_ep *ep, const struct fcx_address 
     if (address->lost_tag_bits == ep->base.transport->lost_tag_bits ||
         !(ep->base.attrs.features & address->features & beyond_plain))
         return 0;
-    return fcx_fail(-EPROTO,
-                    "the peer's tags have another width, because one of the two processes opened "
-                    "%s for CQ data first, as MPI libraries do; set FI_PSM2_TAG_LAYOUT or "
-                    "FI_PSM3_TAG_LAYOUT to tag60 for both",
-                    ep->base.attrs.fabric->provider);
+    return fcx_fail(-EPROTO, "the peer's tags on %s have another width%s",
+                    ep->base.attrs.fabric->provider,
+                    fcx_advice_text(ep->base.transport->advice.tag_width));
 }
 
 /* All that may refuse a peer before the transport has its address. */

@@ -21,11 +21,9 @@ enum {
     FCX_PEER_BACKLOGGED = 2,   /* backlog.c */
     FCX_PEER_FAILED = 4,       /* failure.c */
     FCX_PEER_REMOVED = 8,      /* failure.c; a free place has it too */
-    FCX_PEER_NARROW_TAGS = 16, /* join.c: its tags have only the bits of FCX_NARROW_TAG_MASK */
+    FCX_PEER_NARROW_TAGS = 16, /* join.c: it gets only tags within `narrow_peer_mask` */
     FCX_PEER_GONE = FCX_PEER_FAILED | FCX_PEER_REMOVED
 };
-
-#define FCX_NARROW_TAG_MASK (UINT64_MAX >> 4)
 
 /* A peer's extension: what an idle peer does not need. It is made on demand, and then kept. */
 struct fcx_peer_ext {

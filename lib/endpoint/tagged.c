@@ -27,14 +27,14 @@ int fcx_ep_check_tag(const struct fabctx_ep *ep, const char *call, uint64_t tag)
 
 int fcx_ep_check_receiver(struct fabctx_ep *ep, const char *call, fabctx_peer to, uint64_t tag)
 {
+    uint64_t mask = ep->base.attrs.tags.narrow_peer_mask;
     int status = fcx_ep_check_peer(ep, call, to);
-    if (status || tag <= FCX_NARROW_TAG_MASK ||
-        !(ep->base.peers.table[to].flags & FCX_PEER_NARROW_TAGS))
+    if (status || tag <= mask || !(ep->base.peers.table[to].flags & FCX_PEER_NARROW_TAGS))
         return status;
     return fcx_fail(-EINVAL,
                     "%s: the tag 0x%" PRIx64 " has bits outside the tag mask 0x%" PRIx64
                     " of peer %" PRIu64 "; keep within that",
-                    call, tag, FCX_NARROW_TAG_MASK, to);
+                    call, tag, mask, to);
 }
 
 int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const void *buf,
@@ -63,11 +63,10 @@ static int check_send(struct fabctx_ep *ep, const char *call, fabctx_peer to,
     size_t limit = theirs ? ext->max_message : ep->settings.max_arrival;
     if (len <= limit)
         return 0;
-    return fcx_fail(-EMSGSIZE,
-                    "%s: %zu bytes are more than the %zu that %s takes at once on %s; split them, "
-                    "or raise its FABCTX_SPILL_MEMORY or its `ulimit -v`",
-                    call, len, limit, theirs ? "the peer" : "this endpoint",
-                    ep->base.attrs.fabric->provider);
+    return fcx_fail(
+        -EMSGSIZE, "%s: %zu bytes are more than the %zu that %s takes at once on %s; split them%s",
+        call, len, limit, theirs ? "the peer" : "this endpoint", ep->base.attrs.fabric->provider,
+        fcx_advice_text(ep->base.transport->advice.too_long));
 }
 
 static int check_receive(struct fabctx_ep *ep, const char *call, fabctx_peer from, uint64_t ignore)
@@ -75,8 +74,9 @@ static int check_receive(struct fabctx_ep *ep, const char *call, fabctx_peer fro
     if (ignore & ep->base.attrs.tags.forbidden_ignore)
         return fcx_fail(-EOPNOTSUPP,
                         "%s: %s of %s cannot match a wildcard against messages that have already "
-                        "arrived; pass 0 for `ignore`, or use tcp, or libfabric 1.19 or later",
-                        call, ep->base.attrs.fabric->provider, ep->base.attrs.fabric->version);
+                        "arrived; pass 0 for `ignore`%s",
+                        call, ep->base.attrs.fabric->provider, ep->base.attrs.fabric->version,
+                        fcx_advice_text(ep->base.transport->advice.no_wildcards));
     if (from == FABCTX_PEER_ANY)
         return 0;
     if (!(ep->base.attrs.features & FABCTX_SOURCE))

@@ -38,6 +38,7 @@ int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *
                         envelope_bits ? "; do without FABCTX_SOURCE and FABCTX_DEVICE" : "");
     layout->user_mask = low_bits(bits - envelope_bits - layer_bits);
     layout->forbidden_ignore = transport->no_wildcards ? layout->user_mask : 0;
+    layout->narrow_peer_mask = transport->narrow_tag_mask ? transport->narrow_tag_mask : UINT64_MAX;
     if (envelope_bits) {
         layout->rank_shift = bits - envelope_bits;
         layout->envelope = fcx_tag_from_rank(layout, 0, rank);

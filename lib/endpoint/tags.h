@@ -20,6 +20,7 @@ struct fcx_tag_layout {
     uint64_t envelope_mask;    /* 0 if there is no envelope */
     uint64_t mark;             /* the mark's bit; 0 without an interceptor */
     uint64_t forbidden_ignore; /* the bits that the provider cannot ignore in a receive */
+    uint64_t narrow_peer_mask; /* the tags for a peer whose provider carries fewer bits than ours */
     unsigned rank_shift;
     uint32_t rank_limit; /* ranks from here on do not fit */
 };

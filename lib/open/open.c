@@ -6,7 +6,6 @@
 #include "endpoint/endpoint.h"
 #include "memory/domain.h"
 #include "open/backends.h"
-#include "open/psm.h"
 #include "rma/rma.h"
 #include "staging/layer.h"
 
@@ -117,9 +116,7 @@ struct opening {
 static int open_on_domain(const struct opening *opening, struct fabctx_domain *domain)
 {
     struct fcx_ep_config *config = opening->config;
-    config->local_setting = fcx_begin_local_setting(domain->fabric);
     int status = fcx_ep_create(domain, config, opening->opened);
-    fcx_end_local_setting(&config->local_setting);
     fcx_domain_drop(domain);
     return status;
 }

@@ -104,7 +104,7 @@ int fcx_ofi_psm_open_endpoint(struct ofi_transport *transport, uint64_t features
     const struct ofi_fabric *fabric = transport->fabric;
     enum fcx_psm_library psm = psm_of(fabric->info);
     struct fcx_psm_endpoint *endpoint;
-    int status = fcx_psm.begin_open(psm, features, &endpoint);
+    int status = fcx_psm.begin_open(psm, features, &transport->base, &endpoint);
     if (status)
         return status;
 
@@ -196,6 +196,11 @@ int fcx_ofi_psm_measure_tags(struct ofi_transport *transport)
     if (bits < 0)
         return fcx_ofi_fail(fabric, "measuring the width of tags", bits);
     *known = bits;
+    transport->base.narrow_tag_mask = UINT64_MAX >> FLAG_BITS;
+    /* The providers mark all but tagged messages in bits whose place depends on the width. */
+    transport->base.advice.tag_width =
+        ", because one of the two processes opened the provider for CQ data first, as MPI "
+        "libraries do; set FI_PSM2_TAG_LAYOUT or FI_PSM3_TAG_LAYOUT to tag60 for both";
     if ((unsigned)bits < fabric->base.tag_bits)
         transport->base.lost_tag_bits = (uint8_t)(fabric->base.tag_bits - (unsigned)bits);
     return 0;
@@ -205,7 +210,7 @@ void fcx_ofi_psm_closing(struct ofi_transport *transport)
 {
     /* Until it has an address it is not enabled, and nobody can have reached it. */
     if (transport->psm && transport->base.address_len)
-        fcx_psm.begin_close(transport->psm, &transport->base);
+        fcx_psm.begin_close(transport->psm);
 }
 
 void fcx_ofi_psm_closed(struct ofi_transport *transport)

@@ -140,8 +140,8 @@ static void set_limits(struct ofi_transport *transport)
         base->max_receives = fabric->info->rx_attr->size;
     base->max_sends = fabric->info->tx_attr->size;
     if (quirks & FCX_QUIRK_RXM) {
-        base->receives_setting = RXM_RECEIVES_SETTING;
-        base->sends_setting = RXM_SENDS_SETTING;
+        base->advice.receives_setting = RXM_RECEIVES_SETTING;
+        base->advice.sends_setting = RXM_SENDS_SETTING;
         /* rxm's rendezvous never ends unless the receive, with its spill piece, takes some bytes of
          * every piece of the send. */
         base->max_last_piece_offset = fabric->spill.iov_len / 2;
@@ -172,6 +172,8 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
             fabric->quirks & FCX_QUIRK_SENDS_END_IN_ORDER ? fcx_ofi_max_inject(fabric) : 0,
         .no_wildcards = fabric->quirks & FCX_QUIRK_NO_WILDCARDS,
         .fd = -1,
+        .advice = {.too_long = ", or raise its " FCX_SPILL_SETTING " or its `ulimit -v`",
+                   .no_wildcards = ", or use tcp, or libfabric 1.19 or later"},
     };
     if (fabric->quirks & FCX_QUIRK_INJECT_PAYS && transport->base.max_inject)
         transport->inject_limit = transport->base.max_inject + 1;

@@ -18,6 +18,7 @@
 #define KIB 1024
 
 struct fcx_psm_endpoint {
+    struct fcx_transport *transport;
     enum fcx_psm_library psm;
     bool one_sided;
     bool uses_cma; /* it copies from or to a local peer by that peer's process id */
@@ -121,6 +122,7 @@ static void free_endpoint(struct fcx_psm_endpoint *endpoint)
 
 static void end_open(struct fcx_psm_endpoint *endpoint, const void *epid)
 {
+    fcx_psm2_end_copy_mode(&endpoint->transport->local_setting);
     fcx_unlock_segment_folder(endpoint->folder_lock);
     if (!epid) {
         free_endpoint(endpoint);
@@ -133,13 +135,16 @@ static void end_open(struct fcx_psm_endpoint *endpoint, const void *epid)
         fcx_psm2_unblock_start();
 }
 
-static int begin_open(enum fcx_psm_library psm, uint64_t features,
+static int begin_open(enum fcx_psm_library psm, uint64_t features, struct fcx_transport *transport,
                       struct fcx_psm_endpoint **opening)
 {
     struct fcx_psm_endpoint *endpoint = malloc(sizeof(*endpoint));
     if (!endpoint)
         return fcx_services.fail(-ENOMEM, "out of memory for an endpoint");
-    *endpoint = (struct fcx_psm_endpoint){.psm = psm,
+    if (psm == FCX_PSM2)
+        transport->local_setting = fcx_psm2_begin_copy_mode();
+    *endpoint = (struct fcx_psm_endpoint){.transport = transport,
+                                          .psm = psm,
                                           .one_sided = features & FABCTX_RMA,
                                           .uses_cma = fcx_psm_uses_cma(psm),
                                           .folder_lock = -1};
@@ -157,10 +162,10 @@ static int begin_open(enum fcx_psm_library psm, uint64_t features,
     return 0;
 }
 
-static void begin_close(struct fcx_psm_endpoint *endpoint, struct fcx_transport *transport)
+static void begin_close(struct fcx_psm_endpoint *endpoint)
 {
     if (endpoint->one_sided)
-        fcx_psm_quiesce(endpoint->psm, &endpoint->segment, transport);
+        fcx_psm_quiesce(endpoint->psm, &endpoint->segment, endpoint->transport);
 }
 
 static void end_close(struct fcx_psm_endpoint *endpoint)

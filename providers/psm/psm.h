@@ -40,15 +40,17 @@ struct fcx_psm_ops {
     /* -EMFILE or -ENFILE, described, if no file descriptor is left. PSM would abort. */
     int (*check_free_fd)(void);
 
-    /* Refuses, described, an open that the provider would not survive. */
-    int (*begin_open)(enum fcx_psm_library, uint64_t features, struct fcx_psm_endpoint **);
+    /* Refuses, described, an open that the provider would not survive. It fills in the transport's
+     * `local_setting`, and asks for `check_before_connect`. */
+    int (*begin_open)(enum fcx_psm_library, uint64_t features, struct fcx_transport *,
+                      struct fcx_psm_endpoint **);
     /* `epid` is NULL if the provider failed, and the endpoint is then freed. */
     void (*end_open)(struct fcx_psm_endpoint *, const void *epid);
     /* After a failed open: -EBUSY, described, if PSM*_MULTI_EP explains it, and else 0. */
     int (*check_multi_ep)(enum fcx_psm_library);
 
     /* Only an endpoint with FABCTX_RMA needs this one. It polls the transport. */
-    void (*begin_close)(struct fcx_psm_endpoint *, struct fcx_transport *);
+    void (*begin_close)(struct fcx_psm_endpoint *);
     void (*end_close)(struct fcx_psm_endpoint *);
 
     /* The transport's slots of the same names, for the peer with this id. */

@@ -106,3 +106,36 @@ bool fcx_psm_uses_cma(enum fcx_psm_library psm)
         return !mode || strcasecmp(mode, "none") != 0;
     return !mode || strncasecmp(mode, "cma-", strlen("cma-")) == 0;
 }
+
+/* How libpsm2 moves long local messages. These values travel in addresses. */
+enum {
+    COPY_THROUGH_SEGMENT = 0,
+    COPY_CMA_GET = 1,
+    COPY_CMA_PUT = 2
+};
+
+/* With cma-get, libpsm2's default, a process aborts when the sender of a long local message dies.
+ * With cma-put, a sender can write into a buffer that a closed receiver has got back. So our
+ * default is "none". Two processes in different modes corrupt each other, so the variable must not
+ * outlast our own open: an MPI library in this process would pick it up, and its peers might not.
+ */
+struct fcx_local_setting fcx_psm2_begin_copy_mode(void)
+{
+    struct fcx_local_setting setting = {.variable = fcx_psm_names[FCX_PSM2].copy_variable,
+                                        .value = COPY_THROUGH_SEGMENT};
+    const char *mode = getenv(setting.variable);
+    setting.defaulted = !mode || !*mode;
+    if (setting.defaulted)
+        setenv(setting.variable, "none", 1);
+    else if (strcasecmp(mode, "cma-get") == 0)
+        setting.value = COPY_CMA_GET;
+    else if (strcasecmp(mode, "cma-put") == 0)
+        setting.value = COPY_CMA_PUT;
+    return setting;
+}
+
+void fcx_psm2_end_copy_mode(const struct fcx_local_setting *setting)
+{
+    if (setting->defaulted)
+        unsetenv(setting->variable);
+}

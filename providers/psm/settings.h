@@ -25,4 +25,8 @@ bool fcx_psm_started_multi_ep(enum fcx_psm_library psm);
 /* Whether an endpoint opened now would copy long local messages by cross-memory attach. */
 bool fcx_psm_uses_cma(enum fcx_psm_library psm);
 
+/* These bracket libpsm2's opening of an endpoint, which reads PSM2_KASSIST_MODE. */
+struct fcx_local_setting fcx_psm2_begin_copy_mode(void);
+void fcx_psm2_end_copy_mode(const struct fcx_local_setting *setting);
+
 #endif

@@ -161,7 +161,7 @@ static int start(struct native_transport *transport, int unit, uint64_t job)
     opts.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
     if (unit >= 0)
         opts.unit = unit;
-    int status = transport->psm->begin_open(FCX_PSM2, 0, &transport->guarded);
+    int status = transport->psm->begin_open(FCX_PSM2, 0, &transport->base, &transport->guarded);
     if (status)
         return status;
     psm2_error_t error = psm2_ep_open(key, &opts, &ep, &transport->epid);
