@@ -1,6 +1,23 @@
-/* What a back end implements. Of the library it includes only this header, device.h,
- * psm_host.h, and the stateless core/{list,clock,compiler,quirks,sockets}.h. It never calls a
- * user's callback, and the library serialises all calls on one transport. */
+/* The contract between the library and a back end.
+ *
+ *   struct fcx_backend    a family of providers    lists them, and opens fabrics
+ *   struct fcx_fabric     one provider on one NIC  registers memory, and opens transports
+ *   struct fcx_transport  one endpoint             adds peers, posts operations, and polls
+ *
+ * A back end allocates its fabrics, transports and registrations, each as a struct of its own that
+ * begins with the one declared here. The library closes a fabric after all its transports.
+ *
+ * - The library serialises all calls on one transport. A back end never calls a user's callback.
+ * - A failure is a negative errno. It is "described" if the back end has set its text through the
+ *   service `fail`, which it must unless a comment here says otherwise.
+ * - Of a request, a back end may write only `context`. It may use the request and the operation's
+ *   buffers from the post until poll has reported it, or until `close` returns.
+ * - Sends to one peer must be matched in the order of their posts. A back end need not queue for
+ *   that: the library keeps refused work in order, and tries it again.
+ * - A field or a slot that is left 0 means "no limit" or "not needed", unless it says otherwise.
+ *
+ * Of the library, a back end includes only this header, device.h and the stateless
+ * core/{list,clock,compiler,readable}.h. All else comes through struct fcx_services. */
 #ifndef FCX_TRANSPORT_H
 #define FCX_TRANSPORT_H
 
@@ -11,36 +28,40 @@
 #include <stdbool.h>
 #include <sys/uio.h>
 
-/* Plug-ins are built with their library, and refused if this differs. */
-#define FCX_PLUGIN_ABI 3
-#define FCX_PLUGIN_ENTRY "fabctx_plugin"
-#define FCX_PLUGIN_EXPORT __attribute__((visibility("default")))
-
+/* The most bytes in a provider's own form of an address, and of a key. */
 #define FCX_NATIVE_ADDRESS_MAX 3840
 #define FCX_NATIVE_KEY_MAX 768
 #define FCX_NAME_MAX 96
 #define FCX_SKIPPED_MAX 768
+/* The most pieces that the library puts in one operation. */
 #define FCX_IOV_MAX 4
 
-/* With FABCTX_SOURCE or FABCTX_DEVICE the top bits of a tag are its envelope: the sender's rank,
- * and above it the mark of a message that stands for a staged transfer. */
+/* With FABCTX_SOURCE or FABCTX_DEVICE, the top bits of a tag are its envelope: the sender's rank,
+ * and above it one bit that marks the control message of a GPU transfer. */
 #define FCX_ENVELOPE_BITS 25
 
-/* A post gives one of these, -EAGAIN (no room now; nothing happened), -ECONNRESET (the peer is
- * gone), or another error, which it has described through `fail`. */
+/* ---- Operations ---- */
+
+/* A post gives one of these, or a failure after which nothing is in flight:
+ *
+ *   -EAGAIN      no room now; not described
+ *   -ECONNRESET  the peer is gone; it need not be described
+ *   any other    described
+ */
 enum {
     FCX_POSTED = 0, /* poll will report it once */
     FCX_DONE = 1    /* finished, and needs no further progress here; never for a receive */
 };
 
-/* Laid out as struct fi_cq_tagged_entry, so that libfabric fills an array of them directly. */
+/* Laid out as struct fi_cq_tagged_entry, so that libfabric can fill an array of them. The library
+ * does not read the scratch fields. */
 struct fcx_completion {
-    struct fabctx_req *req;
+    struct fabctx_req *req; /* in a successful one, NULL makes the library skip it */
     uint64_t scratch_flags;
-    size_t len; /* receives: the bytes that arrived, which exceed the buffer if it overflowed */
+    size_t len; /* receives: the message's length, which exceeds the buffer's if it overflowed */
     void *scratch_buf;
     uint64_t scratch_data;
-    uint64_t tag; /* tagged receives */
+    uint64_t tag; /* tagged receives: the sender's tag */
 };
 
 /* A range to register. */
@@ -48,32 +69,34 @@ struct fcx_region {
     void *addr;
     size_t len;
     unsigned access; /* FABCTX_MEM_REMOTE_* */
-    bool revocable;  /* peers may still use its key after it is deregistered */
+    bool revocable;  /* peers may still try its key after it is deregistered */
     bool on_device;
-    int device;    /* its ordinal */
+    int device;    /* the GPU's ordinal */
     int dmabuf_fd; /* -1 to register by address */
     size_t dmabuf_offset;
 };
 
-/* A back end's registration begins with this. */
+/* A registration. */
 struct fcx_mr {
-    void *desc;
-    /* Not 0 if the back end can carry remote access from host memory out at the owner, which fails
-     * a late one with -EACCES. It does so for a revocable key. Peers find it in struct fcx_rkey. */
-    uint64_t ticket;
+    void *desc; /* the provider's memory descriptor */
+    /* Not 0 if the back end can emulate remote access in software, for initiators in host memory.
+     * The target then looks the registration up by this id, and fails a late access with -EACCES.
+     * Such a back end must do so for a revocable key. */
+    uint64_t region_id;
 };
 
-/* A peer's registration, made usable by key_import. */
+/* A peer's registration, as `key_import` has made it usable. */
 struct fcx_rkey {
     uint64_t handle; /* the peer */
     uint64_t base;   /* the provider's address of offset 0 */
-    uint64_t key;    /* the rest is the back end's */
+    uint64_t key;    /* this and `extra` are the back end's own */
     uint64_t extra[2];
-    uint64_t ticket; /* the registration's; the library sets these two after key_import */
+    /* The library sets these two after `key_import`, to those of the peer's registration. */
+    uint64_t region_id;
     bool revocable;
 };
 
-/* The words of an atomic, of which the first `len` bytes each count. They stay in place, and are
+/* The words of an atomic. Of each, only the first `len` bytes count. They stay in place, and are
  * covered by the operation's registration, until it completes. */
 struct fcx_atomic_words {
     union fcx_word {
@@ -93,13 +116,16 @@ enum fcx_op_code {
     FCX_OP_FLUSH   /* completes when the peer can see all puts and atomics that have completed */
 };
 
+/* A handle is the back end's name for a peer. It may be any value but this one. */
 #define FCX_ANY_HANDLE UINT64_MAX
 
 /* Any operation. The struct lasts only for the post; what it points to lasts until completion. */
 struct fcx_op {
     enum fcx_op_code code;
     enum fabctx_atomic_op atomic;
-    uint64_t handle; /* the peer; on a receive, the only sender that can match, or FCX_ANY_HANDLE */
+    /* The peer. On a receive it is the only sender that can match, or FCX_ANY_HANDLE. The tag's
+     * envelope says the same, so only a transport with `no_wildcards` needs to look. */
+    uint64_t handle;
     uint64_t tag, ignore;
     void *buf;
     size_t len;
@@ -107,94 +133,105 @@ struct fcx_op {
     size_t iov_count;
     struct fcx_mr *mr; /* covers `buf`, or NULL */
     bool on_device;    /* `buf` is GPU memory; only with the fabric's `device_memory` */
-    bool urgent;       /* for the library: a receive that finishes a message which has matched */
+    bool urgent;       /* the library's own: a receive for the rest of a message that has matched */
     /* One-sided operations. A flush gets a copy of any key that the peer exported, perhaps
      * released since, so it may use only `handle` and `extra`. */
     const struct fcx_rkey *rkey;
     uint64_t offset;
 };
 
+/* ---- Transports ---- */
+
+struct fcx_transport;
+
+/* One peer of `peer_add_all`. */
 struct fcx_native_peer {
     const void *address;
     size_t len;
     uint64_t handle; /* the result */
 };
 
-struct fcx_transport;
-struct fid_cq;
-struct fid_ep;
-
 struct fcx_transport_ops {
-    /* The hot paths, for unregistered host buffers. */
+    /* The fast paths: as `post`, for one host buffer with no registration. */
     int (*send)(struct fcx_transport *, uint64_t handle, uint64_t tag, const void *buf, size_t len,
                 struct fabctx_req *);
     int (*recv)(struct fcx_transport *, uint64_t tag, uint64_t ignore, void *buf, size_t len,
                 struct fabctx_req *);
     int (*put)(struct fcx_transport *, const struct fcx_rkey *, uint64_t offset, const void *buf,
-               size_t len, struct fabctx_req *);
-    /* Gives FCX_DONE on success. Called only up to `max_inject`, and never if that is 0. */
+               size_t len, struct fabctx_req *); /* with FABCTX_RMA */
+    /* A tagged send that gives FCX_DONE or fails. It gets up to `max_inject` bytes. If that is 0,
+     * it may be NULL, or give -EMSGSIZE, not described; the library then sends from a copy. */
     int (*inject)(struct fcx_transport *, uint64_t handle, uint64_t tag, const void *buf,
                   size_t len);
     int (*post)(struct fcx_transport *, const struct fcx_op *, struct fabctx_req *);
 
     /* Drives the provider, and returns how many successful completions it stored; 0 means that
      * none is waiting. A negative result is the status of the one failed operation in `out[0]`:
-     * -ECANCELED, -EMSGSIZE (the buffer is full, and `tag` is set), -ECONNRESET, -EACCES or -EIO.
-     * If its `req` is NULL, -ECONNRESET means that the peer whose handle is in `tag` has failed,
-     * and -EIO that the transport has. -EIO is described through `fail`. */
+     *
+     *   -ECANCELED   a receive, and only after `cancel`
+     *   -EMSGSIZE    a receive whose buffer is full; `tag` is set
+     *   -ECONNRESET  the connection is lost. With a NULL `req`, `tag` holds the peer's handle
+     *   -EACCES      the target refused a key
+     *   -EIO         anything else; described. With a NULL `req`, the transport has failed
+     */
     int (*poll)(struct fcx_transport *, struct fcx_completion *out, int max);
-    /* Called once at most, on a receive, straight after poll gave 0. Poll reports the outcome. */
+    /* Called once at most for a receive, straight after poll gave 0. Poll reports the outcome,
+     * which may still be a message. */
     void (*cancel)(struct fcx_transport *, struct fabctx_req *);
-    /* 0 if it is safe to sleep on `fd`, else -EAGAIN. Called only if there is an `fd`. */
+    /* With an `fd`: 0 if it is safe to sleep on that, else -EAGAIN, not described. */
     int (*trywait)(struct fcx_transport *);
 
-    /* Records the address, and connects to nothing. */
+    /* Stores a peer's native address, and connects to nothing. */
     int (*peer_add)(struct fcx_transport *, const void *address, size_t len, uint64_t *handle);
-    /* Called once for each add, when no operation names the peer and its keys are released. */
+    /* Called once for each add, when no operation names the peer and its keys are released. Peers
+     * that are left at `close` get no call. */
     void (*peer_remove)(struct fcx_transport *, uint64_t handle);
-    /* `offset` is where the exported range starts in the peer's registration. */
+    /* These two with FABCTX_RMA. `offset` is where the exported range starts in the peer's
+     * registration. */
     int (*key_import)(struct fcx_transport *, uint64_t handle, const void *key, size_t len,
                       uint64_t offset, struct fcx_rkey *);
     void (*key_release)(struct fcx_transport *, struct fcx_rkey *);
 
-    /* Frees the transport. Afterwards the provider touches no record and no buffer. */
+    /* Frees the transport, even with operations in flight. The library completes those. */
     void (*close)(struct fcx_transport *);
 
-    /* The rest may be NULL. */
-    /* As `peer_add` for each, at once. After a failure the transport is only closed. */
+    /* -- The rest may be NULL. Each serves some provider's need. -- */
+
+    /* As `peer_add` for each, in one call. After a failure the transport is only closed. */
     int (*peer_add_all)(struct fcx_transport *, struct fcx_native_peer *, size_t count);
     /* Comes before the add of a peer on this host whose process ids are not ours, as in another
      * container. It makes that safe, or refuses. */
     int (*peer_isolated)(struct fcx_transport *, const void *address, size_t len);
-    /* Without `max_inject`: as `inject`, but -EMSGSIZE, not described, asks for a copy instead. */
-    int (*try_inject)(struct fcx_transport *, uint64_t handle, uint64_t tag, const void *buf,
-                      size_t len);
-    /* The peer is known to have failed. Poll should report what is pending for it. */
+    /* With `check_before_connect`: whether the peer's endpoint is there to be connected to. */
+    bool (*peer_exists)(struct fcx_transport *, uint64_t handle);
+    /* A local peer's endpoint is open, but posts for it keep giving -EAGAIN. True if it can never
+     * be connected to, and false if it may only be busy. */
+    bool (*peer_unreachable)(struct fcx_transport *, uint64_t handle);
+    /* The library has found that the peer has failed. Poll should report what is pending for it. */
     void (*peer_failed)(struct fcx_transport *, uint64_t handle);
     /* No one-sided operation is left for the peer. */
     void (*peer_idle)(struct fcx_transport *, uint64_t handle);
-    /* The peer has failed or been removed while some were left, which may never end. */
+    /* The peer has failed or been removed with one-sided operations left, which may never end. */
     void (*peer_abandoned)(struct fcx_transport *, uint64_t handle);
-    /* For providers that crash on a peer that is gone. Before the first send to a peer on this
-     * host, the library checks its process, and then asks this. */
-    bool (*peer_exists)(struct fcx_transport *, uint64_t handle);
-    /* For a local peer whose endpoint is open: true if it cannot be connected to all the same. */
-    bool (*peer_unreachable)(struct fcx_transport *, uint64_t handle);
+
     /* A receive's completion had a length that exceeds its buffer by `excess`. */
     void (*overflowed)(struct fcx_transport *, size_t excess);
-    /* During a long silence: -ENOBUFS, described, if unmatched messages block the provider. */
+    /* After a long silence: -ENOBUFS if unmatched messages block the provider, and else 0. */
     int (*check_stall)(struct fcx_transport *, size_t posted_receives);
-    /* A post that succeeds if a tagged message is unmatched, and else ends with -ENOMSG. */
+    /* A post that succeeds if some tagged message is unmatched. Else poll gives it -ENOMSG. */
     int (*peek)(struct fcx_transport *, struct fabctx_req *);
     /* While closing: whether bytes of completed sends are still waiting on this host. */
     bool (*has_unsent)(struct fcx_transport *);
 };
 
-/* Where a hot send, receive or poll is no more than one libfabric call, the library makes that call
- * itself. Going through the vtable would cost a third of all that it adds. */
+struct fid_cq;
+struct fid_ep;
+
+/* Where a fast send, receive or poll is just one libfabric call, the library makes that call
+ * itself. Going through `ops` would cost a third of all that fabctx adds. */
 struct fcx_inline_calls {
-    struct fid_ep *ep;   /* NULL if the vtable must be used */
-    struct fid_cq *cq;   /* with `ep`: it fills completions directly */
+    struct fid_ep *ep;   /* NULL if `ops` must be used; the other fields then do not count */
+    struct fid_cq *cq;   /* its entries are struct fcx_completion */
     size_t inject_limit; /* sends shorter than this are injected */
     struct iovec spill;  /* follows each receive's buffer, unless it is empty */
     /* The result of a post that the libfabric call `call` refused with `result`. */
@@ -227,35 +264,44 @@ static inline const char *fcx_advice_text(const char *advice)
     return advice ? advice : "";
 }
 
-/* A back end's endpoint begins with this, filled in by `open`. */
+/* The fabric's `open` fills this in. */
 struct fcx_transport {
-    struct fcx_transport_ops ops; /* by value: one load fewer, and open can pick variants */
-    size_t max_inject;            /* 0 makes the library copy and send instead */
-    size_t max_send_iov, max_recv_iov;
-    /* These four are 0 for no limit. */
-    size_t max_receives, max_sends; /* posted at a time */
-    size_t max_last_piece_offset;   /* a list whose last piece starts later cannot be truncated */
-    size_t max_unmatched;           /* until a longer send has matched, no later one completes */
-    bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, not full */
+    struct fcx_transport_ops ops;      /* by value: one load fewer, and open can pick variants */
+    size_t max_inject;                 /* 0 if no length is sure to leave inside the call */
+    size_t max_send_iov, max_recv_iov; /* pieces, 1 at least; the library copies longer lists */
+    size_t max_receives, max_sends;    /* posted at a time */
+    /* A send whose last piece starts later than this cannot be truncated, so the library copies
+     * it into one piece. */
+    size_t max_last_piece_offset;
+    /* A send above this length holds back the completions of all later ones until it is matched. */
+    size_t max_unmatched;
+    bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, and not full */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */
     bool no_wildcards;
-    uint8_t lost_tag_bits; /* the top ones of the fabric's `tag_bits` that this process lacks */
-    int fd; /* with FABCTX_SLEEP: readable when there is work, or -1 if none can be trusted */
-    bool receiving_at_close; /* set by the library: data may be arriving for some operation */
-    struct fcx_inline_calls inline_calls;
+    /* A first post for a peer that is gone would do harm. So before it, the library checks a local
+     * peer's process, and asks `peer_exists`. On a `host_only` fabric it asks for every peer. */
+    bool check_before_connect;
+    /* The top bits of the fabric's `tag_bits` that this process turns out to lack, and the tags
+     * that can be sent to a peer that lacks more of them. */
+    uint8_t lost_tag_bits;
     uint64_t narrow_tag_mask;
+    int fd; /* with FABCTX_SLEEP: readable when there is work. -1 if none can be trusted */
+    bool receiving_at_close; /* the library sets it for `close` if data may still be arriving */
+    struct fcx_inline_calls inline_calls;
     struct fcx_local_setting local_setting;
     struct fcx_advice advice;
     size_t address_len;
-    uint8_t address[FCX_NATIVE_ADDRESS_MAX];
+    uint8_t address[FCX_NATIVE_ADDRESS_MAX]; /* what peers pass to `peer_add` */
 };
 
 struct fcx_transport_config {
     uint64_t features;
-    uint64_t job;               /* a hash of the job's name, or 0 if it has none */
+    uint64_t job;               /* an odd hash of the job's name, or 0 if it has none */
     int64_t connect_timeout_ms; /* negative for no limit */
 };
+
+/* ---- Fabrics ---- */
 
 struct fcx_fabric;
 
@@ -271,28 +317,44 @@ struct fcx_fabric_ops {
     bool (*has_alias)(const struct fcx_fabric *, const char *provider);
 };
 
-/* A back end's domain: one provider on one NIC. It begins with this, filled in by `open`. */
+/* The back end's `open` fills this in. */
 struct fcx_fabric {
     const struct fcx_fabric_ops *ops;
+    /* These four are for users to read, in fabctx_ep_query and in error texts. */
     char provider[FCX_NAME_MAX], nic[FCX_NAME_MAX], version[FCX_NAME_MAX];
+    const char *medium;
     char wire[FCX_NAME_MAX];       /* equal between two endpoints exactly when they can talk */
     char skipped[FCX_SKIPPED_MAX]; /* the library's: the providers that failed before this one */
-    const char *medium;
-    unsigned tag_bits; /* the low bits of a tag that reach the peer, with the features asked for */
-    size_t max_message;
-    size_t max_arrival;  /* if not 0, a longer message could hang a receive that is too short */
-    bool host_only;      /* its traffic cannot leave this host */
-    bool local_mr;       /* every buffer must be registered */
+    unsigned tag_bits;  /* the low bits of a tag that reach the peer, with the features asked for */
+    size_t max_message; /* never 0 */
+    size_t max_arrival; /* a longer message could hang a receive that is too short for it */
+    bool host_only;     /* its traffic cannot leave this host, so it also serves as the NIC "lo" */
+    bool local_mr;      /* every buffer must be registered */
     bool mr_on_endpoint; /* registrations belong to the fabric's only transport, and end with it */
-    bool device_memory;  /* it takes registered GPU memory directly */
+    bool device_memory;  /* GPUDirect: it takes registered GPU memory */
     bool waits_for_gpu;  /* even its host traffic may wait for the whole GPU */
     bool dmabuf;         /* it can register by dma-buf */
 };
 
-/* The library's services. A plug-in does not link against the library, which may be static. */
+/* Among a fabric's features, beside FABCTX_DEVICE: use GPUDirect even where staging carries
+ * messages faster. FABCTX_RMA implies it. */
+#define FCX_FEATURE_GPUDIRECT (UINT64_C(1) << 62)
+
+struct fcx_fabric_config {
+    const char *provider; /* trimmed and in lower case; NULL for the best */
+    const char *nic;      /* trimmed; NULL for the provider's choice */
+    uint64_t features;
+    uint64_t job; /* that of the first endpoint */
+};
+
+/* ---- Back ends ---- */
+
+/* What the library does for a back end. A plug-in does not link against the library, which may be
+ * static, so it reaches these only through the pointer that it is given. */
 struct fcx_services {
     /* Sets fabctx_last_error, and returns `status`. */
     int (*fail)(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+    /* Reads a variable such as "4k" into `*value`, which it leaves alone if that is unset. */
     int (*setting_size)(const char *variable, size_t *value);
     /* Whether a context that the provider reports is a request, and not the provider's own. */
     bool (*is_request)(const struct fabctx_req *);
@@ -311,27 +373,23 @@ struct fcx_services {
 /* Code that is linked into the library may use them directly. */
 extern const struct fcx_services fcx_services;
 
-/* Among a fabric's features, beside FABCTX_DEVICE: take GPU memory directly even where staging
- * carries messages faster. FABCTX_RMA implies it. */
-#define FCX_FEATURE_DIRECT (UINT64_C(1) << 62)
-
-struct fcx_fabric_config {
-    const char *provider; /* trimmed and in lower case; NULL for the best */
-    const char *nic;      /* trimmed; NULL for the provider's choice */
-    uint64_t features;
-    uint64_t job; /* that of the first endpoint */
-};
+/* Plug-ins are built with their library, and refused if this differs. */
+#define FCX_PLUGIN_ABI 3
+#define FCX_PLUGIN_ENTRY "fabctx_plugin"
+#define FCX_PLUGIN_EXPORT __attribute__((visibility("default")))
 
 struct fcx_backend {
     unsigned abi; /* FCX_PLUGIN_ABI */
+    /* -ENODEV if there is no such provider or NIC, and -EOPNOTSUPP if it lacks a feature. */
     int (*open)(const struct fcx_services *, const struct fcx_fabric_config *,
                 struct fcx_fabric **);
-    /* Visits each NIC of `provider`, or of all if NULL; a missing one straight after `fail`. The
-     * library adds the features that it provides itself, and its own `max_inject`. */
+    /* Visits each NIC of `provider`, or of all if that is NULL. For a provider that is not usable
+     * it calls `fail` with the reason, and then visits it with `missing` set. The library adds the
+     * reason, the features that it provides itself, and its own `max_inject`. */
     int (*list)(const struct fcx_services *, const char *provider, fabctx_provider_visitor *,
                 void *arg);
-    /* Only for a built-in FCX_OTHER_PROVIDERS, and may be NULL. When the user names no provider, it
-     * gives the next one to try, or NULL after the last. `*position` starts at 0. */
+    /* Only for a built-in FCX_OTHER_PROVIDERS, and may be NULL. When the user names no provider,
+     * it gives the next one to try, or NULL after the last. `*position` starts at 0. */
     const char *(*next_default)(const struct fcx_fabric_config *, size_t *position);
 };
 

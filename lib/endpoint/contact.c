@@ -22,12 +22,11 @@ int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
 {
     const struct fcx_peer *peer = &ep->base.peers.table[id];
     struct fcx_transport *transport = ep->base.transport;
-    /* A transport has `peer_exists` only if a first send to a peer that is gone could crash it. */
-    if (peer->flags & FCX_PEER_UNCONNECTED && transport->ops.peer_exists &&
+    if (peer->flags & FCX_PEER_UNCONNECTED && transport->check_before_connect &&
         (peer->pid || ep->base.attrs.fabric->host_only)) {
         if (peer->pid)
             probe(ep, id);
-        if (!transport->ops.peer_exists(transport, peer->handle))
+        if (transport->ops.peer_exists && !transport->ops.peer_exists(transport, peer->handle))
             fcx_ep_peer_failed(ep, id,
                                peer->pid ? "it closed its endpoint before the first message"
                                          : "its endpoint is closed, or on another host, which "

@@ -112,8 +112,8 @@ static int inject_checked(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const
     if (peer->flags & FCX_PEER_BACKLOGGED)
         return -EAGAIN;
     if (!transport->max_inject) {
-        int result = transport->ops.try_inject
-                         ? transport->ops.try_inject(transport, peer->handle, tag, buf, len)
+        int result = transport->ops.inject
+                         ? transport->ops.inject(transport, peer->handle, tag, buf, len)
                          : -EMSGSIZE;
         return result == -EMSGSIZE ? send_copy(ep, to, tag, buf, len, false)
                                    : fcx_ep_after_contact(ep, to, result);

@@ -18,8 +18,8 @@ size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX])
     fcx_write_number(&writer, key->offset, 8);
     fcx_write_bytes(&writer, key->wire, strlen(key->wire));
     fcx_write_bytes(&writer, key->native, key->native_len);
-    if (key->access & FABCTX_MEM_UNCACHED || key->ticket)
-        fcx_write_number(&writer, key->ticket, 8);
+    if (key->access & FABCTX_MEM_UNCACHED || key->region_id)
+        fcx_write_number(&writer, key->region_id, 8);
     if (key->access & FABCTX_MEM_UNCACHED) {
         fcx_write_number(&writer, key->guard_value, 8);
         fcx_write_number(&writer, key->guard_offset, 8);
@@ -43,7 +43,7 @@ int fcx_key_decode(const void *bytes, size_t len, struct fcx_key *key)
     fcx_read_text(&reader, key->wire, sizeof(key->wire));
     key->native = fcx_read_bytes(&reader, &key->native_len);
     if (key->access & FABCTX_MEM_UNCACHED || reader.end - reader.at >= 8)
-        key->ticket = fcx_read_number(&reader, 8);
+        key->region_id = fcx_read_number(&reader, 8);
     if (key->access & FABCTX_MEM_UNCACHED) {
         key->guard_value = fcx_read_number(&reader, 8);
         key->guard_offset = fcx_read_number(&reader, 8);

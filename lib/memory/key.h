@@ -16,7 +16,7 @@ struct fcx_key {
     const void *native;
     size_t native_len;
 
-    uint64_t ticket; /* of struct fcx_mr; left out if it is 0 and nothing follows */
+    uint64_t region_id; /* of struct fcx_mr; left out if it is 0 and nothing follows */
     /* These follow only if `access` has FABCTX_MEM_UNCACHED. */
     uint64_t guard_value; /* 0 if it has no guard */
     uint64_t guard_offset;

@@ -150,7 +150,7 @@ int fabctx_mem_export(const struct fabctx_mem *mem, void *out, size_t *len)
                           .addr = (uintptr_t)mem->addr,
                           .len = mem->len,
                           .offset = offset_of(mem),
-                          .ticket = mem->mr->ticket,
+                          .region_id = mem->mr->region_id,
                           .native = native,
                           .native_len = (size_t)native_len};
     memcpy(key.wire, fabric->wire, sizeof(key.wire));

@@ -148,7 +148,7 @@ static int open_with_new_domain(struct opening *opening)
     struct fcx_fabric_config config = {
         .provider = *provider ? provider : NULL,
         .nic = *nic ? nic : NULL,
-        .features = opts->features | (direct ? FCX_FEATURE_DIRECT : 0),
+        .features = opts->features | (direct ? FCX_FEATURE_GPUDIRECT : 0),
         .job = opening->config->transport.job,
     };
     return fcx_open_fabric(&config, open_on_fabric, opening);

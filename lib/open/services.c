@@ -4,6 +4,7 @@
 #include "core/record.h"
 #include "endpoint/process.h"
 #include "open/backends.h"
+#include "open/plugins.h"
 
 static bool is_request(const struct fabctx_req *req)
 {

@@ -61,7 +61,7 @@ static int import_keys(struct fabctx_remote *remote, uint64_t handle, const stru
     struct fcx_transport *transport = fcx_ep_transport(remote->ep);
     int status = transport->ops.key_import(transport, handle, key->native, key->native_len,
                                            key->offset, &remote->rkey);
-    remote->rkey.ticket = key->ticket;
+    remote->rkey.region_id = key->region_id;
     remote->rkey.revocable = key->access & FABCTX_MEM_UNCACHED;
     if (status || !key->guard_value)
         return status;

@@ -120,7 +120,7 @@ int fcx_revocable_submit(struct fabctx_remote *remote, struct fcx_record *record
     fabctx_req_init(&access->check, &check_ops);
     remote->references++;
     remote->peer->accesses++;
-    bool guarded = remote->guard_value && (!remote->rkey.ticket || op->on_device);
+    bool guarded = remote->guard_value && (!remote->rkey.region_id || op->on_device);
     int status = guarded ? read_guard(ep, access, CHECKING_BEFORE) : fcx_ep_submit(ep, record, op);
     if (status) {
         free_access(access);

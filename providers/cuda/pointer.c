@@ -8,8 +8,6 @@
 /* CUDA reserves addresses in aligned blocks of 2 MiB or more, which hold no plain host memory. */
 #define BLOCK_SHIFT 21
 #define KNOWN_BLOCKS 4096
-/* 2^64 divided by the golden ratio: the usual multiplier of a multiplicative hash. */
-#define ID_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
 
 /* What the driver says about one address. It leaves what does not apply at zero. */
 struct attributes {
@@ -54,7 +52,7 @@ static bool is_segment(const struct attributes *found)
 /* Makes one ID of those of several segments. It changes if any of them is mapped anew. */
 static uint64_t fold_id(uint64_t so_far, uint64_t id)
 {
-    return so_far * ID_MULTIPLIER + id;
+    return so_far * FCX_HASH_MULTIPLIER + id;
 }
 
 /* Extends `memory` over the segments that follow it, until it reaches `end` or a hole. */

@@ -206,7 +206,8 @@ void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
 {
     struct fcx_transport_ops *ops = &transport->base.ops;
     ops->post = post;
-    ops->inject = transport->envelope_shift ? inject_enveloped : inject;
+    if (transport->base.max_inject)
+        ops->inject = transport->envelope_shift ? inject_enveloped : inject;
     ops->send = transport->envelope_shift ? send_enveloped : send_plain;
     if (transport->fabric->base.local_mr)
         ops->recv = recv_with_desc;

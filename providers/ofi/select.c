@@ -45,7 +45,7 @@ static bool wants_hmem(const struct fi_info *info, uint64_t features)
     if (!(features & FABCTX_DEVICE))
         return false;
     return !(fcx_quirks_of(info) & FCX_QUIRK_HMEM_COSTS) ||
-           (features & (FABCTX_RMA | FCX_FEATURE_DIRECT) && built_with_cuda());
+           (features & (FABCTX_RMA | FCX_FEATURE_GPUDIRECT) && built_with_cuda());
 }
 
 /* verbs under rxm, and efa, demand FI_MR_LOCAL only if we offer it. If we do not, they copy small

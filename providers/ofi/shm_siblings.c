@@ -59,13 +59,6 @@ static bool link_with(struct ofi_sibling *self, const char *address)
     return other;
 }
 
-/* The library's own check of the peer is all that is wanted. */
-static bool peer_exists(struct fcx_transport *base, uint64_t handle)
-{
-    (void)base, (void)handle;
-    return true;
-}
-
 static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
 {
     struct ofi_sibling *self = ofi_transport_of(base)->sibling;
@@ -77,8 +70,8 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
     bool gone = !is_sibling && shm_file_is_gone(address);
     /* Before 2.6, a peer that is gone shares its handle with the next one to be added, which would
      * then get its messages. */
-    if ((gone || (is_sibling && strcmp(address, address_of(self)) != 0)) && !base->ops.peer_exists)
-        base->ops.peer_exists = peer_exists;
+    if (gone || (is_sibling && strcmp(address, address_of(self)) != 0))
+        base->check_before_connect = true;
     if (!gone || !in_process)
         return self->inner.peer_add(base, address, len, handle);
     /* A closed endpoint of this process. Under its true name the provider would still find its

@@ -141,6 +141,7 @@ static int begin_open(enum fcx_psm_library psm, uint64_t features, struct fcx_tr
     struct fcx_psm_endpoint *endpoint = malloc(sizeof(*endpoint));
     if (!endpoint)
         return fcx_services.fail(-ENOMEM, "out of memory for an endpoint");
+    transport->check_before_connect = true;
     if (psm == FCX_PSM2)
         transport->local_setting = fcx_psm2_begin_copy_mode();
     *endpoint = (struct fcx_psm_endpoint){.transport = transport,

@@ -42,7 +42,7 @@ static bool in_own_pid_namespace(void)
  * the whole GPU even on staged messages, so they stay only for GPUDirect. */
 static const char *transports_to_leave_out(uint64_t features)
 {
-    bool cuda = features & FABCTX_DEVICE && !(features & (FABCTX_RMA | FCX_FEATURE_DIRECT));
+    bool cuda = features & FABCTX_DEVICE && !(features & (FABCTX_RMA | FCX_FEATURE_GPUDIRECT));
     /* sysv reaches into other containers, and then watches whichever process has the peer's id in
      * ours. */
     if (may_detect_failures() && in_own_pid_namespace())

@@ -114,7 +114,7 @@ int fcx_ucx_post_emulated(struct ucx_transport *transport, const struct fcx_op *
     *access = (struct access){
         .slot = transport->free_slots,
         .peer = ucx_peer_of(op->handle),
-        .request = {.region_id = op->rkey->ticket,
+        .request = {.region_id = op->rkey->region_id,
                     .address = op->rkey->base + op->offset,
                     .kind = op->code == FCX_OP_PUT ? UCX_REQUEST_PUT : UCX_REQUEST_GET},
         .buf = op->buf,

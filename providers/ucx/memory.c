@@ -43,7 +43,7 @@ int fcx_ucx_register(struct fcx_fabric *base, const struct fcx_region *region, s
 
 void fcx_ucx_deregister(struct fcx_fabric *base, struct fcx_mr *mr)
 {
-    if (mr->ticket)
+    if (mr->region_id)
         fcx_ucx_remove_region(ucx_fabric_of(base), (struct ucx_mr *)mr);
     ucp_mem_unmap(ucx_fabric_of(base)->context, mr->desc);
     free(mr);

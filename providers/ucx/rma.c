@@ -122,7 +122,7 @@ int fcx_ucx_post_one_sided(struct ucx_transport *transport, const struct fcx_op 
     struct ucx_key *key = key_of(op->rkey);
     uint64_t address = op->rkey->base + op->offset;
     /* The emulation copies with the CPU, so it cannot use a local GPU buffer. */
-    bool can_emulate = op->rkey->ticket && !op->on_device;
+    bool can_emulate = op->rkey->region_id && !op->on_device;
     if (fcx_unlikely(!key->fast_path)) {
         if (op->rkey->revocable && can_emulate)
             return fcx_ucx_post_emulated(transport, op, req);

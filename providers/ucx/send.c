@@ -53,8 +53,8 @@ int fcx_ucx_send(struct fcx_transport *base, uint64_t handle, uint64_t tag, cons
 
 /* UCS_ERR_NO_RESOURCE means either that there is no room now, or that UCX never sends this length
  * at once. Trying again is sure to help only for a length that has left at once before. */
-int fcx_ucx_try_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
-                       size_t len)
+int fcx_ucx_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                   size_t len)
 {
     struct ucx_transport *transport = ucx_transport_of(base);
     struct ucx_peer *peer = ucx_peer_of(handle);

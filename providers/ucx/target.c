@@ -14,15 +14,15 @@ struct reply {
 
 static int compare_ids(const void *first, const void *second)
 {
-    uint64_t a = ((const struct fcx_mr *)first)->ticket,
-             b = ((const struct fcx_mr *)second)->ticket;
+    uint64_t a = ((const struct fcx_mr *)first)->region_id,
+             b = ((const struct fcx_mr *)second)->region_id;
     return (a > b) - (a < b);
 }
 
 int fcx_ucx_add_region(struct ucx_fabric *fabric, struct ucx_mr *mr)
 {
     pthread_mutex_lock(&fabric->mutex);
-    mr->base.ticket = ++fabric->last_region_id;
+    mr->base.region_id = ++fabric->last_region_id;
     bool stored = tsearch(mr, &fabric->regions, compare_ids);
     pthread_mutex_unlock(&fabric->mutex);
     return stored ? 0 : fabric->services->fail(-ENOMEM, "out of memory for a registration");
@@ -38,7 +38,7 @@ void fcx_ucx_remove_region(struct ucx_fabric *fabric, struct ucx_mr *mr)
 static bool may_reach(const struct ucx_fabric *fabric, const struct ucx_request *request)
 {
     const struct ucx_mr *const *found =
-        tfind(&(struct fcx_mr){.ticket = request->region_id}, &fabric->regions, compare_ids);
+        tfind(&(struct fcx_mr){.region_id = request->region_id}, &fabric->regions, compare_ids);
     if (!found)
         return false;
     uint64_t offset = request->address - (*found)->address;

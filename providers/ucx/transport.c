@@ -21,14 +21,6 @@ static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabc
     }
 }
 
-/* The library's own check of the process is all that is wanted. It keeps UCX from attaching to
- * whichever process has inherited a dead peer's descriptors. */
-static bool peer_exists(struct fcx_transport *base, uint64_t handle)
-{
-    (void)base, (void)handle;
-    return true;
-}
-
 static void close_transport(struct fcx_transport *base)
 {
     struct ucx_transport *transport = ucx_transport_of(base);
@@ -135,6 +127,7 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         .ops = {.send = fcx_ucx_send,
                 .recv = fcx_ucx_recv,
                 .put = fcx_ucx_put,
+                .inject = fcx_ucx_inject,
                 .post = post,
                 .poll = fcx_ucx_poll,
                 .cancel = fcx_ucx_cancel,
@@ -144,12 +137,12 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
                 .key_import = fcx_ucx_key_import,
                 .key_release = fcx_ucx_key_release,
                 .close = close_transport,
-                .try_inject = fcx_ucx_try_inject,
                 .peer_failed = fcx_ucx_peer_failed,
-                .peer_exists = peer_exists,
                 .has_unsent = fcx_ucx_has_unsent},
         .max_send_iov = FCX_IOV_MAX,
         .max_recv_iov = FCX_IOV_MAX,
+        /* UCX would attach to whichever process has inherited a dead peer's file descriptors. */
+        .check_before_connect = true,
         .fd = -1,
     };
     transport->fabric = fabric;

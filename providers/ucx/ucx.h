@@ -223,8 +223,8 @@ FCX_INLINE int ucx_outcome(struct ucx_transport *transport, const char *call,
 
 int fcx_ucx_send(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
                  size_t len, struct fabctx_req *req);
-int fcx_ucx_try_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
-                       size_t len);
+int fcx_ucx_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
+                   size_t len);
 int fcx_ucx_post_send(struct ucx_transport *transport, const struct fcx_op *op,
                       struct fabctx_req *req);
 
