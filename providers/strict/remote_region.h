@@ -12,7 +12,7 @@
 /* Returns the region's slot, or NULL if its set is full. */
 struct remote_region *remote_region_publish(uint64_t key, uint64_t start, uint64_t length,
                                             uint64_t access);
-void remote_region_withdraw(struct remote_region *remote);
+void remote_region_withdraw(struct remote_region *region);
 
 /* A key for FI_MR_PROV_KEY, which no other region of this host has. */
 uint64_t remote_new_key(void);
