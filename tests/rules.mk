@@ -75,6 +75,19 @@ $(BUILD)/obj/tests/examples/%.o $(BUILD)/tidy/tests/examples/%.ok: OUR_CPPFLAGS 
 test: tests
 	@BUILD=$(BUILD) tests/run $(TESTS)
 
+# The cut to run before each commit: every back end, and each layer on at least one provider.
+CHECK_TESTS := conformance:tcp conformance:shm conformance:ucx $(notdir $(wildcard tests/sim)) \
+    $(if $(filter x86_64,$(shell uname -m)),conformance:psm2 psm:psm2-native adopted:psm2) \
+    transfer:shm adopted:shm memory:shm shm tcp selection device unit
+CHECK_SUITES := $(sort $(foreach test,$(CHECK_TESTS),$(firstword $(subst :, ,$(test)))))
+
+.PHONY: check
+check: all doc-check $(QUICK_START) $(addprefix $(BUILD)/tests/,$(CHECK_SUITES) $(TEST_PROGRAMS))
+	@$(wildcard .ci/layers)
+	@if command -v clang-format >/dev/null; then clang-format --dry-run --Werror $(SOURCES); \
+	    else echo "clang-format is not installed, so the format was not checked"; fi
+	@BUILD=$(BUILD) tests/run $(or $(TESTS),$(CHECK_TESTS))
+
 soak: tests
 	@BUILD=$(BUILD) FABCTX_TEST_SOAK=1 RUNS=1 JOBS=1 SUITE_SECONDS=3700 \
 	    tests/run $(or $(TESTS),conformance) -- --filter 'soak/*'

@@ -78,7 +78,7 @@ static const struct outcome *tampered(int status, const char *words)
         status, shell("folder=$(mktemp -d) && trap 'rm -r \"$folder\"' EXIT && "
                       "cc -D_GNU_SOURCE -Iinclude $(pkg-config --cflags libfabric) -shared -fPIC "
                       "-o \"$folder/tamper.so\" tests/bench/fixtures/tamper.c -ldl || exit 3; "
-                      "ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=$folder/tamper.so "
+                      "LD_PRELOAD=$folder/tamper.so:$LD_PRELOAD "
                       "fabctx-bench %s --provider shm --json " BRIEFLY,
                       words));
 }
