@@ -37,10 +37,12 @@ doc-check: $(BUILD)/exported $(BUILD)/reference.md
 
 # ---- The man pages
 
-# The man page of the command $(1) is docs/$(2).md with its headings one level up, and the summary $(3).
+# The man page of the command $(1) is docs/$(2).md with the summary $(3). Its headings move up one
+# level, and its links become plain text.
 command_page = sed -e '1s/.*/\# NAME\n\n$(1) - $(3)\n\n\# DESCRIPTION/' \
-    -e 's/^\#\# \(.*\)/\# \U\1/' -e 's/^\#\#\#/\#\#/' docs/$(2).md >$(@D)/source/$(1).1.md
-TO_ROFF = $(LOWDOWN) -s -tman --nroff-nolinks --out-no-smarty --parse-no-intraemph --parse-no-super \
+    -e 's/^\#\# \(.*\)/\# \U\1/' -e 's/^\#\#\#/\#\#/' docs/$(2).md | \
+    sed -z 's/\[\([^]]*\)\]([^)]*)/\1/g' >$(@D)/source/$(1).1.md
+TO_ROFF = $(LOWDOWN) -s -tman --out-no-smarty --parse-no-intraemph --parse-no-super \
     -M 'source=fabctx $(VERSION)' -M 'volume=fabctx manual' \
     -M date=$(shell date -u +%F -d @$(SOURCE_DATE_EPOCH))
 
