@@ -205,7 +205,7 @@ dist:
 deb: all
 	+@SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) BUILD=$(BUILD) .ci/deb $(VERSION)
 
-abi-check:
+abi-check: $(SHARED) $(PMIX_SHARED)
 	+@BUILD=$(BUILD) .ci/abi check
 
 abi-baseline:
