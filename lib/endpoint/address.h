@@ -3,7 +3,7 @@
 #ifndef FCX_ADDRESS_H
 #define FCX_ADDRESS_H
 
-#include "endpoint/process.h"
+#include "core/process.h"
 #include "transport.h"
 
 #include <fabctx/peer.h>

@@ -9,7 +9,7 @@
 
 #include "core/compiler.h"
 #include "core/list.h"
-#include "endpoint/process.h"
+#include "core/process.h"
 
 #include <fabctx/base.h>
 

@@ -1,8 +1,8 @@
 /* The services that back ends get from the library. */
 #include "core/error.h"
 #include "core/options.h"
+#include "core/process.h"
 #include "core/record.h"
-#include "endpoint/process.h"
 #include "open/backends.h"
 #include "open/plugins.h"
 

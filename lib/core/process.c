@@ -1,4 +1,4 @@
-#include "endpoint/process.h"
+#include "core/process.h"
 
 #include "core/blob.h"
 
