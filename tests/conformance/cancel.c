@@ -88,6 +88,13 @@ JOB_TEST(cancel, the_peer_never_sees_a_send_cancelled_in_the_backlog, 0)
     }
 }
 
+/* Providers answer a cancel at once, so the receive is never overdue. But while fabctx-strict holds
+ * the answer back, a stall of this process can use up the grace period. */
+static bool timed_out_promptly(const struct op *op)
+{
+    return op->event.status == -ETIMEDOUT && op->overdues <= (job_has_delays() ? 1 : 0);
+}
+
 JOB_TEST(timeout, receives_time_out_in_order_and_never_early, .ranks = 1)
 {
     static const int timeouts[] = {120, 0, 40};
@@ -102,8 +109,7 @@ JOB_TEST(timeout, receives_time_out_in_order_and_never_early, .ranks = 1)
         int i = step % 3;
         while (!ops[i].completions)
             CHECK(fabctx_wait(rank->ep, -1) > 0);
-        CHECK(ops[i].event.status == -ETIMEDOUT && !ops[i].overdues &&
-              now_ms() - start >= timeouts[i]);
+        CHECK(timed_out_promptly(&ops[i]) && now_ms() - start >= timeouts[i]);
     }
     send_now(rank, 0, 1, NULL, 0);
     CHECK_EQ(op_await(rank, &untimed), 0);
@@ -132,7 +138,7 @@ JOB_TEST(timeout, more_receives_than_the_provider_holds_all_time_out, .ranks = 1
         CHECK_OK(fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, NULL, 0, NULL,
                              op_start_timed(&ops[i], i % 50)));
     for (int i = 0; i < COUNT; i++)
-        CHECK(op_await(rank, &ops[i]) == -ETIMEDOUT && !ops[i].overdues);
+        CHECK(op_await(rank, &ops[i]) == -ETIMEDOUT && timed_out_promptly(&ops[i]));
     free(ops);
 }
 

@@ -105,6 +105,12 @@ bool job_on_psm(void)
     return job_on_psm2() || job_provider_is("psm3");
 }
 
+bool job_has_delays(void)
+{
+    const char *wrap = getenv("WRAP");
+    return wrap && (strstr(wrap, "--late") || strstr(wrap, "--reorder"));
+}
+
 void job_barrier_with(void (*meanwhile)(void *), void *arg)
 {
     unsigned reached = ++shared->barriers[self], rounds = 0;

@@ -77,6 +77,8 @@ void job_allow_leaks_on(const char *provider);
 bool job_on_psm2(void);
 /* psm2, psm2-native or psm3. */
 bool job_on_psm(void);
+/* Whether the suite runs under a fabctx-strict that holds completions back. */
+bool job_has_delays(void);
 /* The options with which the job opens this rank's endpoint. */
 struct fabctx_ep_opts job_options(const struct rank *rank, uint64_t features);
 /* Opens `rank->ep` and adds every rank as a peer. All ranks call it. */
