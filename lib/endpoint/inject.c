@@ -111,18 +111,14 @@ static int inject_checked(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const
         return fcx_in_callback(&ep->base.core) ? send_copy(ep, to, tag, buf, len, true) : -EAGAIN;
     if (peer->flags & FCX_PEER_BACKLOGGED)
         return -EAGAIN;
-    if (!transport->max_inject) {
-        int result = transport->ops.inject
-                         ? transport->ops.inject(transport, peer->handle, tag, buf, len)
-                         : -EMSGSIZE;
-        return result == -EMSGSIZE ? send_copy(ep, to, tag, buf, len, false)
-                                   : fcx_ep_after_contact(ep, to, result);
-    }
-    int status = fcx_ep_before_contact(ep, to);
-    if (status)
-        return status;
-    return fcx_ep_after_contact(ep, to,
-                                transport->ops.inject(transport, peer->handle, tag, buf, len));
+    int result = fcx_ep_before_contact(ep, to);
+    if (result)
+        return result;
+    result = transport->ops.inject ? transport->ops.inject(transport, peer->handle, tag, buf, len)
+                                   : -EMSGSIZE;
+    if (result == -EMSGSIZE && !transport->max_inject)
+        return send_copy(ep, to, tag, buf, len, false);
+    return fcx_ep_after_contact(ep, to, result);
 }
 
 static int inject_locked(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
