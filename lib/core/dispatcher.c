@@ -177,10 +177,8 @@ static void report_failure(struct fcx_dispatcher *d, const struct fcx_record *re
 
 void fcx_complete(struct fcx_dispatcher *d, struct fcx_record *record, struct fabctx_event *event)
 {
-    uint32_t state = record->state;
-    if (event->status == -ECANCELED && state & (FCX_TIMED_OUT | FCX_PEER_LOST))
-        event->status = state & FCX_TIMED_OUT ? -ETIMEDOUT : -ECONNRESET;
-    if (state & FCX_INTERNAL) {
+    event->status = fcx_reported_status(record, event->status);
+    if (record->state & FCX_INTERNAL) {
         make_idle(d, record);
         record->ops->complete(fcx_req_of(record), event);
         return;

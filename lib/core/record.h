@@ -22,6 +22,8 @@
 
 #include <fabctx/req.h>
 
+#include <errno.h>
+
 enum {
     FCX_SEND = 0, /* these two equal the flags of fabctx_arm */
     FCX_RECV = 1,
@@ -125,6 +127,14 @@ static inline uint32_t fcx_phase(const struct fcx_record *record)
 static inline int fcx_status(const struct fcx_record *record)
 {
     return -(int)((record->state & FCX_STATUS_MASK) >> FCX_STATUS_SHIFT);
+}
+
+/* The status that the caller is to see: a cancel is named after its cause. */
+static inline int fcx_reported_status(const struct fcx_record *record, int status)
+{
+    if (status != -ECANCELED || !(record->state & (FCX_TIMED_OUT | FCX_PEER_LOST)))
+        return status;
+    return record->state & FCX_TIMED_OUT ? -ETIMEDOUT : -ECONNRESET;
 }
 
 static inline bool fcx_initialised(const struct fcx_record *record)

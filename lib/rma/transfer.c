@@ -40,7 +40,11 @@ static bool before_complete(struct fabctx_ep *ep, struct fcx_record *record,
         return true;
     if (fcx_kind(record) == FCX_ATOMIC && !event->status && record->buf)
         memcpy(record->buf, &state->words.result, record->len);
-    fcx_flush_op_finished(state->remote->peer, state->serial, event->status);
+    /* A time-out cannot withdraw a notice, so it must not be named as the cause of its failure. */
+    if (state->notifies && state->step != FCX_OP_PUT)
+        fcx_record_clear(record, FCX_TIMED_OUT);
+    fcx_flush_op_finished(state->remote->peer, state->serial,
+                          fcx_reported_status(record, event->status));
     fcx_remote_drop(state->remote);
     return false;
 }
