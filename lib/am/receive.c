@@ -197,6 +197,9 @@ static void sort_arrivals(struct fcx_am *am)
         fabctx_peer peer = fcx_peers_by_rank(peers, fcx_am_rank_of(&pack->header));
         struct fcx_am_channel *channel =
             peer == FABCTX_PEER_ANY ? NULL : fcx_am_channel_of(am, (uint32_t)peer);
+        /* Without memory, wait for the next round: a later pack must not get the channel first. */
+        if (!channel && peer != FABCTX_PEER_ANY)
+            return;
         if (channel && is_next(am, channel, pack)) {
             fcx_list_remove(link);
             accept_pack(am, channel, pack);
