@@ -91,11 +91,19 @@ static bool must_request_ack(const struct fcx_am_channel *channel)
     return !has_credit(channel) && !channel->ack_requested;
 }
 
+/* A header alone does not count its own pack. Else the header that is to withdraw FCX_AM_BUSY could
+ * set it again, for ever. */
+static bool is_busy(const struct fcx_am *am, bool has_messages)
+{
+    return fcx_unlikely(fcx_am_past(am, FCX_AM_BUSY_LIMIT)) &&
+           (has_messages || am->outgoing - PACK_FOOTPRINT >= fcx_am_eighths(am, FCX_AM_BUSY_LIMIT));
+}
+
 static void transmit(struct fcx_am *am, struct fcx_am_channel *channel, struct fcx_pack *pack)
 {
     bool has_messages = pack->len > sizeof(struct fcx_am_header);
-    channel->our_flags = (fcx_am_past(am, FCX_AM_BUSY_LIMIT) ? FCX_AM_BUSY : 0) |
-                         (channel->paused ? FCX_AM_PAUSED : 0);
+    channel->our_flags =
+        (is_busy(am, has_messages) ? FCX_AM_BUSY : 0) | (channel->paused ? FCX_AM_PAUSED : 0);
     if (channel->our_flags & FCX_AM_BUSY)
         fcx_list_append_once(&am->signalled_busy, &channel->signalled_busy);
     channel->owes_header = false;
