@@ -21,14 +21,30 @@ static bool is_receive(const struct fabctx_ep *ep, const struct fcx_record *reco
     return fcx_kind(record) == FCX_RECV;
 }
 
-/* Waiting is no use for a record whose peer is lost, nor for the library's own receives, which are
- * posted in advance. */
-static bool can_still_finish(struct fcx_link *list)
+/* Waiting is no use for the library's own receives, which are posted in advance. */
+static bool is_awaited(const struct fcx_record *record)
+{
+    return !(record->state & FCX_INTERNAL) || fcx_kind(record) != FCX_RECV;
+}
+
+static bool is_send(const struct fcx_record *record)
+{
+    return fcx_kind(record) == FCX_SEND;
+}
+
+/* Whether it will end with an -ECANCELED that tells the caller that not all has left. A held
+ * one-sided operation may still succeed, by a step that has finished already. */
+static bool shows_a_loss(const struct fcx_record *record)
+{
+    return is_send(record) || (fcx_kind(record) != FCX_RECV && fcx_phase(record) != FCX_HELD);
+}
+
+/* Nor is waiting any use for a record whose peer is lost. */
+static bool can_still_finish(struct fcx_link *list, bool (*counts)(const struct fcx_record *))
 {
     FCX_FOR_EACH (link, list) {
         const struct fcx_record *record = fcx_record_at(link);
-        bool internal_receive = record->state & FCX_INTERNAL && fcx_kind(record) == FCX_RECV;
-        if (!internal_receive && !(record->state & (FCX_PEER_LOST | FCX_NOT_DRAINED)))
+        if (counts(record) && !(record->state & (FCX_PEER_LOST | FCX_NOT_DRAINED)))
             return true;
     }
     return false;
@@ -45,7 +61,8 @@ static bool layer_drains(struct fabctx_ep *ep, bool messages_only)
 static bool worth_draining(struct fabctx_ep *ep)
 {
     return layer_drains(ep, false) || !fcx_list_empty(&ep->base.core.ready) ||
-           can_still_finish(&ep->base.core.flight) || can_still_finish(&ep->base.core.internal);
+           can_still_finish(&ep->base.core.flight, is_awaited) ||
+           can_still_finish(&ep->base.core.internal, is_awaited);
 }
 
 /* Makes progress while `waiting` holds, and returns whether that has ended. */
@@ -80,21 +97,19 @@ static bool loses_messages_unseen(struct fabctx_ep *ep)
         if (record->ops == &fcx_injection_ops && !(record->state & FCX_PEER_LOST))
             return true;
     }
-    /* While one of the caller's records is unfinished, internal ones may be parts of it. */
-    return !can_still_finish(&ep->base.core.flight) &&
-           (layer_drains(ep, true) || can_still_finish(&ep->base.core.internal));
+    /* Internal sends may be parts of an operation of the caller's, which then shows the loss. */
+    return !can_still_finish(&ep->base.core.flight, shows_a_loss) &&
+           (layer_drains(ep, true) || can_still_finish(&ep->base.core.internal, is_send) ||
+            has_unsent_bytes(ep));
 }
 
-/* Returns false if messages that the caller takes for sent are still on this host. */
+/* Returns whether nothing was left to wait for in time. */
 static bool drain_all(struct fabctx_ep *ep, int drain_ms)
 {
     int64_t deadline = fcx_deadline(fcx_now(), drain_ms);
-    bool drained = drain(ep, worth_draining, deadline);
-    if (!drain_ms)
-        return true;
-    if (!drained)
-        return !loses_messages_unseen(ep);
-    return !has_unsent_bytes(ep) ||
+    if (!drain(ep, worth_draining, deadline))
+        return false;
+    return !drain_ms || !has_unsent_bytes(ep) ||
            drain(ep, has_unsent_bytes, drain_ms < 0 ? fcx_now() + LONGEST_LINGER : deadline);
 }
 
@@ -108,11 +123,15 @@ static bool awaits_data(struct fcx_link *list)
     return false;
 }
 
-static void close_transport(struct fabctx_ep *ep)
+static void take_last_completions(struct fabctx_ep *ep)
 {
     fcx_ep_finish_removals(ep);
     fcx_ep_for_records(ep, &ep->base.core.internal, FCX_NO_PEER, is_receive, fcx_ep_cancel);
     fcx_ep_drain_cq(ep);
+}
+
+static void close_transport(struct fabctx_ep *ep)
+{
     FCX_FOR_EACH_LAYER (layer, ep, before_transport_close)
         layer->class->before_transport_close(layer);
     ep->base.transport->receiving_at_close =
@@ -153,7 +172,9 @@ int fabctx_ep_close(struct fabctx_ep *ep, int drain_ms)
 
     fcx_ep_finish_removals(ep);
     fcx_ep_for_records(ep, &d->flight, FCX_NO_PEER, is_receive, fcx_ep_cancel);
-    bool all_sent = drain_all(ep, drain_ms);
+    bool drained = drain_all(ep, drain_ms);
+    take_last_completions(ep);
+    bool all_sent = drained || !drain_ms || !loses_messages_unseen(ep);
     close_transport(ep);
     fcx_begin_round(d);
     /* Internal records go first, since their callbacks may finish the caller's. */
