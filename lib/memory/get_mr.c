@@ -3,12 +3,10 @@
 
 #include "core/error.h"
 
-int fcx_mem_check(const struct fabctx_domain *domain, const struct fabctx_mem *mem, const void *buf,
-                  size_t len)
+static int check_range(const struct fabctx_domain *domain, const struct fabctx_mem *mem,
+                       const void *buf, size_t len)
 {
     uintptr_t offset = (uintptr_t)buf - (uintptr_t)mem->addr;
-    if (mem->released)
-        return fcx_fail(-EINVAL, "the registration has been released; register the buffer again");
     if (mem->cache != &domain->cache)
         return fcx_fail(-EINVAL, "the registration belongs to another domain; register the "
                                  "buffer on fabctx_ep_domain of this endpoint");
@@ -23,6 +21,14 @@ int fcx_mem_check(const struct fabctx_domain *domain, const struct fabctx_mem *m
                         "registration before freeing, and register new memory anew",
                         (void *)mem->addr);
     return 0;
+}
+
+int fcx_mem_check(const struct fabctx_domain *domain, const struct fabctx_mem *mem, const void *buf,
+                  size_t len)
+{
+    if (mem->released)
+        return fcx_fail(-EINVAL, "the registration has been released; register the buffer again");
+    return check_range(domain, mem, buf, len);
 }
 
 /* Leaves `*held` NULL for host memory that the provider takes as it is. */
@@ -44,8 +50,13 @@ int fcx_mem_get_mr(struct fabctx_domain *domain, struct fabctx_mem *given, bool 
 {
     struct fabctx_mem *mem = given;
     *held = NULL;
-    int status = given ? fcx_mem_check(domain, given, op->buf, op->len)
-                       : register_if_needed(&domain->cache, ours, op, &mem);
+    int status;
+    if (!given)
+        status = register_if_needed(&domain->cache, ours, op, &mem);
+    else if (ours) /* a step of an operation that holds the handle, which may be released by now */
+        status = check_range(domain, given, op->buf, op->len);
+    else
+        status = fcx_mem_check(domain, given, op->buf, op->len);
     if (status || !mem)
         return status;
     if (given)
