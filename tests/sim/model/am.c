@@ -1,0 +1,145 @@
+/* Active messages: each is handled once, whole, in order for its peer, and within the cap. */
+#include "model/model.h"
+
+#include <string.h>
+
+/* A message that is too short to hold its id is recognised by a handler of its own. */
+#define SHARED_HANDLERS 2
+/* The most that one pack takes, with its state. */
+#define PACK_FOOTPRINT 16384
+
+static size_t draw_length(const struct node *node)
+{
+    size_t limit = (size_t)SIM_PICK(3, 8, 8, 64, 2000, (int64_t)node->info.max_am);
+    return sim_one_in(2) ? limit : sim_below(limit + 1);
+}
+
+static struct fabctx_am_counters counters_of(const struct node *node)
+{
+    struct fabctx_am_counters counters = {.size = sizeof(counters)};
+    SIM_CHECK(fabctx_ep_am_counters(node->ep, &counters) == 0, "the counters cannot be read");
+    return counters;
+}
+
+/* One that no message on its way to the node has, or FABCTX_AM_IDS. */
+static unsigned unused_handler(const struct node *node)
+{
+    bool used[FABCTX_AM_IDS] = {0};
+    FCX_FOR_EACH (link, &node->active)
+        used[ITEM_AT(link, struct message)->tag] = true;
+    unsigned id = FABCTX_AM_IDS - 1;
+    while (id >= SHARED_HANDLERS && used[id])
+        id--;
+    return id >= SHARED_HANDLERS ? id : FABCTX_AM_IDS;
+}
+
+bool am_send(struct peer *peer, size_t len, bool wants_reply)
+{
+    struct node *node = peer->node;
+    unsigned handler = len < ID_SIZE ? unused_handler(peer->target) : sim_one_in(8);
+    if (handler == FABCTX_AM_IDS)
+        return true;
+    struct message *message = message_create(peer, MESSAGE_ACTIVE, handler, len);
+    message->wants_reply = wants_reply;
+    uint64_t faults = node->process->faults, memory = counters_of(node).memory;
+    int status = fabctx_am_send(node->ep, peer->id, handler, payload_of(message->serial, len), len);
+    SIM_LOG("active message %" PRIu64 ", peer p%u, %zu bytes: %d", message->serial,
+            peer->target->process->index, len, status);
+    bool full = status == -EAGAIN && !sim_self->in_callback;
+    check_post(node, peer, faults, full ? 0 : status);
+    if (full)
+        SIM_REACHED("an active message is refused for lack of room");
+    if (status)
+        message_free(message);
+    node->am_sent += !status;
+    node->am_was_busy |= memory > node->am_cap / 8 * 3;
+    /* A send from a callback is taken even past the share of the cap that sends have. */
+    if (sim_self->in_callback && memory > node->am_cap / 2 && counters_of(node).memory > memory)
+        node->am_allowance += PACK_FOOTPRINT;
+    return !full;
+}
+
+static struct message *identify(const struct node *node, unsigned handler, const void *payload,
+                                size_t len)
+{
+    FCX_FOR_EACH (link, &node->active) {
+        struct message *message = ITEM_AT(link, struct message);
+        if (message->tag == handler && message->len == len &&
+            (len < ID_SIZE || (uint32_t)message->serial == payload_id(payload)) &&
+            memcmp(payload, payload_of(message->serial, len), len) == 0)
+            return message;
+    }
+    SIM_FAIL("an active message of %zu bytes was never sent, is damaged, or is handled twice", len);
+}
+
+static void handle(void *handler, fabctx_peer source, const void *payload, size_t len)
+{
+    struct node *node = callback_begin();
+    struct message *message = identify(node, (unsigned)(uintptr_t)handler, payload, len);
+    SIM_LOG("handle active message %" PRIu64, message->serial);
+    SIM_CHECK((uintptr_t)payload % sizeof(uint64_t) == 0, "a payload is not aligned");
+    SIM_CHECK(source != FABCTX_PEER_ANY, "an active message has no source");
+    peer_check_source(node, message, source);
+    SIM_CHECK(message->serial > message->peer->last_handled || limit_reorders(message),
+              "active message %" PRIu64 " is handled after %" PRIu64, message->serial,
+              message->peer->last_handled);
+    message->peer->last_handled = message->serial;
+
+    struct peer *back = peer_of_rank(node, message->peer->node->rank);
+    uint64_t serial = message->serial;
+    bool reply = message->wants_reply && (!node->closer || node->closer == sim_self);
+    message_free(message);
+    if (reply) {
+        SIM_REACHED("a handler replies");
+        am_send(back, draw_length(node), false);
+    }
+    act_in_callback(node);
+    SIM_CHECK(memcmp(payload, payload_of(serial, len), len) == 0,
+              "a payload changes in its handler");
+    callback_end();
+    node->am_handled++;
+}
+
+void am_listen(struct node *node)
+{
+    for (uintptr_t id = 0; id < FABCTX_AM_IDS; id++)
+        SIM_CHECK(fabctx_am_handle(node->ep, (unsigned)id, handle, (void *)id) == 0,
+                  "a handler cannot be set");
+}
+
+void am_check_counters(struct node *node)
+{
+    struct fabctx_am_counters counters = counters_of(node);
+    SIM_CHECK(counters.sent == node->am_sent && counters.handled == node->am_handled &&
+                  !counters.unhandled && !counters.malformed && counters.dropped <= counters.sent,
+              "the counters of active messages are wrong");
+    SIM_CHECK(counters.peak_memory <= node->am_cap + node->am_allowance,
+              "active messages have taken %" PRIu64 " bytes, with a cap of %zu",
+              counters.peak_memory, node->am_cap);
+    if (counters.peak_memory > node->am_cap / 2)
+        SIM_REACHED("active messages take over half of their cap");
+}
+
+void act_am_send(struct node *node)
+{
+    struct peer *peer = peer_random(node);
+    size_t len = draw_length(node);
+    if (peer)
+        am_send(peer, len, sim_chance(world.reply_rate));
+}
+
+/* Either many messages in few packs, or a pack for each, which uses credit up. */
+void act_am_flood(struct node *node)
+{
+    struct peer *peer = peer_random(node);
+    size_t len = draw_length(node);
+    bool separate = sim_one_in(2), wants_reply = sim_chance(world.reply_rate);
+    for (size_t left = sim_below(40); peer && left && am_send(peer, len, wants_reply); left--)
+        if (separate)
+            act_am_flush(node);
+}
+
+void act_am_flush(struct node *node)
+{
+    SIM_CHECK(fabctx_am_flush(node->ep) == 0, "a flush of active messages fails");
+}

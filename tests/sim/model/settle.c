@@ -1,0 +1,255 @@
+/* The end of a run. With faults off, every node makes progress until nothing more happens. Then all
+ * between live peers must have finished, and every close must leave nothing behind. */
+#include "model/model.h"
+
+/* The library probes so many of its local peers in each tick without traffic. */
+#define PROBES_PER_TICK 16
+
+#define FOR_OPEN_NODES(node)                                                                       \
+    for (struct node * (node) = next_open(0); (node); (node) = next_open((node)->rank + 1))
+
+/* It also enters the node's process. */
+static struct node *next_open(unsigned rank)
+{
+    for (; rank < world.rank_count; rank++) {
+        if (node_is_callable(world.ranks[rank])) {
+            sim_enter(world.ranks[rank]->process);
+            return world.ranks[rank];
+        }
+    }
+    return NULL;
+}
+
+static uint64_t happenings(void)
+{
+    return sim.activity + world.callbacks;
+}
+
+static void run_until_quiet(void)
+{
+    /* Together they outlast a provider's connecting, each time-out, and the library's grace. */
+    static const int64_t pauses[] = {FCX_US, FCX_US, 110 * FCX_MS, 15 * FCX_MS, FCX_US, FCX_US};
+    for (size_t idle = 0; idle < FCX_COUNT(pauses);) {
+        uint64_t before = happenings();
+        sim_burn_fuel();
+        FOR_OPEN_NODES (node)
+            act_progress(node);
+        sim_gpu_advance();
+        sim_threads_run();
+        int64_t next = fcx_earlier(sim_network_next(), sim_gpu_next());
+        if (next == FCX_NEVER && sim_threads_next() != FCX_NEVER)
+            next = sim.now + 5 * FCX_MS;
+        if (happenings() != before || next != FCX_NEVER)
+            idle = 0;
+        else
+            sim.now += pauses[idle++];
+        if (next != FCX_NEVER)
+            sim.now = (next > sim.now ? next : sim.now) + sim_provider.latency + 100 * FCX_US;
+    }
+}
+
+static struct peer *unreported_death(const struct node *node)
+{
+    FCX_FOR_EACH (link, &node->peers) {
+        struct peer *peer = ITEM_AT(link, struct peer);
+        const struct sim_process *process = peer->target->process;
+        if (!peer->failed && process->state != SIM_RUNNING && process->host == node->process->host)
+            return peer;
+    }
+    return NULL;
+}
+
+static void await_deaths(struct node *node)
+{
+    /* A tick in which callbacks have run probes nobody. */
+    size_t ticks = 2 * (world.rank_count / PROBES_PER_TICK + 1) + 2 * node->op_count + 4;
+    for (; unreported_death(node); ticks--) {
+        SIM_CHECK(ticks, "the end of the local process p%u is never reported",
+                  unreported_death(node)->target->process->index);
+        uint64_t before = world.callbacks;
+        node_poll_for_a_tick(node);
+        ticks += world.callbacks != before;
+    }
+}
+
+/* Gives each node a healthy peer for each of its live neighbours, and no other. */
+static bool mend_peers(void)
+{
+    bool changed = false;
+    FOR_OPEN_NODES (node) {
+        FCX_FOR_EACH (link, &node->peers) {
+            struct peer *peer = ITEM_AT(link, struct peer);
+            if (peer->failed || !node_is_open(peer->target)) {
+                peer_remove(peer);
+                changed = true;
+            }
+        }
+        for (unsigned i = 0; i < neighbour_count(node->rank); i++) {
+            unsigned rank = neighbour(node->rank, i);
+            if (node_is_open(world.ranks[rank]) && !peer_of_rank(node, rank)) {
+                peer_add(node, rank);
+                changed = true;
+            }
+        }
+    }
+    return changed;
+}
+
+static void calm_down(void)
+{
+    do
+        run_until_quiet();
+    while (mend_peers());
+}
+
+/* Limits, and streams that wait, can rightly keep a message from the receive that matches it. */
+static void check_nothing_matches(const struct node *node)
+{
+    if (sim_provider.max_receives || sim_provider.max_sends || world.features & FABCTX_DEVICE)
+        return;
+    FCX_FOR_EACH (op_link, &node->ops) {
+        const struct op *op = ITEM_AT(op_link, struct op);
+        if (!op->kind->receives || tagged_may_be_stuck(op))
+            continue;
+        FCX_FOR_EACH (link, &node->tagged) {
+            const struct message *message = ITEM_AT(link, struct message);
+            SIM_CHECK(!tagged_must_match(op, message) || message_may_be_lost(message),
+                      "hang: #%" PRIu64 " never gets message %" PRIu64, op->serial,
+                      message->serial);
+        }
+    }
+}
+
+/* The oldest go first, since a receive that waits for their room may have a message. */
+static bool cancel_receives(size_t most)
+{
+    bool any = false;
+    FOR_OPEN_NODES (node) {
+        size_t left = most;
+        FCX_FOR_EACH (link, &node->ops) {
+            struct op *op = ITEM_AT(link, struct op);
+            if (left && op->kind->receives && !op->cancelled) {
+                op_cancel(op);
+                any = true;
+                left--;
+            }
+        }
+    }
+    return any;
+}
+
+static size_t count_tagged(void)
+{
+    size_t count = 0;
+    FOR_OPEN_NODES (node) {
+        FCX_FOR_EACH (link, &node->tagged)
+            count++;
+        count += node->op_count;
+    }
+    return count;
+}
+
+static void receive_everything(void)
+{
+    for (size_t before = SIZE_MAX; count_tagged() && count_tagged() < before;) {
+        before = count_tagged();
+        FOR_OPEN_NODES (node)
+            FCX_FOR_EACH (link, &node->tagged)
+                tagged_receive(node, ITEM_AT(link, struct message));
+        do
+            calm_down();
+        while (cancel_receives(sim_provider.max_receives ? 2 : SIZE_MAX));
+    }
+}
+
+/* Whatever has happened, each connection must carry new traffic. */
+static void use_every_peer(struct node *node)
+{
+    for (unsigned i = 0; i < neighbour_count(node->rank); i++) {
+        unsigned rank = neighbour(node->rank, i);
+        struct peer *peer = peer_of_rank(node, rank);
+        if (!peer || !(world.features & FABCTX_AM) || am_send(peer, ID_SIZE, false))
+            continue;
+        /* Only the sends just before it can have filled the buffers. */
+        run_until_quiet();
+        sim_enter(node->process);
+        SIM_CHECK(peer->removed || am_send(peer, ID_SIZE, false) || limit_stalls_channel() ||
+                      limit_blocks_successor(peer->target),
+                  "hang: active messages to p%u are refused for ever",
+                  peer->target->process->index);
+    }
+    if (world.features & FABCTX_RMA)
+        rma_flush(node, NULL);
+}
+
+static bool may_stay(const struct op *op)
+{
+    if (op->kind->receives)
+        return tagged_may_be_stuck(op);
+    return op->peer && (op->peer->removed || limit_strands_transfer(op->node, op->peer->target));
+}
+
+static void check_finished(struct node *node)
+{
+    const struct fcx_link *lists[] = {&node->tagged, &node->active};
+    for (size_t i = 0; i < FCX_COUNT(lists); i++) {
+        FCX_FOR_EACH (link, lists[i]) {
+            const struct message *message = ITEM_AT(link, struct message);
+            SIM_CHECK(message_may_be_lost(message), "%smessage %" PRIu64 " of p%u never arrives",
+                      i ? "active " : "", message->serial, message->peer->node->process->index);
+        }
+    }
+    FCX_FOR_EACH (link, &node->ops) {
+        const struct op *op = ITEM_AT(link, struct op);
+        bool due = sim.now >= op->deadline || (op->peer && op->peer->removed);
+        SIM_CHECK(may_stay(op), "hang: the %s #%" PRIu64 " never completes", op->kind->ops.name,
+                  op->serial);
+        /* Without memory for its timer the report is lost. */
+        SIM_CHECK(!due || op->overdue || node->process->faults > op->faults_before ||
+                      (op->peer && limit_strands_transfer(node, op->peer->target)),
+                  "#%" PRIu64 " is never reported overdue", op->serial);
+    }
+    SIM_CHECK(!node->stream || node->op_count || sim_gpu_stream_idle(node->stream),
+              "hang: a stream is never released");
+    node_check_counters(node);
+}
+
+void settle(void)
+{
+    sim_enter(NULL);
+    SIM_LOG("---- faults are off");
+    sim.faults = (struct sim_faults){0};
+    world.calm = true;
+    world.timeout_rate = world.callback_rate = 0;
+    for (unsigned rank = 0; rank < world.rank_count; rank++)
+        if (world.ranks[rank])
+            world.ranks[rank]->process->stopped_until = 0;
+    run_until_quiet();
+    FOR_OPEN_NODES (node)
+        await_deaths(node);
+    calm_down();
+    FOR_OPEN_NODES (node)
+        check_nothing_matches(node);
+    if (cancel_receives(SIZE_MAX))
+        calm_down();
+    receive_everything();
+    FOR_OPEN_NODES (node)
+        use_every_peer(node);
+    FOR_OPEN_NODES (node)
+        FCX_FOR_EACH (link, &node->peers)
+            tagged_send(ITEM_AT(link, struct peer));
+    calm_down();
+    receive_everything();
+    FOR_OPEN_NODES (node)
+        check_finished(node);
+
+    sim_enter(NULL);
+    SIM_LOG("---- all close");
+    FOR_OPEN_NODES (node)
+        node_close(node, node->op_count || limit_stalls_channel() ? 1 : (int)SIM_PICK(-1, 0, 1));
+    while (sim_threads_next() != FCX_NEVER) {
+        sim_gpu_advance();
+        sim_threads_run();
+        sim.now += FCX_MS;
+    }
+}
