@@ -59,8 +59,7 @@ $(SUITES:%=$(BUILD)/tests/%): $(BUILD)/tests/%: \
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(filter %.o,$^) $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS) $(CRITERION_LIBS)
 
-# Two suites install fabctx side by side, so all that `install` needs is made beforehand.
-tests: all man $(QUICK_START) \
+tests: all $(QUICK_START) \
     $(SUITES:%=$(BUILD)/tests/%) $(TEST_PROGRAMS:%=$(BUILD)/tests/%)
 
 include tests/cxx/rules.mk
@@ -83,7 +82,7 @@ CHECK_SUITES := $(sort $(foreach test,$(CHECK_TESTS),$(firstword $(subst :, ,$(t
 
 .PHONY: check
 check: all doc-check $(QUICK_START) $(addprefix $(BUILD)/tests/,$(CHECK_SUITES) $(TEST_PROGRAMS))
-	@$(wildcard .ci/layers)
+	@.ci/layers
 	@if command -v clang-format >/dev/null; then clang-format --dry-run --Werror $(SOURCES); \
 	    else echo "clang-format is not installed, so the format was not checked"; fi
 	@BUILD=$(BUILD) tests/run $(or $(TESTS),$(CHECK_TESTS))

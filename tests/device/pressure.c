@@ -146,11 +146,11 @@ DEVICE_TEST(a_registration_that_is_invalidated_midway_is_not_shared)
 DEVICE_TEST(a_refusal_evicts_idle_entries_and_tries_again)
 {
     struct fabctx_domain *domain = open_domain(0, false);
-    struct fabctx_mem *first = enrol(domain, host, PAGE, 0), *third;
+    struct fabctx_mem *first = must_register(domain, host, PAGE, 0), *third;
 
     nic.room = 2;
     touch(domain, host + PAGE, PAGE, 0);
-    struct fabctx_mem *second = enrol(domain, host + 2 * PAGE, PAGE, 0);
+    struct fabctx_mem *second = must_register(domain, host + 2 * PAGE, PAGE, 0);
     cr_assert_eq(counters_of(domain).retries, 1);
     cr_assert_eq(counters_of(domain).evicted, 1);
     ASSERT_FAILS(fabctx_mem_register(domain, host + PAGE, PAGE, 0, &third), -ENOMEM, "full");
@@ -167,7 +167,7 @@ DEVICE_TEST(refused_gpu_memory_is_left_to_staging_where_that_can_serve)
     struct fabctx_mem *other;
 
     nic.room = 0;
-    struct fabctx_mem *mem = enrol(domain, buffer.addr, PAGE, 0);
+    struct fabctx_mem *mem = must_register(domain, buffer.addr, PAGE, 0);
     cr_assert_eq(info_of(mem).path, FABCTX_MEM_STAGED);
     cr_assert_null(fabctx_mem_desc(mem));
     cr_assert_eq(counters_of(domain).fallbacks, 1);
@@ -178,7 +178,7 @@ DEVICE_TEST(refused_gpu_memory_is_left_to_staging_where_that_can_serve)
 
     nic.room = 1;
     fabctx_domain_trim(domain);
-    mem = enrol(domain, buffer.addr, PAGE, 0);
+    mem = must_register(domain, buffer.addr, PAGE, 0);
     cr_assert_eq(info_of(mem).path, FABCTX_MEM_BY_ADDRESS);
     fabctx_mem_release(mem);
     fcx_domain_drop(domain);
@@ -199,12 +199,12 @@ DEVICE_TEST(segments_are_staged_if_the_context_has_lost_its_flag)
 {
     struct fabctx_domain *domain = open_domain(FABCTX_DEVICE, false);
     struct gpu_buffer buffer = gpu_alloc(GPU_SEGMENTS, PAGE);
-    struct fabctx_mem *mem = enrol(domain, buffer.addr, PAGE, FABCTX_MEM_UNCACHED), *other;
+    struct fabctx_mem *mem = must_register(domain, buffer.addr, PAGE, FABCTX_MEM_UNCACHED), *other;
     cr_assert_eq(info_of(mem).path, FABCTX_MEM_BY_ADDRESS);
     fabctx_mem_release(mem);
 
     GPU_CHECK(gpu_enter()->cuDevicePrimaryCtxSetFlags_v2(0, 0));
-    mem = enrol(domain, buffer.addr, PAGE, 0);
+    mem = must_register(domain, buffer.addr, PAGE, 0);
     cr_assert_eq(info_of(mem).path, FABCTX_MEM_STAGED);
     ASSERT_FAILS(fabctx_mem_register(domain, buffer.addr, PAGE, FABCTX_MEM_REMOTE_WRITE, &other),
                  -EOPNOTSUPP, "cudaDeviceSyncMemops");
@@ -217,7 +217,7 @@ DEVICE_TEST(a_dmabuf_is_tried_first_and_never_left_open)
     struct fabctx_domain *domain = open_domain(FABCTX_DEVICE, true);
     for (int refused = 0; refused < 2; refused++) {
         nic.refuses_dmabuf = refused;
-        struct fabctx_mem *mem = enrol(domain, gpu_alloc(GPU_PLAIN, PAGE).addr, PAGE, 0);
+        struct fabctx_mem *mem = must_register(domain, gpu_alloc(GPU_PLAIN, PAGE).addr, PAGE, 0);
         if (!nic.last_fd && !gpu_sim())
             cr_skip_test("this driver exports no dma-buf");
         cr_assert_eq(info_of(mem).path, refused ? FABCTX_MEM_BY_ADDRESS : FABCTX_MEM_BY_DMABUF);
@@ -232,11 +232,11 @@ DEVICE_TEST(an_operation_keeps_a_released_handle_but_does_not_vouch_for_it)
 {
     struct fabctx_domain *domain = open_domain(0, false);
     struct fcx_op send = {.buf = host, .len = 8};
-    struct fabctx_mem *mem = enrol(domain, host, 2 * PAGE, 0), *held;
+    struct fabctx_mem *mem = must_register(domain, host, 2 * PAGE, 0), *held;
 
     ASSERT_OK(fabctx_domain_configure(domain, NULL));
     fabctx_mem_release(mem);
-    mem = enrol(domain, host, 2 * PAGE, 0);
+    mem = must_register(domain, host, 2 * PAGE, 0);
     ASSERT_OK(fcx_mem_get_mr(domain, mem, false, &send, &held));
     fabctx_mem_release(mem);
     cr_assert_eq(nic.live, 1);

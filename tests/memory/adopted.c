@@ -66,8 +66,8 @@ static void close_own(struct own *own)
  * cached registration of the whole, and so has an offset. */
 static void read_from_self(const struct own *own, char *buffer)
 {
-    struct fabctx_mem *whole = enrol(own->adopted, buffer, 2 * LEN, REMOTE);
-    struct fabctx_mem *half = enrol(own->adopted, buffer + LEN, LEN, REMOTE);
+    struct fabctx_mem *whole = must_register(own->adopted, buffer, 2 * LEN, REMOTE);
+    struct fabctx_mem *half = must_register(own->adopted, buffer + LEN, LEN, REMOTE);
     uint64_t address = own->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)buffer + LEN
                                                                          : info_of(half).offset;
     struct fi_context2 context = {{0}};

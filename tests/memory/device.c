@@ -24,7 +24,7 @@ MEMORY_TEST(released_gpu_memory_is_kept_until_it_is_freed, FABCTX_DEVICE)
         struct gpu_buffer buffer = gpu_alloc(kind, LEN);
         struct fabctx_cache_counters before = counters_of(domain);
         touch(domain, buffer.addr, LEN, 0);
-        struct fabctx_mem *mem = enrol(domain, buffer.addr + 8, LEN - 8, 0);
+        struct fabctx_mem *mem = must_register(domain, buffer.addr + 8, LEN - 8, 0);
         CHECK_EQ(counters_of(domain).hits, before.hits + 1);
         CHECK_EQ(info_of(mem).gpu, 0);
         CHECK(kind == GPU_SEGMENTS || gpu_has_sync_memops(buffer.addr));
@@ -65,7 +65,7 @@ MEMORY_TEST(a_handle_outlives_segments_that_it_does_not_touch, FABCTX_DEVICE)
     struct gpu_buffer buffer = gpu_alloc(GPU_SEGMENTS, LEN);
     configure(domain, (struct fabctx_cache_opts){.grace_ms = -1});
     touch(domain, buffer.addr, LEN, 0);
-    struct fabctx_mem *mem = enrol(domain, buffer.addr, PAGE, 0);
+    struct fabctx_mem *mem = must_register(domain, buffer.addr, PAGE, 0);
     gpu_remap_segment(buffer, 1);
     CHECK_OK(fabctx_mem_acquire(mem));
     fabctx_mem_release(mem);
@@ -74,7 +74,7 @@ MEMORY_TEST(a_handle_outlives_segments_that_it_does_not_touch, FABCTX_DEVICE)
 MEMORY_TEST(pinned_memory_is_the_hosts_and_none_can_be_kept, FABCTX_DEVICE)
 {
     struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);
-    struct fabctx_mem *mem = enrol(domain, gpu_alloc(GPU_PINNED, PAGE).addr, PAGE, 0);
+    struct fabctx_mem *mem = must_register(domain, gpu_alloc(GPU_PINNED, PAGE).addr, PAGE, 0);
     CHECK_EQ(info_of(mem).gpu, -1);
     CHECK_OK(fabctx_mem_acquire(mem));
     fabctx_mem_release(mem);
@@ -93,7 +93,7 @@ MEMORY_TEST(bad_gpu_pointers_are_refused_and_traffic_goes_on, FABCTX_DEVICE)
 
     for (enum gpu_kind kind = 0; kind <= GPU_SEGMENTS; kind++) {
         struct gpu_buffer buffer = gpu_alloc(kind, LEN);
-        mem = enrol(domain, buffer.addr, LEN, 0);
+        mem = must_register(domain, buffer.addr, LEN, 0);
         CHECK_ERROR(fabctx_mem_register(domain, buffer.addr + 1, LEN, 0, &other), -ERANGE, "past");
         gpu_free(buffer);
         CHECK_ERROR(fabctx_mem_register(domain, buffer.addr, 8, 0, &other), -EFAULT, "freed");
@@ -123,7 +123,7 @@ MEMORY_TEST(misses_and_evictions_finish_beside_a_resident_kernel, FABCTX_DEVICE 
             buffers[kind] = gpu_alloc(kind, LEN);
         gpu_resident_begin(streams[i]);
         for (enum gpu_kind kind = 0; kind <= GPU_MANAGED; kind++) {
-            struct fabctx_mem *mem = enrol(domain, buffers[kind].addr, LEN, 0);
+            struct fabctx_mem *mem = must_register(domain, buffers[kind].addr, LEN, 0);
             CHECK_OK(fabctx_mem_acquire(mem));
             fabctx_mem_release(mem);
             progress_once(rank);

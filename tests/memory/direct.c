@@ -7,7 +7,7 @@
 static bool takes_gpu_memory(struct fabctx_domain *domain)
 {
     struct gpu_buffer buffer = gpu_alloc(GPU_PLAIN, PAGE);
-    struct fabctx_mem *mem = enrol(domain, buffer.addr, PAGE, FABCTX_MEM_UNCACHED);
+    struct fabctx_mem *mem = must_register(domain, buffer.addr, PAGE, FABCTX_MEM_UNCACHED);
     enum fabctx_mem_path path = info_of(mem).path;
     fabctx_mem_release(mem);
     gpu_free(buffer);
@@ -40,8 +40,8 @@ static void put_then_get(struct rank *rank, enum gpu_kind local_kind, enum gpu_k
     struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);
     struct gpu_buffer local = gpu_alloc(local_kind, len),
                       target = gpu_alloc(target_kind, SKIPPED + len);
-    struct fabctx_mem *whole = enrol(domain, target.addr, target.len, REMOTE);
-    struct fabctx_mem *mem = enrol(domain, target.addr + SKIPPED, len, REMOTE);
+    struct fabctx_mem *whole = must_register(domain, target.addr, target.len, REMOTE);
+    struct fabctx_mem *mem = must_register(domain, target.addr + SKIPPED, len, REMOTE);
     struct fabctx_remote *remote = swap_keys(rank, mem);
     struct op ops[2];
 
@@ -73,14 +73,14 @@ static void expect_refusals(struct rank *rank, enum gpu_kind kind, const char *r
     static char host[8];
     struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);
     struct gpu_buffer buffer = gpu_alloc(kind, 8);
-    struct fabctx_mem *target = enrol(domain, host, 8, REMOTE), *mem;
+    struct fabctx_mem *target = must_register(domain, host, 8, REMOTE), *mem;
     struct fabctx_remote *remote = swap_keys(rank, target);
     struct op op;
 
     CHECK_ERROR(fabctx_mem_register(domain, buffer.addr, 8, REMOTE, &mem), -EOPNOTSUPP, reason);
     CHECK_ERROR(fabctx_put(rank->ep, remote, 0, buffer.addr, 8, NULL, op_start(&op)), -EOPNOTSUPP,
                 reason);
-    mem = enrol(domain, buffer.addr, 8, 0);
+    mem = must_register(domain, buffer.addr, 8, 0);
     CHECK_EQ(info_of(mem).path, FABCTX_MEM_STAGED);
     CHECK_ERROR(fabctx_get(rank->ep, remote, 0, buffer.addr, 8, mem, op_start(&op)), -EOPNOTSUPP,
                 reason);

@@ -23,8 +23,8 @@ static bool hits(struct fabctx_domain *domain, void *addr, size_t len, unsigned 
 MEMORY_TEST(a_range_shares_the_registration_that_contains_it, 0)
 {
     struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);
-    struct fabctx_mem *whole = enrol(domain, pages + PAGE, 4 * PAGE, 0);
-    struct fabctx_mem *part = enrol(domain, pages + PAGE + 100, 8, 0);
+    struct fabctx_mem *whole = must_register(domain, pages + PAGE, 4 * PAGE, 0);
+    struct fabctx_mem *part = must_register(domain, pages + PAGE + 100, 8, 0);
     CHECK_EQ(counters_of(domain).registrations, 1);
     CHECK_EQ(info_of(part).offset, 100);
     CHECK_EQ(info_of(part).gpu, -1);
@@ -49,7 +49,7 @@ MEMORY_TEST(a_hit_needs_the_access_that_is_asked_for, FABCTX_RMA)
     CHECK(hits(domain, pages, PAGE, FABCTX_MEM_REMOTE_READ));
     CHECK(!hits(domain, pages, PAGE, REMOTE));
 
-    struct fabctx_mem *local = enrol(domain, pages, PAGE, 0);
+    struct fabctx_mem *local = must_register(domain, pages, PAGE, 0);
     char key[FABCTX_KEY_MAX];
     CHECK_ERROR(fabctx_mem_export(local, key, &(size_t){sizeof(key)}), -EACCES, "REMOTE");
     fabctx_mem_release(local);
@@ -73,7 +73,7 @@ JOB_TEST(memory, an_address_that_is_mapped_again_gets_a_new_registration, .ranks
         if (round == 2)
             keeping(rank, (struct fabctx_cache_opts){0});
         addr = map_at(addr, rank->id ? 99 : round);
-        struct fabctx_mem *mem = enrol(domain, addr, 16 * PAGE, 0);
+        struct fabctx_mem *mem = must_register(domain, addr, 16 * PAGE, 0);
         CHECK_OK(rank->id ? fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, addr, 16 * PAGE, mem,
                                         op_start(&op))
                           : fabctx_send(rank->ep, 1, 1, addr, 16 * PAGE, mem, op_start(&op)));
@@ -93,7 +93,7 @@ MEMORY_TEST(invalidating_spares_neighbours_and_handles, 0)
     struct fabctx_domain *domain = keeping(rank, (struct fabctx_cache_opts){0});
     touch(domain, pages, PAGE, 0);
     touch(domain, pages + 2 * PAGE, PAGE, 0);
-    struct fabctx_mem *held = enrol(domain, pages + PAGE, PAGE, 0);
+    struct fabctx_mem *held = must_register(domain, pages + PAGE, PAGE, 0);
     fabctx_mem_invalidate(domain, pages + PAGE, PAGE);
     fabctx_mem_invalidate(domain, pages, 0);
     CHECK_EQ(counters_of(domain).entries, 3);
@@ -109,7 +109,7 @@ MEMORY_TEST(caps_evict_what_was_released_longest_ago, 0)
 {
     struct fabctx_domain *domain =
         keeping(rank, (struct fabctx_cache_opts){.max_entries = 3, .max_bytes = 8 * PAGE});
-    struct fabctx_mem *held = enrol(domain, pages + 32 * PAGE, 32 * PAGE, 0);
+    struct fabctx_mem *held = must_register(domain, pages + 32 * PAGE, 32 * PAGE, 0);
     for (size_t i = 0; i < 3; i++)
         touch(domain, pages + i * PAGE, PAGE, 0);
     CHECK(hits(domain, pages, PAGE, 0));
@@ -129,7 +129,7 @@ MEMORY_TEST(caps_evict_what_was_released_longest_ago, 0)
 MEMORY_TEST(progress_sweeps_entries_after_their_grace, 0)
 {
     struct fabctx_domain *domain = keeping(rank, (struct fabctx_cache_opts){.grace_ms = 300});
-    struct fabctx_mem *held = enrol(domain, pages + PAGE, PAGE, 0);
+    struct fabctx_mem *held = must_register(domain, pages + PAGE, PAGE, 0);
     int64_t released = now_ms();
     touch(domain, pages, PAGE, 0);
     while (!counters_of(domain).expired)
@@ -171,7 +171,7 @@ MEMORY_TEST(bad_ranges_and_handles_are_refused, 0)
     CHECK_ERROR(fabctx_mem_register(domain, pages, 8, REMOTE, &mem), -EOPNOTSUPP, "FABCTX_RMA");
     CHECK_ERROR(fabctx_domain_enable_device(domain), -EINVAL, "FABCTX_DEVICE");
 
-    mem = enrol(domain, pages, 8, 0);
+    mem = must_register(domain, pages, 8, 0);
     CHECK_ERROR(fabctx_send(rank->ep, 0, 1, pages, 9, mem, op_start(&op)), -EINVAL, "not cover");
     fabctx_mem_release(mem);
     CHECK_ERROR(fabctx_send(rank->ep, 0, 1, pages, 8, mem, op_start(&op)), -EINVAL, "released");
@@ -185,7 +185,7 @@ MEMORY_TEST(endpoints_of_a_domain_share_its_cache_and_handles_outlive_them, 0)
         job_skip("psm2 without an adapter allows one endpoint in a process");
     opts.domain = fabctx_ep_domain(rank->ep);
     CHECK_OK(fabctx_ep_open(&opts, &second));
-    struct fabctx_mem *mem = enrol(opts.domain, pages, PAGE, 0);
+    struct fabctx_mem *mem = must_register(opts.domain, pages, PAGE, 0);
     CHECK(hits(fabctx_ep_domain(second), pages, PAGE, 0));
     CHECK_OK(fabctx_ep_close(second, 0));
     job_close(rank, 0);

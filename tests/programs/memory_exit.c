@@ -47,7 +47,7 @@ int main(int argc, char **argv)
     struct fabctx_ep_opts opts = {.size = sizeof(opts), .features = FABCTX_DEVICE};
     must_succeed(fabctx_ep_open(&opts, &ep));
     buffer = gpu_alloc(GPU_PLAIN, 4096);
-    held = enrol(fabctx_ep_domain(ep), buffer.addr, buffer.len, 0);
+    held = must_register(fabctx_ep_domain(ep), buffer.addr, buffer.len, 0);
     touch(fabctx_ep_domain(ep), gpu_alloc(GPU_PLAIN, 4096).addr, 4096, 0);
     return counters_of(fabctx_ep_domain(ep)).idle_entries != 1;
 }

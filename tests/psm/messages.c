@@ -32,8 +32,8 @@ static struct fabctx_remote *share_words(struct rank *rank, struct fabctx_mem **
     size_t len = sizeof(mine);
     struct fabctx_remote *remote;
     struct op op;
-    *mem = enrol(fabctx_ep_domain(rank->ep), words, sizeof(words),
-                 FABCTX_MEM_REMOTE_READ | FABCTX_MEM_REMOTE_WRITE);
+    *mem = must_register(fabctx_ep_domain(rank->ep), words, sizeof(words),
+                         FABCTX_MEM_REMOTE_READ | FABCTX_MEM_REMOTE_WRITE);
     CHECK_OK(fabctx_mem_export(*mem, mine, &len));
     job_exchange(rank, mine, (int)rank->other, theirs, sizeof(theirs));
     CHECK_OK(fabctx_remote_import(rank->ep, rank->other, theirs, sizeof(theirs), &remote));

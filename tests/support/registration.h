@@ -14,8 +14,8 @@ static inline void must_succeed(int status)
     abort();
 }
 
-static inline struct fabctx_mem *enrol(struct fabctx_domain *domain, void *addr, size_t len,
-                                       unsigned access)
+static inline struct fabctx_mem *must_register(struct fabctx_domain *domain, void *addr, size_t len,
+                                               unsigned access)
 {
     struct fabctx_mem *mem;
     must_succeed(fabctx_mem_register(domain, addr, len, access, &mem));
@@ -25,7 +25,7 @@ static inline struct fabctx_mem *enrol(struct fabctx_domain *domain, void *addr,
 /* Registers and releases. */
 static inline void touch(struct fabctx_domain *domain, void *addr, size_t len, unsigned access)
 {
-    fabctx_mem_release(enrol(domain, addr, len, access));
+    fabctx_mem_release(must_register(domain, addr, len, access));
 }
 
 static inline void configure(struct fabctx_domain *domain, struct fabctx_cache_opts opts)

@@ -55,7 +55,7 @@ char *filled(enum gpu_kind kind, size_t len, uint64_t seed)
 
 struct fabctx_mem *registered(struct rank *rank, void *buf, size_t len)
 {
-    return enrol(fabctx_ep_domain(rank->ep), buf, len, 0);
+    return must_register(fabctx_ep_domain(rank->ep), buf, len, 0);
 }
 
 void post_half(struct rank *rank, uint64_t tag, void *buf, size_t len, struct fabctx_mem *mem,
