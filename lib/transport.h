@@ -37,7 +37,7 @@
 #define FCX_IOV_MAX 4
 
 /* With FABCTX_SOURCE or FABCTX_DEVICE, the top bits of a tag are its envelope: the sender's rank,
- * and above it one bit that marks the control message of a GPU transfer. */
+ * and above it one bit for the empty marker that stands for a GPU transfer. */
 #define FCX_ENVELOPE_BITS 25
 
 /* ---- Operations ---- */
@@ -178,7 +178,7 @@ struct fcx_transport_ops {
     /* Called once at most for a receive, straight after poll gave 0. Poll reports the outcome,
      * which may still be a message. */
     void (*cancel)(struct fcx_transport *, struct fabctx_req *);
-    /* With an `fd`: 0 if it is safe to sleep on that, else -EAGAIN, not described. */
+    /* 0 if it is safe to sleep on `fd`, else -EAGAIN, not described. NULL if there is never one. */
     int (*trywait)(struct fcx_transport *);
 
     /* Stores a peer's native address, and connects to nothing. */
@@ -230,8 +230,8 @@ struct fid_ep;
 /* Where a fast send, receive or poll is just one libfabric call, the library makes that call
  * itself. Going through `ops` would cost a third of all that fabctx adds. */
 struct fcx_inline_calls {
-    struct fid_ep *ep;   /* NULL if `ops` must be used; the other fields then do not count */
-    struct fid_cq *cq;   /* its entries are struct fcx_completion */
+    struct fid_ep *ep;   /* NULL if posts must go through `ops` */
+    struct fid_cq *cq;   /* NULL if polls must; its entries are struct fcx_completion */
     size_t inject_limit; /* sends shorter than this are injected */
     struct iovec spill;  /* follows each receive's buffer, unless it is empty */
     /* The result of a post that the libfabric call `call` refused with `result`. */
@@ -248,7 +248,8 @@ struct fcx_local_setting {
     bool defaulted;       /* fabctx chose the value, so a program without fabctx has another */
 };
 
-/* The back end's words for the library's error texts. Each may be NULL. */
+/* The back end's words for the library's error texts. Each may be NULL, but a transport with `peek`
+ * must have `receives_setting`. */
 struct fcx_advice {
     /* The variables that raise `max_receives` and `max_sends`. Only with the second is it
      * reported as a stall that sends have reached their limit. */
@@ -275,6 +276,7 @@ struct fcx_transport {
     size_t max_last_piece_offset;
     /* A send above this length holds back the completions of all later ones until it is matched. */
     size_t max_unmatched;
+    size_t max_eager; /* with `sends_setting`: sends up to this finish without being matched */
     bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, and not full */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */
@@ -286,7 +288,7 @@ struct fcx_transport {
      * that can be sent to a peer that lacks more of them. */
     uint8_t lost_tag_bits;
     uint64_t narrow_tag_mask;
-    int fd; /* with FABCTX_SLEEP: readable when there is work. -1 if none can be trusted */
+    int fd; /* with FABCTX_SLEEP and `trywait`: readable when there is work, or -1 */
     bool receiving_at_close; /* the library sets it for `close` if data may still be arriving */
     struct fcx_inline_calls inline_calls;
     struct fcx_local_setting local_setting;
@@ -364,8 +366,8 @@ struct fcx_services {
     uint64_t (*host_id)(void);
     /* True only if the process has certainly ended. */
     bool (*process_ended)(uint32_t pid);
-    /* The `resident` of the provider's entry in fcx_backends. */
-    const void *(*resident)(const char *provider);
+    /* The `linked_part` of the provider's entry in fcx_backends. */
+    const void *(*linked_part)(const char *provider);
     /* Writes the names of the installed plug-ins, as "a, b", for an error text. */
     void (*name_plugins)(char *names, size_t size);
 };
@@ -401,11 +403,12 @@ struct fcx_backend_entry {
     /* NULL for a plug-in: a file libfabctx-PROVIDER.so that exports a `const struct fcx_backend`
      * named FCX_PLUGIN_ENTRY. The other fields are for plug-ins. */
     const struct fcx_backend *built_in;
-    const char *packages;                       /* what it needs to be built and to run */
-    void *(*load)(const char *path, int flags); /* in place of dlopen, or NULL */
+    const char *packages; /* what it needs to be built and to run */
+    /* Whether a handler that loading installs for this signal may stay. NULL means never. */
+    bool (*may_take_signal)(int number);
     /* A part of the back end that is linked into libfabctx, because it holds state that a built-in
      * back end shares. Only the plug-in knows its type. */
-    const void *resident;
+    const void *linked_part;
 };
 
 /* In providers/backends.c, which holds nothing else, so that a test that links the static library

@@ -1,15 +1,15 @@
 /* The list of back ends. A new one needs an entry here, and nothing in lib/. */
 #include "ofi/backend.h"
 #include "psm/psm.h"
-#include "ucx/loader.h"
+#include "ucx/signals.h"
 
 const struct fcx_backend_entry fcx_backends[] = {
     {.provider = FCX_OTHER_PROVIDERS, .built_in = &fcx_ofi_backend},
     {.provider = "psm2-native",
      .packages = "libpsm2-dev (Debian) or libpsm2-devel (RHEL)",
-     .resident = &fcx_psm},
+     .linked_part = &fcx_psm},
     {.provider = "ucx",
      .packages = "libucx-dev (Debian) or ucx-devel (RHEL)",
-     .load = fcx_ucx_load},
+     .may_take_signal = fcx_ucx_may_take_signal},
     {0},
 };

@@ -1,6 +1,6 @@
 # ---- The back ends that are linked into libfabctx
 
-BUILT_IN := $(addprefix providers/,backends.c common/*.c cuda/*.c ofi/*.c psm/*.c ucx/loader.c)
+BUILT_IN := $(addprefix providers/,backends.c common/*.c cuda/*.c ofi/*.c psm/*.c ucx/signals.c)
 OUR_CPPFLAGS += -Iproviders
 
 # ---- Commands that run a program with a library preloaded
@@ -59,7 +59,7 @@ MODULES += $(if $(HAS_UCX),libfabctx-ucx.so) $(if $(HAS_PSM2),libfabctx-psm2-nat
 $(BUILD)/obj/providers/ucx/%.o $(BUILD)/tidy/providers/ucx/%.ok: OUR_CPPFLAGS += $(UCX_CFLAGS) -Dasm=__asm__
 $(BUILD)/obj/providers/ucx/%.o $(BUILD)/obj/providers/psm2/%.o: OUR_CFLAGS += -fno-plt
 
-$(MODULE_DIR)/libfabctx-ucx.so: $(filter-out %/loader.o,$(call objects,providers/ucx/*.c)) \
+$(MODULE_DIR)/libfabctx-ucx.so: $(filter-out %/signals.o,$(call objects,providers/ucx/*.c)) \
     $(call objects,providers/common/*.c)
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $^ $(UCX_LIBS)

@@ -11,7 +11,7 @@
 #define LARGEST_WINDOW ((size_t)256 << 10)
 #define SMALLEST_WINDOW ((size_t)4 << 10)
 
-static struct fcx_am *am_of(struct fcx_layer *layer)
+static struct fcx_am *from_layer(struct fcx_layer *layer)
 {
     return (struct fcx_am *)layer;
 }
@@ -58,7 +58,7 @@ void fcx_am_channel_free(struct fcx_am *am, struct fcx_am_channel *channel)
 /* Replies leave before the receive buffers are posted again, which nobody is waiting for. */
 static void progress(struct fcx_layer *layer)
 {
-    struct fcx_am *am = am_of(layer);
+    struct fcx_am *am = from_layer(layer);
     if (!fcx_list_empty(&am->arrivals) || !fcx_list_empty(&am->receiving) || am->peers_changed)
         fcx_am_handle_due(am);
     if (!fcx_list_empty(&am->sending) || !fcx_list_empty(&am->signalled_busy))
@@ -74,7 +74,7 @@ static void progress(struct fcx_layer *layer)
 
 static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 {
-    struct fcx_am *am = am_of(layer);
+    struct fcx_am *am = from_layer(layer);
     *poll_soon |= !fcx_list_empty(&am->receiving) || !fcx_list_empty(&am->unposted);
     return fcx_list_empty(&am->sending) && !am->peers_changed;
 }
@@ -83,7 +83,7 @@ static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
  * would reset the connection, and the peer would lose the packs that it has yet to read. */
 static bool draining(struct fcx_layer *layer, bool messages_only)
 {
-    struct fcx_am *am = am_of(layer);
+    struct fcx_am *am = from_layer(layer);
     FCX_FOR_EACH (link, &am->all) {
         const struct fcx_am_channel *channel =
             fabctx_container_of(link, struct fcx_am_channel, all);
@@ -97,14 +97,14 @@ static bool draining(struct fcx_layer *layer, bool messages_only)
 static void peer_added(struct fcx_layer *layer, uint32_t peer)
 {
     (void)peer;
-    am_of(layer)->window = window_for_each_peer(am_of(layer));
-    am_of(layer)->peers_changed = !fcx_list_empty(&am_of(layer)->unknown_senders);
+    from_layer(layer)->window = window_for_each_peer(from_layer(layer));
+    from_layer(layer)->peers_changed = !fcx_list_empty(&from_layer(layer)->unknown_senders);
 }
 
 /* What a failed peer sent is still handled. What a removed one sent is not. */
 static void peer_gone(struct fcx_layer *layer, uint32_t id)
 {
-    struct fcx_am *am = am_of(layer);
+    struct fcx_am *am = from_layer(layer);
     struct fcx_am_channel *channel = fcx_ep_peer_slot(am->ep, id, FCX_AM_SLOT);
     if (!channel)
         return;
@@ -120,7 +120,7 @@ static void peer_gone(struct fcx_layer *layer, uint32_t id)
 
 static void destroy(struct fcx_layer *layer)
 {
-    struct fcx_am *am = am_of(layer);
+    struct fcx_am *am = from_layer(layer);
     FCX_FOR_EACH (link, &am->all)
         fcx_am_channel_free(am, fabctx_container_of(link, struct fcx_am_channel, all));
     fcx_packs_free(&am->spare);
@@ -132,7 +132,7 @@ static void destroy(struct fcx_layer *layer)
 
 static void query(struct fcx_layer *layer, struct fabctx_ep_info *info)
 {
-    info->max_am = am_of(layer)->max_payload;
+    info->max_am = from_layer(layer)->max_payload;
 }
 
 static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)

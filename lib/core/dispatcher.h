@@ -78,7 +78,7 @@ struct fcx_watchdog {
 enum {
     FCX_NEEDS_LOCK = 1 << 0,
     FCX_NEEDS_TRACE = 1 << 1,
-    FCX_NEEDS_REFUSAL = 1 << 2, /* closing has begun */
+    FCX_NEEDS_REFUSAL = 1 << 2, /* closing has begun; never set with the lock, so test `closing` */
     FCX_NEEDS_MR = 1 << 3,      /* buffers must be registered, or checked for GPU memory */
     FCX_NEEDS_ENVELOPE = 1 << 4,
     FCX_NEEDS_ANY = (1 << 5) - 1
@@ -86,7 +86,7 @@ enum {
 
 struct fcx_dispatcher {
     /* Programs hold inline copies of fabctx_arm that use these two, so they cannot move. */
-    struct fcx_link flight; /* the caller's records that are not READY */
+    struct fcx_link flight; /* records that are not READY: the caller's, and held internal ones */
     uint32_t gate;          /* the state that those copies accept: FCX_PLAIN_IDLE or FCX_NO_STATE */
 
     int polls_until_timers;

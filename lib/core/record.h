@@ -63,6 +63,8 @@ enum {
     FCX_COOKIE = 0x6b << 24,
     FCX_COOKIE_MASK = 0x7f << 24,
 
+    FCX_NOT_FLAGS = FCX_KIND_MASK | FCX_PHASE_MASK | FCX_STATUS_MASK | FCX_COOKIE_MASK,
+
     /* "Plain" means that no special case applies. */
     FCX_PLAIN_IDLE = FCX_COOKIE | FCX_IDLE,
     FCX_PLAIN_POSTED = FCX_COOKIE | FCX_AT_PROVIDER,
@@ -72,6 +74,10 @@ enum {
 
 /* In flight: it counts against the endpoint's `max_receives`. Bit 31 does not fit an enum. */
 #define FCX_COUNTED (UINT32_C(1) << 31)
+
+_Static_assert((ECANCELED | ECONNRESET | ETIMEDOUT | EMSGSIZE | ENOMSG) <= FCX_STATUS_MASK >>
+                   FCX_STATUS_SHIFT,
+               "every status of an event must fit");
 
 #define FCX_NO_PEER UINT32_MAX
 
@@ -162,7 +168,7 @@ const char *fcx_kind_name(uint32_t state);
 
 /* ---- Transitions ---- */
 
-/* The table at the top. */
+/* Whether the table above allows this transition. */
 static inline bool fcx_may_enter(const struct fcx_record *record, uint32_t next)
 {
     switch (fcx_initialised(record) ? fcx_phase(record) : FCX_PHASE_MASK) {
@@ -232,13 +238,13 @@ FCX_INLINE void fcx_record_release(struct fcx_record *record)
 
 static inline void fcx_record_set(struct fcx_record *record, uint32_t flags)
 {
-    FCX_ASSERT(fcx_in_flight(record));
+    FCX_ASSERT(fcx_in_flight(record) && !(flags & FCX_NOT_FLAGS));
     record->state |= flags;
 }
 
 static inline void fcx_record_clear(struct fcx_record *record, uint32_t flags)
 {
-    FCX_ASSERT(fcx_in_flight(record));
+    FCX_ASSERT(fcx_in_flight(record) && !(flags & FCX_NOT_FLAGS));
     record->state &= ~flags;
 }
 

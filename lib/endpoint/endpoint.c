@@ -33,7 +33,7 @@ static bool may_sleep(struct fcx_dispatcher *d, bool *poll_soon)
     /* No file descriptor says when a provider has room again. */
     if (fcx_ep_has_backlog(ep))
         *poll_soon = true;
-    return ep->base.transport->fd < 0 || ep->base.transport->ops.trywait(ep->base.transport) == 0;
+    return d->waiters.provider_fd < 0 || ep->base.transport->ops.trywait(ep->base.transport) == 0;
 }
 
 static const struct fcx_dispatcher_ops ops = {
@@ -48,8 +48,7 @@ static const struct fcx_dispatcher_ops ops = {
 /* The sum of what the endpoint's layers declare. */
 struct layer_needs {
     size_t op_size, urgent_receives, max_inject;
-    unsigned tag_bits;
-    bool intercepts;
+    bool has_tag_bit, intercepts;
 };
 
 static struct layer_needs needs_of_layers(const struct fcx_ep_config *config)
@@ -61,7 +60,7 @@ static struct layer_needs needs_of_layers(const struct fcx_ep_config *config)
             continue;
         needs.op_size = class->op_size > needs.op_size ? class->op_size : needs.op_size;
         needs.urgent_receives += class->urgent_receives;
-        needs.tag_bits += class->tag_bits;
+        needs.has_tag_bit |= class->has_tag_bit;
         needs.intercepts |= class->interceptor != NULL;
         if (class->max_inject)
             needs.max_inject = fcx_min(needs.max_inject, class->max_inject);
@@ -84,15 +83,17 @@ static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
     int status = fabric->ops->open(fabric, &config->transport, &base->transport);
     if (status)
         return status;
-    status = fcx_tag_layout_init(&base->attrs.tags, fabric, base->transport, opts->features,
-                                 opts->rank, needs->tag_bits);
+    struct fcx_tag_fields fields = {.rank = opts->features & FABCTX_SOURCE,
+                                    .mark = needs->intercepts,
+                                    .layer_bit = needs->has_tag_bit};
+    status = fcx_tag_layout_init(&base->attrs.tags, fabric, base->transport, fields, opts->rank);
     struct fcx_dispatcher_config core = {
         .ops = &ops,
         .ext_size = sizeof(struct fcx_ep_ext) + needs->op_size,
         .needs = (opts->features & FABCTX_THREADS ? FCX_NEEDS_LOCK : 0) |
                  (fabric->local_mr || opts->features & FABCTX_DEVICE ? FCX_NEEDS_MR : 0) |
                  (base->attrs.tags.envelope_mask ? FCX_NEEDS_ENVELOPE : 0),
-        .provider_fd = base->transport->fd,
+        .provider_fd = base->transport->ops.trywait ? base->transport->fd : -1,
         .trace_path = opts->trace_path,
         .trace_events = opts->trace_events,
     };

@@ -143,6 +143,11 @@ int fabctx_ep_on_peer_failure(struct fabctx_ep *ep, fabctx_peer_failure *callbac
     return fcx_end_call(&ep->base.core, 0);
 }
 
+void fcx_ep_hold_peer(struct fcx_peer_ext *ext)
+{
+    ext->references++;
+}
+
 void fcx_ep_release_peer(struct fabctx_ep *ep, uint32_t id)
 {
     struct fcx_peer *peer = &ep->base.peers.table[id];

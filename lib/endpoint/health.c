@@ -1,6 +1,5 @@
 /* The periodic checks: for local peers whose process has ended, which no provider reports, and for
- * stalls at a provider's limits. An endpoint that only has many receives posted is idle, and is not
- * reported. */
+ * stalls at a provider's limits. Many posted receives alone do not count as a stall. */
 #include "endpoint/private.h"
 
 #include "core/error.h"
@@ -11,21 +10,19 @@
 #define PEERS_SEARCHED_PER_TICK 8192
 /* The period of the costlier checks. */
 #define LONG_TICKS ((unsigned)(5 * FCX_SECOND / FCX_TICK))
-/* Sends up to this length finish without a matching receive, so they cannot cause a stall. */
-#define EAGER_MAX 16384
 
 struct posted {
     size_t receives, long_sends;
 };
 
-static void count_posted(struct fcx_link *list, struct posted *posted)
+static void count_posted(struct fcx_link *list, size_t max_eager, struct posted *posted)
 {
     FCX_FOR_EACH (link, list) {
         const struct fcx_record *record = fcx_record_at(link);
         if (fcx_phase(record) != FCX_AT_PROVIDER)
             continue;
         posted->receives += fcx_kind(record) == FCX_RECV;
-        posted->long_sends += fcx_kind(record) == FCX_SEND && record->len > EAGER_MAX;
+        posted->long_sends += fcx_kind(record) == FCX_SEND && record->len > max_eager;
     }
 }
 
@@ -68,8 +65,8 @@ static void check_stall(struct fabctx_ep *ep)
         peek(ep);
     if (!sends_wait && !transport->ops.check_stall)
         return;
-    count_posted(&ep->base.core.flight, &posted);
-    count_posted(&ep->base.core.internal, &posted);
+    count_posted(&ep->base.core.flight, transport->max_eager, &posted);
+    count_posted(&ep->base.core.internal, transport->max_eager, &posted);
 
     int status = 0;
     if (transport->ops.check_stall && (posted.receives || receives_wait))
@@ -89,13 +86,13 @@ static void probe_local_peers(struct fabctx_ep *ep)
     size_t searched = 0, probed = 0;
     while (searched < ep->base.peers.count && searched++ < PEERS_SEARCHED_PER_TICK &&
            probed < PROBES_PER_TICK) {
-        ep->health.next_probe = (ep->health.next_probe + 1) % ep->base.peers.count;
-        const struct fcx_peer *peer = &ep->base.peers.table[ep->health.next_probe];
+        ep->health.next_peer = (ep->health.next_peer + 1) % ep->base.peers.count;
+        const struct fcx_peer *peer = &ep->base.peers.table[ep->health.next_peer];
         if (!peer->pid || peer->flags & FCX_PEER_GONE)
             continue;
         probed++;
         if (fcx_process_ended(peer->pid))
-            fcx_ep_peer_failed(ep, (uint32_t)ep->health.next_probe, "its process has ended");
+            fcx_ep_peer_failed(ep, (uint32_t)ep->health.next_peer, "its process has ended");
     }
 }
 

@@ -94,7 +94,7 @@ static int send_copy(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const void
         return status;
     }
     ++*copies_of(ext, intercepted);
-    ext->references++;
+    fcx_ep_hold_peer(ext);
     if (fcx_phase(record) == FCX_READY)
         fcx_ep_deliver(ep, record);
     return 0;

@@ -79,7 +79,8 @@ static int read_address(const struct fabctx_ep *ep, const void *bytes, size_t le
     return 0;
 }
 
-/* psm2 and psm3 mark all but tagged messages in bits whose place depends on the width of tags. */
+/* Between tags of different widths only tagged messages are sure to work: a provider may mark its
+ * other messages in the bits above the tag, as psm2 does. */
 static int check_tag_width(const struct fabctx_ep *ep, const struct fcx_address *address)
 {
     const uint64_t beyond_plain = FABCTX_AM | FABCTX_DEVICE | FABCTX_RMA;

@@ -33,7 +33,7 @@ struct fcx_layer_class {
     unsigned slot;     /* its own number, below FCX_LAYER_SLOTS */
 
     size_t op_size;         /* of its slot in an operation; see fcx_ep_op_slot */
-    unsigned tag_bits;      /* 1 if it uses fcx_tag_for_layer */
+    bool has_tag_bit;       /* it uses fcx_tag_for_layer, as only one layer may */
     size_t urgent_receives; /* with an interceptor, the provider's room for these is kept free */
     size_t max_inject;      /* if not 0, the most that fabctx_inject may take */
     const struct fcx_interceptor *interceptor; /* or NULL */
@@ -99,6 +99,7 @@ struct fcx_ep_ext_base {
     void *slot;
 };
 
+/* For the functions of core/. A layer writes no field of it, nor of the transport. */
 static inline struct fcx_dispatcher *fcx_ep_core(struct fabctx_ep *ep)
 {
     return &((struct fcx_ep_base *)ep)->core;
@@ -149,7 +150,8 @@ static inline void *fcx_ep_peer_slot(const struct fabctx_ep *ep, fabctx_peer id,
     return fcx_likely(ext) ? ext->slots[slot] : NULL;
 }
 
-/* The slot of an operation that has an extension. One layer at most works on each operation. */
+/* The slot of an operation that has an extension. Its bytes start uninitialised, and one layer at
+ * most works on each operation. */
 static inline void *fcx_ep_op_slot(const struct fcx_record *record)
 {
     FCX_ASSERT(record->state & FCX_HAS_EXT);
@@ -160,6 +162,12 @@ static inline void *fcx_ep_op_slot(const struct fcx_record *record)
 static inline void *fcx_ep_get_op_slot(struct fabctx_ep *ep, struct fcx_record *record)
 {
     return fcx_op_ext_get(fcx_ep_core(ep), record) ? fcx_ep_op_slot(record) : NULL;
+}
+
+/* Whether fcx_ep_get_op_slot is sure to succeed once. */
+static inline bool fcx_ep_has_free_op_slot(const struct fabctx_ep *ep)
+{
+    return ((const struct fcx_ep_base *)ep)->core.op_exts.free;
 }
 
 static inline void fcx_ep_set_hooks(struct fcx_record *record, const struct fcx_op_hooks *hooks)
@@ -209,7 +217,7 @@ int fcx_ep_post_untagged(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t 
 
 /* ---- Posting on a fast path, which calls the transport itself ---- */
 
-/* The record keeps the arguments, so that no register has to across the transport's call. */
+/* The record keeps the arguments, so that they need not be saved across the transport's call. */
 FCX_INLINE void fcx_ep_store_arguments(struct fabctx_ep *ep, struct fcx_record *record,
                                        fabctx_peer peer, uint64_t tag, const void *buf, size_t len)
 {

@@ -20,7 +20,7 @@ enum {
     FCX_PEER_UNCONNECTED = 1,  /* join.c; contact.c clears it when the provider accepts a post */
     FCX_PEER_BACKLOGGED = 2,   /* backlog.c */
     FCX_PEER_FAILED = 4,       /* failure.c */
-    FCX_PEER_REMOVED = 8,      /* failure.c; a free place has it too */
+    FCX_PEER_REMOVED = 8,      /* failure.c; the table gives it to free places too */
     FCX_PEER_NARROW_TAGS = 16, /* join.c: it gets only tags within `narrow_peer_mask` */
     FCX_PEER_GONE = FCX_PEER_FAILED | FCX_PEER_REMOVED
 };

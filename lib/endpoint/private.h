@@ -59,7 +59,7 @@ struct fcx_ep_failures {
 
 /* health.c */
 struct fcx_ep_health {
-    size_t next_probe; /* the peer whose process is looked for next */
+    size_t next_peer; /* the peer whose process is looked for next */
     uint64_t callbacks_at_tick;
     int64_t last_tick;
     unsigned ticks, silent_ticks;
@@ -249,7 +249,8 @@ void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_
 
 /* Fails the peers that have this handle of the transport. */
 void fcx_ep_handle_failed(struct fabctx_ep *ep, uint64_t handle);
-/* Drops one of a peer's `references`. */
+/* These take and drop one of a peer's `references`. */
+void fcx_ep_hold_peer(struct fcx_peer_ext *ext);
 void fcx_ep_release_peer(struct fabctx_ep *ep, uint32_t id);
 /* Cancels the records of all peers removed since the last call. It must run before any poll, so
  * that no receive that named one of them takes a later message. */

@@ -11,19 +11,22 @@ static uint64_t low_bits(unsigned count)
     return UINT64_MAX >> (64 - count);
 }
 
+bool fcx_tag_has_room_for_envelope(uint64_t provider_mask)
+{
+    return provider_mask >> FCX_ENVELOPE_BITS >= low_bits(GUARANTEED_USER_BITS);
+}
+
 int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *fabric,
-                        const struct fcx_transport *transport, uint64_t features, uint32_t rank,
-                        unsigned layer_bits)
+                        const struct fcx_transport *transport, struct fcx_tag_fields fields,
+                        uint32_t rank)
 {
     unsigned bits = fabric->tag_bits - transport->lost_tag_bits;
-    bool has_mark = features & FABCTX_DEVICE;
+    unsigned envelope_bits = fields.mark || fields.rank ? FCX_ENVELOPE_BITS : 0;
     /* Bits that only this process lacks come out of the rank, so that the fields stay where its
      * peers have them. That would cut off a mark, so with one all fields move down instead. */
-    unsigned envelope_bits = has_mark ? FCX_ENVELOPE_BITS
-                             : features & FABCTX_SOURCE
-                                 ? FCX_ENVELOPE_BITS - transport->lost_tag_bits
-                                 : 0;
-    unsigned needed = GUARANTEED_USER_BITS + layer_bits + envelope_bits;
+    if (fields.rank && !fields.mark)
+        envelope_bits -= transport->lost_tag_bits;
+    unsigned needed = GUARANTEED_USER_BITS + fields.layer_bit + envelope_bits;
     bool narrow_rank = envelope_bits && envelope_bits < FCX_ENVELOPE_BITS;
     *layout = (struct fcx_tag_layout){.rank_limit =
                                           narrow_rank ? 1u << envelope_bits : FABCTX_RANK_LIMIT};
@@ -36,14 +39,14 @@ int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *
         return fcx_fail(-EOPNOTSUPP, "%s has tags of %u bits, and these features need %u%s",
                         fabric->provider, bits, needed,
                         envelope_bits ? "; do without FABCTX_SOURCE and FABCTX_DEVICE" : "");
-    layout->user_mask = low_bits(bits - envelope_bits - layer_bits);
+    layout->user_mask = low_bits(bits - envelope_bits - fields.layer_bit);
     layout->forbidden_ignore = transport->no_wildcards ? layout->user_mask : 0;
     layout->narrow_peer_mask = transport->narrow_tag_mask ? transport->narrow_tag_mask : UINT64_MAX;
     if (envelope_bits) {
         layout->rank_shift = bits - envelope_bits;
         layout->envelope = fcx_tag_from_rank(layout, 0, rank);
         layout->envelope_mask = low_bits(bits) & ~low_bits(layout->rank_shift);
-        layout->mark = has_mark ? fcx_tag_from_rank(layout, 0, FABCTX_RANK_LIMIT) : 0;
+        layout->mark = fields.mark ? fcx_tag_from_rank(layout, 0, FABCTX_RANK_LIMIT) : 0;
     }
     return 0;
 }

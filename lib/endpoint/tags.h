@@ -1,12 +1,12 @@
 /* The layout of a tag on the wire. It is computed at open and never changes, and only this module
  * does arithmetic on it. From the top bit that the provider carries, downwards:
  *
- *     | mark (1) | sender's rank (24) | layers' bits | the user's tag (32 or more) |
+ *     | mark (1) | sender's rank (24) | layers' bit (1) | the user's tag (32 or more) |
  *     |<-------- envelope ----------->|
  *
- * Only endpoints with FABCTX_SOURCE or FABCTX_DEVICE have an envelope. An interceptor sets the mark
- * on a message that stands for another; users' receives ignore it, so that they match both. No
- * user's receive matches a tag with one of the layers' bits. */
+ * Each field but the user's is there only if it is asked for, and the mark implies the rank. An
+ * interceptor sets the mark on a message that stands for another; users' receives ignore it, so
+ * that they match both. No user's receive matches a tag with the layers' bit. */
 #ifndef FCX_TAGS_H
 #define FCX_TAGS_H
 
@@ -25,10 +25,16 @@ struct fcx_tag_layout {
     uint32_t rank_limit; /* ranks from here on do not fit */
 };
 
+struct fcx_tag_fields {
+    bool rank, mark, layer_bit;
+};
+
+/* Whether a provider whose tags have these bits leaves the user enough beside an envelope. */
+bool fcx_tag_has_room_for_envelope(uint64_t provider_mask);
 /* -EINVAL or -EOPNOTSUPP, described, if the provider's tags have too few bits. */
 int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *fabric,
-                        const struct fcx_transport *transport, uint64_t features, uint32_t rank,
-                        unsigned layer_bits);
+                        const struct fcx_transport *transport, struct fcx_tag_fields fields,
+                        uint32_t rank);
 
 /* The wire tag of a message that this endpoint sends. */
 static inline uint64_t fcx_tag_to_send(const struct fcx_tag_layout *layout, uint64_t tag)
@@ -48,6 +54,17 @@ static inline uint64_t fcx_tag_ignore(const struct fcx_tag_layout *layout, uint6
                                       bool any_sender)
 {
     return (ignore & layout->user_mask) | (any_sender ? layout->envelope_mask : 0);
+}
+
+/* With an interceptor: the mark, added to a wire tag or to an ignore mask. */
+static inline uint64_t fcx_tag_add_mark(const struct fcx_tag_layout *layout, uint64_t bits)
+{
+    return bits | layout->mark;
+}
+
+static inline bool fcx_tag_is_marked(const struct fcx_tag_layout *layout, uint64_t wire_tag)
+{
+    return wire_tag & layout->mark;
 }
 
 /* A tag that only layers send and receive. Any `number` is cut to the user's bits. */

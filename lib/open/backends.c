@@ -28,10 +28,10 @@ static const struct fcx_backend_entry *entry_for(const char *provider)
     return others;
 }
 
-const void *fcx_resident_part(const char *provider)
+const void *fcx_linked_part(const char *provider)
 {
     const struct fcx_backend_entry *entry = entry_for(provider);
-    return entry ? entry->resident : NULL;
+    return entry ? entry->linked_part : NULL;
 }
 
 int fcx_backend_for(const char *provider, const struct fcx_backend **backend)

@@ -9,8 +9,8 @@
 int fcx_provider_name(const char *given, const char *variable, char name[FCX_NAME_MAX]);
 /* Loads the back end if it is a plug-in. -ENODEV, described, if there is none. */
 int fcx_backend_for(const char *provider, const struct fcx_backend **backend);
-/* The service `resident`. */
-const void *fcx_resident_part(const char *provider);
+/* The service `linked_part`. */
+const void *fcx_linked_part(const char *provider);
 
 /* Takes the fabric over, also on failure. */
 typedef int fcx_fabric_user(void *arg, struct fcx_fabric *fabric);

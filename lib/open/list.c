@@ -1,6 +1,7 @@
 /* fabctx_providers: what each back end lists, and what the library adds to that. */
 #include "core/error.h"
 #include "endpoint/endpoint.h"
+#include "endpoint/tags.h"
 #include "open/backends.h"
 
 #include <stdio.h>
@@ -22,8 +23,7 @@ static void complete_and_visit(void *arg, const struct fabctx_provider_info *par
         info.missing = reason;
     } else {
         info.features |= FABCTX_THREADS | FABCTX_SLEEP;
-        /* The envelope must leave the user 32 bits of a tag. */
-        if (info.tag_mask >> FCX_ENVELOPE_BITS >= UINT32_MAX)
+        if (fcx_tag_has_room_for_envelope(info.tag_mask))
             info.features |= FABCTX_SOURCE | (info.features & FABCTX_AM ? FABCTX_DEVICE : 0);
         if (!info.max_inject)
             info.max_inject = FCX_COPIED_INJECT_MAX;

@@ -6,7 +6,7 @@
 #include "endpoint/endpoint.h"
 #include "memory/domain.h"
 #include "open/backends.h"
-#include "rma/rma.h"
+#include "rma/layer.h"
 #include "staging/layer.h"
 
 #include <fabctx/device.h>
@@ -115,8 +115,7 @@ struct opening {
 /* Takes over the caller's reference to the domain. */
 static int open_on_domain(const struct opening *opening, struct fabctx_domain *domain)
 {
-    struct fcx_ep_config *config = opening->config;
-    int status = fcx_ep_create(domain, config, opening->opened);
+    int status = fcx_ep_create(domain, opening->config, opening->opened);
     fcx_domain_drop(domain);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "open/plugins.h"
 
+#include "core/compiler.h"
 #include "core/error.h"
 #include "core/options.h"
 #include "open/libdir.h"
@@ -7,6 +8,8 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,14 +63,35 @@ static int explain_unloaded(const struct fcx_backend_entry *plugin, const char *
                     path, plugin->packages);
 }
 
+/* dlopen, after which the program has its signal handlers back: the constructors of a plug-in's
+ * libraries may install their own. */
+static void *open_keeping_signals(const struct fcx_backend_entry *plugin, const char *path)
+{
+    static const int signals[] = {SIGHUP, SIGILL, SIGBUS, SIGFPE, SIGSEGV};
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    const int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
+    void *library = dlopen(path, flags | RTLD_NOLOAD);
+    if (library)
+        return library;
+    struct sigaction before[FCX_COUNT(signals)];
+    pthread_mutex_lock(&mutex);
+    for (size_t i = 0; i < FCX_COUNT(signals); i++)
+        sigaction(signals[i], NULL, &before[i]);
+    library = dlopen(path, flags);
+    for (size_t i = 0; i < FCX_COUNT(signals); i++)
+        if (!plugin->may_take_signal || !plugin->may_take_signal(signals[i]))
+            sigaction(signals[i], &before[i], NULL);
+    pthread_mutex_unlock(&mutex);
+    return library;
+}
+
 int fcx_load_plugin(const struct fcx_backend_entry *plugin, const struct fcx_backend **backend)
 {
     char path[PLUGIN_PATH_MAX];
     int status = path_of(plugin, path);
     if (status)
         return status;
-    void *library =
-        (plugin->load ? plugin->load : dlopen)(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    void *library = open_keeping_signals(plugin, path);
     if (!library)
         return explain_unloaded(plugin, path, dlerror());
     *backend = dlsym(library, FCX_PLUGIN_ENTRY);

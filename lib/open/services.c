@@ -24,6 +24,6 @@ const struct fcx_services fcx_services = {
     .is_cancelling = is_cancelling,
     .host_id = fcx_host_id,
     .process_ended = fcx_process_ended,
-    .resident = fcx_resident_part,
+    .linked_part = fcx_linked_part,
     .name_plugins = fcx_name_plugins,
 };

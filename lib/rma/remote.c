@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct fcx_rma *rma_of(struct fcx_layer *layer)
+static struct fcx_rma *from_layer(struct fcx_layer *layer)
 {
     return (struct fcx_rma *)layer;
 }
@@ -164,7 +164,7 @@ size_t fabctx_remote_size(const struct fabctx_remote *remote)
 
 static void peer_gone(struct fcx_layer *layer, uint32_t id)
 {
-    struct fcx_rma *rma = rma_of(layer);
+    struct fcx_rma *rma = from_layer(layer);
     const struct fcx_peer *peer = fcx_ep_peer(rma->ep, id);
     struct fcx_rma_peer *state = fcx_ep_peer_slot(rma->ep, id, FCX_RMA_SLOT);
     if (!state)
@@ -181,13 +181,13 @@ static void peer_gone(struct fcx_layer *layer, uint32_t id)
 
 static void before_transport_close(struct fcx_layer *layer)
 {
-    FCX_FOR_EACH (link, &rma_of(layer)->remotes)
+    FCX_FOR_EACH (link, &from_layer(layer)->remotes)
         release_keys(fabctx_container_of(link, struct fabctx_remote, link));
 }
 
 static void destroy(struct fcx_layer *layer)
 {
-    struct fcx_rma *rma = rma_of(layer);
+    struct fcx_rma *rma = from_layer(layer);
     FCX_FOR_EACH (link, &rma->remotes)
         fabctx_container_of(link, struct fabctx_remote, link)->ep = NULL;
     FCX_FOR_EACH (link, &rma->peers)

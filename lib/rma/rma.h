@@ -10,7 +10,7 @@
 #ifndef FCX_RMA_H
 #define FCX_RMA_H
 
-#include "endpoint/layer.h"
+#include "rma/layer.h"
 
 #define FCX_RMA_SLOT 0
 
@@ -83,7 +83,6 @@ static inline struct fcx_rma *fcx_rma_of(const struct fabctx_ep *ep)
 
 /* ---- remote.c ---- */
 
-extern const struct fcx_layer_class fcx_rma_class;
 void fcx_remote_drop(struct fabctx_remote *remote);
 void fcx_rma_peer_drop(struct fcx_rma *rma, struct fcx_rma_peer *peer);
 

@@ -62,10 +62,10 @@ const char *fcx_ctrl_decode(const void *bytes, size_t len, struct fcx_ctrl_msg *
     msg->chunk = fcx_read_number(&reader, 8);
     msg->credits = fcx_read_number(&reader, 8);
 
-    bool sound = !reader.overrun && kind >= FCX_CTRL_OFFER && kind <= FCX_CTRL_SENDER_ACK;
+    bool valid = !reader.overrun && kind >= FCX_CTRL_OFFER && kind <= FCX_CTRL_SENDER_ACK;
     if (kind == FCX_CTRL_OFFER || kind == FCX_CTRL_GRANT)
-        sound = sound && msg->len && msg->chunk;
-    if (sound && has_shared(msg))
-        sound = read_shared(&reader, msg->len, &msg->shared);
-    return sound ? NULL : "it sent a malformed control message";
+        valid = valid && msg->len && msg->chunk;
+    if (valid && has_shared(msg))
+        valid = read_shared(&reader, msg->len, &msg->shared);
+    return valid ? NULL : "it sent a malformed control message";
 }

@@ -11,7 +11,7 @@
  * this much. */
 #define SAME_GPU_LEAST ((size_t)768 << 10)
 
-struct fcx_mapping {
+struct fcx_ipc_mapping {
     struct fcx_link link; /* the most recently used comes last */
     uint32_t pid;
     int gpu;
@@ -51,13 +51,13 @@ const char *fcx_ipc_share(struct fcx_transfer *transfer, const struct fcx_memory
 }
 
 /* Takes the mapping that it finds off the list. */
-static struct fcx_mapping *find(const struct fcx_transfer *transfer)
+static struct fcx_ipc_mapping *find(const struct fcx_transfer *transfer)
 {
     const struct fcx_ipc_region *shared = &transfer->offer.shared;
     const struct fcx_link *list = &transfer->staging->mappings;
     uint32_t pid = pid_of(transfer);
     for (struct fcx_link *link = list->prev; link != list; link = link->prev) {
-        struct fcx_mapping *mapping = fabctx_container_of(link, struct fcx_mapping, link);
+        struct fcx_ipc_mapping *mapping = fabctx_container_of(link, struct fcx_ipc_mapping, link);
         if (mapping->shared.id == shared->id && mapping->pid == pid &&
             mapping->gpu == transfer->gpu && mapping->shared.size == shared->size &&
             memcmp(&mapping->shared.handle, &shared->handle, sizeof(shared->handle)) == 0) {
@@ -68,20 +68,20 @@ static struct fcx_mapping *find(const struct fcx_transfer *transfer)
     return NULL;
 }
 
-static struct fcx_mapping *open_mapping(const struct fcx_transfer *transfer)
+static struct fcx_ipc_mapping *open_mapping(const struct fcx_transfer *transfer)
 {
     struct fcx_staging *staging = transfer->staging;
     const struct fcx_ipc_region *shared = &transfer->offer.shared;
     if (staging->counters.ipc_mappings == MAPPINGS_MAX ||
         shared->size > staging->ipc_limit - staging->counters.ipc_bytes)
         return NULL;
-    struct fcx_mapping *mapping = malloc(sizeof(*mapping));
+    struct fcx_ipc_mapping *mapping = malloc(sizeof(*mapping));
     void *base;
     if (!mapping || staging->device->ipc_open(transfer->gpu, &shared->handle, &base)) {
         free(mapping);
         return NULL;
     }
-    *mapping = (struct fcx_mapping){
+    *mapping = (struct fcx_ipc_mapping){
         .pid = pid_of(transfer), .gpu = transfer->gpu, .shared = *shared, .base = base};
     staging->counters.ipc_mappings++;
     staging->counters.ipc_bytes += shared->size;
@@ -116,7 +116,7 @@ const char *fcx_ipc_map(struct fcx_transfer *transfer)
     struct fcx_staging *staging = transfer->staging;
     if (!is_wanted(transfer))
         return NULL;
-    struct fcx_mapping *mapping = find(transfer);
+    struct fcx_ipc_mapping *mapping = find(transfer);
     bool own = !mapping && pid_of(transfer) == (uint32_t)getpid();
     const char *source = own ? find_own(transfer) : NULL;
     if (!mapping && !own)
@@ -131,7 +131,7 @@ const char *fcx_ipc_map(struct fcx_transfer *transfer)
     return source;
 }
 
-void fcx_ipc_release(struct fcx_mapping *mapping)
+void fcx_ipc_release(struct fcx_ipc_mapping *mapping)
 {
     mapping->users--;
 }
@@ -139,7 +139,7 @@ void fcx_ipc_release(struct fcx_mapping *mapping)
 void fcx_ipc_trim(struct fcx_staging *staging)
 {
     FCX_FOR_EACH (link, &staging->mappings) {
-        struct fcx_mapping *mapping = fabctx_container_of(link, struct fcx_mapping, link);
+        struct fcx_ipc_mapping *mapping = fabctx_container_of(link, struct fcx_ipc_mapping, link);
         if (mapping->users)
             continue;
         staging->device->ipc_close(mapping->gpu, mapping->base);

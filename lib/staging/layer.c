@@ -17,7 +17,7 @@
 /* The provider's room that is kept for chunks, so that transfers which have matched can finish. */
 #define CHUNK_RECEIVES 4
 
-static struct fcx_staging *staging_of(struct fcx_layer *layer)
+static struct fcx_staging *from_layer(struct fcx_layer *layer)
 {
     return fabctx_container_of(layer, struct fcx_staging, layer);
 }
@@ -27,7 +27,7 @@ static bool check_for_marker(struct fabctx_ep *ep, struct fcx_record *record,
                              struct fabctx_event *event)
 {
     struct fcx_staging *staging = fcx_staging_of(ep);
-    if (event->status || !(record->tag & staging->tags->mark))
+    if (event->status || !fcx_tag_is_marked(staging->tags, record->tag))
         return false;
     struct fcx_op op = {
         .code = FCX_OP_RECV, .buf = record->buf, .len = fcx_staging_op(record)->capacity};
@@ -65,14 +65,14 @@ static int submit_plain(struct fabctx_ep *ep, struct fcx_record *record, struct 
 static bool delays_sends(struct fcx_layer *layer, uint32_t id)
 {
     const struct fcx_staging_peer *peer =
-        fcx_ep_peer_slot(staging_of(layer)->ep, id, FCX_STAGING_SLOT);
+        fcx_ep_peer_slot(from_layer(layer)->ep, id, FCX_STAGING_SLOT);
     return peer && !fcx_list_empty(&peer->outbox);
 }
 
 static int intercept(struct fcx_layer *layer, struct fcx_record *record, struct fcx_op *op,
                      struct fabctx_mem *mem)
 {
-    struct fcx_staging *staging = staging_of(layer);
+    struct fcx_staging *staging = from_layer(layer);
     struct fcx_memory memory;
     int status = fcx_staging_classify(staging, op, mem, &memory);
     if (status)
@@ -91,7 +91,7 @@ static int intercept(struct fcx_layer *layer, struct fcx_record *record, struct 
 
 static void progress(struct fcx_layer *layer)
 {
-    struct fcx_staging *staging = staging_of(layer);
+    struct fcx_staging *staging = from_layer(layer);
     if (!staging->copies && !staging->fence_count)
         return;
     fcx_fences_poll(staging);
@@ -107,7 +107,7 @@ static void progress(struct fcx_layer *layer)
 
 static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 {
-    struct fcx_staging *staging = staging_of(layer);
+    struct fcx_staging *staging = from_layer(layer);
     if (fcx_list_empty(&staging->all))
         return true;
     int64_t now = fcx_now();
@@ -122,7 +122,7 @@ static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 
 static void peer_added(struct fcx_layer *layer, uint32_t id)
 {
-    struct fcx_staging *staging = staging_of(layer);
+    struct fcx_staging *staging = from_layer(layer);
     (void)id;
     FCX_FOR_EACH (link, &staging->unknown_senders)
         fcx_receive_marked(FCX_TRANSFER_AT(link, queue), FCX_TRANSFER_AT(link, queue)->tag);
@@ -131,19 +131,19 @@ static void peer_added(struct fcx_layer *layer, uint32_t id)
 
 static void peer_gone(struct fcx_layer *layer, uint32_t id)
 {
-    fcx_staging_peer_gone(staging_of(layer), id);
-    fcx_staging_run(staging_of(layer));
+    fcx_staging_peer_gone(from_layer(layer), id);
+    fcx_staging_run(from_layer(layer));
 }
 
 static void before_transport_close(struct fcx_layer *layer)
 {
-    staging_of(layer)->closed = true;
-    fcx_fences_cancel(staging_of(layer));
+    from_layer(layer)->closed = true;
+    fcx_fences_cancel(from_layer(layer));
 }
 
 static void after_transport_close(struct fcx_layer *layer)
 {
-    fcx_copy_streams_destroy(staging_of(layer));
+    fcx_copy_streams_destroy(from_layer(layer));
 }
 
 static void free_pinned(struct fcx_staging *staging)
@@ -156,7 +156,7 @@ static void free_pinned(struct fcx_staging *staging)
 
 static void destroy(struct fcx_layer *layer)
 {
-    struct fcx_staging *staging = staging_of(layer);
+    struct fcx_staging *staging = from_layer(layer);
     FCX_FOR_EACH (link, &staging->all)
         fcx_transfer_destroy(FCX_TRANSFER_AT(link, all));
     for (uint32_t id = 0; id < fcx_ep_peers(staging->ep)->count; id++)
@@ -249,7 +249,7 @@ const struct fcx_layer_class fcx_staging_class = {
     .features = FABCTX_DEVICE,
     .slot = FCX_STAGING_SLOT,
     .op_size = sizeof(union fcx_staging_op),
-    .tag_bits = 1, /* for chunks */
+    .has_tag_bit = true, /* for chunks */
     .urgent_receives = CHUNK_RECEIVES,
     .max_inject = FCX_EAGER_MAX,
     .interceptor = &(const struct fcx_interceptor){.post = intercept, .delays_sends = delays_sends},

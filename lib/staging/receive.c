@@ -21,7 +21,7 @@ static void matched(struct fcx_subop *subop, const struct fabctx_event *event)
     /* The event has the tag without its envelope. */
     uint64_t tag = fcx_record_of(&subop->req)->tag;
     bool arrived = !event->status || event->status == -EMSGSIZE;
-    if (arrived && !(tag & transfer->staging->tags->mark)) {
+    if (arrived && !fcx_tag_is_marked(transfer->staging->tags, tag)) {
         if (event->status && subop->len < transfer->len)
             fcx_transfer_fail(transfer, fcx_fail(-EIO, "a long message came without its marker"));
         transfer->tag = tag;
@@ -229,7 +229,7 @@ static void chunk_arrived(struct fcx_subop *subop, const struct fabctx_event *ev
 static void post_chunks(struct fcx_transfer *transfer)
 {
     bool staged = transfer->path == FABCTX_PATH_STAGED;
-    while (transfer->posted < transfer->count && transfer->subops < FCX_WINDOW &&
+    while (transfer->posted < transfer->count && transfer->subops < FCX_CHUNKS_IN_FLIGHT &&
            (!staged || fcx_slot_await(transfer, FCX_SLOT_IN))) {
         struct fcx_subop *subop =
             fcx_subop_create(transfer, transfer->posted,

@@ -95,7 +95,7 @@ static void post_first(struct fcx_transfer *transfer)
     if (transfer->first) {
         transfer->stage = FCX_SEND_MARKING;
         fcx_subop_post(transfer->first, FCX_OP_SEND, peer,
-                       transfer->tag | transfer->staging->tags->mark, marker_sent);
+                       fcx_tag_add_mark(transfer->staging->tags, transfer->tag), marker_sent);
     }
 }
 
@@ -158,7 +158,7 @@ static void post_chunk(struct fcx_subop *subop, const struct fabctx_event *event
 static void send_chunks(struct fcx_transfer *transfer)
 {
     while (transfer->posted < transfer->count && transfer->chunks < transfer->credits &&
-           transfer->subops < FCX_WINDOW) {
+           transfer->subops < FCX_CHUNKS_IN_FLIGHT) {
         bool copy = transfer->path == FABCTX_PATH_STAGED && !transfer->status;
         /* An empty chunk must not overtake those that are being copied. */
         if (copy ? !fcx_slot_await(transfer, FCX_SLOT_OUT) : transfer->copies != 0)
@@ -233,7 +233,7 @@ static bool on_grant(struct fcx_transfer *transfer, const struct fcx_ctrl_msg *m
     struct fcx_staging *staging = transfer->staging;
     if (transfer->stage == FCX_SEND_OFFERED) {
         if (msg->len > transfer->len || msg->chunk > transfer->offer.chunk ||
-            msg->tag > staging->tags->user_mask)
+            msg->tag != fcx_tag_user_part(staging->tags, msg->tag))
             return false;
         transfer->stage = FCX_SEND_CHUNKS;
         transfer->count = msg->len;

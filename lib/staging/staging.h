@@ -23,7 +23,7 @@
 
 #define FCX_STAGING_SLOT 2
 /* The chunks of one transfer that are under way at a time. */
-#define FCX_WINDOW 8
+#define FCX_CHUNKS_IN_FLIGHT 8
 /* How many exported IPC handles are remembered. */
 #define FCX_EXPORTS 64
 /* A GPU that has faulted writes no more words, so while one is awaited, it is asked this often. */
@@ -102,7 +102,7 @@ struct fcx_transfer {
     unsigned copies;           /* sub-operations on a copy stream */
 
     struct fcx_ctrl_msg offer;
-    struct fcx_mapping *mapping;
+    struct fcx_ipc_mapping *mapping;
     size_t message_len, count; /* as sent, and what fits of that */
     size_t chunk, posted;      /* the bytes of one chunk, and of all that are posted */
     uint64_t chunk_tag;
@@ -295,7 +295,7 @@ bool fcx_receive_on_sender_ack(struct fcx_transfer *transfer, const struct fcx_c
 const char *fcx_ipc_share(struct fcx_transfer *transfer, const struct fcx_memory *memory);
 /* Where the offered message can be read, or NULL if it should come another way. */
 const char *fcx_ipc_map(struct fcx_transfer *transfer);
-void fcx_ipc_release(struct fcx_mapping *mapping);
+void fcx_ipc_release(struct fcx_ipc_mapping *mapping);
 /* Unmaps what is not in use, and so waits for the whole GPU. */
 void fcx_ipc_trim(struct fcx_staging *staging);
 

@@ -42,7 +42,7 @@ static int refused(const struct ofi_transport *transport)
 }
 
 /* Counts an inserted address, and gives it an entry unless it is never to be removed. */
-static int note_insert(struct ofi_transport *transport, const void *address, uint64_t handle)
+static int remember_address(struct ofi_transport *transport, const void *address, uint64_t handle)
 {
     transport->addresses++;
     if (transport->fabric->quirks & FCX_QUIRK_KEEP_ADDRESSES)
@@ -87,7 +87,7 @@ static int insert(struct ofi_transport *transport, const void *address, size_t l
     if (fi_av_insert(transport->av, aligned, 1, handle, 0, NULL) != 1 ||
         *handle == FI_ADDR_NOTAVAIL)
         return refused(transport);
-    return note_insert(transport, aligned, *handle);
+    return remember_address(transport, aligned, *handle);
 }
 
 /* shm crashes on a large message from an address that was removed, and counts every insert against
@@ -147,7 +147,7 @@ static int insert_all(struct ofi_transport *transport, struct fcx_native_peer *p
         peers[i].handle = handles[i];
         status = handles[i] == FI_ADDR_NOTAVAIL
                      ? refused(transport)
-                     : note_insert(transport, addresses + i * len, handles[i]);
+                     : remember_address(transport, addresses + i * len, handles[i]);
     }
     return status;
 }

@@ -15,7 +15,7 @@ static bool has_own_backend(const char *stack)
 
 void fcx_ofi_name_providers(char names[FCX_NAMES_MAX])
 {
-    struct fi_info *list = fcx_ofi_query(NULL, 0, (struct ofi_extras){0});
+    struct fi_info *list = fcx_ofi_query(NULL, 0, (struct ofi_optional_caps){0});
     for (const struct fi_info *info = list; info; info = info->next) {
         const char *stack = info->fabric_attr->prov_name;
         if (!has_own_backend(stack))
@@ -26,7 +26,7 @@ void fcx_ofi_name_providers(char names[FCX_NAMES_MAX])
 
 static void name_nics(const char *provider, char names[FCX_NAMES_MAX])
 {
-    struct fi_info *list = fcx_ofi_query(provider, 0, (struct ofi_extras){0});
+    struct fi_info *list = fcx_ofi_query(provider, 0, (struct ofi_optional_caps){0});
     for (const struct fi_info *info = list; info; info = info->next)
         if (fcx_ofi_stands_for(info, provider))
             fcx_names_add(names, fcx_ofi_nic_of(info), strlen(fcx_ofi_nic_of(info)));

@@ -96,7 +96,7 @@ static void close_fabric(struct fcx_fabric *base)
     free(fabric);
 }
 
-/* A stack such as "tcp;ofi_rxm" goes by the name of each of its layers. */
+/* A stack such as "tcp;ofi_rxm" goes by the name of each of its components. */
 static bool has_alias(const struct fcx_fabric *base, const char *provider)
 {
     return fcx_stack_has(base->provider, provider);

@@ -30,7 +30,7 @@ static uint64_t features_of(const char *provider, const char *nic)
     uint64_t features = 0;
     for (size_t i = 0; i < FCX_COUNT(sets); i++) {
         struct fcx_fabric_config config = {.provider = provider, .nic = nic, .features = sets[i]};
-        struct fi_info *info = fcx_ofi_find_with(&config, (struct ofi_extras){0});
+        struct fi_info *info = fcx_ofi_find_with(&config, (struct ofi_optional_caps){0});
         features |= info ? sets[i] : 0;
         fi_freeinfo(info);
     }
@@ -61,7 +61,7 @@ static void visit_nic(const char *provider, struct fi_info *info, fabctx_provide
 static void visit_provider(const char *provider, fabctx_provider_visitor *visit, void *arg)
 {
     char nics[FCX_NAMES_MAX] = "";
-    struct fi_info *list = fcx_ofi_query(provider, 0, (struct ofi_extras){0});
+    struct fi_info *list = fcx_ofi_query(provider, 0, (struct ofi_optional_caps){0});
     for (const struct fi_info *info = list; info; info = info->next) {
         const char *nic = fcx_ofi_nic_of(info);
         if (fcx_ofi_stands_for(info, provider) && fcx_names_add(nics, nic, strlen(nic)))

@@ -41,30 +41,31 @@ static uint32_t api_version(uint64_t caps)
     return built < running ? built : running;
 }
 
-struct fi_info *fcx_ofi_query(const char *provider, uint64_t features, struct ofi_extras extras)
+struct fi_info *fcx_ofi_query(const char *provider, uint64_t features,
+                              struct ofi_optional_caps optional)
 {
     struct fi_info *hints = fi_allocinfo(), *found = NULL;
     if (!hints)
         return NULL;
     fabctx_hints(hints);
     hints->caps =
-        FI_TAGGED | FI_SEND | FI_RECV | extras.caps |
+        FI_TAGGED | FI_SEND | FI_RECV | optional.caps |
         (features & (FABCTX_AM | FABCTX_DEVICE) ? FI_MSG : 0) |
         (features & FABCTX_ATOMIC ? FI_ATOMIC : 0) |
         (features & FABCTX_RMA ? FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE
                                : 0);
     hints->ep_attr->type = FI_EP_RDM;
-    hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS | extras.order;
+    hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS | optional.order;
     hints->domain_attr->threading = features & FABCTX_THREADS ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
     hints->domain_attr->control_progress = hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
     hints->domain_attr->av_type = FI_AV_TABLE;
-    hints->domain_attr->mr_mode = OFI_MR_MODES | (extras.caps & FI_HMEM ? FI_MR_HMEM : 0);
-    if (extras.no_local_mr)
+    hints->domain_attr->mr_mode = OFI_MR_MODES | (optional.caps & FI_HMEM ? FI_MR_HMEM : 0);
+    if (optional.no_local_mr)
         hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
     /* The name is borrowed, and taken back before the hints are freed. */
     hints->fabric_attr->prov_name = (char *)provider;
-    if (fi_getinfo(api_version(extras.caps), NULL, NULL, 0, hints, &found) != 0)
+    if (fi_getinfo(api_version(optional.caps), NULL, NULL, 0, hints, &found) != 0)
         found = NULL;
     hints->fabric_attr->prov_name = NULL;
     fi_freeinfo(hints);
@@ -74,7 +75,7 @@ struct fi_info *fcx_ofi_query(const char *provider, uint64_t features, struct of
 /* How well an entry's stack fits the name that the user gave, the best first. */
 enum fit {
     FIT_EXACT,
-    FIT_LAYERED, /* the provider under a utility layer, such as rxm */
+    FIT_LAYERED, /* the provider under a utility provider, such as rxm */
     FIT_LAST_RESORT,
     FIT_NONE
 };
@@ -161,9 +162,10 @@ struct fi_info *fcx_ofi_best_of(struct fi_info *list, const char *provider, cons
     return best;
 }
 
-struct fi_info *fcx_ofi_find_with(const struct fcx_fabric_config *config, struct ofi_extras extras)
+struct fi_info *fcx_ofi_find_with(const struct fcx_fabric_config *config,
+                                  struct ofi_optional_caps optional)
 {
-    struct fi_info *list = fcx_ofi_query(config->provider, config->features, extras);
+    struct fi_info *list = fcx_ofi_query(config->provider, config->features, optional);
     bool any_nic = !config->nic || (strcasecmp(config->nic, OFI_OPX_ANY_NIC) == 0 &&
                                     fcx_stack_has(config->provider, "opx"));
     struct fi_info *best = fcx_ofi_best_of(list, config->provider, any_nic ? NULL : config->nic);

@@ -11,7 +11,7 @@
 #define EVERY_VERSION UINT32_MAX
 
 static const struct {
-    const char *layer;
+    const char *component;
     uint32_t before; /* the first release of libfabric that is free of these */
     unsigned quirks;
 } table[] = {
@@ -50,11 +50,11 @@ static const struct {
 
 bool fcx_stack_has(const char *stack, const char *name)
 {
-    for (const char *layer = stack; *layer; layer += *layer == ';') {
-        size_t len = strcspn(layer, ";");
-        if (len == strlen(name) && strncasecmp(layer, name, len) == 0)
+    for (const char *component = stack; *component; component += *component == ';') {
+        size_t len = strcspn(component, ";");
+        if (len == strlen(name) && strncasecmp(component, name, len) == 0)
             return true;
-        layer += len;
+        component += len;
     }
     return false;
 }
@@ -64,7 +64,7 @@ unsigned fcx_quirks_of(const struct fi_info *info)
     unsigned quirks = 0;
     for (size_t i = 0; i < FCX_COUNT(table); i++)
         if (fi_version() < table[i].before &&
-            fcx_stack_has(info->fabric_attr->prov_name, table[i].layer))
+            fcx_stack_has(info->fabric_attr->prov_name, table[i].component))
             quirks |= table[i].quirks;
     /* rxm does the truncating for the provider under it. */
     return quirks & FCX_QUIRK_RXM ? quirks & ~(unsigned)FCX_QUIRK_UNSAFE_TRUNCATION : quirks;

@@ -72,7 +72,7 @@ enum {
 
 unsigned fcx_quirks_of(const struct fi_info *info);
 
-/* Whether `name` is one of the layers of a stack such as "tcp;ofi_rxm". */
+/* Whether `name` is one of the components of a stack such as "tcp;ofi_rxm". */
 bool fcx_stack_has(const char *stack, const char *name);
 
 /* The status for an error entry's `err`, whichever sign it has. */

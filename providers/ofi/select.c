@@ -8,8 +8,8 @@ static const char *const preferred[] = {"psm2", "opx", "cxi", "efa", "verbs", "t
 
 /* Asks for `more` on top of what is `granted`. If the same stack can give that, its entry replaces
  * `*info`. */
-static void try_extras(const struct fcx_fabric_config *config, struct ofi_extras more,
-                       struct ofi_extras *granted, struct fi_info **info)
+static void try_optional(const struct fcx_fabric_config *config, struct ofi_optional_caps more,
+                         struct ofi_optional_caps *granted, struct fi_info **info)
 {
     more.caps |= granted->caps;
     more.order |= granted->order;
@@ -61,24 +61,24 @@ static bool better_without_local_mr(const struct fi_info *info)
 
 struct fi_info *fcx_ofi_find(const struct fcx_fabric_config *config)
 {
-    struct ofi_extras extras = {0};
-    struct fi_info *info = fcx_ofi_find_with(config, extras);
+    struct ofi_optional_caps optional = {0};
+    struct fi_info *info = fcx_ofi_find_with(config, optional);
     if (!info)
         return NULL;
     /* The envelope cannot be matched there, so a receive names its sender by address. */
     if (fcx_quirks_of(info) & FCX_QUIRK_NO_WILDCARDS &&
         config->features & (FABCTX_SOURCE | FABCTX_DEVICE)) {
         fi_freeinfo(info);
-        extras.caps = FI_DIRECTED_RECV;
-        info = fcx_ofi_find_with(config, extras);
+        optional.caps = FI_DIRECTED_RECV;
+        info = fcx_ofi_find_with(config, optional);
     }
     if (info && wants_hmem(info, config->features))
-        try_extras(config, (struct ofi_extras){.caps = FI_HMEM}, &extras, &info);
+        try_optional(config, (struct ofi_optional_caps){.caps = FI_HMEM}, &optional, &info);
     /* If reads cannot pass writes, a put needs no acknowledgement of its own. */
     if (info && config->features & FABCTX_RMA)
-        try_extras(config, (struct ofi_extras){.order = FI_ORDER_RAW}, &extras, &info);
+        try_optional(config, (struct ofi_optional_caps){.order = FI_ORDER_RAW}, &optional, &info);
     else if (info && better_without_local_mr(info))
-        try_extras(config, (struct ofi_extras){.no_local_mr = true}, &extras, &info);
+        try_optional(config, (struct ofi_optional_caps){.no_local_mr = true}, &optional, &info);
     return info;
 }
 

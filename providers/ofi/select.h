@@ -1,8 +1,8 @@
 /* From the user's provider name, NIC and features to one of libfabric's fi_info entries.
  *
- * An entry names a stack of layers, such as "tcp;ofi_rxm", and a user's name may stand for several
- * stacks. Nothing here opens anything. The caller frees each fi_info that is returned, except the
- * one from fcx_ofi_best_of. */
+ * An entry names a stack of components, such as "tcp;ofi_rxm", and a user's name may stand for
+ * several stacks. Nothing here opens anything. The caller frees each fi_info that is returned,
+ * except the one from fcx_ofi_best_of. */
 #ifndef FCX_OFI_SELECT_H
 #define FCX_OFI_SELECT_H
 
@@ -10,7 +10,7 @@
 #include "ofi.h"
 
 /* What a query asks for beyond the features. */
-struct ofi_extras {
+struct ofi_optional_caps {
     uint64_t caps, order;
     bool no_local_mr;
 };
@@ -20,16 +20,18 @@ struct ofi_extras {
 /* Sets fabctx's defaults in the environment. It must precede the first query. */
 void fcx_ofi_prepare(void);
 /* All matching entries, or NULL. A NULL `provider` matches each one. */
-struct fi_info *fcx_ofi_query(const char *provider, uint64_t features, struct ofi_extras extras);
+struct fi_info *fcx_ofi_query(const char *provider, uint64_t features,
+                              struct ofi_optional_caps optional);
 /* Whether a user who names `provider` may be given this entry. */
 bool fcx_ofi_stands_for(const struct fi_info *info, const char *provider);
 const char *fcx_ofi_nic_of(const struct fi_info *info);
 /* The best entry of `list` for these names, or NULL. A NULL `nic` matches each one. */
 struct fi_info *fcx_ofi_best_of(struct fi_info *list, const char *provider, const char *nic);
 /* The two together: a copy of the best entry, or NULL. */
-struct fi_info *fcx_ofi_find_with(const struct fcx_fabric_config *config, struct ofi_extras extras);
+struct fi_info *fcx_ofi_find_with(const struct fcx_fabric_config *config,
+                                  struct ofi_optional_caps optional);
 
-/* ---- select.c: choosing the provider, and the extras that it can grant ---- */
+/* ---- select.c: choosing the provider, and the optional capabilities that it can grant ---- */
 
 /* The entry to open for the provider that `config` names, or NULL. */
 struct fi_info *fcx_ofi_find(const struct fcx_fabric_config *config);

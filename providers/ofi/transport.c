@@ -126,6 +126,9 @@ static int start(struct ofi_transport *transport, const struct fcx_transport_con
     return fcx_ofi_register_own(fabric);
 }
 
+/* rxm's default. A longer send keeps its place in the pool until it is matched. */
+#define RXM_EAGER_MAX 16384
+
 static void set_limits(struct ofi_transport *transport)
 {
     const struct ofi_fabric *fabric = transport->fabric;
@@ -142,6 +145,7 @@ static void set_limits(struct ofi_transport *transport)
     if (quirks & FCX_QUIRK_RXM) {
         base->advice.receives_setting = RXM_RECEIVES_SETTING;
         base->advice.sends_setting = RXM_SENDS_SETTING;
+        base->max_eager = RXM_EAGER_MAX;
         /* rxm's rendezvous never ends unless the receive, with its spill piece, takes some bytes of
          * every piece of the send. */
         base->max_last_piece_offset = fabric->spill.iov_len / 2;

@@ -28,12 +28,12 @@ struct stage_check {
     bool behind;
 };
 
-static bool is_own(const struct fcx_mapping *mapping, const char *own_path)
+static bool is_own(const struct fcx_segment_mapping *mapping, const char *own_path)
 {
     return !mapping->unlinked && strcmp(mapping->path, own_path) == 0;
 }
 
-static void check_peer(const struct fcx_mapping *mapping, void *arg)
+static void check_peer(const struct fcx_segment_mapping *mapping, void *arg)
 {
     struct stage_check *check = arg;
     if (check->behind || is_own(mapping, check->own_path) || mapping->label.stage >= check->stage)
@@ -76,7 +76,7 @@ static bool close_together(enum fcx_psm_library psm, struct fcx_segment *own,
 
 /* Maps zeros over our view of our own queues. Peers keep their mappings of the file, and can go on
  * writing to it. */
-static void hide_queues(const struct fcx_mapping *mapping, void *arg)
+static void hide_queues(const struct fcx_segment_mapping *mapping, void *arg)
 {
     const struct fcx_segment *own = arg;
     if (is_own(mapping, own->path))

@@ -71,7 +71,7 @@ static int reserve_room(struct fcx_psm_endpoint *endpoint)
         name, FCX_SEGMENT_SIZE / KIB, (size_t)(room / KIB));
 }
 
-static void count_if_ours(const struct fcx_mapping *mapping, void *arg)
+static void count_if_ours(const struct fcx_segment_mapping *mapping, void *arg)
 {
     unsigned *count = arg;
     *count += !mapping->unlinked && mapping->creator == (uint32_t)getpid();

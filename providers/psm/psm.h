@@ -3,7 +3,7 @@
  *
  * This module owns what all PSM endpoints of a process share: the defaults in the environment, the
  * count of open endpoints, the exit handlers and the redirected sched_yield. There must be one copy
- * of those, so it is linked into libfabctx, and the plug-in gets `fcx_psm` as its resident part.
+ * of those, so it is linked into libfabctx, and the plug-in gets `fcx_psm` as its linked part.
  *
  * A back end brackets the provider's own calls:
  *

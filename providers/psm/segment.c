@@ -62,7 +62,7 @@ void fcx_segment_detach(struct fcx_segment *segment)
 }
 
 /* Reads a line of /proc/self/maps, and tells whether it is a segment. */
-static bool read_mapping(char *line, enum fcx_psm_library psm, struct fcx_mapping *mapping)
+static bool read_mapping(char *line, enum fcx_psm_library psm, struct fcx_segment_mapping *mapping)
 {
     char *path = strstr(line, prefixes[psm]), *end;
     if (!path)
@@ -87,12 +87,12 @@ static bool read_mapping(char *line, enum fcx_psm_library psm, struct fcx_mappin
 }
 
 bool fcx_visit_mappings(enum fcx_psm_library psm,
-                        void (*visit)(const struct fcx_mapping *, void *arg), void *arg)
+                        void (*visit)(const struct fcx_segment_mapping *, void *arg), void *arg)
 {
     char text[8192]; /* more than the longest line */
     size_t held = 0;
     int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    struct fcx_mapping mapping = {.memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC)};
+    struct fcx_segment_mapping mapping = {.memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC)};
     ssize_t got = -1;
     while (maps >= 0 && mapping.memory >= 0) {
         got = read(maps, text + held, sizeof(text) - held);
@@ -114,7 +114,7 @@ bool fcx_visit_mappings(enum fcx_psm_library psm,
     return got == 0;
 }
 
-bool fcx_mapping_abandoned(const struct fcx_mapping *mapping)
+bool fcx_mapping_abandoned(const struct fcx_segment_mapping *mapping)
 {
     const struct fcx_segment_label *label = &mapping->label;
     return label->stage == FCX_STAGE_CLOSED ||

@@ -41,7 +41,7 @@ struct fcx_segment {
 };
 
 /* A segment that PSM has mapped in this process, as it was when it was listed. */
-struct fcx_mapping {
+struct fcx_segment_mapping {
     char *base;
     size_t size;
     const char *path;
@@ -61,9 +61,9 @@ void fcx_segment_detach(struct fcx_segment *segment);
 /* Calls `visit` for each segment that is mapped. It allocates nothing, since it also runs inside
  * PSM's calls. Returns false if /proc cannot be read. */
 bool fcx_visit_mappings(enum fcx_psm_library psm,
-                        void (*visit)(const struct fcx_mapping *, void *arg), void *arg);
+                        void (*visit)(const struct fcx_segment_mapping *, void *arg), void *arg);
 /* Whether it is certain that nobody will read its queues again. */
-bool fcx_mapping_abandoned(const struct fcx_mapping *mapping);
+bool fcx_mapping_abandoned(const struct fcx_segment_mapping *mapping);
 
 /* Locks /dev/shm against fabctx's other processes. Returns a file descriptor, or -1 if the lock was
  * not free within 10 s; callers then go on without it. */

@@ -85,6 +85,7 @@ const char *fcx_psm2_medium(void)
     fcx_psm_set_defaults();
     if (!psm2_present)
         return NULL;
+    /* Programs compare these strings, so they keep the word "card" of release 1.0.0. */
     if (fcx_psm2_is_preloaded())
         return "shared memory (no card)";
     return fcx_psm_is_host_only(FCX_PSM2) ? "shared memory" : "Omni-Path card";

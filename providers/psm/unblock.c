@@ -49,15 +49,16 @@ struct segment {
 
 _Static_assert(sizeof(struct segment) == FCX_SEGMENT_SIZE, "the layout fills the file");
 
-static bool read_safely(const struct fcx_mapping *mapping, const void *from, void *to, size_t len)
+static bool read_safely(const struct fcx_segment_mapping *mapping, const void *from, void *to,
+                        size_t len)
 {
     return pread(mapping->memory, to, len, (off_t)(uintptr_t)from) == (ssize_t)len;
 }
 
 /* The queue is full if the slot that the next send would take is in use. One with another geometry
  * than we expect is left alone. */
-static bool empty_if_full(const struct fcx_mapping *mapping, const struct queue_state *shared,
-                          char *slots, size_t count, size_t size)
+static bool empty_if_full(const struct fcx_segment_mapping *mapping,
+                          const struct queue_state *shared, char *slots, size_t count, size_t size)
 {
     struct queue_state state;
     uint32_t next_slot = 0;
@@ -72,7 +73,7 @@ static bool empty_if_full(const struct fcx_mapping *mapping, const struct queue_
     return true;
 }
 
-static void empty_if_abandoned(const struct fcx_mapping *mapping, void *arg)
+static void empty_if_abandoned(const struct fcx_segment_mapping *mapping, void *arg)
 {
     bool *emptied = arg;
     struct segment *segment = (struct segment *)mapping->base;

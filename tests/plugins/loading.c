@@ -131,3 +131,19 @@ JOB_TEST(side_effects, ucx_keeps_only_the_signals_that_the_user_gives_it, .no_en
     CHECK(is_ours(SIGFPE));
     CHECK_EQ(is_ours(SIGHUP), rank->id == 0);
 }
+
+/* libpsm2 does this under HFI_BACKTRACE, but Debian's libfabric has loaded it before `main`. */
+Test(loading, no_other_plug_in_takes_a_signal)
+{
+    struct fabctx_ep *ep;
+    struct fabctx_ep_opts opts = {.size = sizeof(opts), .provider = "psm2-native"};
+    exited_with(0, shell("echo '__attribute__((constructor)) void take(void) "
+                         "{ signal(SIGFPE, SIG_IGN); }' | "
+                         "cc -include signal.h -shared -fPIC -xc - -o %s/libfabctx-psm2-native.so",
+                         root));
+    setenv("FABCTX_PLUGIN_DIR", root, 1);
+    sigaction(SIGFPE, &(struct sigaction){.sa_handler = ignore}, NULL);
+    cr_assert_eq(fabctx_ep_open(&opts, &ep), -ENODEV);
+    assert_contains(fabctx_last_error(), "another release");
+    cr_assert(is_ours(SIGFPE));
+}

@@ -15,7 +15,7 @@ static uint32_t units;
 
 static const struct fcx_psm_ops *psm_of(const struct fcx_services *services)
 {
-    return services->resident(NATIVE_PROVIDER);
+    return services->linked_part(NATIVE_PROVIDER);
 }
 
 int fcx_native_fail(const struct fcx_services *services, const char *call, psm2_error_t error)

@@ -51,7 +51,7 @@ struct native_transport {
     psm2_epid_t epid;
     const struct fcx_services *services;
     const struct fcx_psm_ops *psm;
-    struct fcx_psm_endpoint *guarded;
+    struct fcx_psm_endpoint *psm_endpoint;
     int64_t connect_timeout;          /* in nanoseconds; 0 for no limit */
     struct fcx_link peers, timed_out; /* each peer is on one of these */
 };

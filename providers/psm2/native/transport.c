@@ -47,15 +47,16 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
 static bool peer_exists(struct fcx_transport *base, uint64_t handle)
 {
     const struct native_transport *transport = native_transport_of(base);
-    return transport->psm->peer_exists(transport->guarded, &native_peer_of(handle)->epid);
+    return transport->psm->peer_exists(transport->psm_endpoint, &native_peer_of(handle)->epid);
 }
 
 static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
 {
     const struct native_transport *transport = native_transport_of(base);
     /* peer_add will refuse an address of another length. */
-    return len == sizeof(psm2_epid_t) ? transport->psm->peer_isolated(transport->guarded, address)
-                                      : 0;
+    return len == sizeof(psm2_epid_t)
+               ? transport->psm->peer_isolated(transport->psm_endpoint, address)
+               : 0;
 }
 
 static psm2_error_t try_to_connect(struct native_transport *transport, struct native_peer *peer,
@@ -133,7 +134,7 @@ static void close_transport(struct fcx_transport *base)
         psm2_mq_finalize(transport->mq);
     if (transport->ep) {
         psm2_ep_close(transport->ep, PSM2_EP_CLOSE_GRACEFUL, SHORTEST_TIMEOUT);
-        transport->psm->end_close(transport->guarded);
+        transport->psm->end_close(transport->psm_endpoint);
     }
     free_peers(&transport->peers);
     free_peers(&transport->timed_out);
@@ -161,11 +162,12 @@ static int start(struct native_transport *transport, int unit, uint64_t job)
     opts.affinity = PSM2_EP_OPEN_AFFINITY_SKIP;
     if (unit >= 0)
         opts.unit = unit;
-    int status = transport->psm->begin_open(FCX_PSM2, 0, &transport->base, &transport->guarded);
+    int status =
+        transport->psm->begin_open(FCX_PSM2, 0, &transport->base, &transport->psm_endpoint);
     if (status)
         return status;
     psm2_error_t error = psm2_ep_open(key, &opts, &ep, &transport->epid);
-    transport->psm->end_open(transport->guarded, error == PSM2_OK ? &transport->epid : NULL);
+    transport->psm->end_open(transport->psm_endpoint, error == PSM2_OK ? &transport->epid : NULL);
     if (error != PSM2_OK)
         return explain_failure(services, error);
     transport->ep = ep;
