@@ -50,6 +50,9 @@ static void prepare_eager(struct fcx_transfer *transfer)
     if (transfer->len > transfer->staging->eager_max || needs_rendezvous)
         return;
     struct fcx_subop *subop = transfer->first = fcx_subop_create(transfer, 0, transfer->len);
+    /* An empty message reads nothing. While it held its stream, a cancel could end it in flight. */
+    if (!transfer->len)
+        fcx_fence_leave(transfer);
     /* Host memory is copied too if a stream waits for the send, since the stream is released at
      * once, and may then write to it. */
     if (!subop || !transfer->len || !(transfer->on_device || transfer->needs_sender_ack))

@@ -279,6 +279,26 @@ Test(pinned, a_flush_that_succeeds_at_the_end_of_a_close_does_not_hide_lost_send
     cr_assert(send.status == 0 && flush.status == 0);
 }
 
+Test(pinned, an_empty_send_in_stream_order_is_not_cancelled_once_it_has_left)
+{
+    struct request send;
+    struct fabctx_message message = {.peer = B, .req = fresh(&send)};
+    start(FABCTX_DEVICE, (struct sim_provider){0});
+    struct fabctx_ep *ep = at(A);
+    cr_assert_eq(fabctx_stream_exchange(ep, sim_gpu_stream(), &message, 1, NULL, 0), 0);
+    sim.now += FCX_SECOND;
+    sim_gpu_advance();
+    /* The provider takes the send, and then needs long to report it. */
+    sim_provider.latency = FCX_SECOND;
+    fabctx_progress(ep);
+    cr_assert_eq(fabctx_cancel(ep, &send.req), 0);
+    run(A, B);
+    cr_assert_eq(send.status, PENDING);
+    sim.now += 60 * FCX_SECOND;
+    run(A, B);
+    cr_assert_eq(send.status, 0);
+}
+
 Test(pinned, a_long_message_keeps_the_registrations_that_were_released_in_flight)
 {
     static char sent[100000] = "first", received[sizeof(sent)];
