@@ -81,8 +81,6 @@ static int check(struct fabctx_ep *ep, const struct post_args *args)
     const struct fabctx_remote *remote = args->remote;
     const struct fcx_op *op = &args->op;
     const char *call = args->call;
-    if (!remote)
-        return fcx_fail_null(call, "the remote");
     if (remote->ep != ep)
         return fcx_fail(-EINVAL, "%s: the key was imported on another endpoint; import it here",
                         call);
@@ -156,7 +154,7 @@ static int post(struct fabctx_ep *ep, struct fabctx_req *req, struct post_args *
     fcx_lock(fcx_ep_core(ep));
     status = fcx_check_post(fcx_ep_core(ep), args->call, req);
     if (!status)
-        status = check(ep, args);
+        status = args->remote ? check(ep, args) : fcx_fail_null(args->call, "the remote");
     if (!status)
         status = fcx_ep_begin(ep, record, args->kind, args->remote->peer->id, &args->op);
     if (!status)

@@ -64,7 +64,7 @@ static struct slot slots[SLOTS];
 static size_t slots_used; /* the slots from here on are free */
 static uint64_t last_id;
 static struct fcx_link streams = {&streams, &streams}, blocks = {&blocks, &blocks};
-static fcx_fail_fn *fail;
+static fcx_fail_fn *describe;
 
 /* ---- Memory ---- */
 
@@ -77,6 +77,7 @@ static void drop_store(struct store *store)
 /* The lowest free slot, so that addresses come back as often as they can. */
 static void *fill_slot(struct store *store, bool mapping)
 {
+    store->references++;
     if (!space)
         space = mmap(NULL, SLOTS * SIM_GPU_ALLOCATION_MAX, PROT_NONE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -86,7 +87,6 @@ static void *fill_slot(struct store *store, bool mapping)
     SIM_CHECK(space != MAP_FAILED && i < SLOTS, "the scripted GPU has no address left");
     slots_used += i == slots_used;
     slots[i] = (struct slot){store, sim_self->process, mapping};
-    store->references++;
     return space + i * SIM_GPU_ALLOCATION_MAX;
 }
 
@@ -158,9 +158,9 @@ static int classify(const void *address, size_t len, struct fcx_memory *memory)
         return 0;
     const struct slot *slot = slot_of(address);
     if (!slot->store || slot->process != sim_self->process)
-        return fail(-EFAULT, "scripted: no such GPU memory");
+        return describe(-EFAULT, "scripted: no such GPU memory");
     if (offset_of(address) + len > slot->store->len)
-        return fail(-ERANGE, "scripted: the range leaves its allocation");
+        return describe(-ERANGE, "scripted: the range leaves its allocation");
     *memory = (struct fcx_memory){.kind = FCX_MEMORY_DEVICE,
                                   .gpu = (int)(slot->process->index % 2),
                                   .base = (char *)address - offset_of(address),
@@ -183,7 +183,7 @@ static int maybe_fail(void)
     if (!sim_inject(sim.faults.device_error))
         return 0;
     SIM_REACHED("fault: a call of the GPU fails");
-    return fail(-EIO, "scripted: the GPU refused");
+    return describe(-EIO, "scripted: the GPU refused");
 }
 
 static int default_gpu(void)
@@ -250,7 +250,7 @@ static int ipc_open(int gpu, const struct fcx_ipc_handle *handle, void **base)
             *base = fill_slot(slots[i].store, true);
         return status;
     }
-    return fail(-EIO, "scripted: the exported memory is gone");
+    return describe(-EIO, "scripted: the exported memory is gone");
 }
 
 /* ---- Streams ---- */
@@ -291,11 +291,8 @@ static struct step *queue(struct CUstream_st *stream, const struct step *what, s
     return step;
 }
 
-static int64_t next_step_at(const struct CUstream_st *stream)
+static int64_t due_time(const struct step *step)
 {
-    if (fcx_list_empty(&stream->steps))
-        return FCX_NEVER;
-    const struct step *step = (const struct step *)stream->steps.next;
     bool held = step->kind == AWAIT && (int32_t)(*(const uint32_t *)step->to - step->value) < 0;
     return held ? FCX_NEVER : step->due;
 }
@@ -304,7 +301,7 @@ static void run_stream(struct CUstream_st *stream, int64_t until)
 {
     FCX_FOR_EACH (link, &stream->steps) {
         struct step *step = (struct step *)link;
-        if (next_step_at(stream) > until)
+        if (due_time(step) > until)
             return;
         if (step->kind == COPY && step->len)
             memcpy(sim_gpu_view(step->to, step->len), sim_gpu_view(step->from, step->len),
@@ -409,31 +406,31 @@ static int event_poll(const struct fcx_event *event)
     return 0;
 }
 
-int fcx_cuda_open(fcx_fail_fn *describe, const struct fcx_device **opened)
+int fcx_cuda_open(fcx_fail_fn *fail, const struct fcx_device **device)
 {
-    static const struct fcx_device device = {.classify = classify,
-                                             .unchanged = unchanged,
-                                             .default_gpu = default_gpu,
-                                             .sync_memops = sync_memops,
-                                             .sync_all_memops = sync_all_memops,
-                                             .flush_writes = flush_writes,
-                                             .pinned_alloc = pinned_alloc,
-                                             .pinned_free = pinned_free,
-                                             .stream_create = stream_create,
-                                             .stream_destroy = stream_destroy,
-                                             .stream_borrow = stream_borrow,
-                                             .copy = copy,
-                                             .write_word = write_word,
-                                             .await_word = await_word,
-                                             .event_create = event_create,
-                                             .event_destroy = event_destroy,
-                                             .event_poll = event_poll,
-                                             .ipc_export = ipc_export,
-                                             .ipc_open = ipc_open,
-                                             .ipc_close = ipc_close};
-    fail = describe;
+    static const struct fcx_device gpu = {.classify = classify,
+                                          .unchanged = unchanged,
+                                          .default_gpu = default_gpu,
+                                          .sync_memops = sync_memops,
+                                          .sync_all_memops = sync_all_memops,
+                                          .flush_writes = flush_writes,
+                                          .pinned_alloc = pinned_alloc,
+                                          .pinned_free = pinned_free,
+                                          .stream_create = stream_create,
+                                          .stream_destroy = stream_destroy,
+                                          .stream_borrow = stream_borrow,
+                                          .copy = copy,
+                                          .write_word = write_word,
+                                          .await_word = await_word,
+                                          .event_create = event_create,
+                                          .event_destroy = event_destroy,
+                                          .event_poll = event_poll,
+                                          .ipc_export = ipc_export,
+                                          .ipc_open = ipc_open,
+                                          .ipc_close = ipc_close};
+    describe = fail;
     sim_hardware = sim_gpu_advance;
-    *opened = &device;
+    *device = &gpu;
     return 0;
 }
 
@@ -466,8 +463,11 @@ void sim_gpu_advance(void)
 int64_t sim_gpu_next(void)
 {
     int64_t next = FCX_NEVER;
-    FCX_FOR_EACH (link, &streams)
-        next = fcx_earlier(next, next_step_at((struct CUstream_st *)link));
+    FCX_FOR_EACH (link, &streams) {
+        const struct CUstream_st *stream = (const struct CUstream_st *)link;
+        if (!sim_gpu_stream_idle(stream))
+            next = fcx_earlier(next, due_time((const struct step *)stream->steps.next));
+    }
     return next;
 }
 

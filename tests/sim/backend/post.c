@@ -82,8 +82,9 @@ static int reach(struct connection *connection)
 /* The count that the operation is in while the provider has it, or NULL. */
 static size_t *count_for(struct port *port, const struct fcx_op *op, size_t *limit)
 {
+    bool untagged_count = port->features & FABCTX_DEVICE;
     *limit = is_receive(op) ? sim_provider.max_receives : sim_provider.max_sends;
-    if (op->code == FCX_OP_RECV || (is_receive(op) && port->features & FABCTX_DEVICE))
+    if (op->code == FCX_OP_RECV || (is_receive(op) && untagged_count))
         return &port->receives;
     return op->code == FCX_OP_SEND ? &port->sends : NULL;
 }

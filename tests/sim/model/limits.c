@@ -87,13 +87,21 @@ bool limit_mixes_transfers(const struct node *receiver, uint64_t tag)
     return false;
 }
 
-/* A dead node's last pack may say that it is busy. Its successor never withdraws that. */
-bool limit_blocks_successor(const struct node *target)
+/* A pack of an earlier connection may say that its sender is busy, and come after those of the new
+ * one, which never withdraws that. */
+bool limit_stays_busy(const struct peer *peer)
 {
-    for (const struct node *earlier = target->predecessor; earlier; earlier = earlier->predecessor)
-        if (earlier->am_was_busy)
-            return true;
+    for (const struct node *sender = peer->target; sender; sender = sender->predecessor)
+        if (sender->am_was_busy)
+            return renewed(peer->node, peer->target);
     return false;
+}
+
+/* A receive that finds no memory for a transfer cannot tell a sender that it has not added yet. */
+bool limit_strands_send(const struct message *message)
+{
+    return world.features & FABCTX_DEVICE && message && message->excused &&
+           message->peer->target->process->faults;
 }
 
 /* A new connection may send a window of packs before it hears of the receiver's, and takes that to

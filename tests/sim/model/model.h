@@ -126,7 +126,7 @@ struct op {
     struct buffer buffer;
     int64_t deadline;
     uint64_t faults_before; /* its process's, before the post */
-    bool cancelled, overdue;
+    bool cancelled, overdue, in_stream;
     struct message *message; /* of a send, until it is received */
 
     /* Receives. A later receive has taken a message that this one matches, so it has one already,
@@ -237,7 +237,8 @@ bool limit_reorders(const struct message *message);
 bool limit_strands_transfer(const struct node *sender, const struct node *receiver);
 bool limit_stalls_channel(void);
 bool limit_mixes_transfers(const struct node *receiver, uint64_t tag);
-bool limit_blocks_successor(const struct node *target);
+bool limit_stays_busy(const struct peer *peer);
+bool limit_strands_send(const struct message *message);
 size_t limit_extra_am_memory(const struct peer *peer);
 
 /* ---- buffer.c ---- */

@@ -174,7 +174,7 @@ static void use_every_peer(struct node *node)
         run_until_quiet();
         sim_enter(node->process);
         SIM_CHECK(peer->removed || am_send(peer, ID_SIZE, false) || limit_stalls_channel() ||
-                      limit_blocks_successor(peer->target),
+                      limit_stays_busy(peer),
                   "hang: active messages to p%u are refused for ever",
                   peer->target->process->index);
     }
@@ -182,8 +182,21 @@ static void use_every_peer(struct node *node)
         rma_flush(node, NULL);
 }
 
+/* Later calls in stream order, and later sends, wait behind such an operation. The first of them
+ * all still needs a cause of its own. */
+static bool stream_stays_before(const struct node *node, uint64_t serial)
+{
+    FCX_FOR_EACH (link, &node->ops)
+        if (ITEM_AT(link, struct op)->in_stream && ITEM_AT(link, struct op)->serial < serial)
+            return true;
+    return false;
+}
+
 static bool may_stay(const struct op *op)
 {
+    if (((op->in_stream || op->message) && stream_stays_before(op->node, op->serial)) ||
+        limit_strands_send(op->message))
+        return true;
     if (op->kind->receives)
         return tagged_may_be_stuck(op);
     return op->peer && (op->peer->removed || limit_strands_transfer(op->node, op->peer->target));
@@ -195,8 +208,11 @@ static void check_finished(struct node *node)
     for (size_t i = 0; i < FCX_COUNT(lists); i++) {
         FCX_FOR_EACH (link, lists[i]) {
             const struct message *message = ITEM_AT(link, struct message);
-            SIM_CHECK(message_may_be_lost(message), "%smessage %" PRIu64 " of p%u never arrives",
-                      i ? "active " : "", message->serial, message->peer->node->process->index);
+            SIM_CHECK(message_may_be_lost(message) ||
+                          (message->kind != MESSAGE_ACTIVE &&
+                           stream_stays_before(message->peer->node, message->serial)),
+                      "%smessage %" PRIu64 " of p%u never arrives", i ? "active " : "",
+                      message->serial, message->peer->node->process->index);
         }
     }
     FCX_FOR_EACH (link, &node->ops) {

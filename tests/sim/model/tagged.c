@@ -104,6 +104,7 @@ void tagged_send(struct peer *peer)
 
     int status;
     if (node->stream && !(flags & BUFFER_PIECES) && !world.calm && sim_one_in(3)) {
+        op->in_stream = true;
         struct fabctx_message send = {peer->id,    message->tag, 0,       buf,
                                       buffer->len, buffer->mem,  &op->req};
         if (buffer->on_device)
@@ -366,6 +367,7 @@ static void post_receive(struct node *node, struct peer *from, uint64_t tag, uin
 
     int status;
     if (node->stream && !(flags & BUFFER_PIECES) && !world.calm && sim_one_in(4)) {
+        op->in_stream = true;
         status = fabctx_stream_recv(node->ep, node->stream, id, tag, ignore, buf, len, buffer->mem,
                                     &op->req);
     } else if (buffer->on_device && sim_one_in(4)) {
