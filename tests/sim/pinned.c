@@ -206,6 +206,32 @@ Test(pinned, active_messages_keep_their_order_when_their_channel_finds_no_memory
     cr_assert_str_eq(handled, "abc");
 }
 
+static void remove_sender_once(void *count, fabctx_peer source, const void *payload, size_t len)
+{
+    (void)payload;
+    (void)len;
+    if (++*(int *)count == 1)
+        cr_assert_eq(fabctx_peer_remove(ranks[A].ep, source), 0);
+}
+
+Test(pinned, a_peer_that_is_replaced_twice_in_a_row_gets_its_credit_back)
+{
+    static char payload[MAX_AM];
+    int handled = 0;
+    start(FABCTX_AM, (struct sim_provider){.full_batches = true, .max_done = 2 * MAX_AM});
+    fabctx_am_handle(at(A), 0, remove_sender_once, &handled);
+    fabctx_am_handle(at(B), 0, append_letter, (char[2]){0});
+    while (fabctx_am_send(at(B), A, 0, payload, MAX_AM) == 0)
+        continue;
+    run(A, A);
+    add(A, B);
+    cr_assert_eq(fabctx_am_send(at(A), B, 0, NULL, 0), 0);
+    cr_assert_eq(fabctx_peer_remove(at(A), B), 0);
+    add(A, B);
+    run(A, B);
+    cr_assert_eq(handled, 2, "the message that waited for credit has not come");
+}
+
 static void forward_to_c(void *forwards, fabctx_peer source, const void *payload, size_t len)
 {
     (void)source;
