@@ -43,8 +43,11 @@ void sim_provider_draw(uint64_t features)
     provider->max_sends = SIM_PICK(0, 0, 0, 4);
     provider->latency = SIM_PICK(0, 10 * FCX_US, 100 * FCX_US, FCX_MS);
     provider->connect_time = SIM_PICK(0, 0, FCX_MS, 20 * FCX_MS);
-    if (device && provider->max_receives)
+    if (device && provider->max_receives) {
         provider->max_receives += ROOM_FOR_DEVICE;
+        /* The library then counts receives itself, and those that hang would rightly use up all. */
+        provider->silent = false;
+    }
     provider->device_memory &= device;
     provider->has_inline_calls &= !provider->local_mr;
 }

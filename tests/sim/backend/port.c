@@ -343,6 +343,7 @@ void sim_network_free(void)
 {
     while (port_count) {
         struct port *port = ports[--port_count];
+        SIM_CHECK(!port->fabric, "a transport outlasts the run");
         while (port->connection_count)
             free(port->connections[--port->connection_count]);
         free(port->connections);

@@ -62,7 +62,7 @@ static void check_progress(struct node *node, int result)
     SIM_LOG("progress gives %d: %s", result, fabctx_last_error());
     if (result == -ENOBUFS) {
         SIM_REACHED("progress reports a stall");
-        SIM_CHECK(sim_provider.max_receives || sim_provider.max_sends, "a stall has no cause");
+        SIM_CHECK(sim_provider.has_peek || sim_provider.max_sends, "a stall has no cause");
     } else {
         SIM_REACHED("progress reports an error");
         SIM_CHECK(result == -EIO && node->process->faults, "progress gives %d without a cause: %s",
@@ -179,7 +179,9 @@ static void stalled(void *arg, int stalled_ms)
 {
     struct node *node = callback_begin();
     SIM_REACHED("the watchdog calls back");
-    SIM_CHECK(arg == node && stalled_ms > 0 && node->op_count, "the watchdog has no cause");
+    /* With FABCTX_DEVICE, an inject that waits its turn counts too. */
+    SIM_CHECK(arg == node && stalled_ms > 0 && (node->op_count || world.features & FABCTX_DEVICE),
+              "the watchdog has no cause");
     act_in_callback(node);
     callback_end();
 }
@@ -334,7 +336,9 @@ void act_close(struct node *node)
 
 void node_exit(struct node *node)
 {
-    if (node->process->state != SIM_RUNNING)
+    /* Its closing thread may still be releasing memory. */
+    if (node->process->state != SIM_RUNNING ||
+        (node->state == NODE_CLOSED && node->process->threads))
         return;
     sim_gpu_kill(node->process);
     sim_process_end(node->process);

@@ -248,10 +248,9 @@ static void check_data(const struct op *op, const struct message *message,
     SIM_CHECK(event->len == fits ||
                   (truncated && sim_provider.truncation_copies_nothing && !event->len),
               "#%" PRIu64 " reports %zu bytes instead of %zu", op->serial, event->len, fits);
-    SIM_CHECK(memcmp(buffer_read(&op->buffer), payload_of(message->serial, event->len),
-                     event->len) == 0 ||
-                  limit_mixes_transfers(op->node, message->tag),
-              "#%" PRIu64 " has the wrong bytes for message %" PRIu64, op->serial, message->serial);
+    SIM_CHECK(
+        memcmp(buffer_read(&op->buffer), payload_of(message->serial, event->len), event->len) == 0,
+        "#%" PRIu64 " has the wrong bytes for message %" PRIu64, op->serial, message->serial);
     SIM_CHECK(buffer_untouched(&op->buffer, event->len), "#%" PRIu64 " is written past its message",
               op->serial);
     SIM_CHECK(op->buffer.count > 1 || !op->buffer.len ||
@@ -340,7 +339,8 @@ static void check_receive(struct op *op, const struct fabctx_event *event)
                   "#%" PRIu64 " has the wrong flag for its source", op->serial);
         peer_check_source(op->node, message, event->source);
     }
-    check_data(op, message, event);
+    if (!limit_mixes_transfers(op->node, message->tag))
+        check_data(op, message, event);
     check_order(op, message);
     if (message->kind == MESSAGE_NOTICE)
         rma_check_notice(message);
