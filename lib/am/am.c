@@ -59,7 +59,7 @@ void fcx_am_channel_free(struct fcx_am *am, struct fcx_am_channel *channel)
 static void progress(struct fcx_layer *layer)
 {
     struct fcx_am *am = from_layer(layer);
-    if (!fcx_list_empty(&am->arrivals) || !fcx_list_empty(&am->receiving) || am->peers_changed)
+    if (!fcx_list_empty(&am->arrivals) || !fcx_list_empty(&am->receiving) || am->recheck_unknown)
         fcx_am_handle_due(am);
     if (!fcx_list_empty(&am->sending) || !fcx_list_empty(&am->signalled_busy))
         fcx_am_send_due(am);
@@ -76,7 +76,7 @@ static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 {
     struct fcx_am *am = from_layer(layer);
     *poll_soon |= !fcx_list_empty(&am->receiving) || !fcx_list_empty(&am->unposted);
-    return fcx_list_empty(&am->sending) && !am->peers_changed;
+    return fcx_list_empty(&am->sending) && !am->recheck_unknown;
 }
 
 /* Close also waits for a requested acknowledgement. If that reached a closed socket, the kernel
@@ -98,7 +98,7 @@ static void peer_added(struct fcx_layer *layer, uint32_t peer)
 {
     (void)peer;
     from_layer(layer)->window = window_for_each_peer(from_layer(layer));
-    from_layer(layer)->peers_changed = !fcx_list_empty(&from_layer(layer)->unknown_senders);
+    from_layer(layer)->recheck_unknown = !fcx_list_empty(&from_layer(layer)->unknown_senders);
 }
 
 /* What a failed peer sent is still handled. What a removed one sent is not. */

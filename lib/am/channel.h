@@ -76,14 +76,14 @@ struct fcx_am {
     struct fcx_layer layer;
     struct fabctx_ep *ep;
     struct fabctx_am_counters counters;
-    size_t cap;         /* on the memory of all packs */
-    size_t max_payload; /* 0 if the layer is there only for control messages */
-    uint32_t window;    /* what each peer may have unacknowledged here */
-    size_t outgoing;    /* the bytes of packs that are open, queued or at the provider */
-    bool recheck;       /* a handler has changed what the loop over a run takes for granted */
-    bool peers_changed; /* `unknown_senders` may have become known */
-    bool refused;       /* a send has given -EAGAIN, */
-    bool has_new_room;  /* and credit or memory has come since such a sender was last woken */
+    size_t cap;           /* on the memory of all packs */
+    size_t max_payload;   /* 0 if the layer is there only for control messages */
+    uint32_t window;      /* what each peer may have unacknowledged here */
+    size_t outgoing;      /* the bytes of packs that are open, queued or at the provider */
+    bool recheck;         /* a handler has changed what the loop over a run takes for granted */
+    bool recheck_unknown; /* one of `unknown_senders` may be known now, or is not copied yet */
+    bool refused;         /* a send has given -EAGAIN, */
+    bool has_new_room;    /* and credit or memory has come since such a sender was last woken */
     struct fcx_am_channel *current; /* whose handler is running */
 
     /* Channels: all, those with something to send or to handle, and those that got FCX_AM_BUSY. */

@@ -95,12 +95,12 @@ void fcx_am_post_receives(struct fcx_am *am)
 }
 
 /* A pack that has to wait is replaced in its list by a copy, since the pack that it waits for may
- * need the receive buffer. Without memory it stays where it is. */
-static FCX_OUT_OF_LINE void copy_out_of_receive_buffer(struct fcx_am *am, struct fcx_pack *pack)
+ * need the receive buffer. Without memory it stays, and this gives false. */
+static FCX_OUT_OF_LINE bool copy_out_of_receive_buffer(struct fcx_am *am, struct fcx_pack *pack)
 {
     struct fcx_pack *copy = pack->is_receive_buffer ? fcx_pack_new(am, pack->len, NULL) : NULL;
     if (!copy)
-        return;
+        return !pack->is_receive_buffer;
     copy->len = pack->len;
     copy->serial = pack->serial;
     copy->header = pack->header;
@@ -110,6 +110,7 @@ static FCX_OUT_OF_LINE void copy_out_of_receive_buffer(struct fcx_am *am, struct
     fcx_list_append(&pack->link, &copy->link);
     fcx_list_remove(&pack->link);
     fcx_am_release_pack(am, pack);
+    return true;
 }
 
 /* Providers match in order, but may complete in any. A pack is next if its position follows the
@@ -186,13 +187,14 @@ void fcx_am_keep_ack_request(struct fcx_am *am, const struct fcx_am_channel *cha
 static void sort_arrivals(struct fcx_am *am)
 {
     const struct fcx_peers *peers = fcx_ep_peers(am->ep);
-    if (am->peers_changed) {
-        am->peers_changed = false;
+    if (am->recheck_unknown) {
+        am->recheck_unknown = false;
         FCX_FOR_EACH (link, &am->unknown_senders) {
-            if (fcx_peers_by_rank(peers, fcx_am_rank_of(&fcx_pack_at(link)->header)) !=
-                FABCTX_PEER_ANY) {
+            struct fcx_pack *pack = fcx_pack_at(link);
+            if (pack->is_receive_buffer ||
+                fcx_peers_by_rank(peers, fcx_am_rank_of(&pack->header)) != FABCTX_PEER_ANY) {
                 fcx_list_remove(link);
-                insert_by_serial(&am->arrivals, fcx_pack_at(link));
+                insert_by_serial(&am->arrivals, pack);
             }
         }
     }
@@ -213,7 +215,9 @@ static void sort_arrivals(struct fcx_am *am)
             fcx_list_remove(link);
             insert_by_serial(&am->unknown_senders, pack);
         }
-        copy_out_of_receive_buffer(am, pack);
+        /* Arrivals are looked at in every round, but an unknown sender's packs only on request. */
+        if (!copy_out_of_receive_buffer(am, pack) && peer == FABCTX_PEER_ANY)
+            am->recheck_unknown = true;
     }
 }
 

@@ -232,6 +232,25 @@ Test(pinned, a_peer_that_is_replaced_twice_in_a_row_gets_its_credit_back)
     cr_assert_eq(handled, 2, "the message that waited for credit has not come");
 }
 
+Test(pinned, packs_of_a_removed_peer_do_not_keep_the_receive_buffers_after_a_lack_of_memory)
+{
+    char handled[2] = {0};
+    start(FABCTX_AM, (struct sim_provider){0});
+    fabctx_am_handle(at(A), 0, append_letter, handled);
+    cr_assert_eq(fabctx_peer_remove(at(A), C), 0);
+    /* More packs than the least cap has receive buffers, each of which fails to be copied. */
+    for (int i = 0; i < 8; i++) {
+        cr_assert_eq(fabctx_am_send(at(C), A, 0, "c", 1), 0);
+        run(C, C);
+        sim.faults.next_allocation = true;
+        run(A, A);
+    }
+    sim.faults.next_allocation = false;
+    cr_assert_eq(fabctx_am_send(at(B), A, 0, "b", 1), 0);
+    run(A, B);
+    cr_assert_str_eq(handled, "b");
+}
+
 static void forward_to_c(void *forwards, fabctx_peer source, const void *payload, size_t len)
 {
     (void)source;
