@@ -62,7 +62,6 @@ struct CUstream_st {
 static char *space;
 static struct slot slots[SLOTS];
 static size_t slots_used; /* the slots from here on are free */
-static uint64_t last_id;
 static struct fcx_link streams = {&streams, &streams}, blocks = {&blocks, &blocks};
 static fcx_fail_fn *describe;
 
@@ -117,7 +116,7 @@ void *sim_gpu_alloc(size_t len)
 {
     SIM_CHECK(len <= SIM_GPU_ALLOCATION_MAX, "raise SIM_GPU_ALLOCATION_MAX");
     struct store *store = sim_new(sizeof(*store) + len);
-    store->id = ++last_id;
+    store->id = ++sim.last_gpu_id;
     store->len = len;
     return fill_slot(store, false);
 }
@@ -494,7 +493,4 @@ void sim_gpu_kill(const struct sim_process *process)
     for (size_t i = slots_used; i-- > 0;)
         if (slots[i].store && slots[i].process == process)
             clear_slot(&slots[i]);
-    /* The library picks a place in a table by the id, so each run must count from the start. */
-    if (!slots_used)
-        last_id = 0;
 }

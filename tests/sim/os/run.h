@@ -26,6 +26,7 @@ struct sim_faults {
 };
 
 struct sim_run {
+    uint64_t last_gpu_id; /* of allocations; the library relies on their never repeating */
     uint64_t random_state;
     int64_t now;
     struct sim_faults faults;
