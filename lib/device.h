@@ -112,9 +112,9 @@ struct fcx_device {
 /* Sets fabctx_last_error, and returns `status`. */
 typedef int fcx_fail_fn(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Loads the CUDA driver, once, for the life of the process. It creates no context. -EOPNOTSUPP if
- * there is no driver or no GPU. Only code that needs a GPU may name this, since a static program
- * then links the back end. */
-int fcx_cuda_open(fcx_fail_fn *fail, const struct fcx_device **device);
+/* The one GPU back end of a build defines this. It loads the GPU's driver, once, for the life of
+ * the process. It creates no context. -EOPNOTSUPP if there is no driver or no GPU. Only code that
+ * needs a GPU may name this, since a static program then links the back end. */
+int fcx_device_open(fcx_fail_fn *fail, const struct fcx_device **device);
 
 #endif

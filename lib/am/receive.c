@@ -168,8 +168,7 @@ void fcx_am_keep_ack_request(struct fcx_am *am, const struct fcx_am_channel *cha
     if (fcx_list_empty(&channel->inbox) && !channel->owes_header && !channel->our_flags &&
         !channel->packs)
         return;
-    /* With nothing to acknowledge, it would only undo a request that an earlier removal has left.
-     */
+    /* With nothing to acknowledge, it would only undo an earlier removal's request. */
     if (!channel->arrived && !channel->our_flags)
         return;
     struct fcx_pack *pack = fcx_pack_new(am, 0, NULL);

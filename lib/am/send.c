@@ -37,8 +37,7 @@ static void drop(struct fcx_am *am, struct fcx_pack *pack)
     recycle(am, pack);
 }
 
-/* A lost peer is announced by the endpoint. Any other error would go unseen, so progress gives it.
- */
+/* The endpoint announces a lost peer. Any other error would go unseen, so progress gives it. */
 static void fail_pack(struct fcx_am *am, struct fcx_pack *pack, int status)
 {
     if (status != -ECONNRESET && status != -ECANCELED && status != -ENOENT)

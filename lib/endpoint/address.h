@@ -1,5 +1,4 @@
-/* The form of an address, version 1: a blob (core/blob.h) whose fields are those below, in order.
- */
+/* The form of an address, version 1: a blob (core/blob.h) of the fields below, in order. */
 #ifndef FCX_ADDRESS_H
 #define FCX_ADDRESS_H
 

@@ -110,8 +110,7 @@ static bool competes(struct fabctx_ep *ep, const struct fcx_op *op)
 }
 
 /* A receive that no backlogged one competes with goes ahead. Where unmatched messages use up the
- * provider's room, as on shm 1.17, it may be the very one that takes a message and so makes room.
- */
+ * provider's room, as on shm 1.17, it may be the very one that takes one and so makes room. */
 static bool must_queue(struct fabctx_ep *ep, const struct fcx_record *record,
                        const struct fcx_op *op)
 {

@@ -87,8 +87,7 @@ void fcx_ep_mark_ready(struct fabctx_ep *ep, struct fcx_completion *batch, int c
 
 void fcx_ep_drain_cq(struct fabctx_ep *ep)
 {
-    /* Inside a callback, the rest of the batch that is being delivered is older, and comes first.
-     */
+    /* Inside a callback, the rest of the current batch is older, and comes first. */
     fcx_ep_mark_ready(ep, ep->completions.batch, ep->completions.batch_count);
     ep->completions.batch_count = 0;
 

@@ -17,7 +17,7 @@ int fabctx_domain_enable_device(struct fabctx_domain *domain)
                         "%s: this domain of %s lacks FI_HMEM; ask for it in the hints, if the "
                         "provider has it",
                         __func__, domain->fabric->provider);
-    int status = fcx_cuda_open(fcx_describe, &device);
+    int status = fcx_device_open(fcx_describe, &device);
     if (!status)
         fcx_domain_use_device(domain, device);
     return status;

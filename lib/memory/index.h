@@ -32,8 +32,7 @@ void fcx_index_destroy(struct fcx_index *index);
 void fcx_index_add(struct fcx_index *index, struct fcx_range *range);
 void fcx_index_remove(struct fcx_index *index, struct fcx_range *range);
 
-/* The visitor may remove the range that it is given, and no other. One that stays may come again.
- */
+/* The visitor may remove only the range that it is given. One that stays may come again. */
 typedef void fcx_range_visitor(void *arg, struct fcx_range *range);
 void fcx_index_visit_overlaps(struct fcx_index *index, uintptr_t start, uintptr_t end,
                               fcx_range_visitor *visit, void *arg);

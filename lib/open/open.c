@@ -140,7 +140,7 @@ static int open_with_new_domain(struct opening *opening)
     if (!status)
         status = fcx_setting_text(opts->nic, "FABCTX_NIC", nic, sizeof(nic));
     if (!status && opts->features & FABCTX_DEVICE)
-        status = fcx_cuda_open(fcx_describe, &opening->device);
+        status = fcx_device_open(fcx_describe, &opening->device);
     if (status)
         return status;
     bool direct = opts->features & FABCTX_DEVICE && opts->device_path == FABCTX_PATH_DIRECT;

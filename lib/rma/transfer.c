@@ -183,8 +183,7 @@ static FCX_SAME_ARGUMENTS int put_slow(struct fabctx_ep *ep, struct fabctx_remot
 }
 
 /* Whether a post may take a fast path. An operation's slot must be free, since it is taken only
- * after the transport's call, when it is too late to fail. `len - 1` rules out an empty operation.
- */
+ * after the transport's call, when it is too late to fail. `len - 1` rules out length 0. */
 FCX_INLINE bool is_plain(struct fabctx_ep *ep, const struct fabctx_remote *remote, size_t offset,
                          size_t len, unsigned access, struct fabctx_req *req)
 {

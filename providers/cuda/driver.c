@@ -146,7 +146,7 @@ static int load(fcx_fail_fn *fail)
     return 0;
 }
 
-int fcx_cuda_open(fcx_fail_fn *fail, const struct fcx_device **device)
+int fcx_device_open(fcx_fail_fn *fail, const struct fcx_device **device)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 

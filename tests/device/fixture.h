@@ -24,7 +24,7 @@
 static inline const struct fcx_device *open_device(void)
 {
     const struct fcx_device *device;
-    ASSERT_OK(fcx_cuda_open(fcx_describe, &device));
+    ASSERT_OK(fcx_device_open(fcx_describe, &device));
     return device;
 }
 

@@ -14,7 +14,7 @@ DEVICE_TEST(no_gpu_is_refused_with_the_remedy)
 {
     const struct fcx_device *device;
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
-    ASSERT_FAILS(fcx_cuda_open(fcx_describe, &device), -EOPNOTSUPP, "CUDA_VISIBLE_DEVICES");
+    ASSERT_FAILS(fcx_device_open(fcx_describe, &device), -EOPNOTSUPP, "CUDA_VISIBLE_DEVICES");
 }
 
 DEVICE_TEST(the_cpu_faults_on_device_memory)

@@ -148,8 +148,8 @@ static int export_and_check(int link)
     char done;
 
     gpu_fill(buffer.addr, LEN, 1);
-    return fcx_cuda_open(fcx_describe, &device) || device->classify(buffer.addr + 9, 1, &memory) ||
-           device->ipc_export(&memory, &handle) ||
+    return fcx_device_open(fcx_describe, &device) ||
+           device->classify(buffer.addr + 9, 1, &memory) || device->ipc_export(&memory, &handle) ||
            write(link, &handle, sizeof(handle)) != sizeof(handle) || read(link, &done, 1) != 1 ||
            !gpu_holds(buffer.addr, LEN, 2);
 }

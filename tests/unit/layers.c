@@ -1,8 +1,11 @@
-/* .ci/layers must pass on the tree, and fail on a copy with any one kind of breach. */
+/* .ci/layers must pass on the tree, and fail on a copy with each kind of breach. */
 #include "core/compiler.h"
 #include "support/shell.h"
 
 #include <criterion/criterion.h>
+
+#include <stdio.h>
+#include <stdlib.h>
 
 TestSuite(layers, .timeout = 120);
 
@@ -11,37 +14,38 @@ Test(layers, the_tree_keeps_to_them)
     exited_with(0, shell(".ci/layers"));
 }
 
+static const struct {
+    const char *file, *line, *fault;
+} breaches[] = {
+    {"lib/am/a.c", "#include \"endpoint/private.h\"", "may not include lib/endpoint/private.h"},
+    {"lib/rma/a.c", "# include <am/am.h>", "may not include lib/am/am.h"},
+    {"lib/core/a.c", "#include \"../memory/key.h\"", "may not include lib/memory/key.h"},
+    {"lib/endpoint/a.c", "#include \"ofi/ofi.h\"", "may not include providers/ofi/ofi.h"},
+    {"lib/new/a.c", "#include \"core/list.h\"", "may not include lib/core/list.h"},
+    {"lib/am/layer.h", "#include \"am/wire.h\"", "may not include lib/am/wire.h"},
+    {"providers/ucx/a.c", "#include \"../ofi/ofi.h\"", "may not include providers/ofi/ofi.h"},
+    {"providers/ofi/a.c", "#include \"core/record.h\"", "may not include lib/core/record.h"},
+    {"lib/am/b.c", "void fcx_ep_drain_cq(struct fabctx_ep *ep);", "include the header"},
+    {"lib/adopt/a.c", "record->state |= 1;", "only core/record.h"},
+    {"lib/rma/b.c", "fcx_ep_core(ep)->needs = 0;", "a layer must use"},
+    {"lib/staging/a.c", "(struct fcx_ep_base *)ep;", "a layer must use"},
+    {"lib/staging/b.c", "tag >> tags->rank_shift;", "only endpoint/tags.h"},
+    {"lib/endpoint/b.c", "    fcx_am_push(ep);", "the endpoint may not name a layer"},
+    {"lib/open/a.c", "strcmp(name, \"psm2\");", "knowledge of a provider"},
+    {"lib/open/b.c", "strstr(fabric->medium, name);", "use a flag"},
+};
+
 Test(layers, each_kind_of_breach_is_named)
 {
-    static const struct {
-        const char *file, *line, *fault;
-    } breaches[] = {
-        {"lib/am/new.c", "#include \"endpoint/private.h\"",
-         "may not include lib/endpoint/private.h"},
-        {"lib/rma/new.c", "# include <am/am.h>", "may not include lib/am/am.h"},
-        {"lib/core/new.c", "#include \"../memory/key.h\"", "may not include lib/memory/key.h"},
-        {"lib/endpoint/new.c", "#include \"ofi/ofi.h\"", "may not include providers/ofi/ofi.h"},
-        {"lib/fresh/new.c", "#include \"core/list.h\"", "may not include lib/core/list.h"},
-        {"providers/ucx/new.c", "#include \"../ofi/ofi.h\"", "may not include providers/ofi/ofi.h"},
-        {"providers/ofi/new.c", "#include \"core/record.h\"", "may not include lib/core/record.h"},
-        {"lib/am/layer.h", "#include \"am/wire.h\"", "may not include lib/am/wire.h"},
-        {"lib/am/new.c", "void fcx_ep_drain_cq(struct fabctx_ep *ep);", "include the header"},
-        {"lib/rma/new.c", "fcx_ep_core(ep)->needs = 0;", "endpoint/layer.h"},
-        {"lib/open/new.c", "strstr(fabric->medium, name);", "use a flag"},
-        {"lib/adopt/new.c", "record->state |= 1;", "only core/record.h"},
-        {"lib/staging/new.c", "(struct fcx_ep_base *)ep;", "endpoint/layer.h"},
-        {"lib/staging/new.c", "tag >> tags->rank_shift;", "only endpoint/tags.h"},
-        {"lib/endpoint/new.c", "fcx_am_push(ep);", "may not name a layer"},
-        {"lib/open/new.c", "strcmp(name, \"psm2\");", "belongs in providers/"},
-    };
+    char tree[] = "/tmp/fabctx-layers-XXXXXX", expected[256];
+    cr_assert(mkdtemp(tree));
+    exited_with(0, shell("cp -R lib providers %s && mkdir %s/lib/new", tree, tree));
+    for (size_t i = 0; i < FCX_COUNT(breaches); i++)
+        exited_with(0, shell("echo '%s' >%s/%s", breaches[i].line, tree, breaches[i].file));
+    const struct outcome *outcome = shell("trap 'rm -r %s' EXIT; .ci/layers %s", tree, tree);
+    exited_with(1, outcome);
     for (size_t i = 0; i < FCX_COUNT(breaches); i++) {
-        const struct outcome *outcome = shell(
-            "tree=$(mktemp -d) && trap 'rm -r \"$tree\"' EXIT && "
-            "cp -Rs \"$PWD/lib\" \"$PWD/providers\" \"$tree\" && mkdir \"$tree/lib/fresh\" && "
-            "echo '%s' >\"$tree/%s\" && .ci/layers \"$tree\"",
-            breaches[i].line, breaches[i].file);
-        exited_with(1, outcome);
-        assert_contains(outcome->err, breaches[i].file);
-        assert_contains(outcome->err, breaches[i].fault);
+        snprintf(expected, sizeof(expected), "%s:1: %s", breaches[i].file, breaches[i].fault);
+        assert_contains(outcome->err, expected);
     }
 }

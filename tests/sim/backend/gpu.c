@@ -405,7 +405,7 @@ static int event_poll(const struct fcx_event *event)
     return 0;
 }
 
-int fcx_cuda_open(fcx_fail_fn *fail, const struct fcx_device **device)
+int fcx_device_open(fcx_fail_fn *fail, const struct fcx_device **device)
 {
     static const struct fcx_device gpu = {.classify = classify,
                                           .unchanged = unchanged,
