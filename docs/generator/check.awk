@@ -7,6 +7,13 @@ function complain(where, problem)
     failed = 1
 }
 
+# Whether code font begins or ends in the middle of a word.
+function splits_a_word(text)
+{
+    gsub(/`[^`]*`/, "`", text)
+    return text ~ /[A-Za-z0-9_]`|`[A-Za-z0-9_]/
+}
+
 END {
     while ((getline symbol < symbols) > 0) {
         exported[symbol] = 1
@@ -18,6 +25,8 @@ END {
     for (i = 1; i <= items; i++) {
         if (doc[i] == "" || doc[i] ~ /^(Ownership|Threads|Errors):/)
             complain(place[i], name[i] " has no summary; put a /** comment right before it")
+        if (splits_a_word(description(i)))
+            complain(place[i], "code font splits a word in the comment of " name[i])
         if (kind[i] != "call")
             continue
         if (marked[i] && !(name[i] in exported) && header[header_of[i]] != unbuilt)

@@ -84,7 +84,9 @@ function marked_up(text, self,    out, word)
         word = substr(text, RSTART, RLENGTH)
         out = out substr(text, 1, RSTART - 1)
         text = substr(text, RSTART + RLENGTH)
-        if (linking && word ~ /\.md$/)
+        if (word !~ /^`/ && out ~ /[A-Za-z0-9_]$/) # only the end of a word, as in ofi_rxm
+            out = out word
+        else if (linking && word ~ /\.md$/)
             out = out "[" word "](" word ")"
         else if (linking && word in item && word != self)
             out = out "[`" word "`](#" word ")"
