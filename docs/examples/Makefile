@@ -13,8 +13,9 @@ $(error pkg-config finds no fabctx. Install it, and add PREFIX/lib/pkgconfig to 
 endif
 endif
 
-FABCTX_CFLAGS = $(shell $(PKG_CONFIG) --cflags fabctx)
-FABCTX_LIBS = $(shell $(PKG_CONFIG) --libs fabctx)
+# $(call with_flags,--cflags) COMMAND appends fabctx's flags to a command. xargs undoes pkg-config's
+# escapes as the shell would, and also accepts the parentheses that it leaves bare in a path.
+with_flags = $(PKG_CONFIG) $(1) fabctx | xargs
 
 ON_LIBFABRIC := adopt_before adopt_after mpi_layer rpc_server
 IN_C := pingpong bfs $(ON_LIBFABRIC)
@@ -26,24 +27,29 @@ IN_CUDA := $(if $(NVCC),resident jacobi)
 all: $(IN_C) $(IN_CXX) $(IN_CUDA)
 
 $(ON_LIBFABRIC): fabric.o
-$(ON_LIBFABRIC) bfs $(IN_CXX): launch.o
+$(ON_LIBFABRIC) bfs $(IN_CXX) $(IN_CUDA): launch.o
 
 %.o: %.c $(wildcard $(HERE)common/*.h)
-	$(CC) $(FABCTX_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+	$(call with_flags,--cflags) $(CC) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
 
 $(IN_C): %: %.o
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(FABCTX_LIBS)
+	$(call with_flags,--libs) $(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
 
 receiver: STANDARD := c++17
 receiver20: STANDARD := c++20
 $(IN_CXX): receiver.cpp
-	$(CXX) -std=$(STANDARD) $(FABCTX_CFLAGS) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ $(FABCTX_LIBS)
+	$(call with_flags,--cflags --libs) $(CXX) -std=$(STANDARD) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) \
+	    -o $@ $^
 
-# nvcc does not know -Wl, which libfabric's flags may contain.
-COMMA := ,
-$(IN_CUDA): %: %.cu launch.c $(HERE)common/gpu.cuh
-	$(NVCC) -O2 -D_GNU_SOURCE $(shell $(PKG_CONFIG) --cflags-only-I fabctx) $(NVCCFLAGS) -o $@ \
-	    $(filter-out %.cuh,$^) $(subst -Wl$(COMMA),-Xlinker ,$(FABCTX_LIBS))
+%.o: %.cu $(HERE)common/gpu.cuh $(HERE)common/launch.h
+	$(call with_flags,--cflags-only-I) $(NVCC) -O2 $(NVCCFLAGS) -c -o $@ $<
+
+# nvcc does not know -Wl, and splits a linker option at its blanks. The host compiler therefore links,
+# with the folders in which nvcc would look for the CUDA runtime.
+CUDA_FOLDERS = $(shell $(NVCC) --dryrun any.o 2>&1 | sed -n 's/^.. LIBRARIES=//p')
+$(IN_CUDA): %: %.o
+	$(call with_flags,--libs) $(CXX) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ \
+	    $(CUDA_FOLDERS) -lcudart_static -ldl -lrt -pthread
 
 clean:
 	rm -f *.o $(IN_C) $(IN_CXX) $(IN_CUDA)
