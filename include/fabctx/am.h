@@ -42,6 +42,7 @@ FABCTX_API int fabctx_am_handle(struct fabctx_ep *ep, unsigned id, fabctx_am_han
  *
  * `len` is at most the `max_am` of struct fabctx_ep_info. The payload is copied before the call
  * returns. Each message is delivered once, and the messages to one peer are delivered in order.
+ * observing.md lists the exceptions, which follow restarts, removals and errors.
  *
  * Messages to one peer are collected in a pack, which travels as one provider message. A pack
  * leaves when it is full, or at the next progress, wait, fabctx_am_flush or close. Messages for

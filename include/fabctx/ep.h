@@ -36,7 +36,8 @@ struct fabctx_ep_opts {
     uint64_t features;
     /**
      * A number below FABCTX_RANK_LIMIT that no other endpoint of the job has. It matters only with
-     * FABCTX_SOURCE, FABCTX_AM or FABCTX_DEVICE.
+     * FABCTX_SOURCE, FABCTX_AM or FABCTX_DEVICE. Give a restarted process an unused one; see the
+     * known limits in observing.md.
      */
     uint32_t rank;
     /**
@@ -181,7 +182,7 @@ FABCTX_API int fabctx_ep_query(struct fabctx_ep *ep, struct fabctx_ep_info *info
  *
  * It returns FABCTX_UNCONFIRMED instead of 0 if completed sends, injected messages or active
  * messages had not left this host in time. It does not check that if `drain_ms` is 0. If it cancels
- * a send, that send's -ECANCELED may be the only sign of the loss.
+ * a send or a one-sided operation, that -ECANCELED may be the only sign of the loss.
  *
  * Ownership: `ep` is freed unless the result is -EDEADLK, and all its requests are yours again.
  * Threads: Once it has begun, no other thread may start a call on `ep`. Waits in other threads

@@ -75,6 +75,10 @@ FABCTX_API int fabctx_peer_add_native(struct fabctx_ep *ep, const void *address,
  * Messages that the peer has sent may still match a receive from any peer. On shm, its address
  * still counts against the provider's limit on peers.
  *
+ * The peer is not told. Removing one that is alive, or adding its rank again, can stall or reorder
+ * active messages and GPU messages, and can mix up the latter. See the known limits in
+ * observing.md.
+ *
  * Ownership: You must still release the keys that you imported from the peer.
  * Errors: It returns -ENOENT if there is no such peer.
  */

@@ -17,7 +17,8 @@ extern "C" {
  *
  * The request completes when the buffer may be reused, which does not mean that the message has
  * been received. Messages to one peer match receives in the order in which they were posted. The
- * call never returns -EAGAIN: a send for which the provider has no room waits in a backlog.
+ * call never returns -EAGAIN: a send for which the provider has no room waits in a backlog. With
+ * FABCTX_DEVICE, long messages are subject to the known limits in observing.md.
  *
  * `mem` is a registration that covers the buffer, or NULL. If it is NULL and the provider demands a
  * registration, fabctx makes one or copies the bytes. With FABCTX_DEVICE, the buffer may be in GPU
