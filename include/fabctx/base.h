@@ -72,7 +72,7 @@ typedef uint64_t fabctx_peer;
 enum {
     /** Any number of threads may call at once. */
     FABCTX_THREADS = 1,
-    /** A wait sleeps on the provider's file descriptor, where that works, instead of napping. */
+    /** A wait sleeps on the provider's file descriptor, where that works, instead of polling. */
     FABCTX_SLEEP = 2,
     /** A receive reports its sender, and on an endpoint it can be limited to one peer. */
     FABCTX_SOURCE = 4,

@@ -37,8 +37,8 @@ struct fabctx_cq_opts {
     /** The first argument of `unowned`. */
     void *arg;
     /**
-     * The queue's fabric, which FABCTX_SLEEP needs to sleep on the file descriptor of an FI_WAIT_FD
-     * queue. Without it, waits nap.
+     * The queue's fid_fabric, which FABCTX_SLEEP needs to sleep on the file descriptor of an
+     * FI_WAIT_FD queue. Without it, waits poll between short sleeps.
      */
     struct fid_fabric *fabric;
     /** The file to which a trace is written at release, as in struct fabctx_ep_opts. */

@@ -21,7 +21,7 @@ struct fabctx_ep_opts {
     /**
      * The provider: "psm2", "psm2-native", "shm", "tcp", "ucx", or another of libfabric's. The
      * default is the environment variable FABCTX_PROVIDER, or else the first provider for this
-     * host's fabric hardware that opens, or else tcp.
+     * host's network adapters that opens, or else tcp.
      */
     const char *provider;
     /**
@@ -99,7 +99,7 @@ struct fabctx_ep_opts {
 struct fabctx_ep_info {
     /** The caller sets this to the size of the struct, in bytes. */
     size_t size;
-    /** The provider that was opened, with any layer above it, such as "tcp;ofi_rxm". */
+    /** The provider that was opened, with any utility provider, such as "tcp;ofi_rxm". */
     const char *provider;
     /** The NIC that was opened. */
     const char *nic;

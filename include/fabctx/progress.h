@@ -30,8 +30,8 @@ FABCTX_API int fabctx_progress(struct fabctx_ep *ep);
  *
  * `timeout_ms` is in milliseconds, and a negative value means no limit. The call returns the number
  * of callbacks that ran, which may be 0. It spins briefly and then sleeps. With FABCTX_SLEEP it
- * sleeps on the provider's file descriptor, where that works, and otherwise it takes short naps.
- * observing.md gives the times.
+ * sleeps on the provider's file descriptor, where that works, and otherwise it polls between short
+ * sleeps. observing.md gives the times.
  *
  * Threads: With FABCTX_THREADS, it also returns 0 if another thread has run callbacks since this
  * thread last checked. `while (!done) fabctx_wait(ep, -1);` is therefore safe if `done` is atomic.

@@ -22,7 +22,7 @@ struct fabctx_provider_info {
      * NULL if the provider is usable. Otherwise it says why not, and the later fields are not set.
      */
     const char *missing;
-    /** The provider that the name opens, with any layer above it, such as "tcp;ofi_rxm". */
+    /** The provider that the name opens, with any utility provider, such as "tcp;ofi_rxm". */
     const char *stack;
     /** The name to give as `nic` in struct fabctx_ep_opts. */
     const char *nic;
