@@ -44,8 +44,8 @@ $(IN_CXX): receiver.cpp
 %.o: %.cu $(HERE)common/gpu.cuh $(HERE)common/launch.h
 	$(call with_flags,--cflags-only-I) $(NVCC) -O2 $(NVCCFLAGS) -c -o $@ $<
 
-# nvcc does not know -Wl, and splits a linker option at its blanks. The host compiler therefore links,
-# with the folders in which nvcc would look for the CUDA runtime.
+# nvcc does not know -Wl, and splits a linker option at its blanks. The host compiler therefore
+# links, with the folders in which nvcc would look for the CUDA runtime.
 CUDA_FOLDERS = $(shell $(NVCC) --dryrun any.o 2>&1 | sed -n 's/^.. LIBRARIES=//p')
 $(IN_CUDA): %: %.o
 	$(call with_flags,--libs) $(CXX) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ \
