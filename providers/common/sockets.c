@@ -14,6 +14,7 @@
 /* The most that TCP_LINGER2 takes. The kernel keeps a closed socket, and so its filter, for the
  * first 60 s of these. */
 #define FIN_WAIT_SECONDS 120
+#define HIGHEST_HOP_LIMIT 255
 #define LIST_GROWTH 16
 
 static bool is_selected(int fd, fcx_socket_filter *selects, const void *arg)
@@ -71,13 +72,25 @@ static bool provider_has_open(const struct fcx_socket *connection)
            original.st_dev == copy.st_dev && original.st_ino == copy.st_ino;
 }
 
+/* Needs no privilege: no arriving segment has the highest hop limit. Acknowledgements are dropped
+ * too, so a socket that still has bytes to send is better left as it is. */
+static void drop_all_arriving(int fd)
+{
+    int unsent = 0;
+    if (ioctl(fd, SIOCOUTQNSD, &unsent) != 0 || unsent)
+        return;
+    setsockopt(fd, IPPROTO_IP, IP_MINTTL, &(int){HIGHEST_HOP_LIMIT}, sizeof(int));
+    setsockopt(fd, IPPROTO_IPV6, IPV6_MINHOPCOUNT, &(int){HIGHEST_HOP_LIMIT}, sizeof(int));
+}
+
 /* The filter cuts each arriving segment down to its header, so that its acknowledgement still
- * counts and its data causes no reset. */
+ * counts and its data causes no reset. Recent kernels allow it only with CAP_NET_ADMIN. */
 void fcx_socket_drop_arriving_data(int fd)
 {
     struct sock_filter keep_header = BPF_STMT(BPF_RET | BPF_K, 1);
     struct sock_fprog filter = {1, &keep_header};
-    setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
+    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) != 0)
+        drop_all_arriving(fd);
     /* Unread data would cause a reset at the close. */
     int unread = 0;
     if (ioctl(fd, SIOCINQ, &unread) == 0 && unread > 0)

@@ -2,7 +2,11 @@
 #include "support/op.h"
 #include "support/process.h"
 
+#include <linux/capability.h>
+#include <linux/filter.h>
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define LEN 1000
@@ -52,13 +56,34 @@ JOB_TEST(close, a_few_completed_sends_arrive, 0)
     close_before_the_peer_reads(rank, 5, 5000, 0);
 }
 
+/* Recent kernels refuse a socket filter then. */
+JOB_TEST(close, a_few_completed_sends_arrive_without_privileges, 0)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+    CHECK_OK(syscall(SYS_capset, &header, none));
+    close_before_the_peer_reads(rank, 5, 5000, 0);
+}
+
+static void require_socket_filters(void)
+{
+    struct sock_fprog filter = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 1)};
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(fd >= 0);
+    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) != 0)
+        job_skip("this kernel allows a filter on a TCP socket only with CAP_NET_ADMIN");
+    close(fd);
+}
+
 JOB_TEST(close, more_than_the_peer_has_room_for_arrive_and_close_was_unsure, 0)
 {
+    require_socket_filters();
     close_before_the_peer_reads(rank, 1000, 100, FABCTX_UNCONFIRMED);
 }
 
 JOB_TEST(close, all_that_completed_arrives_when_the_socket_was_full, 0)
 {
+    require_socket_filters();
     close_before_the_peer_reads(rank, 100000, 0, 0);
 }
 
