@@ -78,10 +78,11 @@ test: tests
 CHECK_TESTS := conformance:shm conformance:ucx sim \
     $(if $(filter x86_64,$(shell uname -m)),conformance:psm2 psm:psm2-native adopted:psm2) \
     transfer:shm adopted:shm memory:shm shm tcp selection device unit
-CHECK_SUITES := $(sort $(foreach test,$(CHECK_TESTS),$(firstword $(subst :, ,$(test)))))
+CHECK_SUITES := $(sort $(foreach test,$(or $(TESTS),$(CHECK_TESTS)),$(firstword $(subst :, ,$(test)))))
 
 .PHONY: check
-check: all doc-check $(QUICK_START) $(addprefix $(BUILD)/tests/,$(CHECK_SUITES) $(TEST_PROGRAMS))
+check: all doc-check $(QUICK_START) $(if $(filter cxx,$(CHECK_SUITES)),tests) \
+    $(addprefix $(BUILD)/tests/,$(filter-out cxx,$(CHECK_SUITES)) $(TEST_PROGRAMS))
 	@.ci/layers
 	@if command -v clang-format >/dev/null; then clang-format --dry-run --Werror $(SOURCES); \
 	    else echo "clang-format is not installed, so the format was not checked"; fi

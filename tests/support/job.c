@@ -4,6 +4,7 @@
 #include "support/network.h"
 #include "support/shm_files.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -171,11 +172,25 @@ struct fabctx_ep_opts job_options(const struct rank *rank, uint64_t features)
                                    .rank = (uint32_t)rank->id};
 }
 
+static bool uses_sockets(void)
+{
+    return job_provider_is("tcp") || job_provider_is("ucx") || job_provider_is("sockets;ofi_rxm");
+}
+
+/* On these, a refused feature is a failure. Any other provider may lack some. */
+static bool has_known_features(void)
+{
+    return job_on_psm() || job_provider_is("shm") || uses_sockets();
+}
+
 void job_open(struct rank *rank, const struct fabctx_ep_opts *opts)
 {
     if (opts->features & (FABCTX_RMA | FABCTX_ATOMIC) && job_provider_is("psm2-native"))
         job_skip("psm2-native has no RMA or atomics");
-    CHECK_OK(fabctx_ep_open(opts, &rank->ep));
+    int status = fabctx_ep_open(opts, &rank->ep);
+    if (status == -EOPNOTSUPP && !has_known_features())
+        job_skip(fabctx_last_error());
+    CHECK_OK(status);
     rank->info.size = sizeof(rank->info);
     CHECK_OK(fabctx_ep_query(rank->ep, &rank->info));
     CHECK_OK(fabctx_connect_all(rank->ep, (size_t)rank->count, job_allgather, rank));
@@ -228,11 +243,6 @@ static int supervise(const pid_t *pids, int seconds, int *status)
         }
     }
     return -1;
-}
-
-static bool uses_sockets(void)
-{
-    return job_provider_is("tcp") || job_provider_is("ucx") || job_provider_is("sockets;ofi_rxm");
 }
 
 void job_run(const struct job *job, void (*body)(struct rank *))
