@@ -385,10 +385,10 @@ struct fcx_backend {
     /* -ENODEV if there is no such provider or NIC, and -EOPNOTSUPP if it lacks a feature. */
     int (*open)(const struct fcx_services *, const struct fcx_fabric_config *,
                 struct fcx_fabric **);
-    /* Visits each NIC of `provider`, or of all if that is NULL. Every string in the
-     * description must be set. For a provider that is not usable
-     * it calls `fail` with the reason, and then visits it with `missing` set. The library adds the
-     * reason, the features that it provides itself, and its own `max_inject`. */
+    /* Visits each NIC of `provider`, or of all if that is NULL, with every string set. For a
+     * provider that is not usable it calls `fail` with the reason, and then visits it with
+     * `missing` set. The library adds the reason, the features that it provides itself, and its own
+     * `max_inject`. */
     int (*list)(const struct fcx_services *, const char *provider, fabctx_provider_visitor *,
                 void *arg);
     /* Only for a built-in FCX_OTHER_PROVIDERS, and may be NULL. When the user names no provider,
