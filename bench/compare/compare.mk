@@ -14,7 +14,7 @@ $(BUILD)/bin/fabctx-compare: private BENCH_OBJECTS := \
     $(filter-out %/bench/registry.o,$(BENCH_OBJECTS)) $(COMPARE_OBJECTS)
 $(BUILD)/bin/fabctx-compare: $(BENCH_OBJECTS) $(COMPARE_OBJECTS) $(SHARED)
 	@mkdir -p $(@D)
-	$(call link_bench,$@,../lib)
+	$(call link_bench,$@,$(call search_beside,/../lib))
 
 $(BUILD)/bin/compare-openmpi: MPI_PACKAGE := ompi-c
 $(BUILD)/bin/compare-mpich: MPI_PACKAGE := mpich

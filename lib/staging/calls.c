@@ -21,7 +21,9 @@ static int prepare(struct fabctx_ep *ep, const char *call, enum fcx_op_code code
     if (!status)
         status =
             fcx_transfer_create(fcx_staging_of(ep), record, &op, message->mem, &memory, transfer);
-    return fcx_ep_end_post(ep, record, status);
+    if (status)
+        fcx_ep_end_post(ep, record, status);
+    return status;
 }
 
 static void undo(struct fabctx_ep *ep, struct fcx_transfer *transfer, int status)
