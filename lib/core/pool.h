@@ -37,7 +37,7 @@ struct fcx_pool {
 };
 
 void fcx_pool_init(struct fcx_pool *pool, size_t item_size);
-/* Frees every object, given back or not. */
+/* Every object must have been given back. */
 void fcx_pool_destroy(struct fcx_pool *pool);
 /* Adds free objects, and returns the first; NULL without memory. */
 struct fcx_pool_item *fcx_pool_grow(struct fcx_pool *pool);

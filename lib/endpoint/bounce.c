@@ -44,6 +44,11 @@ static void free_slab(struct fcx_bounce_slab *slab)
     free(slab);
 }
 
+static size_t stride_of(size_t size_class)
+{
+    return sizeof(struct fcx_bounce) + class_bytes[size_class];
+}
+
 static void grow(struct fcx_bounce_pool *pool, struct fabctx_domain *domain, size_t size_class)
 {
     struct fcx_bounce_slab *slab =
@@ -54,7 +59,7 @@ static void grow(struct fcx_bounce_pool *pool, struct fabctx_domain *domain, siz
     pool->slabs = slab;
     pool->slab_count++;
     struct fcx_bounce **free_list = &pool->free[size_class];
-    size_t stride = sizeof(struct fcx_bounce) + class_bytes[size_class];
+    size_t stride = stride_of(size_class);
     for (size_t at = 0; at + stride <= SLAB_BYTES; at += stride) {
         struct fcx_bounce *bounce = (struct fcx_bounce *)&slab->bytes[at];
         *bounce = (struct fcx_bounce){.next = *free_list, .free_list = free_list, .slab = slab};
@@ -122,8 +127,24 @@ void fcx_bounce_end(struct fcx_bounce *bounce, size_t arrived)
     FCX_POISON(bounce->bytes, bounce->len);
 }
 
+static void assert_all_given_back(const struct fcx_bounce_pool *pool)
+{
+#ifdef FCX_ASSERTIONS
+    size_t free_slabs = 0;
+    for (size_t size_class = 0; size_class < FCX_BOUNCE_CLASSES; size_class++) {
+        size_t count = 0;
+        for (const struct fcx_bounce *at = pool->free[size_class]; at; at = at->next)
+            count++;
+        free_slabs += count / (SLAB_BYTES / stride_of(size_class));
+    }
+    FCX_ASSERT(free_slabs == pool->slab_count);
+#endif
+    (void)pool;
+}
+
 void fcx_bounce_pool_destroy(struct fcx_bounce_pool *pool)
 {
+    assert_all_given_back(pool);
     while (pool->slabs) {
         struct fcx_bounce_slab *slab = pool->slabs;
         pool->slabs = slab->next;

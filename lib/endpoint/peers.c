@@ -14,8 +14,13 @@ void fcx_peers_init(struct fcx_peers *peers, bool ranked)
 
 void fcx_peers_destroy(struct fcx_peers *peers)
 {
-    for (size_t i = 0; i < peers->count; i++)
-        free(peers->table[i].ext);
+    for (size_t i = 0; i < peers->count; i++) {
+        struct fcx_peer_ext *ext = peers->table[i].ext;
+        /* Only a removal by one of the close's last callbacks still holds its peer. */
+        FCX_ASSERT(!ext || ext->references == (peers->table[i].flags & FCX_PEER_REMOVED &&
+                                               !fcx_list_empty(&ext->gone)));
+        free(ext);
+    }
     free(peers->table);
     free(peers->by_rank);
 }

@@ -190,8 +190,11 @@ static void destroy(struct fcx_layer *layer)
     struct fcx_rma *rma = from_layer(layer);
     FCX_FOR_EACH (link, &rma->remotes)
         fabctx_container_of(link, struct fabctx_remote, link)->ep = NULL;
-    FCX_FOR_EACH (link, &rma->peers)
-        free(fabctx_container_of(link, struct fcx_rma_peer, link));
+    FCX_FOR_EACH (link, &rma->peers) {
+        struct fcx_rma_peer *peer = fabctx_container_of(link, struct fcx_rma_peer, link);
+        fcx_ep_clear_peer_slot(rma->ep, peer->id, FCX_RMA_SLOT);
+        free(peer);
+    }
     fcx_pool_destroy(&rma->parts);
     fcx_pool_destroy(&rma->accesses);
     free(rma);

@@ -145,6 +145,8 @@ void fcx_copy_streams_destroy(struct fcx_staging *staging)
                 break;
             next_check = fcx_now() + FCX_HEALTH_PERIOD;
         }
+        FCX_FOR_EACH (subop_link, &copy_stream->subops)
+            fcx_subop_destroy(fabctx_container_of(subop_link, struct fcx_subop, link));
         staging->device->stream_destroy(&copy_stream->stream);
         free(copy_stream);
     }

@@ -161,6 +161,8 @@ static void destroy(struct fcx_layer *layer)
         fcx_transfer_destroy(FCX_TRANSFER_AT(link, all));
     for (uint32_t id = 0; id < fcx_ep_peers(staging->ep)->count; id++)
         fcx_staging_peer_gone(staging, id);
+    FCX_FOR_EACH (link, &staging->stale_offers)
+        fcx_pool_give(&staging->offers, fabctx_container_of(link, struct fcx_offer, link));
     fcx_ipc_trim(staging);
     free_pinned(staging);
     fcx_pool_destroy(&staging->transfers);

@@ -9,8 +9,10 @@ static void complete(struct fabctx_req *req, const struct fabctx_event *event)
 {
     struct fcx_subop *subop = fabctx_container_of(req, struct fcx_subop, req);
     struct fcx_staging *staging = subop->transfer->staging;
-    if (staging->closed)
+    if (staging->closed) {
+        fcx_subop_destroy(subop);
         return;
+    }
     fcx_subop_finish(subop, event);
     fcx_staging_run(staging);
 }

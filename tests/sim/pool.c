@@ -4,6 +4,7 @@
 
 #include <criterion/criterion.h>
 
+#include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -35,6 +36,13 @@ Test(pool, each_take_that_finds_no_free_object_can_fail)
     cr_assert(first && !fcx_pool_take(&pool));
     fcx_pool_give(&pool, first);
     cr_assert_eq(fcx_pool_take(&pool), first);
+    fcx_pool_give(&pool, first);
+}
+
+Test(pool, an_object_that_is_never_given_back_is_reported, .signal = SIGABRT)
+{
+    cr_assert(fcx_pool_take(&pool) && freopen("/dev/null", "we", stderr));
+    fcx_pool_destroy(&pool);
 }
 
 Test(pool, a_use_after_give_is_reported)
@@ -61,4 +69,5 @@ Test(pool, a_use_after_give_is_reported)
 
     cr_assert_eq(fcx_pool_take(&pool), object);
     memset(object, 0, OBJECT_SIZE);
+    fcx_pool_give(&pool, object);
 }
