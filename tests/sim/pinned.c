@@ -1,5 +1,6 @@
-/* Faults that the simulator has found, each as a scenario that does not depend on how seeds are
- * drawn. They use the scripted back end and the simulated processes, but not the model. */
+/* Faults that the simulator has found, and rules that its model cannot see. Each is a scenario that
+ * does not depend on how seeds are drawn. They use the scripted back end and the simulated
+ * processes, but not the model. */
 #include "backend/control.h"
 
 #include <fabctx.h>
@@ -360,4 +361,34 @@ Test(pinned, a_long_message_keeps_the_registrations_that_were_released_in_flight
     run(A, B);
     cr_assert(send.status == 0 && receive.status == 0);
     cr_assert_arr_eq(received, sent, sizeof(sent));
+}
+
+/* Past three eighths of the cap, even without the packs that C's window lets through. */
+#define PACKS_TO_BE_BUSY 18
+
+static void pass_on_to_c(void *arg, fabctx_peer source, const void *payload, size_t len)
+{
+    static const char longest[MAX_AM];
+    for (int i = 0; i < PACKS_TO_BE_BUSY; i++)
+        cr_assert_eq(fabctx_am_send(arg, C, 1, longest, sizeof(longest)), 0);
+    cr_assert_eq(fabctx_am_send(arg, source, 1, payload, len), 0);
+}
+
+static void ignore(void *arg, fabctx_peer source, const void *payload, size_t len)
+{
+    (void)arg, (void)source, (void)payload, (void)len;
+}
+
+Test(pinned, the_first_stage_of_a_pipeline_is_refused_while_the_second_is_busy)
+{
+    start(FABCTX_AM, (struct sim_provider){0});
+    for (int rank = 0; rank < RANKS; rank++)
+        fabctx_am_handle(at(rank), 1, ignore, NULL);
+    fabctx_am_handle(at(B), 0, pass_on_to_c, ranks[B].ep);
+    cr_assert_eq(fabctx_am_send(at(A), B, 0, "", 1), 0);
+    run(A, B);
+    cr_assert_eq(fabctx_am_send(at(A), B, 1, "", 1), -EAGAIN);
+    run(B, C);
+    run(A, B);
+    cr_assert_eq(fabctx_am_send(at(A), B, 1, "", 1), 0);
 }

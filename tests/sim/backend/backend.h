@@ -46,6 +46,7 @@ struct connection {
     int64_t ready_at; /* 0 until the first post */
     int64_t cut_at;   /* its packets that are due later are lost */
     bool removed, broken, probed, used;
+    bool spoiled; /* an operation on it has failed with -EIO, at either end */
     unsigned works, one_sided_works, keys;
 };
 
@@ -70,6 +71,7 @@ struct port {
     size_t receives, sends; /* that count against the limits */
     size_t unsent;          /* packets that a close would lose */
     bool drained;           /* the last call was a poll that gave nothing */
+    bool spoiled;           /* a receive that may be for a chunk was refused with -EIO */
     struct fid_ep inline_ep;
     struct fid_cq inline_cq;
     struct fcx_completion inline_failure;
@@ -137,8 +139,10 @@ uint64_t work_fingerprint(const struct work *work);
 void network_send(struct connection *connection, const struct fcx_op *op, struct work *work);
 void network_receive(struct work *receive);
 void network_advance(struct port *port);
-/* Draws whether an operation fails with -EIO at this port, and counts it if so. */
-bool network_spoils(struct port *port, unsigned rate);
+/* Draws whether an operation fails with -EIO at this port, and counts it if so. `connection` is
+ * NULL for the post of a receive. */
+bool network_spoils(struct port *port, struct connection *connection, const struct fcx_op *op,
+                    unsigned rate);
 /* Fails all that is pending on it, and all later posts. */
 void network_break(struct connection *connection);
 /* Drops all that a port holds, and lets the senders know as far as the provider does. */

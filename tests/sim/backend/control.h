@@ -36,6 +36,8 @@ void sim_network_offload(struct sim_process *process);
 int64_t sim_network_next(void);
 /* The tagged sends from one process to another that the provider has not reported yet. */
 size_t sim_network_sends(const struct sim_process *from, const struct sim_process *to);
+/* Whether an injected -EIO may have hit something on its way from one process to another. */
+bool sim_network_spoiled(const struct sim_process *from, const struct sim_process *to);
 /* For a process that ends: fails unless the library has closed all, or else takes it away. */
 void sim_network_check_clean(const struct sim_process *process);
 void sim_network_kill(struct sim_process *process);

@@ -10,6 +10,8 @@
 #define SLOW_ODDS 16
 #define SLOW_FACTOR 20
 #define FINGERPRINT_BYTES 32
+/* Few flushes reach the provider while a put is on its way, so they fail more often. */
+#define FLUSH_ERROR_FACTOR 15
 
 static void arrive(struct event *event);
 static void become_reportable(struct event *event);
@@ -240,10 +242,15 @@ static bool matches(const struct work *receive, const struct packet *packet)
     return !((receive->op.tag ^ packet->op.tag) & ~receive->op.ignore);
 }
 
-bool network_spoils(struct port *port, unsigned rate)
+bool network_spoils(struct port *port, struct connection *connection, const struct fcx_op *op,
+                    unsigned rate)
 {
-    if (!sim_chance(rate))
+    if (!sim_chance(op->code == FCX_OP_FLUSH ? FLUSH_ERROR_FACTOR * rate : rate))
         return false;
+    if (connection)
+        connection->spoiled = true;
+    else
+        port->spoiled |= port->features & FABCTX_DEVICE && op->code == FCX_OP_RECV;
     port->process->faults++;
     port->process->errors++;
     sim.faults_injected++;
@@ -272,7 +279,8 @@ static void transfer(struct event *event)
     if (!packet->eager && !packet->work) {
         SIM_REACHED("a long message has lost its sender");
         strand(receive);
-    } else if (network_spoils(receive->port, sim.faults.completion_error)) {
+    } else if (network_spoils(receive->port, packet->connection, &receive->op,
+                              sim.faults.completion_error)) {
         SIM_REACHED("fault: a receive fails");
         work_finish(receive, -EIO);
     } else {
@@ -406,7 +414,7 @@ static bool is_eager(const struct fcx_op *op)
 
 void network_send(struct connection *connection, const struct fcx_op *op, struct work *work)
 {
-    if (work && network_spoils(connection->from, sim.faults.completion_error)) {
+    if (work && network_spoils(connection->from, connection, op, sim.faults.completion_error)) {
         SIM_REACHED("fault: an operation fails after its post");
         work_finish(work, -EIO);
         if (sim_one_in(8)) {

@@ -339,6 +339,19 @@ size_t sim_network_sends(const struct sim_process *from, const struct sim_proces
     return count;
 }
 
+bool sim_network_spoiled(const struct sim_process *from, const struct sim_process *to)
+{
+    for (size_t i = 0; i < port_count; i++) {
+        const struct port *port = ports[i];
+        if (port->process == to && port->spoiled)
+            return true;
+        for (size_t j = 0; port->process == from && j < port->connection_count; j++)
+            if (port->connections[j]->to->process == to && port->connections[j]->spoiled)
+                return true;
+    }
+    return false;
+}
+
 void sim_network_free(void)
 {
     while (port_count) {

@@ -104,7 +104,7 @@ static int refusal(struct port *port, struct connection *connection, const struc
         SIM_REACHED("fault: a post is refused with -EAGAIN");
         return -EAGAIN;
     }
-    if (network_spoils(port, sim.faults.post_error)) {
+    if (network_spoils(port, is_receive(op) ? NULL : connection, op, sim.faults.post_error)) {
         SIM_REACHED("fault: a post fails");
         return port->fabric->services->fail(-EIO, "scripted: a post failed");
     }

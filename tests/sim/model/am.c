@@ -5,8 +5,12 @@
 
 /* A message that is too short to hold its id is recognised by a handler of its own. */
 #define SHARED_HANDLERS 2
-/* The most that one pack takes, with its state. */
-#define PACK_FOOTPRINT 16384
+/* A message uses at most its length and this much credit. */
+#define LEAST_PACK_COST 2048
+/* A peer is paused only when so many packs wait for it. */
+#define PACKS_BEFORE_PAUSE 2
+/* The longest replies to so many take twice the least cap. */
+#define MANY_REQUESTS 64
 
 static size_t draw_length(const struct node *node)
 {
@@ -14,7 +18,7 @@ static size_t draw_length(const struct node *node)
     return sim_one_in(2) ? limit : sim_below(limit + 1);
 }
 
-static struct fabctx_am_counters counters_of(const struct node *node)
+struct fabctx_am_counters am_counters(const struct node *node)
 {
     struct fabctx_am_counters counters = {.size = sizeof(counters)};
     SIM_CHECK(fabctx_ep_am_counters(node->ep, &counters) == 0, "the counters cannot be read");
@@ -33,15 +37,23 @@ static unsigned unused_handler(const struct node *node)
     return id >= SHARED_HANDLERS ? id : FABCTX_AM_IDS;
 }
 
-bool am_send(struct peer *peer, size_t len, bool wants_reply)
+/* A send from a callback is taken even past the share of the cap that sends have. Only replies are
+ * then held back, by pausing the peer that asks for them. */
+static void allow_excess_pack(struct peer *peer, bool is_reply)
+{
+    if (!is_reply || limit_replies_past_cap(peer) || peer->excess_replies++ < PACKS_BEFORE_PAUSE)
+        peer->node->am_allowance += PACK_FOOTPRINT;
+}
+
+static bool send_message(struct peer *peer, size_t len, enum reply reply, bool is_reply)
 {
     struct node *node = peer->node;
     unsigned handler = len < ID_SIZE ? unused_handler(peer->target) : sim_one_in(8);
     if (handler == FABCTX_AM_IDS)
         return true;
     struct message *message = message_create(peer, MESSAGE_ACTIVE, handler, len);
-    message->wants_reply = wants_reply;
-    uint64_t faults = node->process->faults, memory = counters_of(node).memory;
+    message->reply = reply;
+    uint64_t faults = node->process->faults, memory = am_counters(node).memory;
     int status = fabctx_am_send(node->ep, peer->id, handler, payload_of(message->serial, len), len);
     SIM_LOG("active message %" PRIu64 ", peer p%u, %zu bytes: %d", message->serial,
             peer->target->process->index, len, status);
@@ -53,10 +65,15 @@ bool am_send(struct peer *peer, size_t len, bool wants_reply)
         message_free(message);
     node->am_sent += !status;
     node->am_was_busy |= memory > node->am_cap / 8 * 3;
-    /* A send from a callback is taken even past the share of the cap that sends have. */
-    if (sim_self->in_callback && memory > node->am_cap / 2 && counters_of(node).memory > memory)
-        node->am_allowance += PACK_FOOTPRINT;
+    peer->am_cost += status ? 0 : len + LEAST_PACK_COST;
+    if (sim_self->in_callback && memory > node->am_cap / 2 && am_counters(node).memory > memory)
+        allow_excess_pack(peer, is_reply);
     return !full;
+}
+
+bool am_send(struct peer *peer, size_t len, enum reply reply)
+{
+    return send_message(peer, len, reply, false);
 }
 
 static struct message *identify(const struct node *node, unsigned handler, const void *payload,
@@ -87,11 +104,12 @@ static void handle(void *handler, fabctx_peer source, const void *payload, size_
 
     struct peer *back = peer_of_rank(node, message->peer->node->rank);
     uint64_t serial = message->serial;
-    bool reply = message->wants_reply && (!node->closer || node->closer == sim_self);
+    enum reply reply = !node->closer || node->closer == sim_self ? message->reply : REPLY_NONE;
     message_free(message);
     if (reply) {
         SIM_REACHED("a handler replies");
-        am_send(back, draw_length(node), false);
+        send_message(back, reply == REPLY_LONGEST ? node->info.max_am : draw_length(node),
+                     REPLY_NONE, true);
     }
     act_in_callback(node);
     SIM_CHECK(memcmp(payload, payload_of(serial, len), len) == 0,
@@ -109,15 +127,21 @@ void am_listen(struct node *node)
 
 void am_check_counters(struct node *node)
 {
-    struct fabctx_am_counters counters = counters_of(node);
+    struct fabctx_am_counters counters = am_counters(node);
     SIM_CHECK(counters.sent == node->am_sent && counters.handled == node->am_handled &&
                   !counters.unhandled && !counters.malformed && counters.dropped <= counters.sent,
               "the counters of active messages are wrong");
-    SIM_CHECK(counters.peak_memory <= node->am_cap + node->am_allowance,
+    SIM_CHECK(counters.peak_memory <= node->am_cap + node->am_allowance ||
+                  limit_controls_past_cap(node),
               "active messages have taken %" PRIu64 " bytes, with a cap of %zu",
               counters.peak_memory, node->am_cap);
     if (counters.peak_memory > node->am_cap / 2)
         SIM_REACHED("active messages take over half of their cap");
+}
+
+static enum reply draw_reply(void)
+{
+    return sim_chance(world.reply_rate) ? REPLY_ANY : REPLY_NONE;
 }
 
 void act_am_send(struct node *node)
@@ -125,7 +149,7 @@ void act_am_send(struct node *node)
     struct peer *peer = peer_random(node);
     size_t len = draw_length(node);
     if (peer)
-        am_send(peer, len, sim_chance(world.reply_rate));
+        am_send(peer, len, draw_reply());
 }
 
 /* Either many messages in few packs, or a pack for each, which uses credit up. */
@@ -133,10 +157,19 @@ void act_am_flood(struct node *node)
 {
     struct peer *peer = peer_random(node);
     size_t len = draw_length(node);
-    bool separate = sim_one_in(2), wants_reply = sim_chance(world.reply_rate);
-    for (size_t left = sim_below(40); peer && left && am_send(peer, len, wants_reply); left--)
+    bool separate = sim_one_in(2);
+    enum reply reply = draw_reply();
+    for (size_t left = sim_below(40); peer && left && am_send(peer, len, reply); left--)
         if (separate)
             act_am_flush(node);
+}
+
+/* The requests share a pack, so only a pause keeps their replies within the cap. */
+void act_am_ask_much(struct node *node)
+{
+    struct peer *peer = peer_random(node);
+    for (int i = 0; peer && i < MANY_REQUESTS && am_send(peer, ID_SIZE, REPLY_LONGEST); i++)
+        continue;
 }
 
 void act_am_flush(struct node *node)

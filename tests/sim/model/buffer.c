@@ -7,6 +7,8 @@
 #include <string.h>
 
 #define UNTOUCHED 0xee
+/* More registrations than the least `max_entries`. */
+#define CACHE_FILL 4
 /* Payloads start at so many different places of one random text. */
 #define PAYLOAD_STARTS 4093
 
@@ -106,6 +108,31 @@ void buffer_destroy(struct node *node, struct buffer *buffer)
         free(piece->iov_base);
     }
     *buffer = (struct buffer){0};
+}
+
+void cache_check_counters(const struct node *node)
+{
+    struct fabctx_cache_counters counters = {.size = sizeof(counters)};
+    SIM_CHECK(fabctx_domain_counters(node->domain, &counters) == 0, "the counters cannot be read");
+    SIM_CHECK(counters.idle_entries <= node->idle_entries_max,
+              "the cache keeps %" PRIu64 " idle entries, with a limit of %zu",
+              counters.idle_entries, node->idle_entries_max);
+}
+
+/* Other buffers are invalidated as soon as they are released, so they never fill it. */
+void act_fill_cache(struct node *node)
+{
+    char memory[CACHE_FILL][sizeof(uint64_t)];
+    for (size_t i = 0; i < CACHE_FILL; i++) {
+        struct fabctx_mem *mem;
+        uint64_t faults = node->process->faults;
+        int status = fabctx_mem_register(node->domain, memory[i], sizeof(memory[i]), 0, &mem);
+        check_post(node, NULL, faults, status);
+        if (!status)
+            fabctx_mem_release(mem);
+    }
+    cache_check_counters(node);
+    fabctx_mem_invalidate(node->domain, memory, sizeof(memory));
 }
 
 void act_trim(struct node *node)

@@ -43,5 +43,5 @@ bool message_may_be_lost(const struct message *message)
         return false;
     /* An active message is kept until its sender is added. */
     return message->serial < receiver->loss_reported_at || !peer_of_rank(receiver, sender->rank) ||
-           limit_stalls_channel();
+           limit_stalls_channel(sender, receiver);
 }

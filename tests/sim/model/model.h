@@ -17,6 +17,8 @@
 #include <errno.h>
 
 #define PIECES_MAX 6
+/* The most that one pack of active messages takes, with its state. */
+#define PACK_FOOTPRINT 16384
 /* A payload begins with its message's number, as far as it has room. */
 #define ID_SIZE sizeof(uint32_t)
 
@@ -42,8 +44,13 @@ struct node {
     bool traces, woken, calling_back;
     const struct sim_thread *closer; /* the thread that is in its close */
     int drain_ms;
+    int64_t drain_ends;      /* the close may give up from then on */
+    size_t idle_entries_max; /* of its cache */
 
     struct fcx_link peers, removed_peers;
+    size_t peers_added;
+    uint64_t gpu_senders; /* a bit for each rank that may have begun a GPU transfer to it */
+    bool has_begun_transfer;
     struct fcx_link ops; /* in the order of posting */
     size_t op_count;
     struct op *spare_op; /* inside `complete`: the request, to be posted again */
@@ -67,6 +74,9 @@ struct peer {
     struct node *node, *target;
     fabctx_peer id;
     bool removed, failed;
+    bool cut_off;            /* it was removed with a broken connection, while its target lived */
+    size_t am_cost;          /* its active messages have used no more credit than this */
+    unsigned excess_replies; /* packs that were taken for replies past half of the cap */
     uint64_t last_handled; /* the serial of its newest active message that the target has handled */
 };
 
@@ -91,6 +101,12 @@ enum message_kind {
     MESSAGE_ACTIVE
 };
 
+enum reply {
+    REPLY_NONE,
+    REPLY_ANY,
+    REPLY_LONGEST
+};
+
 struct message {
     struct fcx_link link;
     enum message_kind kind;
@@ -99,7 +115,7 @@ struct message {
     struct op *send;   /* while that is in flight */
     uint64_t tag;      /* or the handler's id */
     size_t len;
-    bool wants_reply;
+    enum reply reply;
     bool withdrawn; /* it must never arrive */
     bool excused;   /* something that the user was told of may have lost it */
     uint64_t
@@ -127,6 +143,7 @@ struct op {
     int64_t deadline;
     uint64_t faults_before; /* its process's, before the post */
     bool cancelled, overdue, in_stream;
+    bool cancelled_in_backlog;
     struct message *message; /* of a send, until it is received */
 
     /* Receives. A later receive has taken a message that this one matches, so it has one already,
@@ -160,8 +177,8 @@ struct world {
     uint64_t device_path;
     bool calm;        /* faults are off for good */
     bool stopped_any; /* some operation has been cancelled, timed or had its peer removed */
-    /* Progress has given -EIO somewhere, or the connection of two live nodes has failed. */
-    bool packs_may_be_lost;
+    bool orderly; /* it has no errors, removals or restarts, so nothing excuses a loss or a hang */
+    bool last_messages; /* each has a tag of its own, so it can match only its own receive */
     void **kept;
     size_t kept_count;
 };
@@ -200,6 +217,8 @@ void callback_end(void);
 void node_check_counters(struct node *node);
 void act_progress(struct node *node);
 void act_wait(struct node *node);
+/* After a call that must end the sleep of a wait. */
+void node_check_awake(const struct node *node, const char *call);
 void act_wake(struct node *node);
 void act_trywait(struct node *node);
 void act_keep_polling(struct node *node);
@@ -234,12 +253,18 @@ void act_replace_peer(struct node *node);
 bool limit_takes_for_successor(const struct node *sender, const struct node *named);
 bool limit_fails_live_peer(const struct peer *peer);
 bool limit_reorders(const struct message *message);
+bool limit_may_strand(const struct peer *peer);
 bool limit_strands_transfer(const struct node *sender, const struct node *receiver);
-bool limit_stalls_channel(void);
+bool limit_stalls_channel(const struct node *one, const struct node *other);
+bool limit_stalls_any_channel(const struct node *node);
+bool limit_gives_peer_up(const struct peer *peer);
+bool limit_loses_overdue(const struct op *op);
 bool limit_mixes_transfers(const struct node *receiver, uint64_t tag);
 bool limit_stays_busy(const struct peer *peer);
 bool limit_strands_send(const struct message *message);
 size_t limit_extra_am_memory(const struct peer *peer);
+bool limit_replies_past_cap(const struct peer *peer);
+bool limit_controls_past_cap(const struct node *node);
 
 /* ---- buffer.c ---- */
 
@@ -261,6 +286,8 @@ const char *buffer_read(const struct buffer *buffer);
 bool buffer_untouched(const struct buffer *buffer, size_t offset);
 void buffer_release_mem(struct buffer *buffer);
 void buffer_destroy(struct node *node, struct buffer *buffer);
+void act_fill_cache(struct node *node);
+void cache_check_counters(const struct node *node);
 void act_trim(struct node *node);
 
 /* ---- op.c ---- */
@@ -281,6 +308,7 @@ void op_overdue(struct fabctx_req *req);
         name, .complete = op_complete, .overdue = op_overdue                                       \
     }
 void act_cancel(struct node *node);
+void act_cancel_in_backlog(struct node *node);
 void act_post_twice(struct node *node);
 
 /* ---- message.c ---- */
@@ -297,6 +325,8 @@ uint64_t tagged_fresh_tag(struct node *receiver);
 /* For an op that sends `op->message`: what its completion means for that. */
 void tagged_send_ended(struct op *op, int status);
 void tagged_send(struct peer *peer);
+/* Returns whether it was accepted. */
+bool tagged_inject(struct peer *peer);
 /* A receive from anyone for this message, or for another with its tag. */
 void tagged_receive(struct node *node, const struct message *message);
 bool tagged_must_match(const struct op *receive, const struct message *message);
@@ -311,10 +341,12 @@ void act_inject_many(struct node *node);
 
 void am_listen(struct node *node);
 /* False for -EAGAIN. */
-bool am_send(struct peer *peer, size_t len, bool wants_reply);
+bool am_send(struct peer *peer, size_t len, enum reply reply);
+struct fabctx_am_counters am_counters(const struct node *node);
 void am_check_counters(struct node *node);
 void act_am_send(struct node *node);
 void act_am_flood(struct node *node);
+void act_am_ask_much(struct node *node);
 void act_am_flush(struct node *node);
 
 /* ---- rma.c ---- */
@@ -332,6 +364,7 @@ void act_put_notify(struct node *node);
 void act_get(struct node *node);
 void act_atomic(struct node *node);
 void act_flush(struct node *node);
+void act_put_and_flush(struct node *node);
 
 /* A random item, or NULL if the list is empty. */
 static inline struct fcx_link *random_link(const struct fcx_link *list)

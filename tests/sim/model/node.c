@@ -12,6 +12,8 @@
 #define KIB ((size_t)1 << 10)
 #define DEFAULT_AM_CAP (16384 * KIB)
 #define THREADS_MAX 2
+/* How long a close without a limit waits for completed sends to leave. */
+#define LONGEST_LINGER (5 * FCX_SECOND)
 
 bool node_is_open(const struct node *node)
 {
@@ -69,10 +71,8 @@ static void check_progress(struct node *node, int result)
                   result, fabctx_last_error());
     }
     /* Progress keeps one error at a time, so either kind may stand for a loss. */
-    if (node->process->faults) {
+    if (node->process->faults)
         node->loss_reported_at = ++world.serial;
-        world.packs_may_be_lost = true;
-    }
 }
 
 void act_progress(struct node *node)
@@ -104,10 +104,14 @@ static void wait_on_thread(void *arg)
     struct node *node = arg;
     int timeout_ms = (int)SIM_PICK(0, 1, 3, 20);
     int64_t start = sim.now;
+    bool woken_before = sim_one_in(8);
+    if (woken_before)
+        act_wake(node);
     SIM_LOG("wait for %d ms", timeout_ms);
     allow_callbacks();
     int result = fabctx_wait(node->ep, timeout_ms);
     SIM_LOG("the wait gives %d", result);
+    SIM_CHECK(!woken_before || !sim_self->sleeps, "a wait sleeps after a wake");
     /* Another thread's callbacks, and room for active messages, end a wait too. */
     bool may_end_early = node->woken || world.features & (FABCTX_THREADS | FABCTX_AM);
     SIM_CHECK(result || may_end_early || sim.now >= start + timeout_ms * FCX_MS,
@@ -122,10 +126,16 @@ void act_wait(struct node *node)
         sim_thread_start(node->process, wait_on_thread, node);
 }
 
+void node_check_awake(const struct node *node, const char *call)
+{
+    SIM_CHECK(!sim_sleeps_on_files(node->process), "a wait sleeps on after %s", call);
+}
+
 void act_wake(struct node *node)
 {
     node->woken = true;
     fabctx_wake(node->ep);
+    node_check_awake(node, "a wake");
 }
 
 void act_trywait(struct node *node)
@@ -158,6 +168,7 @@ void node_check_counters(struct node *node)
               counters.posted, counters.completed, node->posted, node->completed);
     if (counters.backlog)
         SIM_REACHED("a request waits in a backlog");
+    cache_check_counters(node);
     if (world.features & FABCTX_AM)
         am_check_counters(node);
 }
@@ -196,6 +207,9 @@ static void configure(struct node *node)
     struct fabctx_cache_opts cache = {.size = sizeof(cache)};
     cache.flags = (uint64_t)SIM_PICK(0, 0, FABCTX_CACHE_KEEP_HOST, FABCTX_CACHE_KEEP_NONE);
     cache.max_entries = (size_t)SIM_PICK(0, 2);
+    node->idle_entries_max = cache.max_entries ? cache.max_entries : SIZE_MAX;
+    if (cache.flags == FABCTX_CACHE_KEEP_NONE)
+        node->idle_entries_max = 0;
     SIM_CHECK(fabctx_ep_query(node->ep, &node->info) == 0 &&
                   fabctx_ep_address(node->ep, node->address, &node->address_len) == 0 &&
                   fabctx_domain_configure(node->domain, &cache) == 0 &&
@@ -229,7 +243,7 @@ static struct node *open_node(unsigned rank)
     node->rank = rank;
     node->process = sim_process_create(rank % world.hosts);
     node->process->node = node;
-    node->impatient = sim_one_in(16);
+    node->impatient = !world.orderly && sim_one_in(16);
     node->traces = sim_one_in(5);
     node->am_cap = (size_t)SIM_PICK(512, 512, 512, 1024, 1024, DEFAULT_AM_CAP / KIB) * KIB;
     sim_enter(node->process);
@@ -303,11 +317,15 @@ static void close_on_thread(void *arg)
     SIM_LOG("close with %d ms to drain", node->drain_ms);
     node->state = NODE_CLOSING;
     node->closer = sim_self;
+    node->drain_ends = fcx_deadline(sim.now, node->drain_ms);
+    int64_t linger_ends = node->drain_ms < 0 ? sim.now + LONGEST_LINGER : node->drain_ends;
     allow_callbacks();
     int status = fabctx_ep_close(node->ep, node->drain_ms);
     sim_self->may_call_back = false;
     SIM_LOG("the close gives %d", status);
     SIM_CHECK(!status || status == FABCTX_UNCONFIRMED, "a close gives %d", status);
+    SIM_CHECK(!status || (node->drain_ms && sim.now >= linger_ends),
+              "a close is unconfirmed, though it has not used up its time");
     SIM_CHECK(!node->op_count, "the close keeps #%" PRIu64,
               ITEM_AT(node->ops.next, struct op)->serial);
     if (status)

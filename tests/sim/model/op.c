@@ -96,6 +96,7 @@ bool op_posted(struct op *op, int status)
     fcx_list_append(&node->ops, &op->link);
     node->op_count++;
     node->posted++;
+    node_check_awake(node, "a post");
     /* The operation keeps its registration alive. */
     if (op->buffer.mem && sim_one_in(2))
         buffer_release_mem(&op->buffer);
@@ -107,15 +108,22 @@ static bool peer_is_lost(const struct peer *peer)
     return peer && (peer->removed || peer_may_fail(peer));
 }
 
+/* A close waits for all but receives, until its time is up or their peer is lost. */
+static bool close_may_cancel(const struct op *op)
+{
+    return op->node->state == NODE_CLOSING &&
+           (op->kind->receives || sim.now >= op->node->drain_ends || peer_is_lost(op->peer));
+}
+
 static bool has_cause(const struct op *op, int status)
 {
     if (op->kind->explains && op->kind->explains(op, status))
         return true;
     switch (status) {
     case 0:
-        return true;
+        return !op->cancelled_in_backlog;
     case -ECANCELED:
-        return op->cancelled || op->node->state == NODE_CLOSING;
+        return op->cancelled || close_may_cancel(op);
     case -ETIMEDOUT:
         return sim.now >= op->deadline;
     case -ECONNRESET:
@@ -211,6 +219,30 @@ void act_cancel(struct node *node)
         sim_one_in(2) && node->op_count ? node->ops.prev : random_link(&node->ops);
     if (link)
         op_cancel(ITEM_AT(link, struct op));
+}
+
+static uint64_t backlogged(const struct node *node)
+{
+    struct fabctx_counters counters = {.size = sizeof(counters)};
+    SIM_CHECK(fabctx_ep_counters(node->ep, &counters) == 0, "the counters cannot be read");
+    return counters.backlogged;
+}
+
+/* Only right after its post is a request known to be in a backlog. */
+void act_cancel_in_backlog(struct node *node)
+{
+    uint64_t before = backlogged(node), posted = node->posted;
+    if (sim_one_in(2))
+        act_send(node);
+    else
+        act_receive(node);
+    /* With FABCTX_DEVICE a post may start an earlier request too. */
+    if (node->posted == posted || backlogged(node) == before || world.features & FABCTX_DEVICE)
+        return;
+    SIM_REACHED("a request is cancelled in a backlog");
+    struct op *op = ITEM_AT(node->ops.prev, struct op);
+    op->cancelled_in_backlog = true;
+    op_cancel(op);
 }
 
 void act_post_twice(struct node *node)

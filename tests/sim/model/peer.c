@@ -61,6 +61,7 @@ void peer_add(struct node *node, unsigned rank)
     struct peer *peer = world_keep(sizeof(*peer));
     *peer = (struct peer){.node = node, .target = target, .id = id};
     fcx_list_append(&node->peers, &peer->link);
+    node->peers_added++;
     target->am_allowance += limit_extra_am_memory(peer);
 }
 
@@ -75,8 +76,7 @@ void peer_remove(struct peer *peer)
     if (status)
         return;
     peer->removed = world.stopped_any = true;
-    world.packs_may_be_lost |=
-        node_is_open(peer->target) && (peer->failed || node->process->resets);
+    peer->cut_off = node_is_open(peer->target) && (peer->failed || node->process->resets);
     fcx_list_remove(&peer->link);
     fcx_list_append(&node->removed_peers, &peer->link);
     /* What a removed peer has sent is not handled. */
@@ -89,10 +89,9 @@ void peer_remove(struct peer *peer)
 bool peer_may_fail(const struct peer *peer)
 {
     const struct node *node = peer->node, *target = peer->target;
-    /* Without memory a GPU transfer gives its peer up, so that it does not hang. */
-    bool gives_up = world.features & FABCTX_DEVICE && node->process->faults;
-    return peer->failed || target->state != NODE_OPEN || node->impatient || gives_up ||
-           (node->process->resets && target->process->resets) || limit_fails_live_peer(peer);
+    return peer->failed || target->state != NODE_OPEN || node->impatient ||
+           limit_gives_peer_up(peer) || (node->process->resets && target->process->resets) ||
+           limit_fails_live_peer(peer);
 }
 
 void peer_check_source(const struct node *node, const struct message *message, fabctx_peer source)

@@ -380,6 +380,11 @@ static bool covers(const struct op *flush, const struct peer *peer, uint64_t ser
 
 static void check_flush(struct op *op, const struct fabctx_event *event)
 {
+    if (event->status == -EIO && node_is_open(op->node) && !world.calm &&
+        !(op->peer && op->peer->removed)) {
+        SIM_REACHED("a flush that has failed is tried again");
+        rma_flush(op->node, op->peer);
+    }
     if (event->status)
         return;
     FCX_FOR_EACH (link, &op->node->ops) {
@@ -428,4 +433,11 @@ void rma_flush(struct node *node, struct peer *peer)
 void act_flush(struct node *node)
 {
     rma_flush(node, sim_one_in(3) ? NULL : peer_random(node));
+}
+
+/* The put is then likely to be still on its way when the flush reaches the provider. */
+void act_put_and_flush(struct node *node)
+{
+    act_put(node);
+    rma_flush(node, NULL);
 }

@@ -14,7 +14,8 @@ enum {
     OUTSIDE = 1, /* outside callbacks */
     INSIDE = 2,
     ANYWHERE = OUTSIDE | INSIDE,
-    ALWAYS = 4 /* no seed leaves it out */
+    ALWAYS = 4,    /* no seed leaves it out */
+    DISORDERLY = 8 /* it ends a connection or a node */
 };
 
 static void act_compute(struct node *node)
@@ -35,22 +36,26 @@ static const struct action {
     {act_inject, 30, ANYWHERE, 0},
     {act_inject_many, 1, ANYWHERE, 0},
     {act_cancel, 25, ANYWHERE, 0},
+    {act_cancel_in_backlog, 6, ANYWHERE, 0},
     {act_post_twice, 3, ANYWHERE, 0},
     {act_am_send, 80, ANYWHERE, FABCTX_AM},
     {act_am_flood, 8, ANYWHERE, FABCTX_AM},
+    {act_am_ask_much, 1, OUTSIDE, FABCTX_AM},
     {act_am_flush, 10, ANYWHERE, FABCTX_AM},
     {act_put, 50, ANYWHERE, FABCTX_RMA},
     {act_put_notify, 25, ANYWHERE, FABCTX_RMA},
     {act_get, 30, ANYWHERE, FABCTX_RMA},
     {act_atomic, 30, ANYWHERE, FABCTX_ATOMIC},
     {act_flush, 35, ANYWHERE, FABCTX_RMA},
+    {act_put_and_flush, 15, ANYWHERE, FABCTX_RMA},
     {act_open_window, 8, ANYWHERE | ALWAYS, FABCTX_RMA},
     {act_revoke_window, 6, ANYWHERE, FABCTX_RMA},
     {act_release_key, 6, ANYWHERE, FABCTX_RMA},
+    {act_fill_cache, 2, OUTSIDE, 0},
     {act_trim, 2, OUTSIDE, 0},
     {act_add_peer, 15, ANYWHERE | ALWAYS, 0},
-    {act_remove_peer, 3, ANYWHERE, 0},
-    {act_replace_peer, 3, ANYWHERE, 0},
+    {act_remove_peer, 3, ANYWHERE | DISORDERLY, 0},
+    {act_replace_peer, 3, ANYWHERE | DISORDERLY, 0},
     {act_wait, 15, OUTSIDE, 0},
     {act_wake, 3, ANYWHERE, 0},
     {act_trywait, 3, OUTSIDE, 0},
@@ -59,8 +64,8 @@ static const struct action {
     {act_compute, 15, ANYWHERE | ALWAYS, 0},
     {act_keep_polling, 2, OUTSIDE, 0},
     {act_stall, 2, OUTSIDE, 0},
-    {act_close, 2, OUTSIDE, 0},
-    {node_kill, 2, OUTSIDE, 0},
+    {act_close, 2, OUTSIDE | DISORDERLY, 0},
+    {node_kill, 2, OUTSIDE | DISORDERLY, 0},
 };
 
 struct world world;
@@ -112,8 +117,8 @@ static void draw_faults(void)
 {
     struct sim_faults *faults = &sim.faults;
     faults->refusal = (unsigned)SIM_PICK(0, 50, 300, 600);
-    /* Without errors nothing excuses a loss, so the checks are at their strictest. */
-    if (sim_one_in(3))
+    /* Errors excuse so much that they would hide what a removal or a restart loses. */
+    if (world.orderly || sim_one_in(4))
         return;
     faults->allocation = (unsigned)SIM_PICK(0, 5, 30, 100);
     faults->post_error = (unsigned)SIM_PICK(0, 0, 5, 30);
@@ -130,6 +135,7 @@ static void draw_world(const struct scenario *scenario)
         world.rank_count = scenario->ranks;
     world.ranks = world_keep(world.rank_count * sizeof(struct node *));
     world.hosts = (unsigned)SIM_PICK(1, 2, world.rank_count);
+    world.orderly = sim_one_in(3);
     draw_features();
     sim_provider_draw(world.features);
     if (world.features & FABCTX_DEVICE && sim_one_in(4))
@@ -142,7 +148,9 @@ static void draw_world(const struct scenario *scenario)
     total_weight = 0;
     for (size_t i = 0; i < FCX_COUNT(actions); i++) {
         unsigned factor = (unsigned)SIM_PICK(actions[i].where & ALWAYS ? 1 : 0, 1, 1, 3);
-        weights[i] = actions[i].feature & ~world.features ? 0 : factor * actions[i].weight;
+        bool barred = actions[i].feature & ~world.features ||
+                      (world.orderly && actions[i].where & DISORDERLY);
+        weights[i] = barred ? 0 : factor * actions[i].weight;
         total_weight += weights[i];
     }
     SIM_LOG("%u ranks on %u hosts, features %#" PRIx64, world.rank_count, world.hosts,
@@ -163,7 +171,9 @@ static void step(void)
     }
     if (node_is_callable(node))
         act(node, OUTSIDE);
-    else if (node && node->ep && sim_one_in(200))
+    else if (node && node->state == NODE_OPEN && node->process->threads && sim_one_in(50))
+        act_wake(node);
+    else if (node && node->ep && !world.orderly && sim_one_in(200))
         node_kill(node);
     else if (node && node->state == NODE_CLOSED && sim_one_in(10))
         node_exit(node);

@@ -4,9 +4,12 @@
 
 /* The library probes so many of its local peers in each tick without traffic. */
 #define PROBES_PER_TICK 16
+/* One for the time-out, and one for the grace period after it. */
+#define TICKS_UNTIL_OVERDUE 2
+#define LAST_MESSAGES_MAX 4
 
-#define FOR_OPEN_NODES(node)                                                                       \
-    for (struct node * (node) = next_open(0); (node); (node) = next_open((node)->rank + 1))
+#define FOR_OPEN_NODES(name)                                                                       \
+    for (struct node * (name) = next_open(0); (name); (name) = next_open((name)->rank + 1))
 
 /* It also enters the node's process. */
 static struct node *next_open(unsigned rank)
@@ -168,13 +171,13 @@ static void use_every_peer(struct node *node)
     for (unsigned i = 0; i < neighbour_count(node->rank); i++) {
         unsigned rank = neighbour(node->rank, i);
         struct peer *peer = peer_of_rank(node, rank);
-        if (!peer || !(world.features & FABCTX_AM) || am_send(peer, ID_SIZE, false))
+        if (!peer || !(world.features & FABCTX_AM) || am_send(peer, ID_SIZE, REPLY_NONE))
             continue;
         /* Only the sends just before it can have filled the buffers. */
         run_until_quiet();
         sim_enter(node->process);
-        SIM_CHECK(peer->removed || am_send(peer, ID_SIZE, false) || limit_stalls_channel() ||
-                      limit_stays_busy(peer),
+        SIM_CHECK(peer->removed || am_send(peer, ID_SIZE, REPLY_NONE) ||
+                      limit_stalls_any_channel(node) || limit_stays_busy(peer),
                   "hang: active messages to p%u are refused for ever",
                   peer->target->process->index);
     }
@@ -202,6 +205,26 @@ static bool may_stay(const struct op *op)
     return op->peer && (op->peer->removed || limit_strands_transfer(op->node, op->peer->target));
 }
 
+static bool has_time_out(const struct node *node)
+{
+    FCX_FOR_EACH (link, &node->ops)
+        if (ITEM_AT(link, struct op)->deadline != FCX_NEVER)
+            return true;
+    return false;
+}
+
+/* What was to be cancelled by then must have completed, or have been reported. */
+static void check_overdue(const struct node *node, int64_t time)
+{
+    FCX_FOR_EACH (link, &node->ops) {
+        const struct op *op = ITEM_AT(link, struct op);
+        bool due = time >= op->deadline || (op->peer && op->peer->removed);
+        SIM_CHECK(!due || op->overdue || limit_loses_overdue(op) ||
+                      (op->peer && limit_strands_transfer(node, op->peer->target)),
+                  "#%" PRIu64 " is never reported overdue", op->serial);
+    }
+}
+
 static void check_finished(struct node *node)
 {
     const struct fcx_link *lists[] = {&node->tagged, &node->active};
@@ -217,17 +240,59 @@ static void check_finished(struct node *node)
     }
     FCX_FOR_EACH (link, &node->ops) {
         const struct op *op = ITEM_AT(link, struct op);
-        bool due = sim.now >= op->deadline || (op->peer && op->peer->removed);
         SIM_CHECK(may_stay(op), "hang: the %s #%" PRIu64 " never completes", op->kind->ops.name,
                   op->serial);
-        /* Without memory for its timer the report is lost. */
-        SIM_CHECK(!due || op->overdue || node->process->faults > op->faults_before ||
-                      (op->peer && limit_strands_transfer(node, op->peer->target)),
-                  "#%" PRIu64 " is never reported overdue", op->serial);
     }
+    check_overdue(node, sim.now);
     SIM_CHECK(!node->stream || node->op_count || sim_gpu_stream_idle(node->stream),
               "hang: a stream is never released");
     node_check_counters(node);
+}
+
+static bool may_hang_in_close(const struct node *node)
+{
+    return node->op_count || limit_stalls_any_channel(node);
+}
+
+static void send_last_messages(struct peer *peer)
+{
+    struct node *node = peer->node, *target = peer->target;
+    uint64_t before = world.serial;
+    for (size_t left = 1 + sim_below(LAST_MESSAGES_MAX); left; left--) {
+        if (sim_one_in(2))
+            tagged_send(peer);
+        else if (world.features & FABCTX_AM && sim_one_in(2))
+            am_send(peer, sim_below(node->info.max_am + 1), REPLY_NONE);
+        else
+            tagged_inject(peer);
+    }
+    sim_enter(target->process);
+    FCX_FOR_EACH (link, &target->tagged)
+        if (ITEM_AT(link, struct message)->serial > before)
+            tagged_receive(target, ITEM_AT(link, struct message));
+    sim_enter(node->process);
+}
+
+/* A close without a limit must deliver all that was sent to peers that go on making progress. */
+static void close_with_traffic(void)
+{
+    struct node *node = next_open((unsigned)sim_below(world.rank_count));
+    if (!node || may_hang_in_close(node))
+        return;
+    world.last_messages = true;
+    FCX_FOR_EACH (link, &node->peers) {
+        struct peer *peer = ITEM_AT(link, struct peer);
+        if (peer->target != node && !peer->target->op_count && !limit_may_strand(peer))
+            send_last_messages(peer);
+    }
+    if (node->op_count)
+        SIM_REACHED("a close without a limit has sends to wait for");
+    node_close(node, -1);
+    calm_down();
+    if (cancel_receives(SIZE_MAX))
+        calm_down();
+    FOR_OPEN_NODES (other)
+        check_finished(other);
 }
 
 void settle(void)
@@ -244,8 +309,17 @@ void settle(void)
     FOR_OPEN_NODES (node)
         await_deaths(node);
     calm_down();
-    FOR_OPEN_NODES (node)
+    /* Time-outs are checked before the cancels below, which would end the same requests. */
+    int64_t quiet_since = sim.now;
+    for (int tick = 0; tick < TICKS_UNTIL_OVERDUE; tick++)
+        FOR_OPEN_NODES (node)
+            if (has_time_out(node))
+                node_poll_for_a_tick(node);
+    calm_down();
+    FOR_OPEN_NODES (node) {
+        check_overdue(node, quiet_since);
         check_nothing_matches(node);
+    }
     if (cancel_receives(SIZE_MAX))
         calm_down();
     receive_everything();
@@ -258,11 +332,12 @@ void settle(void)
     receive_everything();
     FOR_OPEN_NODES (node)
         check_finished(node);
+    close_with_traffic();
 
     sim_enter(NULL);
     SIM_LOG("---- all close");
     FOR_OPEN_NODES (node)
-        node_close(node, node->op_count || limit_stalls_channel() ? 1 : (int)SIM_PICK(-1, 0, 1));
+        node_close(node, may_hang_in_close(node) ? 1 : (int)SIM_PICK(-1, 0, 1));
     while (sim_threads_next() != FCX_NEVER) {
         sim_gpu_advance();
         sim_threads_run();

@@ -17,6 +17,8 @@
 #define SHORT 64
 #define INJECT_COPIES_MAX 64
 #define OPS_MAX 64
+/* With FABCTX_DEVICE a longer message is a transfer, even from host memory. */
+#define EAGER_MAX ((size_t)64 << 10)
 #define SIGNAL_VALUE 7
 
 /* Every other one also has the top bit, which lies next to the envelope. */
@@ -41,7 +43,7 @@ static struct message *draw_message(struct peer *peer, enum message_kind kind, s
 {
     size_t len = draw_length(longest);
     bool shared = len >= ID_SIZE && (len <= SHORT || !sim_provider.truncation_copies_nothing) &&
-                  !sim_one_in(4);
+                  !world.last_messages && !sim_one_in(4);
     return message_create(peer, kind,
                           shared ? sim_below(SHARED_TAGS) : tagged_fresh_tag(peer->target), len);
 }
@@ -125,6 +127,11 @@ void tagged_send(struct peer *peer)
         status =
             fabctx_send(node->ep, peer->id, message->tag, buf, buffer->len, buffer->mem, &op->req);
     }
+    if (world.features & FABCTX_DEVICE &&
+        (buffer->on_device || op->in_stream || buffer->len > EAGER_MAX)) {
+        peer->target->gpu_senders |= UINT64_C(1) << node->rank;
+        node->has_begun_transfer = true;
+    }
     op_posted(op, status);
 }
 
@@ -135,7 +142,7 @@ void act_send(struct node *node)
         tagged_send(peer);
 }
 
-static bool inject(struct peer *peer)
+bool tagged_inject(struct peer *peer)
 {
     struct node *node = peer->node;
     struct message *message = draw_message(peer, MESSAGE_INJECT, node->info.max_inject);
@@ -154,7 +161,7 @@ void act_inject(struct node *node)
 {
     struct peer *peer = peer_random(node);
     if (peer)
-        inject(peer);
+        tagged_inject(peer);
 }
 
 void act_inject_many(struct node *node)
@@ -166,7 +173,7 @@ void act_inject_many(struct node *node)
     struct sim_faults faults = sim.faults;
     sim.faults = (struct sim_faults){0};
     size_t before = sim_network_sends(node->process, peer->target->process);
-    for (int i = 0; i < 2 * INJECT_COPIES_MAX && inject(peer); i++)
+    for (int i = 0; i < 2 * INJECT_COPIES_MAX && tagged_inject(peer); i++)
         continue;
     size_t held = sim_network_sends(node->process, peer->target->process);
     sim.faults = faults;

@@ -37,6 +37,7 @@ struct sim_thread {
     bool may_call_back; /* it is inside progress, a wait or a close */
     bool in_callback;
     int callbacks;
+    unsigned sleeps; /* on a file descriptor or a condition variable */
 };
 
 enum sim_process_state {
@@ -96,6 +97,8 @@ void sim_thread_start(struct sim_process *process, void (*body)(void *arg), void
 void sim_threads_run(void);
 /* When the next thread wakes; FCX_NEVER if there is none. */
 int64_t sim_threads_next(void);
+/* Whether a thread of the process sleeps on file descriptors, and none of them is readable. */
+bool sim_sleeps_on_files(const struct sim_process *process);
 void sim_threads_kill(struct sim_process *process);
 /* Gives way, unless this is a main thread or holds a lock. */
 void sim_yield(void);

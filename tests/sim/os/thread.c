@@ -113,11 +113,18 @@ static int64_t readable_at(const struct sim_file *file)
     return file->signalled ? 0 : FCX_NEVER;
 }
 
-static int64_t wake_time(const struct coroutine *coroutine)
+static int64_t first_readable_at(const struct coroutine *coroutine)
 {
-    int64_t time = coroutine->wake_at, stopped_until = coroutine->thread.process->stopped_until;
+    int64_t time = FCX_NEVER;
     for (size_t i = 0; i < SIM_WATCHED_MAX; i++)
         time = fcx_earlier(time, readable_at(coroutine->watched[i]));
+    return time;
+}
+
+static int64_t wake_time(const struct coroutine *coroutine)
+{
+    int64_t time = fcx_earlier(coroutine->wake_at, first_readable_at(coroutine));
+    int64_t stopped_until = coroutine->thread.process->stopped_until;
     return time > stopped_until ? time : stopped_until;
 }
 
@@ -144,6 +151,17 @@ int64_t sim_threads_next(void)
     FCX_FOR_EACH (link, &started)
         next = fcx_earlier(next, wake_time(coroutine_at(link)));
     return next;
+}
+
+bool sim_sleeps_on_files(const struct sim_process *process)
+{
+    FCX_FOR_EACH (link, &started) {
+        const struct coroutine *coroutine = coroutine_at(link);
+        if (coroutine->thread.process == process && coroutine->watched[0] &&
+            fcx_earlier(coroutine->wake_at, first_readable_at(coroutine)) > sim.now)
+            return true;
+    }
+    return false;
 }
 
 void sim_threads_kill(struct sim_process *process)
@@ -206,6 +224,7 @@ int sim_libc_ppoll(struct pollfd *fds, nfds_t count, const struct timespec *time
     SIM_CHECK(count <= SIM_WATCHED_MAX, "raise SIM_WATCHED_MAX");
     for (nfds_t i = 0; i < count; i++)
         running->watched[i] = fds[i].fd < 0 ? NULL : sim_file_at(fds[i].fd);
+    sim_self->sleeps++;
     sleep_until(timeout ? sim.now + nanoseconds(timeout) : FCX_NEVER);
     int ready = 0;
     for (nfds_t i = 0; i < count; i++) {
@@ -245,6 +264,7 @@ int sim_libc_pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *
     SIM_REACHED("a thread waits for another");
     sim_libc_pthread_mutex_unlock(mutex);
     running->condition = condition;
+    sim_self->sleeps++;
     sleep_until(nanoseconds(until));
     sim_libc_pthread_mutex_lock(mutex);
     return sim.now >= nanoseconds(until) ? ETIMEDOUT : 0;
