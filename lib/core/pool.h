@@ -23,8 +23,8 @@
 #define FCX_POISON(address, size) __asan_poison_memory_region(address, size)
 #define FCX_UNPOISON(address, size) __asan_unpoison_memory_region(address, size)
 #else
-#define FCX_POISON(address, size) ((void)sizeof(!(address) + (size)))
-#define FCX_UNPOISON(address, size) ((void)sizeof(!(address) + (size)))
+#define FCX_POISON(address, size) ((void)(address), (void)(size))
+#define FCX_UNPOISON(address, size) ((void)(address), (void)(size))
 #endif
 
 struct __attribute__((may_alias)) fcx_pool_item {
