@@ -259,8 +259,10 @@ JOB_TEST(soak, random_operations_complete_once_and_in_order, .no_endpoint = true
     long wanted = soak_size(20000, 10000000), per_epoch = soak_size(2500, 100000);
     model.rank = rank;
     model.random = (seed ? strtoull(seed, NULL, 0) : 1) * 2 + rank->id;
+    /* libfabric can crash there if a connection ends in the middle of a long message. */
+    bool may_close_abruptly = !job_provider_is("sockets;ofi_rxm");
     for (long epoch = 0, accepted[2] = {0}; accepted[0] + accepted[1] < wanted; epoch++) {
-        run_epoch(rank, features[epoch % 3], per_epoch, epoch % 2);
+        run_epoch(rank, features[epoch % 3], per_epoch, may_close_abruptly && epoch % 2);
         job_allgather(rank, &model.accepted, accepted, sizeof(long));
     }
 }
