@@ -25,6 +25,7 @@
 #include <fabctx/req.h>
 #include <fabctx/rma.h>
 
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <sys/uio.h>
 
@@ -39,6 +40,13 @@
 /* With FABCTX_SOURCE or FABCTX_DEVICE, the top bits of a tag are its envelope: the sender's rank,
  * and above it one bit for the empty marker that stands for a GPU transfer. */
 #define FCX_ENVELOPE_BITS 25
+
+/* An IP address and a port. Its family is 0 where there is none. */
+union fcx_socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
 
 /* ---- Operations ---- */
 
@@ -183,8 +191,9 @@ struct fcx_transport_ops {
 
     /* Stores a peer's native address, and connects to nothing. */
     int (*peer_add)(struct fcx_transport *, const void *address, size_t len, uint64_t *handle);
-    /* Called once for each add, when no operation names the peer and its keys are released. Peers
-     * that are left at `close` get no call. */
+    /* Called once for each add, when no operation names the peer and its keys are released. It
+     * frees what the provider holds for the peer, but sends that have completed must still arrive.
+     * Peers that are left at `close` get no call. */
     void (*peer_remove)(struct fcx_transport *, uint64_t handle);
     /* These two with FABCTX_RMA. `offset` is where the exported range starts in the peer's
      * registration. */
@@ -197,6 +206,10 @@ struct fcx_transport_ops {
 
     /* -- The rest may be NULL. Each serves some provider's need. -- */
 
+    /* With the fabric's `has_ports`: as `peer_add`, for the endpoint that listens there. It gives
+     * -EAFNOSUPPORT if this transport cannot reach an address of that family. */
+    int (*peer_add_socket)(struct fcx_transport *, const union fcx_socket_address *,
+                           uint64_t *handle);
     /* As `peer_add` for each, in one call. After a failure the transport is only closed. */
     int (*peer_add_all)(struct fcx_transport *, struct fcx_native_peer *, size_t count);
     /* Comes before the add of a peer on this host whose process ids are not ours, as in another
@@ -207,8 +220,13 @@ struct fcx_transport_ops {
     /* A local peer's endpoint is open, but posts for it keep giving -EAGAIN. True if it can never
      * be connected to, and false if it may only be busy. */
     bool (*peer_unreachable)(struct fcx_transport *, uint64_t handle);
-    /* The library has found that the peer has failed. Poll should report what is pending for it. */
+    /* The library has found that the peer cannot be reached. Poll should report what is pending for
+     * it. */
     void (*peer_failed)(struct fcx_transport *, uint64_t handle);
+    /* The peer has failed or been removed, and a tick later the provider still holds operations for
+     * it. Makes the provider let go of their buffers if it can, so that poll reports them. The peer
+     * may only be stopped, and may go on later. */
+    void (*peer_disconnect)(struct fcx_transport *, uint64_t handle);
     /* No one-sided operation is left for the peer. */
     void (*peer_idle)(struct fcx_transport *, uint64_t handle);
     /* The peer has failed or been removed with one-sided operations left, which may never end. */
@@ -293,6 +311,8 @@ struct fcx_transport {
     struct fcx_inline_calls inline_calls;
     struct fcx_local_setting local_setting;
     struct fcx_advice advice;
+    /* With the config's `listen`: the port that it got, and an address at which peers reach it. */
+    union fcx_socket_address listening;
     size_t address_len;
     uint8_t address[FCX_NATIVE_ADDRESS_MAX]; /* what peers pass to `peer_add` */
 };
@@ -301,6 +321,9 @@ struct fcx_transport_config {
     uint64_t features;
     uint64_t job;               /* an odd hash of the job's name, or 0 if it has none */
     int64_t connect_timeout_ms; /* negative for no limit */
+    /* Only with the fabric's `has_ports`. Open gives -EADDRINUSE, -EADDRNOTAVAIL or -EACCES if it
+     * cannot listen there. */
+    union fcx_socket_address listen;
 };
 
 /* ---- Fabrics ---- */
@@ -331,6 +354,7 @@ struct fcx_fabric {
     size_t max_message; /* never 0 */
     size_t max_arrival; /* a longer message could hang a receive that is too short for it */
     bool host_only;     /* its traffic cannot leave this host, so it also serves as the NIC "lo" */
+    bool has_ports;     /* its transports can listen, and have `peer_add_socket` */
     bool local_mr;      /* every buffer must be registered */
     bool mr_on_endpoint; /* registrations belong to the fabric's only transport, and end with it */
     bool device_memory;  /* GPUDirect: it takes registered GPU memory */
@@ -346,7 +370,9 @@ struct fcx_fabric_config {
     const char *provider; /* trimmed and in lower case; NULL for the best */
     const char *nic;      /* trimmed; NULL for the provider's choice */
     uint64_t features;
-    uint64_t job; /* that of the first endpoint */
+    /* These two are those of the first endpoint. */
+    uint64_t job;
+    union fcx_socket_address listen;
 };
 
 /* ---- Back ends ---- */
@@ -376,7 +402,7 @@ struct fcx_services {
 extern const struct fcx_services fcx_services;
 
 /* Plug-ins are built with their library, and refused if this differs. */
-#define FCX_PLUGIN_ABI 3
+#define FCX_PLUGIN_ABI 4
 #define FCX_PLUGIN_ENTRY "fabctx_plugin"
 #define FCX_PLUGIN_EXPORT __attribute__((visibility("default")))
 

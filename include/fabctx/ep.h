@@ -11,6 +11,12 @@ extern "C" {
 /** Every rank is below this number. */
 #define FABCTX_RANK_LIMIT (1u << 24)
 
+/**
+ * As the `rank` of struct fabctx_ep_opts, this says that the endpoint has none. Any number of peers
+ * may have none.
+ */
+#define FABCTX_RANK_NONE UINT32_MAX
+
 /** fabctx_ep_close returns this if messages that count as sent may never arrive. */
 #define FABCTX_UNCONFIRMED 1
 
@@ -34,10 +40,9 @@ struct fabctx_ep_opts {
      * FABCTX_DEVICE; none by default. Tagged messages need no feature.
      */
     uint64_t features;
-    /**
-     * A number below FABCTX_RANK_LIMIT that no other endpoint of the job has. It matters only with
-     * FABCTX_SOURCE, FABCTX_AM or FABCTX_DEVICE. Give a restarted process an unused one; see the
-     * known limits in observing.md.
+    /** A number below FABCTX_RANK_LIMIT that no other endpoint of the job has, or FABCTX_RANK_NONE.
+     * It matters only with FABCTX_SOURCE, FABCTX_AM or FABCTX_DEVICE. With no rank, FABCTX_SOURCE
+     * implies FABCTX_AM, unless there is FABCTX_DEVICE.
      */
     uint32_t rank;
     /**
@@ -89,6 +94,12 @@ struct fabctx_ep_opts {
      * is the environment variable FABCTX_IPC_MEMORY, or else 16 GiB.
      */
     size_t ipc_memory;
+    /**
+     * Where the endpoint listens for fabctx_peer_lookup, as "host:port" or "[IPv6 address]:port".
+     * Port 0 picks a free one. Only tcp and ucx have ports. By default the endpoint can be reached
+     * only through its address or its name.
+     */
+    const char *listen;
 };
 
 /**
@@ -133,6 +144,11 @@ struct fabctx_ep_info {
     size_t max_receives;
     /** The number of sends that the provider holds at a time, in the same sense. */
     size_t max_sends;
+    /**
+     * With the option `listen`, the numeric "host:port" that clients can pass to
+     * fabctx_peer_lookup. Otherwise it is empty.
+     */
+    const char *listen;
 };
 
 /**
@@ -148,7 +164,11 @@ struct fabctx_ep_info {
  * Threads: Any thread may call it, while no other thread uses the environment.
  * Errors:
  *   -ENODEV: The provider or the NIC does not exist here. fabctx_last_error lists those that do.
- *   -EOPNOTSUPP: The provider, the host or the shared domain lacks a feature.
+ *   -EOPNOTSUPP: The provider, the host or the shared domain lacks a feature, or the provider has
+ *     no ports to listen on.
+ *   -EADDRINUSE: The port of `listen` is taken.
+ *   -EADDRNOTAVAIL: The host of `listen` is unknown, or is not this one.
+ *   -EACCES: This user may not listen on that port.
  *   -EBUSY: The provider allows no further endpoint.
  *   -ENOSPC: There is too little room in `/dev/shm`.
  *   -EMFILE: The process has no file descriptor left.

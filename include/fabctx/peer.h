@@ -1,4 +1,7 @@
-/* This header exchanges addresses, and adds and removes an endpoint's peers. */
+/*
+ * This header exchanges addresses, and adds, finds and removes an endpoint's peers. services.md
+ * explains peers that come and go.
+ */
 #ifndef FABCTX_PEER_H
 #define FABCTX_PEER_H
 
@@ -10,6 +13,9 @@ extern "C" {
 
 /** No address is longer than this many bytes. */
 #define FABCTX_ADDRESS_MAX 4096
+
+/** No name is longer than this many bytes, with its terminating null. */
+#define FABCTX_NAME_MAX 5472
 
 /**
  * Write the address of an endpoint into `buf`, for other processes to pass to fabctx_peer_add.
@@ -33,14 +39,81 @@ FABCTX_API int fabctx_ep_address(struct fabctx_ep *ep, void *buf, size_t *len);
  *
  * Errors:
  *   -EINVAL: The address is truncated or damaged, or is not an address of fabctx.
- *   -EPROTO: The address has another format version, provider, job name or set of features, or a
- *     setting of the provider differs that must be equal.
- *   -EEXIST: A peer with this rank exists already. `*peer` has been set to its number.
+ *   -EPROTO: The address has another format version, channel version, provider, job name or set of
+ *     features, or a setting of the provider differs that must be equal.
+ *   -EEXIST: With one of those three features, this endpoint or another with its rank is a peer
+ *     already. `*peer` has been set to its number.
  *   -ENOSPC: The provider's limit on peers has been reached.
  *   -ESHUTDOWN: The endpoint is being closed.
  */
 FABCTX_API int fabctx_peer_add(struct fabctx_ep *ep, const void *address, size_t len,
                                fabctx_peer *peer);
+
+/**
+ * Write the name of an endpoint into `text`, for other processes to pass to fabctx_peer_lookup.
+ *
+ * A name is the endpoint's address as one word of letters, digits, hyphens and underscores, so it
+ * needs no quoting in a file, a command line or a registry. It is valid until the endpoint closes.
+ *
+ * On entry, `*len` is the size of `text`, for which FABCTX_NAME_MAX is always enough. On return, it
+ * is the length of the name with its terminating null.
+ *
+ * Errors: It fails as fabctx_ep_address does.
+ */
+FABCTX_API int fabctx_ep_name(struct fabctx_ep *ep, char *text, size_t *len);
+
+/**
+ * Add a peer by its name, or by the "host:port" at which it listens, and store its number in
+ * `*peer`.
+ *
+ * `name` may have blanks and line ends around it. An IPv6 address goes in brackets, as in
+ * "[::1]:4000". The call waits for no answer from the peer, though it does wait for the system's
+ * resolver if the host is not numeric.
+ *
+ * With FABCTX_AM or FABCTX_DEVICE, the endpoint introduces itself at the next progress. Tagged
+ * sends and one-sided operations wait until the peer has accepted it. If the peer refuses it, or
+ * has not accepted it within `connect_timeout_ms`, the peer fails with the cause. Without those
+ * features nothing can be checked of a peer that is given as "host:port".
+ *
+ * Errors:
+ *   -EINVAL: `name` is neither a whole name nor a "host:port".
+ *   -EADDRNOTAVAIL: The host is unknown.
+ *   -EAFNOSUPPORT: This endpoint cannot reach an address of that IP version.
+ *   -EOPNOTSUPP: It is a "host:port", and the provider has no ports, or the endpoint has
+ *     FABCTX_SOURCE with neither FABCTX_AM nor FABCTX_DEVICE.
+ *   Any error of fabctx_peer_add.
+ */
+FABCTX_API int fabctx_peer_lookup(struct fabctx_ep *ep, const char *name, fabctx_peer *peer);
+
+/**
+ * Find the peer that has `address`, and store its number in `*peer`.
+ *
+ * An address belongs to one opening of an endpoint, so that of a restarted process does not find
+ * its predecessor. A peer that has failed is found until it is removed. One that was looked up by
+ * "host:port" is found once it has answered.
+ *
+ * Errors:
+ *   -ENOENT: No peer has this address.
+ *   -EINVAL: The address is truncated or damaged, or is not an address of fabctx.
+ *   -EPROTO: The address has another format version.
+ */
+FABCTX_API int fabctx_peer_find(struct fabctx_ep *ep, const void *address, size_t len,
+                                fabctx_peer *peer);
+
+/**
+ * Keep a pointer of yours with a peer, until it is replaced or the peer is removed.
+ *
+ * Ownership: The library never follows or frees `data`.
+ * Errors: It returns -ENOENT if there is no such peer.
+ */
+FABCTX_API int fabctx_peer_set_data(struct fabctx_ep *ep, fabctx_peer peer, void *data);
+
+/**
+ * Return the pointer that fabctx_peer_set_data has kept with a peer, even one that has failed.
+ *
+ * Errors: It returns NULL if none was set, or if there is no such peer.
+ */
+FABCTX_API void *fabctx_peer_data(struct fabctx_ep *ep, fabctx_peer peer);
 
 /**
  * Write the provider's own address of an endpoint, for a peer that does not use fabctx.

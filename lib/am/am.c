@@ -94,9 +94,11 @@ static bool draining(struct fcx_layer *layer, bool messages_only)
     return false;
 }
 
-static void peer_added(struct fcx_layer *layer, uint32_t peer)
+static void peer_added(struct fcx_layer *layer, uint32_t peer, const struct fcx_address *address,
+                       enum fcx_peer_origin origin)
 {
-    (void)peer;
+    (void)address, (void)origin;
+    fcx_ep_introduced(from_layer(layer)->ep, peer);
     from_layer(layer)->window = window_for_each_peer(from_layer(layer));
     from_layer(layer)->recheck_unknown = !fcx_list_empty(&from_layer(layer)->unknown_senders);
 }
@@ -165,6 +167,7 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 const struct fcx_layer_class fcx_am_class = {
     .features = FABCTX_AM | FABCTX_DEVICE,
     .slot = FCX_AM_SLOT,
+    .channel_version = FCX_AM_VERSION,
     .urgent_receives = FCX_AM_RECEIVES,
     .create = create,
     .destroy = destroy,

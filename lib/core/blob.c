@@ -137,6 +137,11 @@ int fcx_blob_begin_read(const struct fcx_blob_format *format, const void *blob, 
     return 0;
 }
 
+size_t fcx_blob_size(const void *blob, const struct fcx_reader *reader)
+{
+    return (size_t)(reader->end - (const uint8_t *)blob) + CHECKSUM_SIZE;
+}
+
 int fcx_blob_end_read(const struct fcx_blob_format *format, const struct fcx_reader *reader)
 {
     return reader->overrun ? fail_damaged(format) : 0;

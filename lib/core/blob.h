@@ -35,6 +35,8 @@ struct fcx_reader {
 
 int fcx_blob_begin_read(const struct fcx_blob_format *format, const void *blob, size_t len,
                         struct fcx_reader *reader);
+/* The total length of a blob that `reader` has begun to read. */
+size_t fcx_blob_size(const void *blob, const struct fcx_reader *reader);
 uint64_t fcx_read_number(struct fcx_reader *reader, size_t width);
 const uint8_t *fcx_read_bytes(struct fcx_reader *reader, size_t *len);
 /* Bytes read as a string; what does not fit counts as an overrun. */

@@ -55,6 +55,10 @@ int fcx_options_write(const char *type, void *theirs, const void *ours, size_t o
 
 static const char *skip_blanks(const char *text)
 {
+    /* Some editors begin a file with this mark. */
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    if (text && strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0)
+        text += strlen(byte_order_mark);
     while (text && isspace((unsigned char)*text))
         text++;
     return text ? text : "";

@@ -38,6 +38,16 @@ static int attempt(struct fabctx_ep *ep, struct fcx_record *record, const struct
     if (fcx_op_is_receive(op))
         return ep->settings.interceptor && !is_urgent(op) ? attempt_counted(ep, record, op)
                                                           : fcx_ep_call_transport(ep, record, op);
+    unsigned flags = ep->base.peers.table[record->peer].flags;
+    struct fcx_op aliased;
+    if (fcx_unlikely(flags) && op->code != FCX_OP_SEND_UNTAGGED) {
+        if ((flags & (FCX_PEER_UNACCEPTED | FCX_PEER_GONE)) == FCX_PEER_UNACCEPTED)
+            return -EAGAIN;
+        /* The alias may have come while the operation waited. */
+        aliased = *op;
+        aliased.tag = fcx_ep_tag_for(ep, record->peer, op->tag);
+        op = &aliased;
+    }
     int status = fcx_ep_before_contact(ep, record->peer);
     return status ? status
                   : fcx_ep_after_contact(ep, record->peer, fcx_ep_call_transport(ep, record, op));
@@ -122,7 +132,12 @@ static bool must_queue(struct fabctx_ep *ep, const struct fcx_record *record,
 
 int fcx_ep_post_in_order(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
 {
-    int result = must_queue(ep, record, op) ? -EAGAIN : attempt(ep, record, op);
+    bool contacts = !fcx_op_is_receive(op) && op->code != FCX_OP_SEND_UNTAGGED;
+    int result = contacts && ep->base.peers.table[record->peer].flags
+                     ? fcx_ep_introduce(ep, record->peer)
+                     : 0;
+    if (!result)
+        result = must_queue(ep, record, op) ? -EAGAIN : attempt(ep, record, op);
     if (result < 0)
         return result == -EAGAIN ? fcx_ep_enter_backlog(ep, record, op) : result;
     accepted(ep, record, result);

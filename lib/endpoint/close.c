@@ -13,6 +13,8 @@
 #define LONGEST_LINGER (5 * FCX_SECOND)
 /* No file descriptor says when a socket's bytes have left. */
 #define LONGEST_SLEEP (10 * FCX_MS)
+/* How long farewells may delay it. Peers that miss one find out in other ways. */
+#define LONGEST_DEPARTURE (20 * FCX_MS)
 
 static bool is_receive(const struct fabctx_ep *ep, const struct fcx_record *record, uint32_t peer)
 {
@@ -123,9 +125,16 @@ static bool awaits_data(struct fcx_link *list)
     return false;
 }
 
-static void take_last_completions(struct fabctx_ep *ep)
+static void depart(struct fabctx_ep *ep)
 {
     fcx_ep_finish_removals(ep);
+    FCX_FOR_EACH_LAYER (layer, ep, depart)
+        layer->class->depart(layer);
+    fcx_ep_finish_farewells(ep, fcx_now() + LONGEST_DEPARTURE);
+}
+
+static void take_last_completions(struct fabctx_ep *ep)
+{
     fcx_ep_for_records(ep, &ep->base.core.internal, FCX_NO_PEER, is_receive, fcx_ep_cancel);
     fcx_ep_drain_cq(ep);
 }
@@ -173,6 +182,7 @@ int fabctx_ep_close(struct fabctx_ep *ep, int drain_ms)
     fcx_ep_finish_removals(ep);
     fcx_ep_for_records(ep, &d->flight, FCX_NO_PEER, is_receive, fcx_ep_cancel);
     bool drained = drain_all(ep, drain_ms);
+    depart(ep);
     take_last_completions(ep);
     bool all_sent = drained || !drain_ms || !loses_messages_unseen(ep);
     close_transport(ep);

@@ -40,8 +40,13 @@ static int apply_completion(struct fabctx_ep *ep, struct fcx_record *record,
             status = -EMSGSIZE;
         }
     }
-    if (status == -ECONNRESET && record->peer != FCX_NO_PEER)
-        fcx_ep_peer_failed(ep, record->peer, "the provider lost its connection");
+    /* A receive may have matched the unfinished message of an earlier peer with this rank. So a
+     * peer on this host is looked at instead. */
+    if (status == -ECONNRESET && record->peer != FCX_NO_PEER && fcx_kind(record) == FCX_RECV &&
+        !(record->state & FCX_INTERNAL) && fcx_ep_peer(ep, record->peer)->pid)
+        fcx_ep_probe_peer(ep, record->peer);
+    else if (status == -ECONNRESET && record->peer != FCX_NO_PEER)
+        fcx_ep_peer_unreachable(ep, record->peer, "the provider lost its connection");
     return status;
 }
 
@@ -129,7 +134,7 @@ static FCX_OUT_OF_LINE void explain_failure(const struct fabctx_ep *ep,
         return;
     const struct fcx_peer *peer =
         record->peer == FCX_NO_PEER ? NULL : &ep->base.peers.table[record->peer];
-    if (!peer)
+    if (!peer || !(peer->flags & FCX_PEER_GONE))
         fcx_describe(0, "the sender left in the middle of the message");
     else if (peer->flags & FCX_PEER_FAILED && peer->ext)
         fcx_describe(0, "peer %" PRIu32 " has failed: %s", record->peer, peer->ext->failure_cause);

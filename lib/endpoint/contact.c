@@ -9,29 +9,76 @@ static enum fcx_token_state find_token(const struct fabctx_ep *ep, const struct 
                : FCX_TOKEN_UNKNOWN;
 }
 
-static void probe(struct fabctx_ep *ep, uint32_t id)
+/* NULL, or what has become of a peer on this host. */
+static const char *find_end(const struct fabctx_ep *ep, const struct fcx_peer *peer)
+{
+    if (!peer->pid)
+        return NULL;
+    if (fcx_process_ended(peer->pid))
+        return "its process has ended";
+    return find_token(ep, peer) == FCX_TOKEN_GONE ? "it has closed its endpoint" : NULL;
+}
+
+void fcx_ep_probe_peer(struct fabctx_ep *ep, uint32_t id)
+{
+    const char *cause = find_end(ep, &ep->base.peers.table[id]);
+    if (cause)
+        fcx_ep_peer_unreachable(ep, id, cause);
+}
+
+const char *fcx_ep_find_absence(const struct fabctx_ep *ep, const struct fcx_peer *peer)
+{
+    struct fcx_transport *transport = ep->base.transport;
+    if (!transport->check_before_connect || !(peer->pid || ep->base.attrs.fabric->host_only))
+        return NULL;
+    const char *cause = find_end(ep, peer);
+    if (cause || !transport->ops.peer_exists || transport->ops.peer_exists(transport, peer->handle))
+        return cause;
+    return peer->pid
+               ? "it closed its endpoint before the first message"
+               : "its endpoint is closed, or on another host, which shared memory cannot reach";
+}
+
+int fcx_ep_introduce(struct fabctx_ep *ep, uint32_t id)
+{
+    if ((ep->base.peers.table[id].flags & (FCX_PEER_UNINTRODUCED | FCX_PEER_GONE)) !=
+        FCX_PEER_UNINTRODUCED)
+        return 0;
+    FCX_FOR_EACH_LAYER (layer, ep, introduce)
+        return layer->class->introduce(layer, id);
+    return 0;
+}
+
+void fcx_ep_introduced(struct fabctx_ep *ep, uint32_t id)
+{
+    ep->base.peers.table[id].flags &= (uint8_t)~FCX_PEER_UNINTRODUCED;
+}
+
+void fcx_ep_accepted(struct fabctx_ep *ep, uint32_t id, uint32_t alias)
+{
+    struct fcx_peer *peer = &ep->base.peers.table[id];
+    peer->flags &= (uint8_t)~FCX_PEER_UNACCEPTED;
+    if (ep->base.attrs.tags.envelope_mask && alias < ep->base.attrs.tags.rank_limit &&
+        alias != ep->base.attrs.rank) {
+        peer->ext->alias = alias;
+        peer->flags |= FCX_PEER_ALIASED;
+    }
+}
+
+uint64_t fcx_ep_tag_for(const struct fabctx_ep *ep, uint32_t id, uint64_t wire_tag)
 {
     const struct fcx_peer *peer = &ep->base.peers.table[id];
-    if (fcx_process_ended(peer->pid))
-        fcx_ep_peer_failed(ep, id, "its process has ended");
-    else if (find_token(ep, peer) == FCX_TOKEN_GONE)
-        fcx_ep_peer_failed(ep, id, "it has closed its endpoint");
+    return peer->flags & FCX_PEER_ALIASED
+               ? fcx_tag_with_alias(&ep->base.attrs.tags, wire_tag, peer->ext->alias)
+               : wire_tag;
 }
 
 int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
 {
     const struct fcx_peer *peer = &ep->base.peers.table[id];
-    struct fcx_transport *transport = ep->base.transport;
-    if (peer->flags & FCX_PEER_UNCONNECTED && transport->check_before_connect &&
-        (peer->pid || ep->base.attrs.fabric->host_only)) {
-        if (peer->pid)
-            probe(ep, id);
-        if (transport->ops.peer_exists && !transport->ops.peer_exists(transport, peer->handle))
-            fcx_ep_peer_failed(ep, id,
-                               peer->pid ? "it closed its endpoint before the first message"
-                                         : "its endpoint is closed, or on another host, which "
-                                           "shared memory cannot reach");
-    }
+    const char *cause = peer->flags & FCX_PEER_UNCONNECTED ? fcx_ep_find_absence(ep, peer) : NULL;
+    if (cause)
+        fcx_ep_peer_unreachable(ep, id, cause);
     return peer->flags & FCX_PEER_GONE ? fcx_ep_check_peer(ep, "cannot send", id) : 0;
 }
 
@@ -52,12 +99,13 @@ static void time_connection(struct fabctx_ep *ep, struct fcx_peer_ext *ext, int6
     else
         ext->refused_for += fcx_earlier(now - ext->last_refusal, FCX_TICK);
     ext->last_refusal = now;
-    if (ext->refused_for <= ep->settings.connect_timeout)
+    if (ext->refused_for <= ep->base.attrs.connect_timeout)
         return;
     if (ep->settings.waits_for_busy_peers && only_busy(ep, &ep->base.peers.table[ext->id]))
         ext->refused_for = 0;
     else
-        fcx_ep_peer_failed(ep, ext->id, "it accepted no first message within connect_timeout_ms");
+        fcx_ep_peer_unreachable(ep, ext->id,
+                                "it accepted no first message within connect_timeout_ms");
 }
 
 void fcx_ep_reset_connect_timeout(struct fcx_peer_ext *ext)
@@ -77,10 +125,10 @@ static void on_refusal(struct fabctx_ep *ep, uint32_t id)
     if (peer->pid && now >= ext->next_probe) {
         /* The first refusal costs no system call, since most are over at once. */
         if (ext->next_probe)
-            probe(ep, id);
+            fcx_ep_probe_peer(ep, id);
         ext->next_probe = now + FCX_TICK;
     }
-    if (peer->flags & FCX_PEER_UNCONNECTED && ep->settings.connect_timeout >= 0)
+    if (peer->flags & FCX_PEER_UNCONNECTED && ep->base.attrs.connect_timeout >= 0)
         time_connection(ep, ext, now);
 }
 
@@ -90,7 +138,7 @@ int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result)
     if (result >= 0)
         peer->flags &= (uint8_t)~FCX_PEER_UNCONNECTED;
     else if (result == -ECONNRESET)
-        fcx_ep_peer_failed(ep, id, "the provider cannot reach it");
+        fcx_ep_peer_unreachable(ep, id, "the provider cannot reach it");
     else if (result == -EAGAIN)
         on_refusal(ep, id);
     return result < 0 && peer->flags & FCX_PEER_FAILED ? fcx_ep_check_peer(ep, "cannot send", id)
@@ -109,7 +157,7 @@ void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_
             continue;
         struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, record->peer);
         if (ext && now >= ext->next_probe) {
-            probe(ep, record->peer);
+            fcx_ep_probe_peer(ep, record->peer);
             ext->next_probe = now + FCX_TICK;
         }
     }

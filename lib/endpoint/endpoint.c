@@ -11,6 +11,8 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
 
 static void init_ext(struct fcx_op_ext *core)
 {
@@ -31,7 +33,7 @@ static bool may_sleep(struct fcx_dispatcher *d, bool *poll_soon)
         if (!layer->class->may_sleep(layer, poll_soon))
             return false;
     /* No file descriptor says when a provider has room again. */
-    if (fcx_ep_has_backlog(ep))
+    if (fcx_ep_has_backlog(ep) || !fcx_list_empty(&ep->farewells.unsent))
         *poll_soon = true;
     return d->waiters.provider_fd < 0 || ep->base.transport->ops.trywait(ep->base.transport) == 0;
 }
@@ -49,6 +51,7 @@ static const struct fcx_dispatcher_ops ops = {
 struct layer_needs {
     size_t op_size, urgent_receives, max_inject;
     bool has_tag_bit, intercepts;
+    uint8_t channel_version;
 };
 
 static struct layer_needs needs_of_layers(const struct fcx_ep_config *config)
@@ -61,6 +64,7 @@ static struct layer_needs needs_of_layers(const struct fcx_ep_config *config)
         needs.op_size = class->op_size > needs.op_size ? class->op_size : needs.op_size;
         needs.urgent_receives += class->urgent_receives;
         needs.has_tag_bit |= class->has_tag_bit;
+        needs.channel_version |= class->channel_version;
         needs.intercepts |= class->interceptor != NULL;
         if (class->max_inject)
             needs.max_inject = fcx_min(needs.max_inject, class->max_inject);
@@ -74,12 +78,26 @@ static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
 {
     const struct fabctx_ep_opts *opts = config->opts;
     struct fcx_fabric *fabric = domain->fabric;
-    base->attrs = (struct fcx_ep_attrs){.max_message = fabric->max_message,
-                                        .features = opts->features,
-                                        .rank = opts->rank,
-                                        .domain = domain,
-                                        .fabric = fabric};
-    fcx_peers_init(&base->peers, opts->features & FCX_RANKED_FEATURES);
+    base->attrs =
+        (struct fcx_ep_attrs){.max_message = fabric->max_message,
+                              .features = opts->features,
+                              .rank = opts->rank,
+                              .connect_timeout = config->transport.connect_timeout_ms * FCX_MS,
+                              .domain = domain,
+                              .fabric = fabric};
+    if (getentropy(&base->attrs.incarnation, sizeof(base->attrs.incarnation)))
+        return fcx_fail(-EIO, "the system gives no random number: %s", strerror(errno));
+    base->attrs.incarnation |= 1;
+    if (config->transport.listen.any.sa_family && !fabric->has_ports)
+        return fcx_fail(-EOPNOTSUPP,
+                        "%s has no ports to listen on; use a provider over IP, or give clients the "
+                        "name from fabctx_ep_name",
+                        fabric->provider);
+    fcx_peers_init(&base->peers);
+    if (opts->features & FCX_RANKED_FEATURES)
+        fcx_peers_want_index(&base->peers, FCX_BY_RANK);
+    if (needs->channel_version)
+        fcx_peers_want_index(&base->peers, FCX_BY_INCARNATION);
     int status = fabric->ops->open(fabric, &config->transport, &base->transport);
     if (status)
         return status;
@@ -118,9 +136,14 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
         .max_arrival = fabric->max_arrival ? fabric->max_arrival : fabric->max_message,
         .max_inject = fcx_min(max_inject, needs->max_inject),
         .max_sends = transport->max_sends,
-        .connect_timeout = config->transport.connect_timeout_ms * FCX_MS,
         .waits_for_busy_peers = !config->opts->connect_timeout_ms,
+        .channel_version = needs->channel_version,
+        .lost_tag_bits = transport->lost_tag_bits,
+        .tag_width_advice = transport->advice.tag_width,
+        .socket_hash = fcx_host_port_hash(&transport->listening),
     };
+    fcx_host_port_format(&transport->listening, ep->settings.listening);
+    ep->last_alias = (uint32_t)ep->base.attrs.incarnation;
     ep->backlog.max_receives = transport->max_receives;
     if (needs->intercepts && transport->max_receives > needs->urgent_receives)
         ep->backlog.max_receives -= needs->urgent_receives;
@@ -128,6 +151,8 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
     fcx_list_init(&ep->backlog.receives);
     fcx_list_init(&ep->failures.failed);
     fcx_list_init(&ep->failures.removed);
+    fcx_list_init(&ep->farewells.unsent);
+    fcx_list_init(&ep->farewells.sent);
     fcx_ep_init_injections(ep);
     fcx_ep_init_completions(ep);
     fcx_ep_init_fast_paths(ep);
@@ -145,9 +170,9 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
     }
     fcx_domain_retain(domain);
     init_parts(ep, config, &needs);
-    for (const struct fcx_layer_class *const *class = config->layers; *class && !status; class ++)
-        if ((*class)->features & config->opts->features)
-            status = (*class)->create(ep, config->opts);
+    for (const struct fcx_layer_class *const *at = config->layers; *at && !status; at++)
+        if ((*at)->features & config->opts->features)
+            status = (*at)->create(ep, config->opts);
     if (!status) {
         *created = ep;
         return 0;
@@ -198,6 +223,7 @@ int fabctx_ep_query(struct fabctx_ep *ep, struct fabctx_ep_info *info)
         .skipped = ep->base.attrs.fabric->skipped,
         .max_receives = ep->backlog.max_receives,
         .max_sends = ep->settings.max_sends,
+        .listen = ep->settings.listening,
     };
     FCX_FOR_EACH_LAYER (layer, ep, query)
         layer->class->query(layer, &ours);
@@ -241,8 +267,11 @@ void fabctx_ep_dump(struct fabctx_ep *ep, FILE *out)
     if (!ep || !out)
         return;
     fcx_lock(&ep->base.core);
-    fprintf(out, "fabctx endpoint of rank %" PRIu32 " on %s, NIC %s", ep->base.attrs.rank,
-            ep->base.attrs.fabric->provider, ep->base.attrs.fabric->nic);
+    if (ep->base.attrs.rank == FABCTX_RANK_NONE)
+        fprintf(out, "fabctx endpoint of no rank");
+    else
+        fprintf(out, "fabctx endpoint of rank %" PRIu32, ep->base.attrs.rank);
+    fprintf(out, " on %s, NIC %s", ep->base.attrs.fabric->provider, ep->base.attrs.fabric->nic);
     if (*ep->base.attrs.fabric->skipped)
         fprintf(out, ", since %s", ep->base.attrs.fabric->skipped);
     fcx_dump_records(&ep->base.core, out);

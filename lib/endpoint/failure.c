@@ -38,11 +38,18 @@ void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause)
     fcx_ep_update_fast_paths(ep);
 }
 
+void fcx_ep_peer_unreachable(struct fabctx_ep *ep, uint32_t id, const char *cause)
+{
+    fcx_ep_peer_failed(ep, id, cause);
+    if (ep->base.peers.table[id].ext)
+        ep->base.peers.table[id].ext->unreachable = true;
+}
+
 void fcx_ep_handle_failed(struct fabctx_ep *ep, uint64_t handle)
 {
     for (uint32_t id = 0; id < ep->base.peers.count; id++)
         if (ep->base.peers.table[id].handle == handle)
-            fcx_ep_peer_failed(ep, id, "the provider lost its connection");
+            fcx_ep_peer_unreachable(ep, id, "the provider lost its connection");
 }
 
 static void mark_peer_lost(struct fabctx_ep *ep, struct fcx_record *record)
@@ -51,6 +58,7 @@ static void mark_peer_lost(struct fabctx_ep *ep, struct fcx_record *record)
         return;
     fcx_record_set(record, FCX_PEER_LOST);
     ep->base.peers.table[record->peer].ext->references++;
+    ep->failures.any_lost = true;
 }
 
 /* A receive from a failed peer is cancelled only after its last messages have had time to come. */
@@ -116,7 +124,7 @@ void fcx_ep_announce_failures(struct fabctx_ep *ep)
     while (!fcx_list_empty(&ep->failures.failed)) {
         struct fcx_peer_ext *ext = take_first(&ep->failures.failed);
         uint32_t id = ext->id;
-        if (ep->base.transport->ops.peer_failed)
+        if (ext->unreachable && ep->base.transport->ops.peer_failed)
             ep->base.transport->ops.peer_failed(ep->base.transport,
                                                 ep->base.peers.table[id].handle);
         cancel_records(ep, names_peer, id);
@@ -131,6 +139,33 @@ void fcx_ep_announce_failures(struct fabctx_ep *ep)
         }
     }
     fcx_ep_update_fast_paths(ep);
+}
+
+/* A peer gets a whole tick to finish its operations, since a live one usually does. */
+static void disconnect_peers_of(struct fabctx_ep *ep, struct fcx_link *records)
+{
+    FCX_FOR_EACH (link, records) {
+        const struct fcx_record *record = fcx_record_at(link);
+        if (!(record->state & FCX_PEER_LOST) || fcx_phase(record) != FCX_AT_PROVIDER)
+            continue;
+        const struct fcx_peer *peer = &ep->base.peers.table[record->peer];
+        if (!peer->ext->disconnect_tick)
+            peer->ext->disconnect_tick = ep->health.ticks + 1;
+        if (peer->ext->disconnect_tick == ep->health.ticks) {
+            ep->base.transport->ops.peer_disconnect(ep->base.transport, peer->handle);
+            peer->ext->disconnect_tick--;
+        }
+        ep->failures.any_lost |= peer->ext->disconnect_tick > ep->health.ticks;
+    }
+}
+
+void fcx_ep_disconnect_lost(struct fabctx_ep *ep)
+{
+    if (!ep->failures.any_lost || !ep->base.transport->ops.peer_disconnect)
+        return;
+    ep->failures.any_lost = false;
+    disconnect_peers_of(ep, &ep->base.core.flight);
+    disconnect_peers_of(ep, &ep->base.core.internal);
 }
 
 int fabctx_ep_on_peer_failure(struct fabctx_ep *ep, fabctx_peer_failure *callback, void *arg)
@@ -154,8 +189,7 @@ void fcx_ep_release_peer(struct fabctx_ep *ep, uint32_t id)
     FCX_ASSERT(peer->ext->references);
     if (--peer->ext->references || !(peer->flags & FCX_PEER_REMOVED))
         return;
-    if (ep->base.transport)
-        ep->base.transport->ops.peer_remove(ep->base.transport, peer->handle);
+    fcx_ep_release_handle(ep, peer);
     fcx_peers_vacate(&ep->base.peers, id);
 }
 
@@ -179,7 +213,7 @@ void fcx_ep_clear_peer_slot(struct fabctx_ep *ep, uint32_t id, unsigned slot)
     fcx_ep_release_peer(ep, id);
 }
 
-static int remove_locked(struct fabctx_ep *ep, fabctx_peer peer)
+int fcx_ep_remove_peer(struct fabctx_ep *ep, fabctx_peer peer)
 {
     int status = fcx_ep_check_peer(ep, "fabctx_peer_remove", peer);
     if (status == -ENOENT)
@@ -194,7 +228,7 @@ static int remove_locked(struct fabctx_ep *ep, fabctx_peer peer)
     fcx_list_append(&ep->failures.removed, &ext->gone);
     ext->references++;
     notify_layers(ep, id);
-    fcx_peers_forget_rank(&ep->base.peers, id);
+    fcx_peers_forget(&ep->base.peers, id);
     fcx_ep_update_fast_paths(ep);
     return 0;
 }
@@ -214,5 +248,5 @@ int fabctx_peer_remove(struct fabctx_ep *ep, fabctx_peer peer)
     if (!ep)
         return fcx_fail_null(__func__, "the endpoint");
     fcx_lock(&ep->base.core);
-    return fcx_end_call(&ep->base.core, remove_locked(ep, peer));
+    return fcx_end_call(&ep->base.core, fcx_ep_remove_peer(ep, peer));
 }

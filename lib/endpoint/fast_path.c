@@ -206,7 +206,8 @@ void fcx_ep_init_fast_paths(struct fabctx_ep *ep)
 void fcx_ep_update_fast_paths(struct fabctx_ep *ep)
 {
     ep->fast.has_slow_work = fcx_ep_has_backlog(ep) || !fcx_list_empty(&ep->failures.failed) ||
-                             !fcx_list_empty(&ep->failures.removed);
+                             !fcx_list_empty(&ep->failures.removed) ||
+                             !fcx_list_empty(&ep->farewells.unsent);
     FCX_FOR_EACH_LAYER (layer, ep, progress)
         ep->fast.has_slow_work = true;
     /* Other threads read the variants without the lock, and always get the slow ones. */

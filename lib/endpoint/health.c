@@ -81,18 +81,18 @@ static void check_stall(struct fabctx_ep *ep)
         fcx_defer_error(&ep->base.core, status);
 }
 
-static void probe_local_peers(struct fabctx_ep *ep)
+void fcx_ep_probe_local_peers(struct fabctx_ep *ep, size_t count)
 {
     size_t searched = 0, probed = 0;
     while (searched < ep->base.peers.count && searched++ < PEERS_SEARCHED_PER_TICK &&
-           probed < PROBES_PER_TICK) {
+           probed < count) {
         ep->health.next_peer = (ep->health.next_peer + 1) % ep->base.peers.count;
         const struct fcx_peer *peer = &ep->base.peers.table[ep->health.next_peer];
         if (!peer->pid || peer->flags & FCX_PEER_GONE)
             continue;
         probed++;
         if (fcx_process_ended(peer->pid))
-            fcx_ep_peer_failed(ep, (uint32_t)ep->health.next_peer, "its process has ended");
+            fcx_ep_peer_unreachable(ep, (uint32_t)ep->health.next_peer, "its process has ended");
     }
 }
 
@@ -108,7 +108,7 @@ void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now)
 
     /* Probing makes system calls, so it is rare while messages flow. */
     if (++ep->health.ticks % LONG_TICKS == 0 || silent || !fcx_list_empty(&ep->backlog.peers))
-        probe_local_peers(ep);
+        fcx_ep_probe_local_peers(ep, PROBES_PER_TICK);
     if (ep->health.ticks % LONG_TICKS == 0) {
         fcx_ep_probe_targets(ep, &d->flight, now);
         fcx_ep_probe_targets(ep, &d->internal, now);
@@ -119,5 +119,9 @@ void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now)
         ep->health.silent_ticks = 0;
         check_stall(ep);
     }
+    fcx_ep_disconnect_lost(ep);
+    fcx_ep_expire_farewells(ep, now);
+    FCX_FOR_EACH_LAYER (layer, ep, tick)
+        layer->class->tick(layer);
     fcx_domain_sweep(ep->base.attrs.domain, now);
 }

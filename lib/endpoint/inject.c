@@ -62,6 +62,11 @@ static int make_room(struct fabctx_ep *ep, const struct fcx_peer_ext *ext, bool 
                         INTERCEPTED_MAX);
     if (intercepted || ext->injections < COPIES_MAX)
         return 0;
+    if (fcx_ep_peer(ep, ext->id)->flags & FCX_PEER_UNACCEPTED && fcx_in_callback(&ep->base.core))
+        return fcx_fail(-EDEADLK,
+                        "fabctx_inject: %d messages wait for an introduction, which cannot go on "
+                        "inside a callback; return from it, or use fabctx_send",
+                        COPIES_MAX);
     /* Most of the copies have usually been sent, but only a poll shows that. */
     fcx_ep_finish_removals(ep);
     fcx_ep_drain_cq(ep);
@@ -109,12 +114,16 @@ static int inject_checked(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const
     /* Layers make no progress inside a callback, so there -EAGAIN would never end. */
     if (layer && layer->class->interceptor->delays_sends(layer, to))
         return fcx_in_callback(&ep->base.core) ? send_copy(ep, to, tag, buf, len, true) : -EAGAIN;
+    /* A copy can wait behind an introduction. */
+    if (peer->flags & (FCX_PEER_UNINTRODUCED | FCX_PEER_UNACCEPTED))
+        return send_copy(ep, to, tag, buf, len, false);
     if (peer->flags & FCX_PEER_BACKLOGGED)
         return -EAGAIN;
     int result = fcx_ep_before_contact(ep, to);
     if (result)
         return result;
-    result = transport->ops.inject ? transport->ops.inject(transport, peer->handle, tag, buf, len)
+    result = transport->ops.inject ? transport->ops.inject(transport, peer->handle,
+                                                           fcx_ep_tag_for(ep, to, tag), buf, len)
                                    : -EMSGSIZE;
     if (result == -EMSGSIZE && !transport->max_inject)
         return send_copy(ep, to, tag, buf, len, false);

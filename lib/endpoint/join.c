@@ -1,115 +1,31 @@
-/* Giving out the endpoint's address, and adding peers by theirs. */
+/* Adding peers. */
 #include "endpoint/private.h"
 
 #include "core/error.h"
-#include "core/options.h"
-#include "endpoint/address.h"
-#include "memory/domain.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-static int copy_address(struct fabctx_ep *ep, bool native, void *buf, size_t *len)
-{
-    const struct fcx_transport *transport = ep->base.transport;
-    if (!transport)
-        return fcx_fail(-ESHUTDOWN, "a closed endpoint has no address");
-    if (native)
-        return fcx_copy_out("address", buf, len, transport->address, transport->address_len);
+/* Each arrival looks for this many local peers' processes. A busy server then finds its dead
+ * clients faster than new ones come. */
+#define PROBES_PER_ARRIVAL 2
 
-    struct fcx_address address = {
-        .features = (uint16_t)ep->base.attrs.features,
-        .local_setting = ep->settings.local_setting.value,
-        .rank = ep->base.attrs.rank,
-        .job = ep->settings.job,
-        .host = ep->settings.host,
-        .pid = (uint32_t)getpid(),
-        .domain_id = ep->base.attrs.domain->id,
-        .native = transport->address,
-        .native_len = transport->address_len,
-        .max_message = ep->settings.max_arrival,
-        .token = ep->settings.token,
-        .lost_tag_bits = transport->lost_tag_bits,
-    };
-    uint8_t bytes[FABCTX_ADDRESS_MAX];
-    memcpy(address.wire, ep->base.attrs.fabric->wire, sizeof(address.wire));
-    return fcx_copy_out("address", buf, len, bytes, fcx_address_encode(&address, bytes));
-}
+/* A peer that is about to be added. */
+struct newcomer {
+    struct fcx_address address;
+    enum fcx_peer_origin origin;
+    const union fcx_socket_address *socket; /* if that is all that is known of it */
+};
 
-int fabctx_ep_address(struct fabctx_ep *ep, void *buf, size_t *len)
-{
-    return ep ? copy_address(ep, false, buf, len) : fcx_fail_null(__func__, "the endpoint");
-}
-
-int fabctx_ep_native_address(struct fabctx_ep *ep, void *buf, size_t *len)
-{
-    return ep ? copy_address(ep, true, buf, len) : fcx_fail_null(__func__, "the endpoint");
-}
-
-/* Decodes an address, and checks that the two endpoints can talk. */
 static int read_address(const struct fabctx_ep *ep, const void *bytes, size_t len,
                         struct fcx_address *address)
 {
     int status = fcx_address_decode(bytes, len, address);
-    if (status)
-        return status;
-    if (strcmp(address->wire, ep->base.attrs.fabric->wire) != 0)
-        return fcx_fail(-EPROTO,
-                        "the address is for the provider %s, and this endpoint is on %s%s%s; "
-                        "open both with the same provider and features",
-                        address->wire, ep->base.attrs.fabric->wire,
-                        *ep->base.attrs.fabric->skipped ? ", since " : "",
-                        ep->base.attrs.fabric->skipped);
-    if (address->job != ep->settings.job)
-        return fcx_fail(-EPROTO, "the address belongs to another job; if the two should meet, "
-                                 "give both the same `job` option or FABCTX_JOB");
-    if (ep->settings.local_setting.variable && address->host == ep->settings.host &&
-        address->local_setting != ep->settings.local_setting.value)
-        return fcx_fail(-EPROTO,
-                        "the peer is on this host but has another %s, which would corrupt "
-                        "large messages; give both the same",
-                        ep->settings.local_setting.variable);
-    uint64_t differing = (address->features ^ ep->base.attrs.features) & FCX_RANKED_FEATURES;
-    if (differing)
-        return fcx_fail(-EPROTO,
-                        "only one of the two endpoints has %s; open both with it, or neither",
-                        fcx_feature_name(differing));
-    return 0;
+    return status ? status : fcx_ep_check_address(ep, address);
 }
 
-/* Between tags of different widths only tagged messages are sure to work: a provider may mark its
- * other messages in the bits above the tag, as psm2 does. */
-static int check_tag_width(const struct fabctx_ep *ep, const struct fcx_address *address)
+int fcx_ep_check_isolation(const struct fabctx_ep *ep, const struct fcx_address *address)
 {
-    const uint64_t beyond_plain = FABCTX_AM | FABCTX_DEVICE | FABCTX_RMA;
-    if (address->lost_tag_bits == ep->base.transport->lost_tag_bits ||
-        !(ep->base.attrs.features & address->features & beyond_plain))
-        return 0;
-    return fcx_fail(-EPROTO, "the peer's tags on %s have another width%s",
-                    ep->base.attrs.fabric->provider,
-                    fcx_advice_text(ep->base.transport->advice.tag_width));
-}
-
-/* All that may refuse a peer before the transport has its address. */
-static int check_peer_fits(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
-{
-    if (ep->base.core.closing)
-        return fcx_fail(-ESHUTDOWN, "no peer can be added once closing has begun");
-    if (ep->base.peers.ranked) {
-        if (address->rank >= ep->base.attrs.tags.rank_limit)
-            return fcx_fail(-EINVAL, "the peer's rank is %" PRIu32 "; ranks must be below %u",
-                            address->rank, ep->base.attrs.tags.rank_limit);
-        fabctx_peer holder = fcx_peers_by_rank(&ep->base.peers, address->rank);
-        if (holder != FABCTX_PEER_ANY) {
-            *id = holder;
-            return fcx_fail(-EEXIST,
-                            "peer %" PRIu64 " has rank %" PRIu32 " already; "
-                            "give each endpoint its own `rank` at open, and add it once",
-                            holder, address->rank);
-        }
-    }
     struct fcx_transport *transport = ep->base.transport;
     bool isolated = ep->settings.host && address->host && address->host != ep->settings.host &&
                     fcx_same_kernel(ep->settings.host, address->host);
@@ -118,85 +34,215 @@ static int check_peer_fits(struct fabctx_ep *ep, const struct fcx_address *addre
                : 0;
 }
 
-/* Gives the peer a number, but no handle yet. */
-static int insert_peer(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
+struct fcx_peer fcx_ep_peer_at(const struct fabctx_ep *ep, const struct fcx_address *address)
 {
-    int status = check_peer_fits(ep, address, id);
-    if (!status)
-        status = check_tag_width(ep, address);
-    if (!status)
-        status = fcx_peers_reserve(&ep->base.peers);
-    if (status)
-        return status;
-    struct fcx_peer peer = {
+    bool narrow = address->lost_tag_bits > ep->settings.lost_tag_bits;
+    return (struct fcx_peer){
         .rank = address->rank,
         .pid = ep->settings.host && address->host == ep->settings.host ? address->pid : 0,
         .domain_id = address->domain_id,
         .token = address->token,
-        .flags = FCX_PEER_UNCONNECTED,
+        .flags = FCX_PEER_UNCONNECTED | (narrow ? FCX_PEER_NARROW_TAGS : 0),
     };
-    if (address->lost_tag_bits > ep->base.transport->lost_tag_bits)
-        peer.flags |= FCX_PEER_NARROW_TAGS;
-    uint32_t inserted = fcx_peers_insert(&ep->base.peers, &peer);
-    if (address->max_message && address->max_message != ep->settings.max_arrival) {
-        struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, inserted);
-        if (!ext) {
-            fcx_peers_withdraw(&ep->base.peers, inserted);
-            return -ENOMEM;
-        }
-        ext->max_message = address->max_message;
-        fcx_ep_limit_fast_sends(ep, ext->max_message);
-    }
-    *id = inserted;
+}
+
+static fabctx_peer find_same(const struct fabctx_ep *ep, const struct newcomer *newcomer)
+{
+    const struct fcx_peers *peers = &ep->base.peers;
+    if (!newcomer->socket)
+        return newcomer->address.incarnation
+                   ? fcx_peers_search(peers, FCX_BY_INCARNATION, newcomer->address.incarnation)
+                   : FABCTX_PEER_ANY;
+    for (size_t id = 0; id < peers->count; id++)
+        if (peers->table[id].ext && !(peers->table[id].flags & FCX_PEER_REMOVED) &&
+            peers->table[id].ext->socket_hash == newcomer->address.socket_hash)
+            return id;
+    return FABCTX_PEER_ANY;
+}
+
+/* With -EEXIST it sets `*holder`. */
+static int check_unique(const struct fabctx_ep *ep, const struct newcomer *newcomer,
+                        fabctx_peer *holder)
+{
+    uint32_t rank = newcomer->address.rank;
+    if (!(ep->base.attrs.features & FCX_RANKED_FEATURES))
+        return 0;
+    if (rank >= ep->base.attrs.tags.rank_limit &&
+        (rank != FABCTX_RANK_NONE || !ep->settings.channel_version))
+        return fcx_fail(-EINVAL, "the peer's rank is %" PRIu32 "; ranks must be below %u", rank,
+                        ep->base.attrs.tags.rank_limit);
+    *holder = rank == FABCTX_RANK_NONE ? FABCTX_PEER_ANY : fcx_peers_by_rank(&ep->base.peers, rank);
+    if (*holder != FABCTX_PEER_ANY)
+        return fcx_fail(-EEXIST,
+                        "peer %" PRIu64 " has rank %" PRIu32 " already; give each endpoint its own "
+                        "`rank` at open, or FABCTX_RANK_NONE, and add it once",
+                        *holder, rank);
+    /* One that arrives again has found us under a second host:port, and cannot know that. */
+    *holder = newcomer->origin == FCX_ARRIVED ? FABCTX_PEER_ANY : find_same(ep, newcomer);
+    return *holder == FABCTX_PEER_ANY ? 0
+                                      : fcx_fail(-EEXIST,
+                                                 "this endpoint is peer %" PRIu64
+                                                 " already; use that number, or remove it first",
+                                                 *holder);
+}
+
+/* Aliases come in turn from the upper half of the ranks, so one is not used again for millions of
+ * peers, and a message that a former peer has left behind names nobody. */
+static uint32_t next_alias(struct fabctx_ep *ep)
+{
+    uint32_t half = ep->base.attrs.tags.rank_limit / 2;
+    do
+        ep->last_alias = half + (ep->last_alias + 1) % half;
+    while (fcx_peers_by_rank(&ep->base.peers, ep->last_alias) != FABCTX_PEER_ANY);
+    return ep->last_alias;
+}
+
+static unsigned introduction_flags(const struct fabctx_ep *ep, const struct newcomer *newcomer)
+{
+    if (!ep->settings.channel_version || !(newcomer->address.domain_id || newcomer->socket))
+        return 0;
+    if (newcomer->origin == FCX_ARRIVED)
+        return FCX_PEER_UNACCEPTED;
+    if (newcomer->origin == FCX_LOOKED_UP || ep->base.attrs.rank == FABCTX_RANK_NONE)
+        return FCX_PEER_UNINTRODUCED | FCX_PEER_UNACCEPTED;
+    return newcomer->origin == FCX_ADDED ? FCX_PEER_UNINTRODUCED : 0;
+}
+
+static int keep_max_message(struct fabctx_ep *ep, uint32_t id, const struct fcx_address *address)
+{
+    if (!address->max_message || address->max_message == ep->settings.max_arrival)
+        return 0;
+    struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, id);
+    if (!ext)
+        return -ENOMEM;
+    ext->max_message = address->max_message;
+    fcx_ep_limit_fast_sends(ep, ext->max_message);
     return 0;
 }
 
-static void notify_layers(struct fabctx_ep *ep, uint32_t id)
+static int keep_socket(struct fabctx_ep *ep, uint32_t id, const struct fcx_address *address)
 {
-    FCX_FOR_EACH_LAYER (layer, ep, peer_added)
-        layer->class->peer_added(layer, id);
+    struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, id);
+    if (!ext)
+        return -ENOMEM;
+    ext->socket_hash = address->socket_hash;
+    return 0;
 }
 
-static int add_locked(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
+/* Gives the peer a number, but no handle yet. */
+static int insert_peer(struct fabctx_ep *ep, const struct newcomer *newcomer, fabctx_peer *id)
 {
+    const struct fcx_address *address = &newcomer->address;
+    struct fcx_peers *peers = &ep->base.peers;
+    if (ep->base.core.closing)
+        return fcx_fail(-ESHUTDOWN, "no peer can be added once closing has begun");
+    int status = check_unique(ep, newcomer, id);
+    if (!status)
+        status = fcx_ep_check_isolation(ep, address);
+    if (!status)
+        status = fcx_peers_reserve(peers);
+    if (status)
+        return status;
+    struct fcx_peer peer = fcx_ep_peer_at(ep, address);
+    peer.flags |= introduction_flags(ep, newcomer);
+    if (peer.rank == FABCTX_RANK_NONE && ep->base.attrs.tags.envelope_mask)
+        peer.rank = next_alias(ep);
+    *id = fcx_peers_insert(peers, &peer,
+                           newcomer->socket ? address->socket_hash : address->incarnation);
+    status = newcomer->socket ? keep_socket(ep, (uint32_t)*id, address)
+                              : keep_max_message(ep, (uint32_t)*id, address);
+    if (status)
+        fcx_peers_withdraw(peers, (uint32_t)*id);
+    return status;
+}
+
+static void notify_layers(struct fabctx_ep *ep, uint32_t id, const struct newcomer *newcomer)
+{
+    FCX_FOR_EACH_LAYER (layer, ep, peer_added)
+        layer->class->peer_added(layer, id, &newcomer->address, newcomer->origin);
+}
+
+static int add_locked(struct fabctx_ep *ep, const struct newcomer *newcomer, fabctx_peer *id)
+{
+    struct fcx_transport *transport = ep->base.transport;
     fabctx_peer inserted = FABCTX_PEER_ANY;
     /* A receive that named a removed peer must not match the one that takes its rank. */
     fcx_ep_finish_removals(ep);
-    int status = insert_peer(ep, address, &inserted);
+    int status = insert_peer(ep, newcomer, &inserted);
     if (status == -EEXIST)
         *id = inserted;
     if (status)
         return status;
-    status =
-        ep->base.transport->ops.peer_add(ep->base.transport, address->native, address->native_len,
-                                         &ep->base.peers.table[inserted].handle);
+    uint64_t *handle = &ep->base.peers.table[inserted].handle;
+    status = newcomer->socket ? transport->ops.peer_add_socket(transport, newcomer->socket, handle)
+                              : transport->ops.peer_add(transport, newcomer->address.native,
+                                                        newcomer->address.native_len, handle);
     if (status) {
         fcx_peers_withdraw(&ep->base.peers, (uint32_t)inserted);
         return status;
     }
     *id = inserted;
-    notify_layers(ep, (uint32_t)inserted);
+    notify_layers(ep, (uint32_t)inserted, newcomer);
     return 0;
 }
 
-static int add(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
+static int add(struct fabctx_ep *ep, const struct newcomer *newcomer, fabctx_peer *id)
 {
     fcx_lock(&ep->base.core);
-    return fcx_end_call(&ep->base.core, add_locked(ep, address, id));
+    return fcx_end_call(&ep->base.core, add_locked(ep, newcomer, id));
+}
+
+int fcx_ep_add(struct fabctx_ep *ep, const void *bytes, size_t len, enum fcx_peer_origin origin,
+               fabctx_peer *id)
+{
+    struct newcomer newcomer = {.origin = origin};
+    int status = read_address(ep, bytes, len, &newcomer.address);
+    return status ? status : add(ep, &newcomer, id);
+}
+
+int fcx_ep_add_socket(struct fabctx_ep *ep, const union fcx_socket_address *socket, fabctx_peer *id)
+{
+    struct newcomer newcomer = {
+        .address = {.rank = FABCTX_RANK_NONE, .socket_hash = fcx_host_port_hash(socket)},
+        .origin = FCX_LOOKED_UP,
+        .socket = socket};
+    return add(ep, &newcomer, id);
+}
+
+int fcx_ep_admit(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
+{
+    fcx_ep_probe_local_peers(ep, PROBES_PER_ARRIVAL);
+    return add_locked(ep, &(struct newcomer){.address = *address, .origin = FCX_ARRIVED}, id);
+}
+
+int fcx_ep_identify(struct fabctx_ep *ep, uint32_t id, const struct fcx_address *address)
+{
+    int status = fcx_peers_reserve(&ep->base.peers);
+    if (!status)
+        status = keep_max_message(ep, id, address);
+    if (status)
+        return status;
+    struct fcx_peer *peer = &ep->base.peers.table[id], told = fcx_ep_peer_at(ep, address);
+    peer->pid = told.pid;
+    peer->domain_id = told.domain_id;
+    peer->token = told.token;
+    fcx_peers_set_incarnation(&ep->base.peers, id, address->incarnation);
+    return 0;
 }
 
 static int insert_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t count, size_t size,
                       struct fcx_native_peer *natives)
 {
     for (size_t rank = 0; rank < count; rank++) {
-        struct fcx_address address;
+        struct newcomer newcomer = {.origin = FCX_OF_JOB};
         fabctx_peer id;
-        int status = read_address(ep, addresses + rank * size, size, &address);
+        int status = read_address(ep, addresses + rank * size, size, &newcomer.address);
         if (!status)
-            status = insert_peer(ep, &address, &id);
+            status = insert_peer(ep, &newcomer, &id);
         if (status)
             return fcx_fail(status, "cannot add rank %zu: %s", rank, fabctx_last_error());
-        natives[rank] = (struct fcx_native_peer){address.native, address.native_len, 0};
+        natives[rank] =
+            (struct fcx_native_peer){newcomer.address.native, newcomer.address.native_len, 0};
     }
     return 0;
 }
@@ -228,8 +274,11 @@ int fcx_ep_add_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t count,
         fcx_peers_withdraw(&ep->base.peers, id);
     for (uint32_t id = 0; !status && id < count; id++)
         ep->base.peers.table[id].handle = natives[id].handle;
-    for (uint32_t id = 0; !status && id < count; id++)
-        notify_layers(ep, id);
+    for (uint32_t id = 0; !status && id < count; id++) {
+        struct newcomer newcomer = {.origin = FCX_OF_JOB};
+        fcx_address_decode(addresses + id * size, size, &newcomer.address);
+        notify_layers(ep, id, &newcomer);
+    }
     free(natives);
     return fcx_end_call(&ep->base.core, status);
 }
@@ -238,9 +287,7 @@ int fabctx_peer_add(struct fabctx_ep *ep, const void *bytes, size_t len, fabctx_
 {
     if (!ep || !peer)
         return fcx_fail_null(__func__, ep ? "the result" : "the endpoint");
-    struct fcx_address address;
-    int status = read_address(ep, bytes, len, &address);
-    return status ? status : add(ep, &address, peer);
+    return fcx_ep_add(ep, bytes, len, FCX_ADDED, peer);
 }
 
 int fabctx_peer_add_native(struct fabctx_ep *ep, const void *bytes, size_t len, uint32_t rank,
@@ -258,5 +305,13 @@ int fabctx_peer_add_native(struct fabctx_ep *ep, const void *bytes, size_t len, 
                         "%s: fabctx's default for %s differs from the provider's, and a mismatch "
                         "corrupts large messages; set it to the same value in both programs",
                         __func__, ep->settings.local_setting.variable);
-    return add(ep, &(struct fcx_address){.rank = rank, .native = bytes, .native_len = len}, peer);
+    if (ep->base.attrs.features & FABCTX_SOURCE &&
+        (rank == FABCTX_RANK_NONE || ep->base.attrs.rank == FABCTX_RANK_NONE))
+        return fcx_fail(
+            -EINVAL,
+            "%s: with FABCTX_SOURCE, a peer that does not use fabctx needs a rank on both sides",
+            __func__);
+    return add(ep,
+               &(struct newcomer){.address = {.rank = rank, .native = bytes, .native_len = len}},
+               peer);
 }

@@ -7,6 +7,7 @@
 #define FCX_LAYER_H
 
 #include "core/dispatcher.h"
+#include "endpoint/address.h"
 #include "endpoint/peers.h"
 #include "endpoint/tags.h"
 
@@ -28,6 +29,14 @@ struct fcx_interceptor {
     bool (*delays_sends)(struct fcx_layer *, uint32_t peer);
 };
 
+/* How a peer came to be one. */
+enum fcx_peer_origin {
+    FCX_ADDED,     /* by its address */
+    FCX_OF_JOB,    /* by fabctx_connect_all, in which it adds us too */
+    FCX_LOOKED_UP, /* by its name or its port */
+    FCX_ARRIVED    /* by fcx_ep_admit */
+};
+
 struct fcx_layer_class {
     uint64_t features; /* an endpoint with any of these has the layer */
     unsigned slot;     /* its own number, below FCX_LAYER_SLOTS */
@@ -37,6 +46,8 @@ struct fcx_layer_class {
     size_t urgent_receives; /* with an interceptor, the provider's room for these is kept free */
     size_t max_inject;      /* if not 0, the most that fabctx_inject may take */
     const struct fcx_interceptor *interceptor; /* or NULL */
+    /* Not 0 for the one layer that exchanges introductions with peers: its protocol's version. */
+    uint8_t channel_version;
 
     /* Calls fcx_ep_add_layer. After that, a failure closes the endpoint in the usual way. */
     int (*create)(struct fabctx_ep *, const struct fabctx_ep_opts *);
@@ -52,10 +63,19 @@ struct fcx_layer_class {
     /* Whether a closing endpoint should go on draining for its sake. With `messages_only`, whether
      * the reason is that some of the user's messages have not left. */
     bool (*draining)(struct fcx_layer *, bool messages_only);
-    void (*peer_added)(struct fcx_layer *, uint32_t peer);
+    /* Runs about once every FCX_TICK, inside a round. */
+    void (*tick)(struct fcx_layer *);
+    /* Fills in the layer's fields of the endpoint's address. */
+    void (*describe)(const struct fcx_layer *, struct fcx_address *);
+    void (*peer_added)(struct fcx_layer *, uint32_t peer, const struct fcx_address *,
+                       enum fcx_peer_origin);
+    /* Something is about to be posted for a peer that is FCX_PEER_UNINTRODUCED. */
+    int (*introduce)(struct fcx_layer *, uint32_t peer);
     /* The peer has failed or been removed; it may be called for both. The endpoint cancels the
      * peer's records. */
     void (*peer_gone)(struct fcx_layer *, uint32_t peer);
+    /* A closing endpoint has drained, and will now wait briefly for farewells. */
+    void (*depart)(struct fcx_layer *);
     /* The last chance to use the transport. */
     void (*before_transport_close)(struct fcx_layer *);
     /* Held records complete with -ECANCELED next, so stop all that writes to their buffers. */
@@ -79,6 +99,8 @@ struct fcx_ep_attrs {
     size_t max_message; /* of any operation */
     uint64_t features;
     uint32_t rank;
+    uint64_t incarnation;    /* random and not 0: it tells this endpoint from all others */
+    int64_t connect_timeout; /* negative for none */
     struct fabctx_domain *domain;
     const struct fcx_fabric *fabric;
 };
@@ -251,7 +273,33 @@ void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status);
 void fcx_ep_finish_refused(struct fabctx_ep *ep, struct fcx_record *record, int error);
 /* Cancels a record in flight, if that can be done. It completes either way. */
 void fcx_ep_cancel(struct fabctx_ep *ep, struct fcx_record *record);
+/* ---- Peers that come and go ---- */
+
+/* The endpoint's own address. Returns its length. */
+size_t fcx_ep_write_address(const struct fabctx_ep *ep, uint8_t bytes[FABCTX_ADDRESS_MAX]);
+/* -EPROTO, described, unless the two endpoints can talk. */
+int fcx_ep_check_address(const struct fabctx_ep *ep, const struct fcx_address *address);
+/* Adds a peer whose address has been checked. It is FCX_PEER_UNACCEPTED. */
+int fcx_ep_admit(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id);
+/* A peer that was added by its port or its native address has turned out to have this one. */
+int fcx_ep_identify(struct fabctx_ep *ep, uint32_t id, const struct fcx_address *address);
+/* These clear FCX_PEER_UNINTRODUCED and FCX_PEER_UNACCEPTED. The peer must have a layer's slot.
+ * `alias` is the rank that it has given us, or FABCTX_RANK_NONE. */
+void fcx_ep_introduced(struct fabctx_ep *ep, uint32_t id);
+void fcx_ep_accepted(struct fabctx_ep *ep, uint32_t id, uint32_t alias);
+/* Fails a peer on this host if its process has ended or it has closed. It makes system calls. */
+void fcx_ep_probe_peer(struct fabctx_ep *ep, uint32_t id);
 /* `cause` continues "peer N has failed: ", and must be static. */
 void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause);
+/* As fabctx_peer_remove. */
+int fcx_ep_remove_peer(struct fabctx_ep *ep, fabctx_peer peer);
+
+/* A farewell is a last untagged message, for an endpoint that is no peer or is about to be none. It
+ * passes the backlog, holds no peer's number, and is given up in silence if it cannot leave soon.
+ */
+#define FCX_FAREWELL_MAX 64
+void fcx_ep_send_farewell(struct fabctx_ep *ep, uint32_t id, const void *bytes, size_t len);
+void fcx_ep_send_farewell_to(struct fabctx_ep *ep, const struct fcx_address *address,
+                             const void *bytes, size_t len);
 
 #endif

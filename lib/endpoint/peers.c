@@ -7,9 +7,9 @@
 
 #define MAX_PEERS ((size_t)1 << 30)
 
-void fcx_peers_init(struct fcx_peers *peers, bool ranked)
+void fcx_peers_init(struct fcx_peers *peers)
 {
-    *peers = (struct fcx_peers){.first_free = FABCTX_PEER_ANY, .ranked = ranked};
+    *peers = (struct fcx_peers){.first_free = FABCTX_PEER_ANY};
 }
 
 void fcx_peers_destroy(struct fcx_peers *peers)
@@ -22,79 +22,112 @@ void fcx_peers_destroy(struct fcx_peers *peers)
         free(ext);
     }
     free(peers->table);
-    free(peers->by_rank);
+    free(peers->incarnations);
+    for (enum fcx_peer_key key = 0; key < FCX_PEER_KEYS; key++)
+        free(peers->indexes[key].slots);
 }
 
-static size_t first_slot(const struct fcx_peers *peers, uint32_t rank)
+static uint64_t value_of(const struct fcx_peers *peers, enum fcx_peer_key key, size_t id)
 {
-    return (size_t)((rank * FCX_HASH_MULTIPLIER) >> 32) & (peers->rank_slots - 1);
+    return key == FCX_BY_RANK ? peers->table[id].rank : peers->incarnations[id];
 }
 
-/* An entry is trusted only if its peer has the rank, so removal need not touch the index. */
-fabctx_peer fcx_peers_search(const struct fcx_peers *peers, uint32_t rank)
+static size_t first_slot(const struct fcx_peer_index *index, uint64_t value)
 {
-    if (!peers->rank_slots)
+    return (size_t)((value * FCX_HASH_MULTIPLIER) >> 32) & (index->size - 1);
+}
+
+fabctx_peer fcx_peers_search(const struct fcx_peers *peers, enum fcx_peer_key key, uint64_t value)
+{
+    const struct fcx_peer_index *index = &peers->indexes[key];
+    if (!index->size)
         return FABCTX_PEER_ANY;
-    for (size_t slot = first_slot(peers, rank); peers->by_rank[slot];
-         slot = (slot + 1) & (peers->rank_slots - 1))
-        if (peers->table[peers->by_rank[slot] - 1].rank == rank)
-            return peers->by_rank[slot] - 1;
+    for (size_t slot = first_slot(index, value); index->slots[slot];
+         slot = (slot + 1) & (index->size - 1))
+        if (value_of(peers, key, index->slots[slot] - 1) == value)
+            return index->slots[slot] - 1;
     return FABCTX_PEER_ANY;
 }
 
-static bool needs_entry(const struct fcx_peers *peers, size_t id)
+static bool needs_entry(const struct fcx_peers *peers, enum fcx_peer_key key, size_t id)
 {
-    return peers->table[id].rank != id && !(peers->table[id].flags & FCX_PEER_REMOVED);
+    uint64_t value = value_of(peers, key, id);
+    return key == FCX_BY_RANK ? value != id && value != FABCTX_RANK_NONE : value != 0;
 }
 
-static void index_rank(struct fcx_peers *peers, uint32_t id)
+static void enter(struct fcx_peers *peers, enum fcx_peer_key key, uint32_t id)
 {
-    if (!peers->ranked || !needs_entry(peers, id))
+    struct fcx_peer_index *index = &peers->indexes[key];
+    if (!index->wanted || !needs_entry(peers, key, id))
         return;
-    size_t slot = first_slot(peers, peers->table[id].rank);
-    while (peers->by_rank[slot])
-        slot = (slot + 1) & (peers->rank_slots - 1);
-    peers->by_rank[slot] = id + 1;
-    peers->rank_entries++;
+    size_t slot = first_slot(index, value_of(peers, key, id));
+    while (index->slots[slot])
+        slot = (slot + 1) & (index->size - 1);
+    index->slots[slot] = id + 1;
+    index->used++;
 }
 
-static int rebuild_index(struct fcx_peers *peers)
+static int rebuild(struct fcx_peers *peers, enum fcx_peer_key key)
 {
-    size_t live = 1, slots = 8;
+    size_t live = 1, size = 8;
     for (size_t id = 0; id < peers->count; id++)
-        live += needs_entry(peers, id);
-    while (slots < 2 * live)
-        slots *= 2;
-    uint32_t *by_rank = calloc(slots, sizeof(*by_rank));
-    if (!by_rank)
-        return fcx_fail_memory("the index of ranks");
-    free(peers->by_rank);
-    peers->by_rank = by_rank;
-    peers->rank_slots = slots;
-    peers->rank_entries = 0;
+        live += needs_entry(peers, key, id);
+    while (size < 2 * live)
+        size *= 2;
+    uint32_t *slots = calloc(size, sizeof(*slots));
+    if (!slots)
+        return fcx_fail_memory("an index of peers");
+    free(peers->indexes[key].slots);
+    peers->indexes[key] = (struct fcx_peer_index){.slots = slots, .size = size, .wanted = true};
     for (uint32_t id = 0; id < peers->count; id++)
-        index_rank(peers, id);
+        enter(peers, key, id);
+    return 0;
+}
+
+int fcx_peers_want_index(struct fcx_peers *peers, enum fcx_peer_key key)
+{
+    if (!peers->count)
+        peers->indexes[key].wanted = true;
+    return peers->indexes[key].wanted ? 0 : rebuild(peers, key);
+}
+
+static int grow(struct fcx_peers *peers)
+{
+    if (peers->count >= MAX_PEERS)
+        return fcx_fail(-ENOSPC, "an endpoint holds at most %zu peers", MAX_PEERS);
+    /* Growing by a quarter keeps the cost linear and the slack small. */
+    size_t capacity = peers->capacity + peers->capacity / 4 + 4;
+    uint64_t *incarnations = realloc(peers->incarnations, capacity * sizeof(*incarnations));
+    if (incarnations)
+        peers->incarnations = incarnations;
+    struct fcx_peer *table = incarnations ? realloc(peers->table, capacity * sizeof(*table)) : NULL;
+    if (!table)
+        return fcx_fail_memory("the table of peers");
+    peers->table = table;
+    peers->capacity = capacity;
     return 0;
 }
 
 int fcx_peers_reserve(struct fcx_peers *peers)
 {
-    if (peers->first_free == FABCTX_PEER_ANY && peers->count == peers->capacity) {
-        if (peers->count >= MAX_PEERS)
-            return fcx_fail(-ENOSPC, "an endpoint holds at most %zu peers", MAX_PEERS);
-        /* Growing by a quarter keeps the cost linear and the slack small. */
-        size_t capacity = peers->capacity + peers->capacity / 4 + 4;
-        struct fcx_peer *table = realloc(peers->table, capacity * sizeof(*table));
-        if (!table)
-            return fcx_fail_memory("the table of peers");
-        peers->table = table;
-        peers->capacity = capacity;
+    bool full = peers->first_free == FABCTX_PEER_ANY && peers->count == peers->capacity;
+    int status = full ? grow(peers) : 0;
+    for (enum fcx_peer_key key = 0; key < FCX_PEER_KEYS && !status; key++) {
+        const struct fcx_peer_index *index = &peers->indexes[key];
+        if (index->wanted && 4 * (index->used + 1) > 3 * index->size)
+            status = rebuild(peers, key);
     }
-    bool crowded = 4 * (peers->rank_entries + 1) > 3 * peers->rank_slots;
-    return peers->ranked && crowded ? rebuild_index(peers) : 0;
+    return status;
 }
 
-uint32_t fcx_peers_insert(struct fcx_peers *peers, const struct fcx_peer *peer)
+void fcx_peers_set_incarnation(struct fcx_peers *peers, uint32_t id, uint64_t incarnation)
+{
+    peers->incarnations[id] = incarnation;
+    enter(peers, FCX_BY_INCARNATION, id);
+}
+
+uint32_t fcx_peers_insert(struct fcx_peers *peers, const struct fcx_peer *peer,
+                          uint64_t incarnation)
 {
     uint32_t id;
     if (peers->first_free == FABCTX_PEER_ANY) {
@@ -104,7 +137,8 @@ uint32_t fcx_peers_insert(struct fcx_peers *peers, const struct fcx_peer *peer)
         peers->first_free = peers->table[id].handle;
     }
     peers->table[id] = *peer;
-    index_rank(peers, id);
+    enter(peers, FCX_BY_RANK, id);
+    fcx_peers_set_incarnation(peers, id, incarnation);
     return id;
 }
 
@@ -120,7 +154,7 @@ void fcx_peers_vacate(struct fcx_peers *peers, uint32_t id)
 void fcx_peers_withdraw(struct fcx_peers *peers, uint32_t id)
 {
     peers->table[id].flags |= FCX_PEER_REMOVED;
-    fcx_peers_forget_rank(peers, id);
+    fcx_peers_forget(peers, id);
     /* An endpoint whose only add has failed has no peers yet. */
     if (id + 1 == peers->count && !peers->table[id].ext)
         peers->count--;

@@ -1,4 +1,4 @@
-/* An endpoint's table of peers, in which a peer's number is its place, and the index of ranks.
+/* An endpoint's table of peers, in which a peer's number is its place, and its indexes.
  *
  *     added (UNCONNECTED) -> connected -> FAILED -> REMOVED -> free
  *
@@ -11,17 +11,20 @@
 #include "core/list.h"
 #include "core/process.h"
 
-#include <fabctx/base.h>
+#include <fabctx/ep.h>
 
 #define FCX_LAYER_SLOTS 3
 
 /* Any of these keeps a peer's sends off the fast path. Each is set by the file that it names. */
 enum {
-    FCX_PEER_UNCONNECTED = 1,  /* join.c; contact.c clears it when the provider accepts a post */
-    FCX_PEER_BACKLOGGED = 2,   /* backlog.c */
-    FCX_PEER_FAILED = 4,       /* failure.c */
-    FCX_PEER_REMOVED = 8,      /* failure.c; the table gives it to free places too */
-    FCX_PEER_NARROW_TAGS = 16, /* join.c: it gets only tags within `narrow_peer_mask` */
+    FCX_PEER_UNCONNECTED = 1,   /* join.c; contact.c clears it when the provider accepts a post */
+    FCX_PEER_BACKLOGGED = 2,    /* backlog.c */
+    FCX_PEER_FAILED = 4,        /* failure.c */
+    FCX_PEER_REMOVED = 8,       /* failure.c; the table gives it to free places too */
+    FCX_PEER_NARROW_TAGS = 16,  /* join.c: it gets only tags within `narrow_peer_mask` */
+    FCX_PEER_UNINTRODUCED = 32, /* join.c: the layers must introduce us before the first post */
+    FCX_PEER_UNACCEPTED = 64,   /* join.c: only untagged messages leave until it has accepted us */
+    FCX_PEER_ALIASED = 128,     /* contact.c: tagged messages to it carry `alias` as our rank */
     FCX_PEER_GONE = FCX_PEER_FAILED | FCX_PEER_REMOVED
 };
 
@@ -31,6 +34,8 @@ struct fcx_peer_ext {
     unsigned references; /* of layers' slots, inject copies, and records with FCX_PEER_LOST */
     size_t max_message;  /* if it is known to differ from ours, else 0 */
     void *slots[FCX_LAYER_SLOTS];
+    void *data;           /* the user's */
+    uint64_t socket_hash; /* if it was looked up by its port, else 0 */
 
     /* backlog.c */
     struct fcx_link backlog; /* its operations, in the order of posting */
@@ -40,10 +45,16 @@ struct fcx_peer_ext {
     int64_t last_refusal; /* of a first message; FCX_NEVER if none is being refused */
     int64_t refused_for;  /* what counts against the connect time-out */
     int64_t next_probe;   /* its process is not looked for again before this */
+    uint32_t alias;
 
     /* failure.c */
     struct fcx_link gone; /* on the endpoint's list of failed or of removed peers, until handled */
     const char *failure_cause;
+    bool unreachable;         /* it has failed in such a way that no farewell could reach it */
+    uint64_t disconnect_tick; /* when its remaining operations are given up; 0 until it has some */
+
+    /* farewell.c */
+    struct fcx_farewell *farewell; /* one that still uses its handle */
 
     /* inject.c: copies that have not left yet */
     unsigned injections, intercepted_injections;
@@ -52,6 +63,7 @@ struct fcx_peer_ext {
 struct fcx_peer {
     uint64_t handle; /* the transport's; in a free place, the next free one */
     struct fcx_peer_ext *ext;
+    /* With an envelope, a peer that has no rank, or an unknown one, gets an alias from us here. */
     uint32_t rank;
     uint32_t pid;       /* if it runs on this host, else 0 */
     uint32_t domain_id; /* tells its keys from others'; 0 if it does not use fabctx */
@@ -59,43 +71,62 @@ struct fcx_peer {
     uint8_t flags; /* FCX_PEER_* */
 };
 
-_Static_assert(sizeof(struct fcx_peer) <= 32, "with growth and the rank index, 64 bytes at most");
+_Static_assert(sizeof(struct fcx_peer) <= 32, "the fast paths index the table by a shift");
+
+enum fcx_peer_key {
+    FCX_BY_RANK, /* peers whose number is their rank are left out */
+    FCX_BY_INCARNATION,
+    FCX_PEER_KEYS
+};
+
+/* Open addressing, of peer numbers plus one. An entry is trusted only if its peer has the key, so a
+ * removal need not touch it. */
+struct fcx_peer_index {
+    uint32_t *slots;
+    size_t size, used;
+    bool wanted;
+};
 
 struct fcx_peers {
     struct fcx_peer *table;
     size_t count, capacity;
     uint64_t first_free;
-    /* Open addressing, of peer numbers plus one. Peers whose number is their rank are left out. */
-    uint32_t *by_rank;
-    size_t rank_slots, rank_entries;
-    bool ranked; /* ranks are unique, and can be searched for */
+    /* Beside `table`, or 0 where it is unknown. A peer that was looked up by its port has its
+     * `socket_hash` here until it answers. */
+    uint64_t *incarnations;
+    struct fcx_peer_index indexes[FCX_PEER_KEYS];
 };
 
-void fcx_peers_init(struct fcx_peers *peers, bool ranked);
+void fcx_peers_init(struct fcx_peers *peers);
 void fcx_peers_destroy(struct fcx_peers *peers);
-/* Makes sure that the next insert cannot fail. */
+/* From now on peers can be searched for by this key. */
+int fcx_peers_want_index(struct fcx_peers *peers, enum fcx_peer_key key);
+/* Makes sure that the next insert, or the next change of a peer's keys, cannot fail. */
 int fcx_peers_reserve(struct fcx_peers *peers);
-uint32_t fcx_peers_insert(struct fcx_peers *peers, const struct fcx_peer *peer);
+uint32_t fcx_peers_insert(struct fcx_peers *peers, const struct fcx_peer *peer,
+                          uint64_t incarnation);
+void fcx_peers_set_incarnation(struct fcx_peers *peers, uint32_t id, uint64_t incarnation);
 /* Frees the place of a removed peer. */
 void fcx_peers_vacate(struct fcx_peers *peers, uint32_t id);
 /* Undoes an insert, before anything refers to the peer. */
 void fcx_peers_withdraw(struct fcx_peers *peers, uint32_t id);
 /* NULL, described, without memory. */
 struct fcx_peer_ext *fcx_peers_ext_get(struct fcx_peers *peers, uint32_t id);
-fabctx_peer fcx_peers_search(const struct fcx_peers *peers, uint32_t rank);
+/* FABCTX_PEER_ANY if no peer has this value. */
+fabctx_peer fcx_peers_search(const struct fcx_peers *peers, enum fcx_peer_key key, uint64_t value);
 
-/* FABCTX_PEER_ANY if no peer has this rank. */
 static inline fabctx_peer fcx_peers_by_rank(const struct fcx_peers *peers, uint32_t rank)
 {
     if (fcx_likely(rank < peers->count && peers->table[rank].rank == rank))
         return rank;
-    return fcx_peers_search(peers, rank);
+    return fcx_peers_search(peers, FCX_BY_RANK, rank);
 }
 
-/* Takes a removed peer's rank out of use. */
-static inline void fcx_peers_forget_rank(struct fcx_peers *peers, uint32_t id)
+/* Takes a removed peer's keys out of use. */
+static inline void fcx_peers_forget(struct fcx_peers *peers, uint32_t id)
 {
-    peers->table[id].rank = UINT32_MAX;
+    peers->table[id].rank = FABCTX_RANK_NONE;
+    peers->incarnations[id] = 0;
 }
 
 #endif

@@ -11,6 +11,7 @@
 
 #include "endpoint/bounce.h"
 #include "endpoint/endpoint.h"
+#include "endpoint/host_port.h"
 #include "endpoint/layer.h"
 
 #include <fabctx/tagged.h>
@@ -55,6 +56,13 @@ struct fcx_ep_failures {
     struct fcx_link failed, removed; /* peers whose records have not been cancelled yet */
     fabctx_peer_failure *callback;
     void *arg;
+    bool any_lost; /* the provider may hold records of peers that are gone */
+};
+
+/* farewell.c */
+struct fcx_ep_farewells {
+    struct fcx_link unsent, sent;
+    size_t to_unknown; /* those for endpoints that never were peers */
 };
 
 /* health.c */
@@ -62,7 +70,8 @@ struct fcx_ep_health {
     size_t next_peer; /* the peer whose process is looked for next */
     uint64_t callbacks_at_tick;
     int64_t last_tick;
-    unsigned ticks, silent_ticks;
+    uint64_t ticks;
+    unsigned silent_ticks;
     struct fabctx_req peek;
 };
 
@@ -73,9 +82,14 @@ struct fcx_ep_settings {
     struct fcx_local_setting local_setting;
     size_t max_arrival; /* the longest message that any receive here survives */
     size_t max_inject, max_sends;
-    int64_t connect_timeout;   /* negative for none */
+
     bool waits_for_busy_peers; /* the time-out spares a local peer whose endpoint is open */
-    struct fcx_layer *layers;  /* the uppermost first */
+    uint8_t channel_version;   /* 0 if no layer exchanges introductions */
+    uint8_t lost_tag_bits;
+    const char *tag_width_advice;
+    uint64_t socket_hash;
+    char listening[FCX_HOST_PORT_MAX];
+    struct fcx_layer *layers; /* the uppermost first */
     struct fcx_layer *interceptor;
 };
 
@@ -85,7 +99,9 @@ struct fabctx_ep {
     struct fcx_ep_completions completions;
     struct fcx_ep_backlog backlog;
     struct fcx_ep_failures failures;
+    struct fcx_ep_farewells farewells;
     struct fcx_ep_health health;
+    uint32_t last_alias;            /* join.c */
     struct fcx_pool injections;     /* inject.c */
     struct fcx_bounce_pool bounces; /* bounce.c */
     struct fcx_ep_settings settings;
@@ -230,12 +246,26 @@ void fcx_ep_expire(struct fcx_dispatcher *d, struct fcx_record *record);
 
 /* ---- join.c ---- */
 
-/* Gives an endpoint that has no peers all of `count` addresses, `size` bytes apart, or none. It
- * takes the lock. */
+/* These three take the lock. The first decodes an address, checks it and adds its peer. */
+int fcx_ep_add(struct fabctx_ep *ep, const void *bytes, size_t len, enum fcx_peer_origin origin,
+               fabctx_peer *id);
+int fcx_ep_add_socket(struct fabctx_ep *ep, const union fcx_socket_address *socket,
+                      fabctx_peer *id);
+/* Gives an endpoint that has no peers all of `count` addresses, `size` bytes apart, or none. */
 int fcx_ep_add_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t count, size_t size);
+/* The fields of a peer that its address gives. */
+struct fcx_peer fcx_ep_peer_at(const struct fabctx_ep *ep, const struct fcx_address *address);
+/* Lets the transport prepare for a peer in another container, or refuse it. */
+int fcx_ep_check_isolation(const struct fabctx_ep *ep, const struct fcx_address *address);
 
 /* ---- contact.c ---- */
 
+/* NULL, or the cause for which a first post for this peer would do harm. */
+const char *fcx_ep_find_absence(const struct fabctx_ep *ep, const struct fcx_peer *peer);
+/* Comes before all that is posted for a peer, but for untagged messages. */
+int fcx_ep_introduce(struct fabctx_ep *ep, uint32_t id);
+/* The tag that goes to the transport. */
+uint64_t fcx_ep_tag_for(const struct fabctx_ep *ep, uint32_t id, uint64_t wire_tag);
 /* The checks around a transport call for a peer. The first gives -ECONNRESET if the peer is
  * found to be gone; the second passes the transport's result on. */
 int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id);
@@ -247,6 +277,8 @@ void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_
 
 /* ---- failure.c ---- */
 
+/* As fcx_ep_peer_failed, for a peer that nothing can reach any more. */
+void fcx_ep_peer_unreachable(struct fabctx_ep *ep, uint32_t id, const char *cause);
 /* Fails the peers that have this handle of the transport. */
 void fcx_ep_handle_failed(struct fabctx_ep *ep, uint64_t handle);
 /* These take and drop one of a peer's `references`. */
@@ -258,7 +290,23 @@ void fcx_ep_finish_removals(struct fabctx_ep *ep);
 /* The same for failed peers. It runs the failure callback. */
 void fcx_ep_announce_failures(struct fabctx_ep *ep);
 
+/* At each tick: has the transport give up what it still holds for peers that are gone. */
+void fcx_ep_disconnect_lost(struct fabctx_ep *ep);
+
+/* ---- farewell.c ---- */
+
+void fcx_ep_retry_farewells(struct fabctx_ep *ep);
+/* At each tick: has the transport give up those that it has held for too long. */
+void fcx_ep_expire_farewells(struct fabctx_ep *ep, int64_t now);
+/* Gives a removed peer's handle back to the transport, now or after its farewell. */
+void fcx_ep_release_handle(struct fabctx_ep *ep, const struct fcx_peer *peer);
+/* For a close: polls until all have left or the deadline has passed, and drops the unsent. */
+void fcx_ep_finish_farewells(struct fabctx_ep *ep, int64_t deadline);
+
 /* ---- health.c ---- */
+
+/* Looks for the processes of the next `count` local peers. */
+void fcx_ep_probe_local_peers(struct fabctx_ep *ep, size_t count);
 
 void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now);
 

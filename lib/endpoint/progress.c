@@ -120,6 +120,8 @@ static FCX_OUT_OF_LINE void run_slow_work(struct fabctx_ep *ep)
     if (!fcx_list_empty(&ep->failures.failed))
         fcx_ep_announce_failures(ep);
     run_layers(ep);
+    if (!fcx_list_empty(&ep->farewells.unsent))
+        fcx_ep_retry_farewells(ep);
 }
 
 /* Progress from a callback, or while another thread runs callbacks. */

@@ -30,6 +30,9 @@ int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *
     bool narrow_rank = envelope_bits && envelope_bits < FCX_ENVELOPE_BITS;
     *layout = (struct fcx_tag_layout){.rank_limit =
                                           narrow_rank ? 1u << envelope_bits : FABCTX_RANK_LIMIT};
+    /* An endpoint with no rank puts an alias into each message instead. */
+    if (rank == FABCTX_RANK_NONE)
+        rank = 0;
     if (envelope_bits && rank >= layout->rank_limit)
         return fcx_fail(-EINVAL,
                         "the rank is %" PRIu32 ", and %s has tags of only %u bits in this process, "

@@ -49,6 +49,13 @@ static inline uint64_t fcx_tag_from_rank(const struct fcx_tag_layout *layout, ui
     return tag | (uint64_t)rank << layout->rank_shift;
 }
 
+/* A wire tag to send, with `alias` in place of this endpoint's rank. */
+static inline uint64_t fcx_tag_with_alias(const struct fcx_tag_layout *layout, uint64_t wire_tag,
+                                          uint32_t alias)
+{
+    return fcx_tag_from_rank(layout, wire_tag & ~layout->envelope, alias);
+}
+
 /* The wire's ignore mask for a user's. */
 static inline uint64_t fcx_tag_ignore(const struct fcx_tag_layout *layout, uint64_t ignore,
                                       bool any_sender)

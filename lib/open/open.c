@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/options.h"
 #include "endpoint/endpoint.h"
+#include "endpoint/host_port.h"
 #include "memory/domain.h"
 #include "open/backends.h"
 #include "rma/layer.h"
@@ -32,9 +33,14 @@ static int check_features(struct fabctx_ep_opts *opts)
                         opts->features & ~ALL_FEATURES, fabctx_version());
     if (opts->features & FABCTX_ATOMIC)
         opts->features |= FABCTX_RMA;
-    if (opts->features & FCX_RANKED_FEATURES && opts->rank >= FABCTX_RANK_LIMIT)
-        return fcx_fail(-EINVAL, "the rank is %" PRIu32 "; ranks must be below %u", opts->rank,
-                        FABCTX_RANK_LIMIT);
+    /* With no rank, a sender is known by an alias, which comes through the channel. */
+    if (opts->rank == FABCTX_RANK_NONE && (opts->features & FCX_RANKED_FEATURES) == FABCTX_SOURCE)
+        opts->features |= FABCTX_AM;
+    if (opts->features & FCX_RANKED_FEATURES && opts->rank >= FABCTX_RANK_LIMIT &&
+        opts->rank != FABCTX_RANK_NONE)
+        return fcx_fail(-EINVAL,
+                        "the rank is %" PRIu32 "; ranks must be below %u, or FABCTX_RANK_NONE",
+                        opts->rank, FABCTX_RANK_LIMIT);
     return opts->features & FABCTX_DEVICE ? fcx_staging_resolve_options(opts) : 0;
 }
 
@@ -54,6 +60,21 @@ static int read_job(const char *given, uint64_t *job)
     return 0;
 }
 
+static int read_listen(const char *given, union fcx_socket_address *listen)
+{
+    char text[FCX_HOST_PORT_MAX];
+    struct fcx_host_addresses found;
+    int status = fcx_setting_text(given, NULL, text, sizeof(text));
+    if (!status && !*text)
+        return 0;
+    if (!status)
+        status = fcx_host_port_resolve(text, &found);
+    if (status)
+        return fcx_fail(status, "cannot listen: %s", fabctx_last_error());
+    *listen = found.list[0];
+    return 0;
+}
+
 static int read_config(const struct fabctx_ep_opts *opts, struct fcx_ep_config *config)
 {
     *config = (struct fcx_ep_config){
@@ -67,6 +88,8 @@ static int read_config(const struct fabctx_ep_opts *opts, struct fcx_ep_config *
         *timeout = DEFAULT_CONNECT_TIMEOUT_MS;
     else if (*timeout < 0 || *timeout > INT32_MAX)
         *timeout = -1;
+    if (!status)
+        status = read_listen(opts->listen, &config->transport.listen);
     return status ? status : read_job(opts->job, &config->transport.job);
 }
 
@@ -149,6 +172,7 @@ static int open_with_new_domain(struct opening *opening)
         .nic = *nic ? nic : NULL,
         .features = opts->features | (direct ? FCX_FEATURE_GPUDIRECT : 0),
         .job = opening->config->transport.job,
+        .listen = opening->config->transport.listen,
     };
     return fcx_open_fabric(&config, open_on_fabric, opening);
 }

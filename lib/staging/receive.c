@@ -196,7 +196,7 @@ static void plan_chunks(struct fcx_transfer *transfer)
     transfer->stage = FCX_RECV_CHUNKS;
 }
 
-static void accept(struct fcx_transfer *transfer)
+static void take_offer(struct fcx_transfer *transfer)
 {
     if (transfer->status || !transfer->count) {
         send_done(transfer);
@@ -290,7 +290,7 @@ void fcx_receive_advance(struct fcx_transfer *transfer)
     if (transfer->stage == FCX_RECV_EAGER && fcx_transfer_may_start(transfer))
         copy_eager_out(transfer);
     if (transfer->stage == FCX_RECV_OFFERED && fcx_transfer_may_start(transfer))
-        accept(transfer);
+        take_offer(transfer);
     if (transfer->stage == FCX_RECV_IPC_COPY && !transfer->subops)
         send_done(transfer);
     if (transfer->stage == FCX_RECV_CHUNKS)

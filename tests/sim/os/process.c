@@ -158,6 +158,13 @@ int sim_libc_memfd_create(const char *name, unsigned flags)
     return open_or_fail(&file);
 }
 
+int sim_libc_getentropy(void *bytes, size_t len)
+{
+    for (size_t i = 0; i < len; i++)
+        ((uint8_t *)bytes)[i] = (uint8_t)sim_below(UINT8_MAX + 1);
+    return 0;
+}
+
 pid_t sim_libc_getpid(void)
 {
     return (pid_t)(FIRST_PID + sim_self->process->index);
