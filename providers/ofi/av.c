@@ -31,20 +31,13 @@ static int out_of_memory(void)
 static int refused(const struct ofi_transport *transport)
 {
     const struct ofi_fabric *fabric = transport->fabric;
-    /* Only on shm is `ep_cnt` the limit on peers. */
-    if (fabric->quirks & FCX_QUIRK_SHM && transport->addresses >= fabric->info->domain_attr->ep_cnt)
-        return fcx_services.fail(-ENOSPC,
-                                 "%s takes no more than %zu peers, removed ones included; open "
-                                 "another endpoint, or use another provider",
-                                 fabric->base.provider, transport->addresses);
     return fcx_services.fail(-EINVAL, "%s refused the address; FI_LOG_LEVEL=warn may say why",
                              fabric->base.provider);
 }
 
-/* Counts an inserted address, and gives it an entry unless it is never to be removed. */
+/* Gives an inserted address an entry unless it is never to be removed. */
 static int remember_address(struct ofi_transport *transport, const void *address, uint64_t handle)
 {
-    transport->addresses++;
     if (transport->fabric->quirks & FCX_QUIRK_KEEP_ADDRESSES)
         return 0;
     if (handle >= transport->entry_count) {
@@ -90,41 +83,13 @@ static int insert(struct ofi_transport *transport, const void *address, size_t l
     return remember_address(transport, aligned, *handle);
 }
 
-/* shm crashes on a large message from an address that was removed, and counts every insert against
- * its limit. So an address stays, and is inserted only once. */
-static int insert_once(struct ofi_transport *transport, const char *text, uint64_t *handle)
-{
-    struct ofi_shm_address *kept;
-    for (kept = transport->shm_addresses; kept; kept = kept->next) {
-        if (strcmp(kept->text, text) == 0) {
-            *handle = kept->handle;
-            return 0;
-        }
-    }
-    size_t len = strlen(text) + 1;
-    kept = malloc(sizeof(*kept) + len);
-    if (!kept)
-        return out_of_memory();
-    int status = insert(transport, text, len, handle);
-    if (status) {
-        free(kept);
-        return status;
-    }
-    kept->next = transport->shm_addresses;
-    kept->handle = *handle;
-    memcpy(kept->text, text, len);
-    transport->shm_addresses = kept;
-    return 0;
-}
-
 static int peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
     int status = fcx_ofi_check_address(transport, address, len);
     if (status)
         return status;
-    return transport->fabric->quirks & FCX_QUIRK_SHM ? insert_once(transport, address, handle)
-                                                     : insert(transport, address, len, handle);
+    return insert(transport, address, len, handle);
 }
 
 /* One call inserts them all, because opx maps every local peer again at each call. */
@@ -188,10 +153,5 @@ void fcx_ofi_close_av(struct ofi_transport *transport)
 {
     if (transport->av)
         fi_close(&transport->av->fid);
-    while (transport->shm_addresses) {
-        struct ofi_shm_address *kept = transport->shm_addresses;
-        transport->shm_addresses = kept->next;
-        free(kept);
-    }
     free(transport->entries);
 }

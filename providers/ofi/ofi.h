@@ -74,13 +74,6 @@ struct ofi_fabric {
     atomic_int extra_refs;
 };
 
-/* shm's addresses are strings, and stay in the address vector until close. */
-struct ofi_shm_address {
-    struct ofi_shm_address *next;
-    uint64_t handle;
-    char text[];
-};
-
 struct ofi_av_entry {
     uint32_t adds; /* not yet removed; an address that is added twice may get the same handle */
     /* Over the kernel's TCP, fcx_ofi_socket_key of the address. It stays after a removal, since the
@@ -100,11 +93,10 @@ struct ofi_transport {
      * the envelope's lowest bit then, and else 0. */
     unsigned envelope_shift;
     struct fid_av *av;
-    size_t addresses;             /* inserted so far */
     struct ofi_av_entry *entries; /* by handle */
     size_t entry_count;
     uint32_t *socket_keys; /* those of `entries`, sorted; NULL until tcp.c needs them at close */
-    struct ofi_shm_address *shm_addresses;
+    struct ofi_shm_peers *shm_peers;     /* of shm_peers.c */
     struct ofi_sibling *sibling;         /* of shm_siblings.c */
     struct ofi_auxiliaries *auxiliaries; /* of shm_auxiliary.c */
     struct ofi_fabric *fabric;
@@ -152,10 +144,6 @@ void fcx_ofi_revoke_all(struct ofi_fabric *fabric);
 void fcx_ofi_leave_tombstone(struct ofi_fabric *fabric, const struct ofi_mr *mr, uint64_t access);
 void fcx_ofi_free_tombstones(struct ofi_fabric *fabric);
 
-/* shm_siblings.c and shm_auxiliary.c: each wraps some of an open transport's ops, if it applies. */
-int fcx_ofi_track_siblings(struct ofi_transport *transport);
-int fcx_ofi_use_auxiliaries(struct ofi_transport *transport, uint64_t features);
-
 /* What `extra` of a key holds. A peer with no flush word has OFI_NO_FLUSH_WORD for its address. */
 enum {
     OFI_FLUSH_ADDRESS,
@@ -186,6 +174,8 @@ int fcx_ofi_check_address(const struct ofi_transport *transport, const char *add
 /* For when shm is not listed: -ENOSPC, described, if /dev/shm is the reason. */
 int fcx_ofi_shm_check_room(void);
 int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport);
+/* Replaces or wraps those of an open transport's ops that deal with peers. */
+int fcx_ofi_shm_choose_ops(struct ofi_transport *transport, uint64_t features);
 
 /* tcp.c */
 struct sockaddr;

@@ -1,5 +1,5 @@
 /* What the shm provider needs beyond the others. Each of its endpoints is a file in /dev/shm. */
-#include "ofi.h"
+#include "shm.h"
 
 #include "core/clock.h"
 #include "shm_file.h"
@@ -186,15 +186,6 @@ static int try_file(void)
                              "shm cannot make and map a file in /dev/shm: %s", strerror(error));
 }
 
-/* A connection needs the peer's file and ours, and a clean-up script may have removed either. */
-static bool peer_unreachable(struct fcx_transport *base, uint64_t handle)
-{
-    const struct ofi_shm_address *kept = ofi_transport_of(base)->shm_addresses;
-    while (kept && kept->handle != handle)
-        kept = kept->next;
-    return (kept && shm_file_is_gone(kept->text)) || shm_file_is_gone((const char *)base->address);
-}
-
 /* shm names its file after the process id, and refuses to start if a killed process with the same
  * id has left one. A peer that still maps that file would also take it for ours. */
 static void make_name_unique(struct ofi_transport *transport)
@@ -217,6 +208,13 @@ int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport)
         return status;
     make_name_unique(transport);
     transport->base.ops.peer_isolated = peer_isolated;
-    transport->base.ops.peer_unreachable = peer_unreachable;
     return 0;
+}
+
+int fcx_ofi_shm_choose_ops(struct ofi_transport *transport, uint64_t features)
+{
+    int status = fcx_ofi_shm_track_peers(transport);
+    if (!status)
+        status = fcx_ofi_use_auxiliaries(transport, features);
+    return status ? status : fcx_ofi_track_siblings(transport);
 }

@@ -8,7 +8,7 @@
  *
  * An auxiliary endpoint is a last resort. It takes one of the 256 places in its peer's table, and
  * the peer crashes if it cannot open the endpoint's file. */
-#include "ofi.h"
+#include "shm.h"
 
 #include "common/op.h"
 #include "core/clock.h"
@@ -90,7 +90,7 @@ static bool enable(const struct ofi_transport *transport, struct fid_ep *ep)
 
 static bool has_room(const struct ofi_transport *transport)
 {
-    return fcx_dev_shm_room() >= UNTRIMMED_SIZE * (transport->addresses + SPARE_FILES);
+    return fcx_dev_shm_room() >= UNTRIMMED_SIZE * (fcx_ofi_shm_peer_count(transport) + SPARE_FILES);
 }
 
 static struct auxiliary *open_auxiliary(struct ofi_transport *transport)
@@ -160,7 +160,7 @@ static int post_one_sided(struct ofi_transport *transport, const struct fcx_op *
     bool behind_others = all->on_main > route->on_main;
     /* Each rank may take two places in a peer's table, so a job of over 128 gets none. */
     if (!route->auxiliary && behind_others && route->address && !all->isolated &&
-        transport->addresses <= TABLE_PLACES / 2) {
+        fcx_ofi_shm_peer_count(transport) <= TABLE_PLACES / 2) {
         route->auxiliary = pick_auxiliary(transport);
         if (route->auxiliary)
             route->auxiliary->peers++;

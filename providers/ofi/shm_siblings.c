@@ -4,7 +4,7 @@
  * So the provider's close is deferred. A sibling that the user closes only loses its file, like a
  * process that has left, and keeps its fabric open. The last of a group to be closed closes them
  * all. `mutex` guards the process-wide list, and each entry's `group` and `closed`. */
-#include "ofi.h"
+#include "shm.h"
 
 #include "shm_file.h"
 
@@ -123,8 +123,6 @@ static void close_transport(struct fcx_transport *base)
 
 int fcx_ofi_track_siblings(struct ofi_transport *transport)
 {
-    if (!(transport->fabric->quirks & FCX_QUIRK_SHM))
-        return 0;
     struct ofi_sibling *sibling = malloc(sizeof(*sibling));
     if (!sibling)
         return fcx_services.fail(-ENOMEM, "out of memory for an endpoint");

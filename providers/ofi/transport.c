@@ -190,10 +190,8 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     fcx_ofi_choose_completion_ops(transport);
 
     int status = start(transport, config);
-    if (!status)
-        status = fcx_ofi_use_auxiliaries(transport, config->features);
-    if (!status)
-        status = fcx_ofi_track_siblings(transport);
+    if (!status && fabric->quirks & FCX_QUIRK_SHM)
+        status = fcx_ofi_shm_choose_ops(transport, config->features);
     if (status)
         transport->base.ops.close(&transport->base);
     else

@@ -1,0 +1,14 @@
+/* What the files for the shm provider share. */
+#ifndef FCX_OFI_SHM_H
+#define FCX_OFI_SHM_H
+
+#include "ofi.h"
+
+/* Each of these replaces or wraps some of an open transport's ops, if it applies. */
+int fcx_ofi_shm_track_peers(struct ofi_transport *transport);
+int fcx_ofi_use_auxiliaries(struct ofi_transport *transport, uint64_t features);
+int fcx_ofi_track_siblings(struct ofi_transport *transport);
+
+size_t fcx_ofi_shm_peer_count(const struct ofi_transport *transport);
+
+#endif
