@@ -120,6 +120,7 @@ static void describe(struct fcx_fabric *base, const char *nic, uint64_t features
     /* These features need the top bit, UCX_UNTAGGED. */
     base->tag_bits = features & (FABCTX_AM | FABCTX_DEVICE) ? 63 : 64;
     base->max_message = MAX_MESSAGE;
+    base->has_ports = true;
     base->medium =
         strcmp(nic, "lo") == 0 ? "shared memory and loopback" : "network, or memory within a host";
     snprintf(base->provider, sizeof(base->provider), "ucx");

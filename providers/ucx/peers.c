@@ -1,45 +1,77 @@
 /* Peers. Each is only its address until the first operation needs a UCP endpoint. */
 #include "emulation.h"
+#include "ports.h"
 
 #include "common/sockets.h"
 #include "core/clock.h"
 
+#include <endian.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* How long close lets the transports send what they have buffered, and then tear down. */
 #define LINGER (200 * FCX_MS)
-/* The bytes of a header, a worker's id and one device. */
-#define SHORTEST_ADDRESS 12
-/* The low bits of an address's first byte are the version of its format. */
-#define ADDRESS_VERSION_MASK 0xf
-#define NEWEST_ADDRESS_VERSION 1
+
+/* In place of the address of a peer that is known by its port. */
+struct ucx_port {
+    union fcx_socket_address socket;
+    struct ucx_lookup *lookup;
+};
 
 static struct ucx_peer *peer_at(struct fcx_link *link)
 {
     return fabctx_container_of(link, struct ucx_peer, link);
 }
 
-int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
+static struct ucx_port *port_of(struct ucx_peer *peer)
 {
-    struct ucx_transport *transport = ucx_transport_of(base);
-    /* UCX has no call that checks an address, and can crash on a bad one. */
-    if (len < SHORTEST_ADDRESS ||
-        (*(const uint8_t *)address & ADDRESS_VERSION_MASK) > NEWEST_ADDRESS_VERSION)
-        return transport->fabric->services->fail(
-            -EINVAL, "these %zu bytes are no address of ucx; pass what ucp_worker_get_address gave",
-            len);
+    return (struct ucx_port *)peer->address;
+}
+
+static int add(struct ucx_transport *transport, const struct ucx_peer *initial, const void *address,
+               size_t len, uint64_t *handle)
+{
     struct ucx_peer *peer = malloc(sizeof(*peer) + len);
     if (!peer)
         return transport->fabric->services->fail(-ENOMEM, "out of memory for a peer");
-    *peer = (struct ucx_peer){.transport = transport,
-                              .is_self = len == base->address_len &&
-                                         memcmp(address, base->address, len) == 0};
+    *peer = *initial;
+    peer->transport = transport;
     memcpy(peer->address, address, len);
     fcx_list_append(&transport->idle_peers, &peer->link);
     *handle = (uintptr_t)peer;
     return 0;
+}
+
+static bool is_own(const struct fcx_transport *base, const void *address, size_t len)
+{
+    return len == base->address_len && memcmp(address, base->address, len) == 0;
+}
+
+int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle)
+{
+    struct ucx_transport *transport = ucx_transport_of(base);
+    if (!ucx_may_be_address(address, len))
+        return transport->fabric->services->fail(
+            -EINVAL, "these %zu bytes are no address of ucx; pass what ucp_worker_get_address gave",
+            len);
+    return add(transport, &(struct ucx_peer){.is_self = is_own(base, address, len)}, address, len,
+               handle);
+}
+
+int fcx_ucx_peer_add_socket(struct fcx_transport *base, const union fcx_socket_address *socket,
+                            uint64_t *handle)
+{
+    struct ucx_port port = {.socket = *socket};
+    return add(ucx_transport_of(base), &(struct ucx_peer){.by_port = true}, &port, sizeof(port),
+               handle);
+}
+
+static void free_peer(struct ucx_peer *peer)
+{
+    if (peer->by_port)
+        fcx_ucx_end_lookup(&port_of(peer)->lookup);
+    free(peer);
 }
 
 static void move_to(struct fcx_link *list, struct ucx_peer *peer)
@@ -65,11 +97,12 @@ uint64_t fcx_ucx_take_lost_peer(struct ucx_transport *transport)
     return (uintptr_t)peer;
 }
 
-static ucs_status_t create_endpoint(struct ucx_transport *transport, struct ucx_peer *peer)
+static ucs_status_t create_endpoint(struct ucx_transport *transport, struct ucx_peer *peer,
+                                    const void *address)
 {
     ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                             UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                              .address = (const ucp_address_t *)peer->address,
+                              .address = address,
                               .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                               .err_handler = {on_failure, peer}};
     /* Error handling would rule out the "self" transport. */
@@ -86,10 +119,10 @@ static ucs_status_t create_endpoint(struct ucx_transport *transport, struct ucx_
     return status;
 }
 
-static int connect_to(struct ucx_transport *transport, struct ucx_peer *peer)
+static int connect_to(struct ucx_transport *transport, struct ucx_peer *peer, const void *address)
 {
     fcx_ucx_mute();
-    ucs_status_t status = create_endpoint(transport, peer);
+    ucs_status_t status = create_endpoint(transport, peer, address);
     int result =
         status == UCS_OK ? 0 : fcx_ucx_fail(transport->fabric->services, "connecting", status);
     fcx_ucx_unmute();
@@ -100,9 +133,25 @@ static int connect_to(struct ucx_transport *transport, struct ucx_peer *peer)
     return result == -EIO ? -ECONNRESET : result;
 }
 
+static int connect_by_port(struct ucx_transport *transport, struct ucx_peer *peer)
+{
+    struct ucx_port *port = port_of(peer);
+    int status = fcx_ucx_look_up(transport->fabric, &port->socket, &port->lookup);
+    if (!status) {
+        const struct ucx_answer *answer = &port->lookup->answer;
+        peer->is_self = is_own(&transport->base, answer->address, le32toh(answer->address_len));
+        status = connect_to(transport, peer, answer->address);
+    }
+    if (status != -EAGAIN)
+        fcx_ucx_end_lookup(&port->lookup);
+    return status;
+}
+
 int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer)
 {
-    int status = peer->ep || peer->failed ? 0 : connect_to(transport, peer);
+    int status = peer->ep || peer->failed ? 0
+                 : peer->by_port          ? connect_by_port(transport, peer)
+                                          : connect_to(transport, peer, peer->address);
     if (status)
         return status;
     return peer->ep ? fcx_ucx_reserve(transport) : -ECONNRESET;
@@ -138,7 +187,7 @@ void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle)
     (void)base;
     disconnect(peer, peer->failed);
     fcx_list_remove(&peer->link);
-    free(peer);
+    free_peer(peer);
 }
 
 static void forget_flush(struct ucx_transport *transport)
@@ -206,7 +255,7 @@ void fcx_ucx_disconnect_all(struct ucx_transport *transport)
 void fcx_ucx_free_peers(struct ucx_transport *transport)
 {
     FCX_FOR_EACH (link, &transport->idle_peers)
-        free(peer_at(link));
+        free_peer(peer_at(link));
     FCX_FOR_EACH (link, &transport->connected_peers)
-        free(peer_at(link));
+        free_peer(peer_at(link));
 }

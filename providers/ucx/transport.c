@@ -1,5 +1,6 @@
 /* A UCP worker. */
 #include "emulation.h"
+#include "ports.h"
 
 #include "common/sockets.h"
 
@@ -24,6 +25,7 @@ static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabc
 static void close_transport(struct fcx_transport *base)
 {
     struct ucx_transport *transport = ucx_transport_of(base);
+    fcx_ucx_stop_listening(transport);
     /* UCX would warn of each message that nobody received. */
     fcx_ucx_mute();
     if (transport->worker) {
@@ -137,6 +139,7 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
                 .key_import = fcx_ucx_key_import,
                 .key_release = fcx_ucx_key_release,
                 .close = close_transport,
+                .peer_add_socket = fcx_ucx_peer_add_socket,
                 .peer_failed = fcx_ucx_peer_failed,
                 .has_unsent = fcx_ucx_has_unsent},
         .max_send_iov = FCX_IOV_MAX,
@@ -162,6 +165,8 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     fcx_list_init(&transport->replies);
 
     int status = start(transport, config->features);
+    if (!status && config->listen.any.sa_family)
+        status = fcx_ucx_listen(transport, &config->listen);
     if (status)
         close_transport(&transport->base);
     else

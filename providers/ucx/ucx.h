@@ -34,6 +34,12 @@
  * checks whether it has failed. */
 #define UCX_FLUSHED UCS_INPROGRESS
 
+/* The bytes of a header, a worker's id and one device. */
+#define UCX_SHORTEST_ADDRESS 12
+/* The low bits of an address's first byte are the version of its format. */
+#define UCX_ADDRESS_VERSION_MASK 0xf
+#define UCX_NEWEST_ADDRESS_VERSION 1
+
 struct ucx_fabric {
     struct fcx_fabric base;
     const struct fcx_services *services;
@@ -58,6 +64,7 @@ struct ucx_peer {
     struct ucx_transport *transport;
     struct fcx_link link;
     bool is_self, failed;
+    bool by_port; /* `address` holds a struct ucx_port */
     bool flushed; /* close has begun its flush */
     /* Messages shorter than this are known to leave inside the call, if there is room. */
     uint16_t inject_limit;
@@ -101,7 +108,8 @@ struct ucx_transport {
     struct ucx_fabric *fabric;
     ucp_datatype_t scatter_datatype;
     struct fcx_link idle_peers, connected_peers, keys;
-    struct fcx_link lost_peers; /* those whose failure poll has yet to report */
+    struct fcx_link lost_peers;    /* those whose failure poll has yet to report */
+    struct ucx_listener *listener; /* NULL without a port */
     struct ucx_chunk *chunks;
     struct fcx_link bounces;
     struct ucx_peer *self; /* this endpoint as a peer, for bounces; NULL until the first */
@@ -129,6 +137,13 @@ static inline void ucx_recycle(struct ucx_transport *transport, struct ucx_slot 
 {
     slot->next_free = transport->free_slots;
     transport->free_slots = slot;
+}
+
+/* UCX has no call that checks an address, and can crash on a bad one. */
+static inline bool ucx_may_be_address(const uint8_t *address, size_t len)
+{
+    return len >= UCX_SHORTEST_ADDRESS &&
+           (*address & UCX_ADDRESS_VERSION_MASK) <= UCX_NEWEST_ADDRESS_VERSION;
 }
 
 /* UCX calls back inside posts and cancels too, so outcomes wait in a queue for poll. */
@@ -185,6 +200,8 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
 /* ---- peers.c ---- */
 
 int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len, uint64_t *handle);
+int fcx_ucx_peer_add_socket(struct fcx_transport *base, const union fcx_socket_address *socket,
+                            uint64_t *handle);
 void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle);
 void fcx_ucx_peer_failed(struct fcx_transport *base, uint64_t handle);
 /* Makes sure that the peer has its `ep`, and the transport a free slot. */
