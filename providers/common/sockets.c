@@ -1,6 +1,7 @@
 #include "common/sockets.h"
 
-#include <dirent.h>
+#include "common/descriptors.h"
+
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/sockios.h>
@@ -40,19 +41,25 @@ static void append(struct fcx_sockets *found, int fd)
     found->list[found->count++] = (struct fcx_socket){fd, -1};
 }
 
+struct search {
+    fcx_socket_filter *selects;
+    const void *arg;
+    struct fcx_sockets found;
+};
+
+static bool collect(void *arg, int fd)
+{
+    struct search *search = arg;
+    if (is_selected(fd, search->selects, search->arg))
+        append(&search->found, fd);
+    return false;
+}
+
 struct fcx_sockets fcx_sockets_find(fcx_socket_filter *selects, const void *arg)
 {
-    struct fcx_sockets found = {0};
-    DIR *folder = opendir("/proc/self/fd");
-    if (!folder)
-        return found;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (entry->d_name[0] != '.' && is_selected(fd, selects, arg))
-            append(&found, fd);
-    }
-    closedir(folder);
-    return found;
+    struct search search = {.selects = selects, .arg = arg};
+    fcx_find_descriptor(collect, &search);
+    return search.found;
 }
 
 bool fcx_sockets_have_unsent(struct fcx_sockets found)

@@ -1,6 +1,8 @@
 /* The address vector. It is a table, so a handle is a small number. */
 #include "ofi.h"
 
+#include "tcp.h"
+
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,8 @@
 /* Error texts for a provider, a NIC or a feature that is missing. Each says what there is. */
 #include "select.h"
 
+#include "tcp.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,19 +56,29 @@ int fcx_ofi_explain_missing(const char *provider)
         *plugins ? "; plug-ins: " : "", plugins);
 }
 
+static bool has_entry(const struct fcx_fabric_config *config)
+{
+    struct fi_info *info = fcx_ofi_find(config);
+    bool found = info != NULL;
+    fi_freeinfo(info);
+    return found;
+}
+
 int fcx_ofi_explain(const struct fcx_fabric_config *config, const char *const *providers,
                     size_t count)
 {
     char nics[FCX_NAMES_MAX] = "";
     for (size_t i = 0; i < count; i++) {
-        struct fi_info *plain =
-            fcx_ofi_find(&(struct fcx_fabric_config){.provider = providers[i], .nic = config->nic});
-        fi_freeinfo(plain);
-        if (plain)
+        struct fcx_fabric_config plain = {
+            .provider = providers[i], .nic = config->nic, .listen = config->listen};
+        if (has_entry(&plain))
             return fcx_services.fail(-EOPNOTSUPP,
                                      "%s cannot grant the features asked for; "
                                      "`fabctx-bench info` lists what each provider can",
                                      providers[i]);
+        if (plain.listen.any.sa_family &&
+            has_entry(&(struct fcx_fabric_config){.provider = plain.provider, .nic = plain.nic}))
+            return fcx_ofi_tcp_explain_listen(&plain);
         name_nics(providers[i], nics);
     }
     if (!*nics)

@@ -59,6 +59,7 @@ void fcx_ofi_describe(struct ofi_fabric *fabric, struct fi_info *info)
              info->ep_attr->protocol_version, base->tag_bits);
     describe_medium(base);
     fcx_ofi_psm_describe(fabric);
+    base->has_ports = fabric->quirks & FCX_QUIRK_KERNEL_TCP;
     base->local_mr = info->domain_attr->mr_mode & FI_MR_LOCAL;
     base->mr_on_endpoint = info->domain_attr->mr_mode & FI_MR_ENDPOINT;
     base->device_memory = info->caps & FI_HMEM;

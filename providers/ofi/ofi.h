@@ -2,7 +2,7 @@
  * A transport owns one fid_ep with its completion queue and its address vector.
  *
  * Code asks for a quirk (quirks.h), and not for a provider's name, wherever it can. What only one
- * provider needs is in the files of its name: psm.c, opx.c, tcp.c and shm*.c. All choices are made
+ * provider needs is in the files of its name: psm.c, opx.c, tcp*.c and shm*.c. All choices are made
  * at open, by filling the transport's `ops` with the right variants. */
 #ifndef FCX_OFI_H
 #define FCX_OFI_H
@@ -95,9 +95,9 @@ struct ofi_transport {
     struct fid_av *av;
     struct ofi_av_entry *entries; /* by handle */
     size_t entry_count;
-    uint32_t *socket_keys; /* those of `entries`, sorted; NULL until tcp.c needs them at close */
-    struct ofi_shm_peers *shm_peers;     /* of shm_peers.c */
-    struct ofi_sibling *sibling;         /* of shm_siblings.c */
+    uint32_t *socket_keys;           /* those of `entries`, sorted; NULL until close needs them */
+    struct ofi_shm_peers *shm_peers; /* of shm_peers.c */
+    struct ofi_sibling *sibling;     /* of shm_siblings.c */
     struct ofi_auxiliaries *auxiliaries; /* of shm_auxiliary.c */
     struct ofi_fabric *fabric;
     struct fi_context2 probe; /* of the receive that tests whether shm's pool is full */
@@ -176,15 +176,6 @@ int fcx_ofi_shm_check_room(void);
 int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport);
 /* Replaces or wraps those of an open transport's ops that deal with peers. */
 int fcx_ofi_shm_choose_ops(struct ofi_transport *transport, uint64_t features);
-
-/* tcp.c */
-struct sockaddr;
-/* A hash of an IP address and its port; never 0. */
-uint32_t fcx_ofi_socket_key(const struct sockaddr *address);
-/* Called once the transport has its fid_ep. */
-void fcx_ofi_tcp_opened(struct ofi_transport *transport);
-/* Closes that, and returns the result of fi_close. */
-int fcx_ofi_tcp_close_endpoint(struct ofi_transport *transport);
 
 /* message.c */
 void fcx_ofi_choose_message_ops(struct ofi_transport *transport);

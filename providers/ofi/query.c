@@ -3,6 +3,7 @@
 
 #include "opx.h"
 #include "psm.h"
+#include "tcp.h"
 
 #include <fabctx/cq.h>
 
@@ -162,10 +163,27 @@ struct fi_info *fcx_ofi_best_of(struct fi_info *list, const char *provider, cons
     return best;
 }
 
+/* Entries without ports stay, so that the user is told that they have none. */
+static struct fi_info *keep_listening(struct fi_info *list, const union fcx_socket_address *listen)
+{
+    for (struct fi_info **place = &list, *info; (info = *place);) {
+        if (!(fcx_quirks_of(info) & FCX_QUIRK_KERNEL_TCP) || fcx_ofi_tcp_can_listen(info, listen)) {
+            place = &info->next;
+            continue;
+        }
+        *place = info->next;
+        info->next = NULL;
+        fi_freeinfo(info);
+    }
+    return list;
+}
+
 struct fi_info *fcx_ofi_find_with(const struct fcx_fabric_config *config,
                                   struct ofi_optional_caps optional)
 {
     struct fi_info *list = fcx_ofi_query(config->provider, config->features, optional);
+    if (config->listen.any.sa_family)
+        list = keep_listening(list, &config->listen);
     bool any_nic = !config->nic || (strcasecmp(config->nic, OFI_OPX_ANY_NIC) == 0 &&
                                     fcx_stack_has(config->provider, "opx"));
     struct fi_info *best = fcx_ofi_best_of(list, config->provider, any_nic ? NULL : config->nic);

@@ -6,6 +6,12 @@
 /* With no name given: fabric hardware, then tcp. */
 static const char *const preferred[] = {"psm2", "opx", "cxi", "efa", "verbs", "tcp"};
 
+/* Only the last has ports. */
+static size_t first_preferred(const struct fcx_fabric_config *config)
+{
+    return config->listen.any.sa_family ? FCX_COUNT(preferred) - 1 : 0;
+}
+
 /* Asks for `more` on top of what is `granted`. If the same stack can give that, its entry replaces
  * `*info`. */
 static void try_optional(const struct fcx_fabric_config *config, struct ofi_optional_caps more,
@@ -84,8 +90,9 @@ struct fi_info *fcx_ofi_find(const struct fcx_fabric_config *config)
 
 int fcx_ofi_select(const struct fcx_fabric_config *config, struct fi_info **info)
 {
-    const char *const *providers = config->provider ? &config->provider : preferred;
-    size_t count = config->provider ? 1 : FCX_COUNT(preferred);
+    size_t first = first_preferred(config);
+    const char *const *providers = config->provider ? &config->provider : preferred + first;
+    size_t count = config->provider ? 1 : FCX_COUNT(preferred) - first;
     struct fcx_fabric_config named = *config;
     fcx_ofi_prepare();
     for (size_t i = 0; i < count; i++) {
@@ -101,6 +108,8 @@ const char *fcx_ofi_next_default(const struct fcx_fabric_config *config, size_t 
 {
     struct fcx_fabric_config named = *config;
     fcx_ofi_prepare();
+    if (!*position)
+        *position = first_preferred(config);
     while (*position < FCX_COUNT(preferred)) {
         named.provider = preferred[(*position)++];
         struct fi_info *info = fcx_ofi_find(&named);

@@ -3,6 +3,7 @@
 
 #include "opx.h"
 #include "psm.h"
+#include "tcp.h"
 
 #include <rdma/fi_cm.h>
 
@@ -75,11 +76,7 @@ static int open_endpoint(struct ofi_transport *transport, const struct fcx_trans
     if (fabric->quirks & FCX_QUIRK_SHM)
         return fcx_ofi_shm_open_endpoint(transport);
     int result = fi_endpoint(fabric->domain, fabric->info, &transport->ep, NULL);
-    if (result)
-        return fcx_ofi_fail(fabric, "fi_endpoint", result);
-    if (fabric->quirks & FCX_QUIRK_KERNEL_TCP)
-        fcx_ofi_tcp_opened(transport);
-    return 0;
+    return result ? fcx_ofi_fail(fabric, "fi_endpoint", result) : 0;
 }
 
 static int enable(struct ofi_transport *transport)
@@ -106,14 +103,20 @@ static int enable(struct ofi_transport *transport)
     return result ? fcx_ofi_fail(fabric, "fi_getname", result) : 0;
 }
 
+static int open_enabled(struct ofi_transport *transport, const struct fcx_transport_config *config)
+{
+    if (transport->fabric->quirks & FCX_QUIRK_KERNEL_TCP)
+        return fcx_ofi_tcp_open_endpoint(transport, &config->listen, enable);
+    int status = open_endpoint(transport, config);
+    return status ? status : enable(transport);
+}
+
 static int start(struct ofi_transport *transport, const struct fcx_transport_config *config)
 {
     struct ofi_fabric *fabric = transport->fabric;
     int status = open_queue(transport, config->features);
     if (!status)
-        status = open_endpoint(transport, config);
-    if (!status)
-        status = enable(transport);
+        status = open_enabled(transport, config);
     if (!status)
         status = fcx_ofi_psm_measure_tags(transport);
     if (!status && config->features & FABCTX_ATOMIC)
@@ -192,6 +195,8 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     int status = start(transport, config);
     if (!status && fabric->quirks & FCX_QUIRK_SHM)
         status = fcx_ofi_shm_choose_ops(transport, config->features);
+    if (!status && fabric->quirks & FCX_QUIRK_KERNEL_TCP)
+        status = fcx_ofi_tcp_choose_ops(transport);
     if (status)
         transport->base.ops.close(&transport->base);
     else

@@ -1,8 +1,6 @@
 /* Closing an endpoint on the kernel's TCP: finding which of the process's sockets are this
  * endpoint's, for common/sockets.h, and avoiding a crash of libfabric 1.17. */
-#include "ofi.h"
-
-#include "common/sockets.h"
+#include "tcp.h"
 
 #include <netinet/in.h>
 #include <stdatomic.h>

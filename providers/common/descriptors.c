@@ -1,0 +1,107 @@
+#include "common/descriptors.h"
+
+#include "common/ip.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FDINFO_LINE_MAX 256
+#define EPOLL_LINK "anon_inode:[eventpoll]"
+
+int fcx_find_descriptor(bool (*visit)(void *arg, int fd), void *arg)
+{
+    int found = -1;
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        return -1;
+    for (const struct dirent *entry; found < 0 && (entry = readdir(folder));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (entry->d_name[0] != '.' && visit(arg, fd))
+            found = fd;
+    }
+    closedir(folder);
+    return found;
+}
+
+static bool listens_at(void *arg, int fd)
+{
+    union fcx_socket_address local = {.v6 = {0}};
+    socklen_t len = sizeof(local), flag_len = sizeof(int);
+    int listens = 0;
+    return getsockname(fd, &local.any, &len) == 0 && fcx_ip_equal(&local, arg) &&
+           getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &flag_len) == 0 && listens;
+}
+
+int fcx_socket_find_listener(const union fcx_socket_address *address)
+{
+    union fcx_socket_address wanted = *address;
+    return fcx_find_descriptor(listens_at, &wanted);
+}
+
+/* A socket's entry in an epoll set. */
+struct watch {
+    int fd;
+    ino_t inode;
+    struct epoll_event event;
+    int error; /* of the search */
+};
+
+static bool is_epoll_set(int fd)
+{
+    char path[sizeof("/proc/self/fd/2147483647")], target[sizeof(EPOLL_LINK)] = "";
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    return readlink(path, target, sizeof(target) - 1) > 0 && strcmp(target, EPOLL_LINK) == 0;
+}
+
+static uint64_t field_of(const char *line, const char *label, int base)
+{
+    const char *at = strstr(line, label);
+    return at ? strtoull(at + strlen(label), NULL, base) : UINT64_MAX;
+}
+
+/* proc(5) gives the format: one line for each entry of the set. */
+static bool watches(void *arg, int set)
+{
+    struct watch *watch = arg;
+    char path[sizeof("/proc/self/fdinfo/2147483647")], line[FDINFO_LINE_MAX];
+    if (!is_epoll_set(set))
+        return false;
+    snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", set);
+    FILE *info = fopen(path, "re");
+    if (!info) {
+        watch->error = errno == ENOENT ? watch->error : errno;
+        return false;
+    }
+    bool found = false;
+    while (!found && fgets(line, sizeof(line), info))
+        found = field_of(line, "tfd:", 10) == (uint64_t)watch->fd &&
+                field_of(line, "ino:", 16) == watch->inode;
+    if (found)
+        watch->event = (struct epoll_event){.events = (uint32_t)field_of(line, "events:", 16),
+                                            .data.u64 = field_of(line, "data:", 16)};
+    fclose(info);
+    return found;
+}
+
+int fcx_socket_replace(int fd, int replacement)
+{
+    struct stat old;
+    if (fstat(fd, &old) != 0)
+        return -1;
+    struct watch watch = {.fd = fd, .inode = old.st_ino};
+    int set = fcx_find_descriptor(watches, &watch);
+    if (set < 0 && watch.error) {
+        errno = watch.error;
+        return -1;
+    }
+    if (set >= 0)
+        epoll_ctl(set, EPOLL_CTL_DEL, fd, NULL);
+    if (dup3(replacement, fd, O_CLOEXEC) < 0)
+        return -1;
+    return set < 0 ? 0 : epoll_ctl(set, EPOLL_CTL_ADD, fd, &watch.event);
+}
