@@ -48,6 +48,19 @@ union fcx_socket_address {
     struct sockaddr_in6 v6;
 };
 
+/* What the service `presence` needs to find an endpoint on this host. */
+struct fcx_local_endpoint {
+    uint32_t pid; /* 0 if it is on another host, or unknown */
+    uint32_t domain_id;
+    uint16_t token_fd, token_serial;
+};
+
+enum fcx_presence {
+    FCX_PRESENCE_UNKNOWN,
+    FCX_PRESENT, /* it is open, though its process may be stopped */
+    FCX_ABSENT   /* it is closed, or its process has ended */
+};
+
 /* ---- Operations ---- */
 
 /* A post gives one of these, or a failure after which nothing is in flight:
@@ -126,6 +139,8 @@ enum fcx_op_code {
 
 /* A handle is the back end's name for a peer. It may be any value but this one. */
 #define FCX_ANY_HANDLE UINT64_MAX
+/* The same for the library's number of a peer. */
+#define FCX_NO_NUMBER UINT32_MAX
 
 /* Any operation. The struct lasts only for the post; what it points to lasts until completion. */
 struct fcx_op {
@@ -220,6 +235,10 @@ struct fcx_transport_ops {
     /* A local peer's endpoint is open, but posts for it keep giving -EAGAIN. True if it can never
      * be connected to, and false if it may only be busy. */
     bool (*peer_unreachable)(struct fcx_transport *, uint64_t handle);
+    /* Comes before each `peer_failed`, `peer_disconnect` and `peer_remove`. `number` is what the
+     * service `peer_of` gives for the peer's requests, or FCX_NO_NUMBER if it has none. */
+    void (*peer_leaving)(struct fcx_transport *, uint64_t handle, uint32_t number,
+                         const struct fcx_local_endpoint *);
     /* The library has found that the peer cannot be reached. Poll should report what is pending for
      * it. */
     void (*peer_failed)(struct fcx_transport *, uint64_t handle);
@@ -232,6 +251,8 @@ struct fcx_transport_ops {
     /* The peer has failed or been removed with one-sided operations left, which may never end. */
     void (*peer_abandoned)(struct fcx_transport *, uint64_t handle);
 
+    /* Comes about four times a second, while the caller makes progress or waits. */
+    void (*tick)(struct fcx_transport *);
     /* A receive's completion had a length that exceeds its buffer by `excess`. */
     void (*overflowed)(struct fcx_transport *, size_t excess);
     /* After a long silence: -ENOBUFS if unmatched messages block the provider, and else 0. */
@@ -324,6 +345,7 @@ struct fcx_transport_config {
     /* Only with the fabric's `has_ports`. Open gives -EADDRINUSE, -EADDRNOTAVAIL or -EACCES if it
      * cannot listen there. */
     union fcx_socket_address listen;
+    struct fcx_local_endpoint self;
 };
 
 /* ---- Fabrics ---- */
@@ -388,10 +410,13 @@ struct fcx_services {
     bool (*is_request)(const struct fabctx_req *);
     /* For a request in flight: whether it is a receive that the library wants cancelled. */
     bool (*is_cancelling)(const struct fabctx_req *);
+    /* For a request in flight: the number of the peer that it names, or FCX_NO_NUMBER. */
+    uint32_t (*peer_of)(const struct fabctx_req *);
     /* Equal in two processes exactly when their process ids mean the same. 0 if it is unknown. */
     uint64_t (*host_id)(void);
     /* True only if the process has certainly ended. */
     bool (*process_ended)(uint32_t pid);
+    enum fcx_presence (*presence)(const struct fcx_local_endpoint *);
     /* The `linked_part` of the provider's entry in fcx_backends. */
     const void *(*linked_part)(const char *provider);
     /* Writes the names of the installed plug-ins, as "a, b", for an error text. */

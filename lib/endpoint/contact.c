@@ -39,6 +39,19 @@ const char *fcx_ep_find_absence(const struct fabctx_ep *ep, const struct fcx_pee
                : "its endpoint is closed, or on another host, which shared memory cannot reach";
 }
 
+void fcx_ep_leave_peer(struct fabctx_ep *ep, const struct fcx_peer *peer,
+                       void (*step)(struct fcx_transport *, uint64_t handle))
+{
+    struct fcx_transport *transport = ep->base.transport;
+    /* Without a token of our own, /proc cannot be trusted. */
+    struct fcx_local_endpoint local = {
+        peer->pid, peer->domain_id, ep->settings.token.fd ? peer->token.fd : 0, peer->token.serial};
+    if (transport->ops.peer_leaving)
+        transport->ops.peer_leaving(transport, peer->handle,
+                                    peer->ext ? peer->ext->id : FCX_NO_NUMBER, &local);
+    step(transport, peer->handle);
+}
+
 int fcx_ep_introduce(struct fabctx_ep *ep, uint32_t id)
 {
     if ((ep->base.peers.table[id].flags & (FCX_PEER_UNINTRODUCED | FCX_PEER_GONE)) !=

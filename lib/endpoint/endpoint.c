@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 static void init_ext(struct fcx_op_ext *core)
 {
@@ -74,7 +75,8 @@ static struct layer_needs needs_of_layers(const struct fcx_ep_config *config)
 
 /* Opens the transport and the dispatcher, or neither. */
 static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
-                     const struct fcx_ep_config *config, const struct layer_needs *needs)
+                     const struct fcx_ep_config *config, const struct layer_needs *needs,
+                     struct fcx_token token)
 {
     const struct fabctx_ep_opts *opts = config->opts;
     struct fcx_fabric *fabric = domain->fabric;
@@ -98,7 +100,10 @@ static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
         fcx_peers_want_index(&base->peers, FCX_BY_RANK);
     if (needs->channel_version)
         fcx_peers_want_index(&base->peers, FCX_BY_INCARNATION);
-    int status = fabric->ops->open(fabric, &config->transport, &base->transport);
+    struct fcx_transport_config transport = config->transport;
+    transport.self =
+        (struct fcx_local_endpoint){(uint32_t)getpid(), domain->id, token.fd, token.serial};
+    int status = fabric->ops->open(fabric, &transport, &base->transport);
     if (status)
         return status;
     struct fcx_tag_fields fields = {.rank = opts->features & FABCTX_SOURCE,
@@ -123,7 +128,7 @@ static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
 }
 
 static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
-                       const struct layer_needs *needs)
+                       const struct layer_needs *needs, struct fcx_token token)
 {
     const struct fcx_transport *transport = ep->base.transport;
     const struct fcx_fabric *fabric = ep->base.attrs.fabric;
@@ -131,7 +136,7 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
     ep->settings = (struct fcx_ep_settings){
         .job = config->transport.job,
         .host = fcx_host_id(),
-        .token = fcx_token_create(ep->base.attrs.domain->id),
+        .token = token,
         .local_setting = transport->local_setting,
         .max_arrival = fabric->max_arrival ? fabric->max_arrival : fabric->max_message,
         .max_inject = fcx_min(max_inject, needs->max_inject),
@@ -163,13 +168,16 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
 {
     struct layer_needs needs = needs_of_layers(config);
     struct fabctx_ep *ep = calloc(1, sizeof(*ep));
-    int status = ep ? open_base(&ep->base, domain, config, &needs) : fcx_fail_memory("an endpoint");
+    struct fcx_token token = fcx_token_create(domain->id);
+    int status =
+        ep ? open_base(&ep->base, domain, config, &needs, token) : fcx_fail_memory("an endpoint");
     if (status) {
+        fcx_token_destroy(token);
         free(ep);
         return status;
     }
     fcx_domain_retain(domain);
-    init_parts(ep, config, &needs);
+    init_parts(ep, config, &needs, token);
     for (const struct fcx_layer_class *const *at = config->layers; *at && !status; at++)
         if ((*at)->features & config->opts->features)
             status = (*at)->create(ep, config->opts);

@@ -125,8 +125,7 @@ void fcx_ep_announce_failures(struct fabctx_ep *ep)
         struct fcx_peer_ext *ext = take_first(&ep->failures.failed);
         uint32_t id = ext->id;
         if (ext->unreachable && ep->base.transport->ops.peer_failed)
-            ep->base.transport->ops.peer_failed(ep->base.transport,
-                                                ep->base.peers.table[id].handle);
+            fcx_ep_leave_peer(ep, &ep->base.peers.table[id], ep->base.transport->ops.peer_failed);
         cancel_records(ep, names_peer, id);
         notify_layers(ep, id);
         fabctx_peer_failure *callback = ep->failures.callback;
@@ -152,7 +151,7 @@ static void disconnect_peers_of(struct fabctx_ep *ep, struct fcx_link *records)
         if (!peer->ext->disconnect_tick)
             peer->ext->disconnect_tick = ep->health.ticks + 1;
         if (peer->ext->disconnect_tick == ep->health.ticks) {
-            ep->base.transport->ops.peer_disconnect(ep->base.transport, peer->handle);
+            fcx_ep_leave_peer(ep, peer, ep->base.transport->ops.peer_disconnect);
             peer->ext->disconnect_tick--;
         }
         ep->failures.any_lost |= peer->ext->disconnect_tick > ep->health.ticks;

@@ -33,7 +33,7 @@ static void end(struct fcx_farewell *farewell)
     if (farewell->peer.ext)
         farewell->peer.ext->farewell = NULL;
     else if (ep->base.transport)
-        ep->base.transport->ops.peer_remove(ep->base.transport, farewell->peer.handle);
+        fcx_ep_leave_peer(ep, &farewell->peer, ep->base.transport->ops.peer_remove);
     ep->farewells.to_unknown -= farewell->to_unknown;
     fcx_list_remove(&farewell->link);
     free(farewell);
@@ -116,7 +116,7 @@ void fcx_ep_send_farewell_to(struct fabctx_ep *ep, const struct fcx_address *add
         return;
     struct fcx_farewell *farewell = create(ep, &peer, bytes, len);
     if (!farewell) {
-        transport->ops.peer_remove(transport, peer.handle);
+        fcx_ep_leave_peer(ep, &peer, transport->ops.peer_remove);
         return;
     }
     farewell->to_unknown = true;
@@ -142,7 +142,7 @@ void fcx_ep_expire_farewells(struct fabctx_ep *ep, int64_t now)
         fcx_list_detach(link);
         if (transport->ops.peer_disconnect &&
             fcx_phase(fcx_record_of(&farewell->req)) == FCX_AT_PROVIDER)
-            transport->ops.peer_disconnect(transport, farewell->peer.handle);
+            fcx_ep_leave_peer(ep, &farewell->peer, transport->ops.peer_disconnect);
     }
 }
 
@@ -151,7 +151,7 @@ void fcx_ep_release_handle(struct fabctx_ep *ep, const struct fcx_peer *peer)
     if (peer->ext->farewell)
         peer->ext->farewell->peer.ext = NULL;
     else if (ep->base.transport)
-        ep->base.transport->ops.peer_remove(ep->base.transport, peer->handle);
+        fcx_ep_leave_peer(ep, peer, ep->base.transport->ops.peer_remove);
 }
 
 static bool any_under_way(struct fabctx_ep *ep)

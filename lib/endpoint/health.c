@@ -121,6 +121,8 @@ void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now)
     }
     fcx_ep_disconnect_lost(ep);
     fcx_ep_expire_farewells(ep, now);
+    if (ep->base.transport->ops.tick)
+        ep->base.transport->ops.tick(ep->base.transport);
     FCX_FOR_EACH_LAYER (layer, ep, tick)
         layer->class->tick(layer);
     fcx_domain_sweep(ep->base.attrs.domain, now);

@@ -262,6 +262,9 @@ int fcx_ep_check_isolation(const struct fabctx_ep *ep, const struct fcx_address 
 
 /* NULL, or the cause for which a first post for this peer would do harm. */
 const char *fcx_ep_find_absence(const struct fabctx_ep *ep, const struct fcx_peer *peer);
+/* Calls `step`, which is the transport's `peer_failed`, `peer_disconnect` or `peer_remove`. */
+void fcx_ep_leave_peer(struct fabctx_ep *ep, const struct fcx_peer *peer,
+                       void (*step)(struct fcx_transport *, uint64_t handle));
 /* Comes before all that is posted for a peer, but for untagged messages. */
 int fcx_ep_introduce(struct fabctx_ep *ep, uint32_t id);
 /* The tag that goes to the transport. */

@@ -17,13 +17,34 @@ static bool is_cancelling(const struct fabctx_req *req)
     return fcx_kind(record) == FCX_RECV && record->state & FCX_CANCELLING;
 }
 
+static uint32_t peer_of(const struct fabctx_req *req)
+{
+    uint32_t peer = ((const struct fcx_record *)req)->peer;
+    return peer == FCX_NO_PEER ? FCX_NO_NUMBER : peer;
+}
+
+static enum fcx_presence presence(const struct fcx_local_endpoint *local)
+{
+    if (!local->pid)
+        return FCX_PRESENCE_UNKNOWN;
+    if (fcx_process_ended(local->pid))
+        return FCX_ABSENT;
+    struct fcx_token token = {local->token_fd, (uint8_t)local->token_serial};
+    enum fcx_token_state state = fcx_token_find(local->pid, local->domain_id, token);
+    return state == FCX_TOKEN_HELD   ? FCX_PRESENT
+           : state == FCX_TOKEN_GONE ? FCX_ABSENT
+                                     : FCX_PRESENCE_UNKNOWN;
+}
+
 const struct fcx_services fcx_services = {
     .fail = fcx_describe,
     .setting_size = fcx_setting_size,
     .is_request = is_request,
     .is_cancelling = is_cancelling,
+    .peer_of = peer_of,
     .host_id = fcx_host_id,
     .process_ended = fcx_process_ended,
+    .presence = presence,
     .linked_part = fcx_linked_part,
     .name_plugins = fcx_name_plugins,
 };
