@@ -36,6 +36,7 @@
 #define FCX_SKIPPED_MAX 768
 /* The most pieces that the library puts in one operation. */
 #define FCX_IOV_MAX 4
+#define FCX_UNTAGGED_INJECT_MAX 64
 
 /* With FABCTX_SOURCE or FABCTX_DEVICE, the top bits of a tag are its envelope: the sender's rank,
  * and above it one bit for the empty marker that stands for a GPU transfer. */
@@ -221,6 +222,9 @@ struct fcx_transport_ops {
 
     /* -- The rest may be NULL. Each serves some provider's need. -- */
 
+    /* An untagged send of up to FCX_UNTAGGED_INJECT_MAX bytes to a peer that is connected. Returns
+     * whether it has left. If not, nothing has happened, and the library posts it. */
+    bool (*inject_untagged)(struct fcx_transport *, uint64_t handle, const void *buf, size_t len);
     /* With the fabric's `has_ports`: as `peer_add`, for the endpoint that listens there. It gives
      * -EAFNOSUPPORT if this transport cannot reach an address of that family. */
     int (*peer_add_socket)(struct fcx_transport *, const union fcx_socket_address *,

@@ -41,12 +41,13 @@ FABCTX_API int fabctx_am_handle(struct fabctx_ep *ep, unsigned id, fabctx_am_han
  * Send `len` bytes of host memory to the handler `id` of the peer `to`.
  *
  * `len` is at most the `max_am` of struct fabctx_ep_info. The payload is copied before the call
- * returns. Each message is delivered once, and the messages to one peer are delivered in order.
- * observing.md lists the exceptions, which follow restarts, removals and errors.
+ * returns. Each message is delivered once, and the messages to one peer are delivered in order. If
+ * one is lost, no later one is delivered, and the peer fails.
  *
  * Messages to one peer are collected in a pack, which travels as one provider message. A pack
- * leaves when it is full, or at the next progress, wait, fabctx_am_flush or close. Messages for
- * which the peer has made no room within the `drain_ms` of the close are lost.
+ * leaves when it is full, or at the next progress, wait, fabctx_am_flush or close. Where a peer
+ * gets one short message between two calls of progress, that may leave at once. Messages for which
+ * the peer has made no room within the `drain_ms` of the close are lost.
  *
  * Inside a callback, a send is accepted even if the buffers then exceed the `am_memory` of struct
  * fabctx_ep_opts. If handlers send replies that are much larger than the messages they answer,
@@ -65,12 +66,26 @@ FABCTX_API int fabctx_am_send(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
 
 /**
  * Send every partly filled pack of active messages now, as far as the peers have room.
- *
- * It does not wait, and it runs no callback.
+ * It does not wait, and it runs no callback. fabctx_am_test_sent also tells whether all have left.
  *
  * Errors: It returns -EOPNOTSUPP if the endpoint lacks FABCTX_AM.
  */
 FABCTX_API int fabctx_am_flush(struct fabctx_ep *ep);
+
+/**
+ * Do as fabctx_am_flush, and tell whether every active message for the peer `to` has left.
+ *
+ * `to` may be FABCTX_PEER_ANY, which stands for all peers that have not failed. A message has left
+ * when the provider has completed its pack, which does not mean that it has been handled.
+ *
+ * Errors:
+ *   -EAGAIN: Messages are left. Make progress, and then try again. fabctx_wait returns,
+ *     perhaps with 0, when another attempt may succeed.
+ *   -ECONNRESET: The peer has failed or closed, so messages may have been dropped.
+ *   -ENOENT: There is no such peer.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_AM.
+ */
+FABCTX_API int fabctx_am_test_sent(struct fabctx_ep *ep, fabctx_peer to);
 
 /**
  * The counters of an endpoint's active messages.
@@ -100,6 +115,8 @@ struct fabctx_am_counters {
     uint64_t memory;
     /** The highest value that `memory` has had, in bytes. */
     uint64_t peak_memory;
+    /** The times that a sender was refused, by the arrival callback or by the library. */
+    uint64_t refused;
 };
 
 /**

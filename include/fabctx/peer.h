@@ -140,17 +140,17 @@ FABCTX_API int fabctx_peer_add_native(struct fabctx_ep *ep, const void *address,
 
 /**
  * Remove a peer, and fail the operations that wait for it.
- *
  * At the next progress, the operations in its backlog and the receives that name it complete with
- * -ECONNRESET. Those that the provider still holds become overdue. When all have completed, the
- * peer's number may be given to a new peer.
+ * -ECONNRESET. Those that the provider still holds become overdue, and within a second it is made
+ * to give them up, wherever services.md says that it can be. When all have completed, the peer's
+ * number may be given to a new peer.
  *
- * Messages that the peer has sent may still match a receive from any peer. On shm, its address
- * still counts against the provider's limit on peers.
+ * Its active messages that have not been handled are dropped, and so are yours that have not left.
+ * Its tagged messages may still match a receive from any peer.
  *
- * The peer is not told. Removing one that is alive, or adding its rank again, can stall or reorder
- * active messages and GPU messages, and can mix up the latter. See the known limits in
- * observing.md.
+ * With FABCTX_AM or FABCTX_DEVICE, the peer is told. If either endpoint has no rank, or came by
+ * lookup or arrival, the peer then takes this one for failed. Otherwise it does not, and what it
+ * goes on to send is kept, as that of any sender which is not added yet.
  *
  * Ownership: You must still release the keys that you imported from the peer.
  * Errors: It returns -ENOENT if there is no such peer.
@@ -173,6 +173,8 @@ typedef void fabctx_peer_failure(void *arg, fabctx_peer peer, int status);
  *   The peer accepts no first message within `connect_timeout_ms` of struct fabctx_ep_opts.
  *   The peer ran on this host, and its process has ended.
  *   The peer runs on this host and has closed its endpoint, and an operation is waiting for it.
+ *   With FABCTX_AM or FABCTX_DEVICE, the peer has said goodbye or has refused this endpoint.
+ *   A pack of active messages between the two was lost.
  *
  * Operations that wait for a failed peer end as described for fabctx_peer_remove, and new sends to
  * it fail with -ECONNRESET. Its messages that have already arrived can still be received.
@@ -182,6 +184,34 @@ typedef void fabctx_peer_failure(void *arg, fabctx_peer peer, int status);
  * Errors: It returns -EINVAL if `ep` is NULL.
  */
 FABCTX_API int fabctx_ep_on_peer_failure(struct fabctx_ep *ep, fabctx_peer_failure *callback,
+                                         void *arg);
+
+/**
+ * The callback that decides on an endpoint which has made contact without having been added.
+ *
+ * `arg` is the argument that was given to fabctx_ep_on_peer_arrival. `peer` is a peer already, so
+ * the callback may keep a pointer with it and post for it. Return 0 to keep it. Any other value
+ * removes it, drops its messages and what was posted for it, and makes its sends fail.
+ */
+typedef int fabctx_peer_arrival(void *arg, fabctx_peer peer);
+
+/**
+ * Set the callback that progress runs when an endpoint that was not added first makes contact.
+ *
+ * It runs before any of that endpoint's messages. A NULL `accept` removes it. Without a callback
+ * nobody is added, and the sender waits until you add it or set one.
+ *
+ * The callback does not run for an endpoint of another job, or for one whose rank a live peer has.
+ * Those are refused. A job name is not authentication: anyone who can reach the endpoint can claim
+ * it.
+ *
+ * A sender that has a rank, and has added this endpoint with fabctx_peer_add, does not wait to be
+ * accepted. Its tagged messages and one-sided operations can therefore get through unasked.
+ *
+ * Ownership: The endpoint keeps `accept` and `arg` until they are replaced, or until it is closed.
+ * Errors: It returns -EOPNOTSUPP if the endpoint has neither FABCTX_AM nor FABCTX_DEVICE.
+ */
+FABCTX_API int fabctx_ep_on_peer_arrival(struct fabctx_ep *ep, fabctx_peer_arrival *accept,
                                          void *arg);
 
 /**

@@ -84,6 +84,7 @@ static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
         (struct fcx_ep_attrs){.max_message = fabric->max_message,
                               .features = opts->features,
                               .rank = opts->rank,
+                              .job = config->transport.job,
                               .connect_timeout = config->transport.connect_timeout_ms * FCX_MS,
                               .domain = domain,
                               .fabric = fabric};
@@ -134,7 +135,7 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
     const struct fcx_fabric *fabric = ep->base.attrs.fabric;
     size_t max_inject = transport->max_inject ? transport->max_inject : FCX_COPIED_INJECT_MAX;
     ep->settings = (struct fcx_ep_settings){
-        .job = config->transport.job,
+
         .host = fcx_host_id(),
         .token = token,
         .local_setting = transport->local_setting,

@@ -34,6 +34,8 @@ void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause)
     ep->base.peers.table[id].flags |= FCX_PEER_FAILED;
     ext->failure_cause = cause;
     ep->base.core.counters.failed_peers++;
+    if (fcx_list_empty(&ep->failures.failed))
+        ep->failures.announce_by = fcx_now_coarse() + LAST_MESSAGES;
     fcx_list_append(&ep->failures.failed, &ext->gone);
     fcx_ep_update_fast_paths(ep);
 }
@@ -121,6 +123,9 @@ static struct fcx_peer_ext *take_first(struct fcx_link *list)
 
 void fcx_ep_announce_failures(struct fabctx_ep *ep)
 {
+    FCX_FOR_EACH_LAYER (layer, ep, is_receiving)
+        if (layer->class->is_receiving(layer) && fcx_now_coarse() < ep->failures.announce_by)
+            return;
     while (!fcx_list_empty(&ep->failures.failed)) {
         struct fcx_peer_ext *ext = take_first(&ep->failures.failed);
         uint32_t id = ext->id;
@@ -192,18 +197,26 @@ void fcx_ep_release_peer(struct fabctx_ep *ep, uint32_t id)
     fcx_peers_vacate(&ep->base.peers, id);
 }
 
+int fcx_ep_set_peer_slot(struct fabctx_ep *ep, uint32_t id, unsigned slot, void *state)
+{
+    struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, id);
+    if (!ext)
+        return -ENOMEM;
+    FCX_ASSERT(!ext->slots[slot]);
+    ext->references++;
+    ext->slots[slot] = state;
+    return 0;
+}
+
 void *fcx_ep_create_peer_slot(struct fabctx_ep *ep, uint32_t id, unsigned slot, size_t size,
                               const char *what)
 {
-    struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, id);
-    void *state = ext ? malloc(size) : NULL;
-    if (!state) {
-        (void)fcx_fail_memory(what);
-        return NULL;
-    }
-    FCX_ASSERT(!ext->slots[slot]);
-    ext->references++;
-    return ext->slots[slot] = state;
+    void *state = malloc(size);
+    if (state && !fcx_ep_set_peer_slot(ep, id, slot, state))
+        return state;
+    free(state);
+    (void)fcx_fail_memory(what);
+    return NULL;
 }
 
 void fcx_ep_clear_peer_slot(struct fabctx_ep *ep, uint32_t id, unsigned slot)

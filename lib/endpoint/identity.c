@@ -16,7 +16,7 @@ size_t fcx_ep_write_address(const struct fabctx_ep *ep, uint8_t bytes[FABCTX_ADD
         .features = (uint16_t)ep->base.attrs.features,
         .local_setting = ep->settings.local_setting.value,
         .rank = ep->base.attrs.rank,
-        .job = ep->settings.job,
+        .job = ep->base.attrs.job,
         .host = ep->settings.host,
         .pid = (uint32_t)getpid(),
         .domain_id = ep->base.attrs.domain->id,
@@ -91,7 +91,7 @@ int fcx_ep_check_address(const struct fabctx_ep *ep, const struct fcx_address *a
                         address->wire, ep->base.attrs.fabric->wire,
                         *ep->base.attrs.fabric->skipped ? ", since " : "",
                         ep->base.attrs.fabric->skipped);
-    if (address->job != ep->settings.job)
+    if (address->job != ep->base.attrs.job)
         return fcx_fail(-EPROTO, "the address belongs to another job; if the two should meet, "
                                  "give both the same `job` option or FABCTX_JOB");
     if (ep->settings.local_setting.variable && address->host == ep->settings.host &&

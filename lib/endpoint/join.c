@@ -77,7 +77,7 @@ static int check_unique(const struct fabctx_ep *ep, const struct newcomer *newco
                         "peer %" PRIu64 " has rank %" PRIu32 " already; give each endpoint its own "
                         "`rank` at open, or FABCTX_RANK_NONE, and add it once",
                         *holder, rank);
-    /* One that arrives again has found us under a second host:port, and cannot know that. */
+    /* One may arrive again before the user has removed it, or through a second host:port. */
     *holder = newcomer->origin == FCX_ARRIVED ? FABCTX_PEER_ANY : find_same(ep, newcomer);
     return *holder == FABCTX_PEER_ANY ? 0
                                       : fcx_fail(-EEXIST,
@@ -156,10 +156,16 @@ static int insert_peer(struct fabctx_ep *ep, const struct newcomer *newcomer, fa
     return status;
 }
 
-static void notify_layers(struct fabctx_ep *ep, uint32_t id, const struct newcomer *newcomer)
+static int notify_layers(struct fabctx_ep *ep, uint32_t id, const struct newcomer *newcomer)
 {
+    int status = 0;
+    FCX_FOR_EACH_LAYER (layer, ep, meet)
+        status = layer->class->meet(layer, id, &newcomer->address, newcomer->origin);
+    if (status)
+        return status;
     FCX_FOR_EACH_LAYER (layer, ep, peer_added)
-        layer->class->peer_added(layer, id, &newcomer->address, newcomer->origin);
+        layer->class->peer_added(layer, id);
+    return 0;
 }
 
 static int add_locked(struct fabctx_ep *ep, const struct newcomer *newcomer, fabctx_peer *id)
@@ -177,13 +183,16 @@ static int add_locked(struct fabctx_ep *ep, const struct newcomer *newcomer, fab
     status = newcomer->socket ? transport->ops.peer_add_socket(transport, newcomer->socket, handle)
                               : transport->ops.peer_add(transport, newcomer->address.native,
                                                         newcomer->address.native_len, handle);
-    if (status) {
-        fcx_peers_withdraw(&ep->base.peers, (uint32_t)inserted);
-        return status;
+    if (!status) {
+        status = notify_layers(ep, (uint32_t)inserted, newcomer);
+        if (status)
+            transport->ops.peer_remove(transport, *handle);
     }
-    *id = inserted;
-    notify_layers(ep, (uint32_t)inserted, newcomer);
-    return 0;
+    if (status)
+        fcx_peers_withdraw(&ep->base.peers, (uint32_t)inserted);
+    else
+        *id = inserted;
+    return status;
 }
 
 static int add(struct fabctx_ep *ep, const struct newcomer *newcomer, fabctx_peer *id)
@@ -212,7 +221,13 @@ int fcx_ep_add_socket(struct fabctx_ep *ep, const union fcx_socket_address *sock
 int fcx_ep_admit(struct fabctx_ep *ep, const struct fcx_address *address, fabctx_peer *id)
 {
     fcx_ep_probe_local_peers(ep, PROBES_PER_ARRIVAL);
-    return add_locked(ep, &(struct newcomer){.address = *address, .origin = FCX_ARRIVED}, id);
+    fabctx_peer earlier =
+        fcx_peers_search(&ep->base.peers, FCX_BY_INCARNATION, address->incarnation);
+    int status = add_locked(ep, &(struct newcomer){.address = *address, .origin = FCX_ARRIVED}, id);
+    /* From now on its address finds the new number. */
+    if (!status && earlier != FABCTX_PEER_ANY)
+        fcx_peers_set_incarnation(&ep->base.peers, (uint32_t)earlier, 0);
+    return status;
 }
 
 int fcx_ep_identify(struct fabctx_ep *ep, uint32_t id, const struct fcx_address *address)
@@ -277,7 +292,7 @@ int fcx_ep_add_all(struct fabctx_ep *ep, const uint8_t *addresses, size_t count,
     for (uint32_t id = 0; !status && id < count; id++) {
         struct newcomer newcomer = {.origin = FCX_OF_JOB};
         fcx_address_decode(addresses + id * size, size, &newcomer.address);
-        notify_layers(ep, id, &newcomer);
+        status = notify_layers(ep, id, &newcomer);
     }
     free(natives);
     return fcx_end_call(&ep->base.core, status);

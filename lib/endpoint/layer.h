@@ -67,10 +67,16 @@ struct fcx_layer_class {
     void (*tick)(struct fcx_layer *);
     /* Fills in the layer's fields of the endpoint's address. */
     void (*describe)(const struct fcx_layer *, struct fcx_address *);
-    void (*peer_added)(struct fcx_layer *, uint32_t peer, const struct fcx_address *,
-                       enum fcx_peer_origin);
+    /* Comes before `peer_added`, and an error undoes the add. Only the layer with a
+     * `channel_version` has this hook and the next. */
+    int (*meet)(struct fcx_layer *, uint32_t peer, const struct fcx_address *,
+                enum fcx_peer_origin);
     /* Something is about to be posted for a peer that is FCX_PEER_UNINTRODUCED. */
     int (*introduce)(struct fcx_layer *, uint32_t peer);
+    void (*peer_added)(struct fcx_layer *, uint32_t peer);
+    /* Whether messages have just come, or wait to be handled. A failure is then announced a little
+     * later, so that a callback which removes the peer does not cut off its last ones. */
+    bool (*is_receiving)(struct fcx_layer *);
     /* The peer has failed or been removed; it may be called for both. The endpoint cancels the
      * peer's records. */
     void (*peer_gone)(struct fcx_layer *, uint32_t peer);
@@ -99,6 +105,7 @@ struct fcx_ep_attrs {
     size_t max_message; /* of any operation */
     uint64_t features;
     uint32_t rank;
+    uint64_t job;
     uint64_t incarnation;    /* random and not 0: it tells this endpoint from all others */
     int64_t connect_timeout; /* negative for none */
     struct fabctx_domain *domain;
@@ -162,6 +169,8 @@ static inline struct fcx_layer *fcx_ep_layer(const struct fabctx_ep *ep, unsigne
  * While the slot is set, the peer's number is not used again, even after a removal. */
 void *fcx_ep_create_peer_slot(struct fabctx_ep *ep, uint32_t id, unsigned slot, size_t size,
                               const char *what);
+/* The same for state that exists already. */
+int fcx_ep_set_peer_slot(struct fabctx_ep *ep, uint32_t id, unsigned slot, void *state);
 /* The caller frees the state, when it likes. */
 void fcx_ep_clear_peer_slot(struct fabctx_ep *ep, uint32_t id, unsigned slot);
 
@@ -295,8 +304,7 @@ void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause);
 int fcx_ep_remove_peer(struct fabctx_ep *ep, fabctx_peer peer);
 
 /* A farewell is a last untagged message, for an endpoint that is no peer or is about to be none. It
- * passes the backlog, holds no peer's number, and is given up in silence if it cannot leave soon.
- */
+ * passes the backlog, holds no peer's number, and is dropped in silence if it cannot leave soon. */
 #define FCX_FAREWELL_MAX 64
 void fcx_ep_send_farewell(struct fabctx_ep *ep, uint32_t id, const void *bytes, size_t len);
 void fcx_ep_send_farewell_to(struct fabctx_ep *ep, const struct fcx_address *address,

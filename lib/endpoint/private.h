@@ -56,7 +56,8 @@ struct fcx_ep_failures {
     struct fcx_link failed, removed; /* peers whose records have not been cancelled yet */
     fabctx_peer_failure *callback;
     void *arg;
-    bool any_lost; /* the provider may hold records of peers that are gone */
+    int64_t announce_by; /* the first of `failed` */
+    bool any_lost;       /* the provider may hold records of peers that are gone */
 };
 
 /* farewell.c */
@@ -77,7 +78,7 @@ struct fcx_ep_health {
 
 /* Fixed at open, like `attrs`, but of no concern to layers. */
 struct fcx_ep_settings {
-    uint64_t job, host;
+    uint64_t host;
     struct fcx_token token;
     struct fcx_local_setting local_setting;
     size_t max_arrival; /* the longest message that any receive here survives */

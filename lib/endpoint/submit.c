@@ -154,7 +154,8 @@ int fcx_ep_post_untagged(struct fabctx_ep *ep, struct fabctx_req *req, uint32_t 
     struct fcx_op op = {
         .code = receive ? FCX_OP_RECV_UNTAGGED : FCX_OP_SEND_UNTAGGED, .buf = buf, .len = len};
     if (mem || ep->base.attrs.fabric->local_mr ||
-        (receive ? !fcx_list_empty(&ep->backlog.receives) : ep->base.peers.table[peer].flags))
+        (receive ? !fcx_list_empty(&ep->backlog.receives)
+                 : ep->base.peers.table[peer].flags & ~FCX_PEER_ALIASED))
         return fcx_ep_post_internal(ep, req, peer, &op, mem);
 
     struct fcx_record *record = fcx_record_of(req);

@@ -1,5 +1,5 @@
 /* fabctx_ep_open: reads the settings, and puts back end, domain, endpoint and layers together. */
-#include "am/am.h"
+#include "channel/layer.h"
 #include "core/blob.h"
 #include "core/error.h"
 #include "core/options.h"
@@ -22,7 +22,7 @@
 /* The features that shape a provider's domain, which a later endpoint cannot add. */
 #define DOMAIN_FEATURES (ALL_FEATURES & ~(uint64_t)FABCTX_SLEEP)
 
-static const struct fcx_layer_class *const layers[] = {&fcx_rma_class, &fcx_am_class,
+static const struct fcx_layer_class *const layers[] = {&fcx_rma_class, &fcx_channel_class,
                                                        &fcx_staging_class, NULL};
 
 static int check_features(struct fabctx_ep_opts *opts)

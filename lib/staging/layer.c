@@ -120,11 +120,10 @@ static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
     return now - staging->quiet_since > BUSY_FOR;
 }
 
-static void peer_added(struct fcx_layer *layer, uint32_t id, const struct fcx_address *address,
-                       enum fcx_peer_origin origin)
+static void peer_added(struct fcx_layer *layer, uint32_t id)
 {
     struct fcx_staging *staging = from_layer(layer);
-    (void)id, (void)address, (void)origin;
+    (void)id;
     FCX_FOR_EACH (link, &staging->unknown_senders)
         fcx_receive_marked(FCX_TRANSFER_AT(link, queue), FCX_TRANSFER_AT(link, queue)->tag);
     fcx_staging_run(staging);

@@ -1,7 +1,7 @@
 /* What the layer keeps for each peer, and the control messages that it exchanges with them. */
 #include "staging/staging.h"
 
-#include "am/am.h"
+#include "channel/layer.h"
 #include "core/error.h"
 
 #include <stdlib.h>
@@ -56,10 +56,10 @@ void fcx_transfer_send_ctrl(struct fcx_transfer *transfer, struct fcx_ctrl_msg *
     if (transfer->peer->gone)
         return;
     msg->id = transfer->offer.id;
-    if (fcx_am_send_control(ep, transfer->peer->id, FCX_CTRL_HANDLER, bytes,
-                            fcx_ctrl_encode(msg, bytes)))
+    if (fcx_channel_send_control(ep, transfer->peer->id, FCX_CTRL_HANDLER, bytes,
+                                 fcx_ctrl_encode(msg, bytes)))
         fcx_ep_peer_failed(ep, transfer->peer->id, "a control message could not be sent to it");
-    fcx_am_push(ep);
+    fcx_channel_push(ep);
 }
 
 static struct fcx_transfer *find(struct fcx_link *list, uint64_t id)
@@ -106,5 +106,5 @@ static void on_ctrl_msg(void *arg, fabctx_peer source, const void *bytes, size_t
 
 void fcx_staging_set_ctrl_handler(struct fcx_staging *staging)
 {
-    fcx_am_handle_control(staging->ep, FCX_CTRL_HANDLER, on_ctrl_msg, staging);
+    fcx_channel_handle_control(staging->ep, FCX_CTRL_HANDLER, on_ctrl_msg, staging);
 }

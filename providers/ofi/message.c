@@ -157,6 +157,12 @@ static int send_untagged(struct ofi_transport *transport, const struct fcx_op *o
         FCX_POSTED);
 }
 
+static bool inject_untagged(struct fcx_transport *base, uint64_t handle, const void *buf,
+                            size_t len)
+{
+    return !fi_inject(ofi_transport_of(base)->ep, buf, len, handle);
+}
+
 static int recv_untagged(struct ofi_transport *transport, const struct fcx_op *op,
                          struct fabctx_req *req)
 {
@@ -206,6 +212,8 @@ void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
 {
     struct fcx_transport_ops *ops = &transport->base.ops;
     ops->post = post;
+    if (transport->inject_limit > FCX_UNTAGGED_INJECT_MAX)
+        ops->inject_untagged = inject_untagged;
     if (transport->base.max_inject)
         ops->inject = transport->envelope_shift ? inject_enveloped : inject;
     ops->send = transport->envelope_shift ? send_enveloped : send_plain;

@@ -73,3 +73,9 @@ int fcx_ucx_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, co
         peer->inject_limit = (uint16_t)(len + 1);
     return FCX_DONE;
 }
+
+bool fcx_ucx_inject_untagged(struct fcx_transport *base, uint64_t handle, const void *buf,
+                             size_t len)
+{
+    return fcx_ucx_inject(base, handle, UCX_UNTAGGED, buf, len) == FCX_DONE;
+}

@@ -130,6 +130,7 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
                 .recv = fcx_ucx_recv,
                 .put = fcx_ucx_put,
                 .inject = fcx_ucx_inject,
+                .inject_untagged = fcx_ucx_inject_untagged,
                 .post = post,
                 .poll = fcx_ucx_poll,
                 .cancel = fcx_ucx_cancel,

@@ -242,6 +242,8 @@ int fcx_ucx_send(struct fcx_transport *base, uint64_t handle, uint64_t tag, cons
                  size_t len, struct fabctx_req *req);
 int fcx_ucx_inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, const void *buf,
                    size_t len);
+bool fcx_ucx_inject_untagged(struct fcx_transport *base, uint64_t handle, const void *buf,
+                             size_t len);
 int fcx_ucx_post_send(struct ucx_transport *transport, const struct fcx_op *op,
                       struct fabctx_req *req);
 

@@ -1,6 +1,6 @@
 /* The control messages of GPU transfers, as a broken peer or another release would send them. */
 #include "staging/ctrl_msg.h"
-#include "am/am.h"
+#include "channel/layer.h"
 #include "gpu/gpu.h"
 
 #include <fabctx.h>
@@ -71,8 +71,8 @@ static void answer_with(struct fcx_ctrl_msg msg, const char *buf)
     cr_assert_eq(fabctx_send(ep, 0, 1, buf, LONG_LEN, NULL, &req), 0);
     for (int i = 0; i < 10; i++)
         cr_assert_geq(fabctx_wait(ep, 1), 0);
-    cr_assert_eq(fcx_am_send_control(ep, 0, FCX_CTRL_HANDLER, bytes, fcx_ctrl_encode(&msg, bytes)),
-                 0);
+    cr_assert_eq(
+        fcx_channel_send_control(ep, 0, FCX_CTRL_HANDLER, bytes, fcx_ctrl_encode(&msg, bytes)), 0);
     while (send_status == 1)
         cr_assert_geq(fabctx_wait(ep, 10), 0);
     cr_assert_eq(send_status, -ECONNRESET);

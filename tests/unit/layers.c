@@ -17,20 +17,21 @@ Test(layers, the_tree_keeps_to_them)
 static const struct {
     const char *file, *line, *fault;
 } breaches[] = {
-    {"lib/am/a.c", "#include \"endpoint/private.h\"", "may not include lib/endpoint/private.h"},
-    {"lib/rma/a.c", "# include <am/am.h>", "may not include lib/am/am.h"},
+    {"lib/channel/a.c", "#include \"endpoint/private.h\"",
+     "may not include lib/endpoint/private.h"},
+    {"lib/rma/a.c", "# include <channel/layer.h>", "may not include lib/channel/layer.h"},
     {"lib/core/a.c", "#include \"../memory/key.h\"", "may not include lib/memory/key.h"},
     {"lib/endpoint/a.c", "#include \"ofi/ofi.h\"", "may not include providers/ofi/ofi.h"},
     {"lib/new/a.c", "#include \"core/list.h\"", "may not include lib/core/list.h"},
-    {"lib/am/layer.h", "#include \"am/wire.h\"", "may not include lib/am/wire.h"},
+    {"lib/channel/layer.h", "#include \"channel/wire.h\"", "may not include lib/channel/wire.h"},
     {"providers/ucx/a.c", "#include \"../ofi/ofi.h\"", "may not include providers/ofi/ofi.h"},
     {"providers/ofi/a.c", "#include \"core/record.h\"", "may not include lib/core/record.h"},
-    {"lib/am/b.c", "void fcx_ep_drain_cq(struct fabctx_ep *ep);", "include the header"},
+    {"lib/channel/b.c", "void fcx_ep_drain_cq(struct fabctx_ep *ep);", "include the header"},
     {"lib/adopt/a.c", "record->state |= 1;", "only core/record.h"},
     {"lib/rma/b.c", "fcx_ep_core(ep)->needs = 0;", "a layer must use"},
     {"lib/staging/a.c", "(struct fcx_ep_base *)ep;", "a layer must use"},
     {"lib/staging/b.c", "tag >> tags->rank_shift;", "only endpoint/tags.h"},
-    {"lib/endpoint/b.c", "    fcx_am_push(ep);", "the endpoint may not name a layer"},
+    {"lib/endpoint/b.c", "    fcx_channel_push(ep);", "the endpoint may not name a layer"},
     {"lib/open/a.c", "strcmp(name, \"psm2\");", "knowledge of a provider"},
     {"lib/open/b.c", "strstr(fabric->medium, name);", "use a flag"},
 };

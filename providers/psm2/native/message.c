@@ -82,6 +82,15 @@ static int inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, con
     return send_tagged(base, handle, tag, buf, len, NULL);
 }
 
+_Static_assert(FCX_UNTAGGED_INJECT_MAX <= NATIVE_MAX_INJECT, "it must leave inside the call");
+
+static bool inject_untagged(struct fcx_transport *base, uint64_t handle, const void *buf,
+                            size_t len)
+{
+    psm2_epaddr_t to = native_peer_of(handle)->epaddr;
+    return to && send_to(native_transport_of(base), to, 0, UNTAGGED, buf, len, NULL) == FCX_DONE;
+}
+
 FCX_INLINE int receive(struct fcx_transport *base, uint64_t tag, uint64_t ignore, enum kind kind,
                        void *buf, size_t len, struct fabctx_req *req)
 {
@@ -187,6 +196,7 @@ void fcx_native_choose_message_ops(struct fcx_transport_ops *ops)
     ops->send = send_tagged;
     ops->recv = receive_tagged;
     ops->inject = inject;
+    ops->inject_untagged = inject_untagged;
     ops->post = post;
     ops->poll = poll_queue;
     ops->cancel = cancel;

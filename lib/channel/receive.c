@@ -1,0 +1,311 @@
+/* Receiving packs, finding their channels, and putting them in order. */
+#include "channel/channel.h"
+
+#include "core/error.h"
+
+/* A service must not be stopped by what a stranger sends, so there that is only counted. */
+void fcx_report_malformed(struct fcx_channels *channels, const char *fault, bool from_peer)
+{
+    channels->counters.malformed++;
+    if (from_peer || !channels->on_arrival)
+        fcx_defer_error(fcx_ep_core(channels->ep),
+                        fcx_fail(-EBADMSG,
+                                 "a pack of active messages was dropped because %s; is every "
+                                 "peer on the same fabctx release?",
+                                 fault));
+}
+
+void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len)
+{
+    if (!fcx_read_pack(pack->bytes, &len, &pack->header, &pack->introduction)) {
+        fcx_report_malformed(channels, "its header is not one of version 2", false);
+        fcx_pack_release(channels, pack);
+        return;
+    }
+    pack->len = len;
+    pack->has_messages = pack->introduction.kind == FCX_DATA &&
+                         (len > sizeof(pack->header) || pack->header.flags & FCX_PACK_LONE);
+    pack->offset = sizeof(pack->header);
+    pack->skipped = 0;
+    struct fcx_link *before = channels->arrivals.prev;
+    while (before != &channels->arrivals && fcx_pack_at(before)->serial > pack->serial)
+        before = before->prev;
+    fcx_list_append(before->next, &pack->link);
+}
+
+FCX_INLINE void take_credit(struct fcx_channel *channel, const struct fcx_pack_header *header)
+{
+    channel->window = header->window * FCX_WINDOW_UNIT;
+    /* Positions wrap round, so they are compared as distances from a known one. */
+    if (header->ack - channel->acknowledged <= channel->position - channel->acknowledged)
+        channel->acknowledged = header->ack;
+    if (channel->ack_requested && channel->position - channel->acknowledged <=
+                                      channel->position - channel->ack_request_position)
+        channel->ack_requested = false;
+}
+
+/* A lone message that is next on a channel where nothing waits goes straight to its handler. */
+FCX_INLINE bool handle_at_once(struct fcx_channels *channels, const struct fcx_pack *pack,
+                               size_t len)
+{
+    struct fcx_pack_header header = fcx_swap_header(*(const struct fcx_pack_header *)pack->bytes);
+    if (header.version != FCX_CHANNEL_VERSION || header.flags != FCX_PACK_LONE || !header.window ||
+        len - sizeof(header) > FCX_LEAST_COST - sizeof(header))
+        return false;
+    struct fcx_channel *channel = fcx_table_find(&channels->table, header.to);
+    const struct fcx_handler *handler = &channels->handlers[header.lone_id];
+    struct fcx_dispatcher *d = fcx_ep_core(channels->ep);
+    if (!channel || !channel->steady || channel->held ||
+        header.position - FCX_LEAST_COST != channel->arrived || !fcx_list_empty(&channel->inbox) ||
+        !handler->run || d->closing)
+        return false;
+    channel->arrived = channel->handled = header.position;
+    take_credit(channel, &header);
+    channels->current = channel;
+    fcx_run_handler(channels, handler, channel->peer, pack->bytes + sizeof(header),
+                    len - sizeof(header), 1, true);
+    channels->current = NULL;
+    return true;
+}
+
+static FCX_OUT_OF_LINE void receive_failed(struct fcx_channels *channels, int status)
+{
+    if (status == -EMSGSIZE)
+        fcx_report_malformed(channels, "it is too long", false);
+    else if (status == -EIO && !channels->on_arrival)
+        fcx_defer_error(fcx_ep_core(channels->ep),
+                        fcx_fail(-EIO, "cannot receive active messages: %s", fabctx_last_error()));
+}
+
+static void received(struct fabctx_req *req, const struct fabctx_event *event)
+{
+    struct fcx_pack *pack = fabctx_container_of(req, struct fcx_pack, req);
+    struct fcx_channels *channels = pack->channels;
+    fcx_list_remove(&pack->link);
+    channels->completed_serial = pack->serial;
+    if (fcx_unlikely(event->status)) {
+        receive_failed(channels, event->status);
+    } else if (!handle_at_once(channels, pack, event->len)) {
+        bool introduced =
+            ((const struct fcx_pack_header *)pack->bytes)->flags & FCX_PACK_INTRODUCED;
+        fcx_arrive(channels, pack, event->len);
+        /* A tagged message in the same batch must find its sender added. */
+        if (introduced && fcx_ep_transport(channels->ep))
+            fcx_receive_due(channels);
+        return;
+    }
+    fcx_pack_release(channels, pack);
+}
+
+int fcx_provide_receives(struct fcx_channels *channels)
+{
+    static const struct fabctx_req_ops ops = {.name = "pack", .complete = received};
+    size_t footprint = fcx_pack_footprint_for(FCX_MAX_PACK);
+    size_t wanted = fcx_min(fcx_part(channels, FCX_RECEIVE_PART) / footprint, FCX_RECEIVES);
+    /* One that a later receive has passed has matched a pack that its sender may never finish. */
+    FCX_FOR_EACH (link, &channels->posted)
+        wanted += fcx_pack_at(link)->serial < channels->completed_serial;
+    while (channels->receives < wanted &&
+           channels->counters.memory + footprint <= fcx_part(channels, FCX_SPARE_LIMIT)) {
+        struct fcx_pack *pack = fcx_pack_new(channels, FCX_MAX_PACK, &ops);
+        if (!pack)
+            return -ENOMEM;
+        channels->receives++;
+        fcx_list_append(&channels->unposted, &pack->link);
+    }
+    return 0;
+}
+
+void fcx_post_receives(struct fcx_channels *channels)
+{
+    FCX_FOR_EACH (link, &channels->unposted) {
+        struct fcx_pack *pack = fcx_pack_at(link);
+        FCX_UNPOISON(pack->bytes, pack->capacity);
+        int status = fcx_ep_post_untagged(channels->ep, &pack->req, FCX_NO_PEER, pack->bytes,
+                                          pack->capacity, pack->mem);
+        if (status) {
+            fcx_defer_error(fcx_ep_core(channels->ep), -EIO);
+            return;
+        }
+        pack->serial = ++channels->last_serial;
+        fcx_list_remove(link);
+        fcx_list_append(&channels->posted, link);
+    }
+}
+
+void fcx_free_receive_buffer(struct fcx_channels *channels, struct fcx_pack *pack)
+{
+    struct fcx_pack *copy = pack->is_copy ? NULL : fcx_pack_copy(channels, pack);
+    if (!copy)
+        return;
+    fcx_list_append(&pack->link, &copy->link);
+    fcx_list_remove(&pack->link);
+    fcx_pack_release(channels, pack);
+}
+
+/* What becomes of an arrival. */
+enum outcome {
+    WAITS,
+    NO_MEMORY, /* so do all later ones, which might need its channel */
+    ENDS,
+    KEPT /* in an inbox */
+};
+
+/* Providers match in order, but may complete in any. */
+static bool may_have_overtaken(const struct fcx_channels *channels, const struct fcx_pack *pack)
+{
+    return !fcx_list_empty(&channels->posted) &&
+           fcx_pack_at(channels->posted.next)->serial < pack->serial;
+}
+
+static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channel *channel,
+                                struct fcx_pack *pack)
+{
+    const struct fcx_pack_header *header = &pack->header;
+    channel->arrived = header->position;
+    channel->to =
+        channel->peer == FCX_NO_PEER && !channel->hello ? channel->to : channel->their_token;
+    if (!channel->sending_ended)
+        channel->their_flags = header->flags & (FCX_PACK_BUSY | FCX_PACK_PAUSED);
+    take_credit(channel, header);
+    fcx_channel_update(channel);
+    channels->has_new_room = true;
+    if (channel->open || !fcx_list_empty(&channel->queued))
+        fcx_channel_wake(channels, channel);
+    if (pack->has_messages) {
+        fcx_list_remove(&pack->link);
+        fcx_list_append(&channel->inbox, &pack->link);
+        if (channel->peer == FCX_NO_PEER)
+            fcx_free_receive_buffer(channels, pack);
+        else
+            fcx_list_append_once(&channels->receiving, &channel->receiving);
+        return KEPT;
+    }
+    /* A header without messages takes effect at once, or is merged into the last pack that waits.
+     * Else such headers would pile up while the channel is paused. */
+    if (fcx_list_empty(&channel->inbox)) {
+        channel->handled = header->position;
+        if (header->flags & FCX_PACK_ACK_NOW)
+            fcx_owe_header(channels, channel);
+    } else {
+        struct fcx_pack_header *last = &fcx_pack_at(channel->inbox.prev)->header;
+        last->position = header->position;
+        last->flags |= header->flags & FCX_PACK_ACK_NOW;
+    }
+    return ENDS;
+}
+
+static struct fcx_channel *find_channel(const struct fcx_channels *channels,
+                                        const struct fcx_pack *pack)
+{
+    const struct fcx_introduction *introduction = &pack->introduction;
+    struct fcx_channel *channel = fcx_table_find(&channels->table, pack->header.to);
+    if (!introduction->from)
+        return channel;
+    /* A refusal may come in place of a hello. */
+    if (channel && introduction->kind == FCX_GOODBYE &&
+        !(introduction->token && channel->their_token))
+        return channel;
+    if (!pack->header.to) {
+        do
+            channel = fcx_table_next(&channels->table, introduction->from, channel);
+        while (channel && channel->their_token != introduction->token);
+    }
+    bool matches = channel && channel->incarnation == introduction->from &&
+                   channel->their_token == introduction->token;
+    return matches ? channel : NULL;
+}
+
+static enum outcome sort_hello(struct fcx_channels *channels, struct fcx_channel *channel,
+                               struct fcx_pack *pack)
+{
+    if (fcx_take_hello(channels, pack, &channel))
+        return NO_MEMORY;
+    return channel ? accept_pack(channels, channel, pack) : ENDS;
+}
+
+/* The channel was evicted or removed, or belonged to an earlier endpoint at this address. */
+static enum outcome sort_stray(struct fcx_channels *channels, const struct fcx_pack *pack)
+{
+    const struct fcx_introduction *introduction = &pack->introduction;
+    if (introduction->from && may_have_overtaken(channels, pack) &&
+        channels->waiting <= fcx_part(channels, FCX_WAITING_LIMIT))
+        return WAITS;
+    if (introduction->kind == FCX_PROBE)
+        fcx_send_refusal(channels, pack, FCX_BYE_UNKNOWN);
+    if (!introduction->from || !pack->has_messages || pack->header.to)
+        return ENDS;
+    /* A peer that has never heard from us would not learn for long that its messages vanish. */
+    fabctx_peer peer =
+        fcx_peers_search(fcx_ep_peers(channels->ep), FCX_BY_INCARNATION, introduction->from);
+    struct fcx_channel *channel =
+        peer == FABCTX_PEER_ANY ? NULL : fcx_channel_of(channels, (uint32_t)peer);
+    if (channel && !channel->their_token) {
+        channel->to = channel->their_token = introduction->token;
+        channel->owes_goodbye = channel->is_service = true;
+        fcx_channel_end(channels, channel,
+                        "its first active messages were dropped before it was added");
+    }
+    return ENDS;
+}
+
+static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pack)
+{
+    const struct fcx_introduction *introduction = &pack->introduction;
+    unsigned kind = introduction->kind;
+    bool is_hello = kind == FCX_HELLO || kind == FCX_KNOCK;
+    if (introduction->to && introduction->to != fcx_ep_attrs(channels->ep)->incarnation) {
+        if (kind >= FCX_HELLO)
+            fcx_send_refusal(channels, pack, FCX_BYE_UNKNOWN);
+        return ENDS;
+    }
+    struct fcx_channel *channel = find_channel(channels, pack);
+    if (!channel)
+        return is_hello ? sort_hello(channels, NULL, pack) : sort_stray(channels, pack);
+    if (kind == FCX_PROBE && channel->sending_ended)
+        fcx_send_refusal(channels, pack, FCX_BYE_FAILED);
+    if (channel->receiving_ended || pack->serial < channel->hello_serial)
+        return ENDS;
+
+    uint32_t cost = pack->has_messages ? fcx_cost(pack->len) : kind != FCX_GOODBYE;
+    bool follows = channel->heard && pack->header.position - cost == channel->arrived;
+    bool has_no_place = is_hello ? !channel->heard : kind == FCX_GOODBYE && !introduction->token;
+    if (!follows && !has_no_place && may_have_overtaken(channels, pack))
+        return WAITS;
+    /* These two may follow packs that a removal has cancelled. */
+    if (is_hello)
+        return sort_hello(channels, channel, pack);
+    if (kind == FCX_GOODBYE)
+        fcx_channel_take_goodbye(channels, channel, introduction->goodbye);
+    else if (follows)
+        return accept_pack(channels, channel, pack);
+    else
+        fcx_channel_end(channels, channel, "a pack of its active messages was lost");
+    return ENDS;
+}
+
+static void sort_arrivals(struct fcx_channels *channels)
+{
+    bool stopped = false;
+    FCX_FOR_EACH (link, &channels->arrivals) {
+        struct fcx_pack *pack = fcx_pack_at(link);
+        enum outcome outcome = stopped ? WAITS : sort_pack(channels, pack);
+        stopped |= outcome == NO_MEMORY;
+        if (outcome == ENDS) {
+            fcx_list_remove(link);
+            fcx_pack_release(channels, pack);
+        } else if (outcome != KEPT) {
+            fcx_free_receive_buffer(channels, pack);
+        }
+        if (fcx_unlikely(channels->waiting) && !channels->recheck_unknown)
+            fcx_evict(channels);
+    }
+}
+
+void fcx_receive_due(struct fcx_channels *channels)
+{
+    sort_arrivals(channels);
+    if (fcx_unlikely(channels->recheck_unknown))
+        fcx_offer_unknown(channels);
+    fcx_handle_due(channels);
+}
