@@ -80,6 +80,7 @@ struct fcx_channel {
 
     /* session.c and arrival.c. */
     bool greeted, heard; /* our hello has left, and theirs has come */
+    bool continues;      /* a pack has left since the peer was added */
 
     bool is_service;   /* one end has no rank or looked the other up, or it came by arrival */
     bool deciding;     /* the arrival callback is running */
@@ -129,8 +130,9 @@ struct fcx_channels {
     size_t waiting;       /* the bytes of copied packs, and of channels that have no peer */
     bool recheck;         /* a handler has changed what the loop over a run takes for granted */
     bool recheck_unknown; /* one of `unknown` may be offered to the arrival callback now */
-    bool refused;         /* a call has given -EAGAIN, */
-    bool has_new_room;    /* and credit or memory has come since such a caller was last woken */
+    bool lost_pack;    /* a receive has failed since the last tick, and nothing says whose it was */
+    bool refused;      /* a call has given -EAGAIN, */
+    bool has_new_room; /* and credit or memory has come since such a caller was last woken */
     struct fcx_channel *current; /* whose handler is running; NULL if it has removed its peer */
     struct fabctx_am_counters counters;
 
@@ -286,8 +288,8 @@ void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len
 /* Puts arrivals in order, offers unknown senders, and runs handlers. */
 void fcx_receive_due(struct fcx_channels *channels);
 /* A pack that has to wait is replaced in its list by a copy, since the pack that it waits for may
- * need the receive buffer. Without memory it stays. */
-void fcx_free_receive_buffer(struct fcx_channels *channels, struct fcx_pack *pack);
+ * need the receive buffer. Without memory it stays. Returns the one that is in the list. */
+struct fcx_pack *fcx_free_receive_buffer(struct fcx_channels *channels, struct fcx_pack *pack);
 /* `fault` continues "a pack was dropped because ". */
 void fcx_report_malformed(struct fcx_channels *channels, const char *fault, bool from_peer);
 

@@ -42,23 +42,40 @@ static fabctx_peer find_peer(const struct fcx_channels *channels, const struct f
     return peer == FABCTX_PEER_ANY || peers->incarnations[peer] ? FABCTX_PEER_ANY : peer;
 }
 
+/* Both ends of a channel to this endpoint itself are the same one. */
+static bool is_from_self(const struct fcx_channels *channels, const struct fcx_pack *pack)
+{
+    return pack->introduction.from == fcx_ep_attrs(channels->ep)->incarnation;
+}
+
 /* Finds the channel that the hello would start if that has not begun with another token. */
 static int find_candidate(struct fcx_channels *channels, const struct fcx_pack *pack,
                           const struct fcx_address *address, struct fcx_channel **found)
 {
-    if (pack->header.to) {
-        struct fcx_channel *channel = fcx_table_find(&channels->table, pack->header.to);
+    if (pack->header.to || is_from_self(channels, pack)) {
+        struct fcx_channel *channel =
+            fcx_table_find(&channels->table, is_from_self(channels, pack) ? pack->introduction.token
+                                                                          : pack->header.to);
         *found = channel && (!channel->incarnation || channel->incarnation == address->incarnation)
                      ? channel
                      : NULL;
         return 0;
     }
-    *found = fcx_channel_find_detached(channels, address->incarnation);
-    fabctx_peer peer = *found ? FABCTX_PEER_ANY : find_peer(channels, address);
-    if (peer == FABCTX_PEER_ANY)
+    fabctx_peer peer = find_peer(channels, address);
+    bool is_known = peer == FABCTX_PEER_ANY ||
+                    fcx_ep_peers(channels->ep)->incarnations[peer] == address->incarnation;
+    *found = is_known ? fcx_channel_find_detached(channels, address->incarnation) : NULL;
+    if (*found || peer == FABCTX_PEER_ANY)
         return 0;
-    *found = fcx_channel_of(channels, (uint32_t)peer);
-    return *found ? 0 : -ENOMEM;
+    struct fcx_channel *channel = fcx_channel_of(channels, (uint32_t)peer);
+    if (!channel)
+        return -ENOMEM;
+    /* A sender that has looked us up under another host than the one that we state cannot tell
+     * that an earlier hello of ours is from that peer. So the two stay apart at both ends. */
+    bool knows_us = pack->introduction.to || !pack->introduction.port ||
+                    pack->introduction.port == (uint32_t)fcx_ep_attrs(channels->ep)->socket_hash;
+    *found = knows_us || !channel->owes_goodbye ? channel : NULL;
+    return 0;
 }
 
 /* The sender has a new token, since it has lost the channel and added us again. Returns whether the
@@ -66,7 +83,9 @@ static int find_candidate(struct fcx_channels *channels, const struct fcx_pack *
 static bool take_new_token(struct fcx_channels *channels, struct fcx_channel *channel,
                            const struct fcx_pack *pack)
 {
-    if (!channel->is_service && !pack->introduction.is_service && !channel->sending_ended) {
+    /* What it has not acknowledged may have been dropped with the old token. */
+    if (!channel->is_service && !pack->introduction.is_service && !channel->sending_ended &&
+        channel->position == channel->acknowledged) {
         fcx_channel_restart(channels, channel);
         return true;
     }
@@ -74,6 +93,8 @@ static bool take_new_token(struct fcx_channels *channels, struct fcx_channel *ch
     if (!pack->introduction.to)
         return false;
     channel->owes_goodbye = false;
+    if (pack->header.to)
+        fcx_send_refusal(channels, pack, FCX_BYE_FAILED);
     if (channel->peer == FCX_NO_PEER)
         fcx_channel_free(channels, channel);
     else
@@ -95,7 +116,8 @@ static int choose_channel(struct fcx_channels *channels, const struct fcx_pack *
         return 0;
     }
     /* With `to`, it answers a hello of ours whose channel is gone. */
-    if (pack->header.to || (pack->introduction.kind == FCX_KNOCK && !channels->on_arrival))
+    if (pack->header.to || is_from_self(channels, pack) ||
+        (pack->introduction.kind == FCX_KNOCK && !channels->on_arrival))
         return 0;
     *chosen = fcx_channel_new(channels, address->incarnation);
     return *chosen ? 0 : -ENOMEM;

@@ -70,6 +70,7 @@ FCX_INLINE bool handle_at_once(struct fcx_channels *channels, const struct fcx_p
 
 static FCX_OUT_OF_LINE void receive_failed(struct fcx_channels *channels, int status)
 {
+    channels->lost_pack |= status == -EIO;
     if (status == -EMSGSIZE)
         fcx_report_malformed(channels, "it is too long", false);
     else if (status == -EIO && !channels->on_arrival)
@@ -133,14 +134,15 @@ void fcx_post_receives(struct fcx_channels *channels)
     }
 }
 
-void fcx_free_receive_buffer(struct fcx_channels *channels, struct fcx_pack *pack)
+struct fcx_pack *fcx_free_receive_buffer(struct fcx_channels *channels, struct fcx_pack *pack)
 {
     struct fcx_pack *copy = pack->is_copy ? NULL : fcx_pack_copy(channels, pack);
     if (!copy)
-        return;
+        return pack;
     fcx_list_append(&pack->link, &copy->link);
     fcx_list_remove(&pack->link);
     fcx_pack_release(channels, pack);
+    return copy;
 }
 
 /* What becomes of an arrival. */
@@ -161,6 +163,12 @@ static bool may_have_overtaken(const struct fcx_channels *channels, const struct
 static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channel *channel,
                                 struct fcx_pack *pack)
 {
+    /* Its sender may never be added, and must not keep a receive buffer. */
+    if (pack->has_messages && channel->peer == FCX_NO_PEER) {
+        pack = fcx_free_receive_buffer(channels, pack);
+        if (!pack->is_copy)
+            return NO_MEMORY;
+    }
     const struct fcx_pack_header *header = &pack->header;
     channel->arrived = header->position;
     channel->to =
@@ -175,9 +183,8 @@ static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channe
     if (pack->has_messages) {
         fcx_list_remove(&pack->link);
         fcx_list_append(&channel->inbox, &pack->link);
-        if (channel->peer == FCX_NO_PEER)
-            fcx_free_receive_buffer(channels, pack);
-        else
+        if (channel->peer != FCX_NO_PEER)
+
             fcx_list_append_once(&channels->receiving, &channel->receiving);
         return KEPT;
     }
@@ -269,11 +276,16 @@ static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pa
 
     uint32_t cost = pack->has_messages ? fcx_cost(pack->len) : kind != FCX_GOODBYE;
     bool follows = channel->heard && pack->header.position - cost == channel->arrived;
+    /* A goodbye waits in no queue, so the hello of a later add can pass it. */
+    if (kind == FCX_GOODBYE && introduction->goodbye == FCX_BYE_RESTART && channel->heard &&
+        (int32_t)(pack->header.position - channel->arrived) < 0)
+        return ENDS;
     bool has_no_place = is_hello ? !channel->heard : kind == FCX_GOODBYE && !introduction->token;
-    if (!follows && !has_no_place && may_have_overtaken(channels, pack))
+    if (!follows && (!has_no_place || introduction->continues) &&
+        may_have_overtaken(channels, pack))
         return WAITS;
     /* These two may follow packs that a removal has cancelled. */
-    if (is_hello)
+    if (is_hello && (follows || has_no_place || !introduction->continues))
         return sort_hello(channels, channel, pack);
     if (kind == FCX_GOODBYE)
         fcx_channel_take_goodbye(channels, channel, introduction->goodbye);

@@ -74,12 +74,16 @@ static struct fcx_introduction introduction_for(const struct fcx_channels *chann
                                                 const struct fcx_channel *channel,
                                                 enum fcx_pack_kind kind)
 {
+    uint64_t socket_hash =
+        channel->incarnation ? 0 : fcx_ep_peers(channels->ep)->incarnations[channel->peer];
     return (struct fcx_introduction){.from = fcx_ep_attrs(channels->ep)->incarnation,
                                      .to = channel->incarnation,
                                      .token = channel->token,
                                      .alias = fcx_ep_peer(channels->ep, channel->peer)->rank,
                                      .kind = (uint8_t)kind,
-                                     .is_service = channel->is_service};
+                                     .is_service = channel->is_service,
+                                     .continues = channel->continues,
+                                     .port = (uint32_t)socket_hash};
 }
 
 /* Takes the pack, which is on no list, unless it gives -ENOMEM. Then nothing has changed. */
@@ -152,6 +156,7 @@ int fcx_send_address(struct fcx_channels *channels, struct fcx_channel *channel,
     if (status)
         return status;
     channel->greeted |= kind == FCX_HELLO;
+    channel->continues = true;
     channel->owes_goodbye |= !channel->sending_ended;
     fcx_channel_update(channel);
     fcx_ep_introduced(channels->ep, channel->peer);

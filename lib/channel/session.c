@@ -138,7 +138,7 @@ static void detach(struct fcx_channels *channels, struct fcx_channel *channel)
     fcx_list_remove(&channel->membership);
     fcx_ep_clear_peer_slot(channels->ep, channel->peer, FCX_CHANNEL_SLOT);
     list_as_removed(channels, channel);
-    channel->greeted = channel->paused = channel->steady = false;
+    channel->greeted = channel->continues = channel->paused = channel->steady = false;
     channel->our_flags = 0;
     channel->feeds = 0;
 }
@@ -253,6 +253,19 @@ static int meet_again(struct fcx_channels *channels, struct fcx_channel *channel
     return 0;
 }
 
+/* The newest unknown sender that listens where a peer has been looked up. */
+static struct fcx_channel *find_listener(const struct fcx_channels *channels, uint64_t socket_hash,
+                                         struct fcx_address *address)
+{
+    for (struct fcx_link *link = channels->unknown.prev; link != &channels->unknown;
+         link = link->prev) {
+        struct fcx_channel *channel = FCX_CHANNEL_AT(link, membership);
+        if (!fcx_pack_address(channel->hello, address) && address->socket_hash == socket_hash)
+            return channel;
+    }
+    return NULL;
+}
+
 int fcx_session_meet(struct fcx_layer *layer, uint32_t peer, const struct fcx_address *address,
                      enum fcx_peer_origin origin)
 {
@@ -260,6 +273,13 @@ int fcx_session_meet(struct fcx_layer *layer, uint32_t peer, const struct fcx_ad
     struct fcx_channel *channel = origin == FCX_ARRIVED
                                       ? channels->arriving
                                       : fcx_channel_find_detached(channels, address->incarnation);
+    if (!address->incarnation && address->socket_hash) {
+        struct fcx_address told;
+        channel = find_listener(channels, address->socket_hash, &told);
+        int status = channel ? fcx_ep_identify(channels->ep, peer, &told) : 0;
+        if (status)
+            return status;
+    }
     if (channel)
         return meet_again(channels, channel, peer);
     bool has_smaller_window = address->window && address->window < channels->window;
@@ -336,13 +356,15 @@ static void count_tick(struct fcx_channels *channels, struct fcx_channel *channe
             "arrival callback or an add on its side");
 }
 
-/* A peer on this host is found dead by its process, and a rank is not expected to go away. */
+/* A rank is not expected to go away. A client on this host is found dead by its process, so it is
+ * only asked for messages that it has not acknowledged. */
 static bool needs_probe(const struct fcx_channels *channels, const struct fcx_channel *channel)
 {
     const struct fcx_peer *peer = fcx_ep_peer(channels->ep, channel->peer);
     bool waits =
         channel->ack_requested || channel->their_flags || peer->flags & FCX_PEER_UNACCEPTED;
-    return (waits || (channel->is_service && !peer->pid)) && channel->greeted &&
+    bool in_doubt = !peer->pid || channel->position - channel->acknowledged >= FCX_LEAST_COST;
+    return (waits || (channel->is_service && in_doubt)) && channel->greeted &&
            !channel->sending_ended && fcx_list_empty(&channel->at_provider);
 }
 
@@ -356,8 +378,23 @@ static void check_silence(struct fcx_channels *channels, struct fcx_channel *cha
         fcx_send_address(channels, channel, FCX_PROBE);
 }
 
+/* If the lost pack was its sender's last, only the position in a further one can show that. */
+static void seek_gap(struct fcx_channels *channels, struct fcx_channel *channel)
+{
+    if (channel->sending_ended || channel->deciding || !channel->heard)
+        return;
+    if ((!channel->greeted && fcx_send_address(channels, channel, FCX_HELLO)) ||
+        fcx_send_address(channels, channel, FCX_PROBE))
+        channels->lost_pack = true;
+}
+
 void fcx_session_tick(struct fcx_channels *channels)
 {
+    if (channels->lost_pack) {
+        channels->lost_pack = false;
+        FCX_FOR_EACH (link, &channels->attached)
+            seek_gap(channels, FCX_CHANNEL_AT(link, membership));
+    }
     FCX_FOR_EACH (link, &channels->timed)
         count_tick(channels, FCX_CHANNEL_AT(link, timed));
     if (++channels->ticks % TICKS_PER_CHECK == 0)

@@ -81,7 +81,8 @@ struct fcx_introduction {
     uint8_t kind;       /* enum fcx_pack_kind */
     uint8_t goodbye;    /* enum fcx_goodbye */
     uint8_t is_service; /* it wants a hello at once, and a removal ends the channel for good */
-    uint8_t reserved[5];
+    uint8_t continues;  /* no removal has cancelled any of the packs before this one */
+    uint32_t port; /* without `to`: the low half of the hash of the host:port that it looked up */
 };
 
 static inline size_t fcx_stride(size_t len)
@@ -111,6 +112,7 @@ static inline struct fcx_introduction fcx_swap_introduction(struct fcx_introduct
     introduction.to = le64toh(introduction.to);
     introduction.token = le32toh(introduction.token);
     introduction.alias = le32toh(introduction.alias);
+    introduction.port = le32toh(introduction.port);
     return introduction;
 }
 

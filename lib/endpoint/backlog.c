@@ -61,6 +61,19 @@ static void accepted(struct fabctx_ep *ep, struct fcx_record *record, int result
         fcx_record_move(record, FCX_AT_PROVIDER, NULL);
 }
 
+/* Untagged messages pass what waits for the peer to accept us, since they bring that about. */
+static struct fcx_link *place_for(const struct fabctx_ep *ep, struct fcx_peer_ext *peer,
+                                  const struct fcx_op *op)
+{
+    if (op->code != FCX_OP_SEND_UNTAGGED ||
+        !(fcx_ep_peer(ep, peer->id)->flags & FCX_PEER_UNACCEPTED))
+        return &peer->backlog;
+    struct fcx_link *before = peer->backlog.next;
+    while (before != &peer->backlog && ext_at(before)->op.code == FCX_OP_SEND_UNTAGGED)
+        before = before->next;
+    return before;
+}
+
 int fcx_ep_enter_backlog(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
 {
     struct fcx_ep_ext *ext = fcx_ep_ext_get(ep, record);
@@ -76,7 +89,7 @@ int fcx_ep_enter_backlog(struct fabctx_ep *ep, struct fcx_record *record, const 
         if (!peer)
             return -ENOMEM;
         fcx_list_append_once(&ep->backlog.peers, &peer->blocked);
-        fcx_list_append(&peer->backlog, &ext->backlog);
+        fcx_list_append(place_for(ep, peer, op), &ext->backlog);
         ep->base.peers.table[record->peer].flags |= FCX_PEER_BACKLOGGED;
     }
     ext->op = *op;

@@ -92,7 +92,10 @@ int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id)
     const char *cause = peer->flags & FCX_PEER_UNCONNECTED ? fcx_ep_find_absence(ep, peer) : NULL;
     if (cause)
         fcx_ep_peer_unreachable(ep, id, cause);
-    return peer->flags & FCX_PEER_GONE ? fcx_ep_check_peer(ep, "cannot send", id) : 0;
+    if (peer->flags & FCX_PEER_GONE)
+        return fcx_ep_check_peer(ep, "cannot send", id);
+    /* Recording the failure has found no memory. */
+    return cause ? -ENOMEM : 0;
 }
 
 /* Whether a peer that accepts no connection is only making no progress. */

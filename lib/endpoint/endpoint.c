@@ -134,6 +134,7 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
     const struct fcx_transport *transport = ep->base.transport;
     const struct fcx_fabric *fabric = ep->base.attrs.fabric;
     size_t max_inject = transport->max_inject ? transport->max_inject : FCX_COPIED_INJECT_MAX;
+    ep->base.attrs.socket_hash = fcx_host_port_hash(&transport->listening);
     ep->settings = (struct fcx_ep_settings){
 
         .host = fcx_host_id(),
@@ -146,7 +147,6 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
         .channel_version = needs->channel_version,
         .lost_tag_bits = transport->lost_tag_bits,
         .tag_width_advice = transport->advice.tag_width,
-        .socket_hash = fcx_host_port_hash(&transport->listening),
     };
     fcx_host_port_format(&transport->listening, ep->settings.listening);
     ep->last_alias = (uint32_t)ep->base.attrs.incarnation;

@@ -26,7 +26,7 @@ size_t fcx_ep_write_address(const struct fabctx_ep *ep, uint8_t bytes[FABCTX_ADD
         .token = ep->settings.token,
         .lost_tag_bits = transport->lost_tag_bits,
         .incarnation = ep->base.attrs.incarnation,
-        .socket_hash = ep->settings.socket_hash,
+        .socket_hash = ep->base.attrs.socket_hash,
         .channel_version = ep->settings.channel_version,
     };
     memcpy(address.wire, ep->base.attrs.fabric->wire, sizeof(address.wire));

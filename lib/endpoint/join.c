@@ -149,8 +149,9 @@ static int insert_peer(struct fabctx_ep *ep, const struct newcomer *newcomer, fa
         peer.rank = next_alias(ep);
     *id = fcx_peers_insert(peers, &peer,
                            newcomer->socket ? address->socket_hash : address->incarnation);
-    status = newcomer->socket ? keep_socket(ep, (uint32_t)*id, address)
-                              : keep_max_message(ep, (uint32_t)*id, address);
+    status = keep_max_message(ep, (uint32_t)*id, address);
+    if (!status && (newcomer->socket || (newcomer->origin == FCX_ARRIVED && address->socket_hash)))
+        status = keep_socket(ep, (uint32_t)*id, address);
     if (status)
         fcx_peers_withdraw(peers, (uint32_t)*id);
     return status;

@@ -107,6 +107,7 @@ struct fcx_ep_attrs {
     uint32_t rank;
     uint64_t job;
     uint64_t incarnation;    /* random and not 0: it tells this endpoint from all others */
+    uint64_t socket_hash;    /* of the host:port at which it listens, or 0 */
     int64_t connect_timeout; /* negative for none */
     struct fabctx_domain *domain;
     const struct fcx_fabric *fabric;

@@ -35,7 +35,7 @@ struct fcx_peer_ext {
     size_t max_message;  /* if it is known to differ from ours, else 0 */
     void *slots[FCX_LAYER_SLOTS];
     void *data;           /* the user's */
-    uint64_t socket_hash; /* if it was looked up by its port, else 0 */
+    uint64_t socket_hash; /* if it was looked up by its port, or has arrived and has one; else 0 */
 
     /* backlog.c */
     struct fcx_link backlog; /* its operations, in the order of posting */

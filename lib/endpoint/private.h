@@ -88,7 +88,7 @@ struct fcx_ep_settings {
     uint8_t channel_version;   /* 0 if no layer exchanges introductions */
     uint8_t lost_tag_bits;
     const char *tag_width_advice;
-    uint64_t socket_hash;
+
     char listening[FCX_HOST_PORT_MAX];
     struct fcx_layer *layers; /* the uppermost first */
     struct fcx_layer *interceptor;

@@ -140,6 +140,16 @@ Test(pinned, a_first_inject_is_not_tried_on_a_peer_that_is_gone)
     cr_assert_eq(sim.random_state, state, "the back end was asked to inject");
 }
 
+Test(pinned, a_first_send_is_not_tried_on_a_peer_that_is_gone_when_memory_is_short)
+{
+    struct request send;
+    start(0, (struct sim_provider){.check_before_connect = true});
+    kill_rank(C);
+    sim.faults.next_allocation = true;
+    cr_assert_eq(fabctx_send(at(A), C, 0, "", 1, NULL, fresh(&send)), -ENOMEM);
+    cr_assert_eq(fabctx_send(at(A), C, 0, "", 1, NULL, fresh(&send)), -ECONNRESET);
+}
+
 /* A's key of some memory of a rank. */
 static struct fabctx_remote *reach(int rank)
 {

@@ -23,7 +23,8 @@ void sim_provider_draw(uint64_t features)
         &provider->has_peer_failed, &provider->has_peek,      &provider->has_inline_calls,
         &provider->spills,          &provider->checks_keys,   &provider->offloads,
         &provider->silent,          &provider->device_memory, &provider->completes_in_order,
-        &provider->full_batches};
+        &provider->full_batches,    &provider->has_ports,     &provider->has_disconnect,
+        &provider->injects_untagged};
     *provider = (struct sim_provider){0};
     for (size_t i = 0; i < FCX_COUNT(even_odds); i++)
         *even_odds[i] = sim_one_in(2);
@@ -36,6 +37,7 @@ void sim_provider_draw(uint64_t features)
     provider->lost_tag_bits = provider->tag_bits == 64 ? SIM_PICK(0, 0, 0, 4) : 0;
     provider->max_inject = provider->lingers ? 0 : SIM_PICK(0, 8, 64, 1024);
     provider->max_done = provider->lingers ? 0 : SIM_PICK(0, 64, 1024);
+    provider->injects_untagged &= !provider->lingers;
     provider->max_eager = SIM_PICK(1024, 4096, 16384);
     provider->max_iov = SIM_PICK(1, 2, FCX_IOV_MAX);
     provider->max_last_piece_offset = SIM_PICK(0, 0, 64);
@@ -143,6 +145,7 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
                                        .medium = "a simulated network",
                                        .tag_bits = sim_provider.tag_bits,
                                        .max_message = SIM_MAX_MESSAGE,
+                                       .has_ports = sim_provider.has_ports,
                                        .local_mr = sim_provider.local_mr,
                                        .device_memory = sim_provider.device_memory};
     fabric->services = services;

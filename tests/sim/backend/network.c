@@ -1,6 +1,8 @@
 /* What becomes of a post: its packet travels, matches or is carried out, and its work finishes. */
 #include "backend/backend.h"
 
+#include "channel/wire.h"
+
 #include <fabctx/mem.h>
 
 #include <stdlib.h>
@@ -257,6 +259,18 @@ bool network_spoils(struct port *port, struct connection *connection, const stru
     return true;
 }
 
+static void log_pack(const char *verb, const struct connection *connection, const char *bytes,
+                     size_t len)
+{
+    struct fcx_pack_header header;
+    struct fcx_introduction introduction;
+    if (sim.log && fcx_read_pack(bytes, &len, &header, &introduction))
+        sim_log("  pack p%u>p%u %s: kind %u/%u, flags %#x, token %x>%x, position %x",
+                connection->from->process->index, connection->to->process->index, verb,
+                introduction.kind, introduction.goodbye, header.flags, introduction.token,
+                header.to, header.position);
+}
+
 static int place(struct work *receive, const struct packet *packet)
 {
     static char gathered[SIM_MAX_MESSAGE];
@@ -285,6 +299,8 @@ static void transfer(struct event *event)
         work_finish(receive, -EIO);
     } else {
         work_finish(receive, place(receive, packet));
+        if (packet->op.code == FCX_OP_SEND_UNTAGGED)
+            log_pack("is placed", packet->connection, receive->op.buf, packet->op.len);
     }
     if (packet->work)
         work_finish(packet->work, 0);
@@ -414,6 +430,8 @@ static bool is_eager(const struct fcx_op *op)
 
 void network_send(struct connection *connection, const struct fcx_op *op, struct work *work)
 {
+    if (op->code == FCX_OP_SEND_UNTAGGED)
+        log_pack("leaves", connection, op->buf, op->len);
     if (work && network_spoils(connection->from, connection, op, sim.faults.completion_error)) {
         SIM_REACHED("fault: an operation fails after its post");
         work_finish(work, -EIO);

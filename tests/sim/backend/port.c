@@ -7,7 +7,7 @@
 /* Handles start here, so that a peer's number cannot pass for its handle. */
 #define FIRST_HANDLE 1000
 
-/* A port's address is its place in this array. */
+/* A port's address is its place in this array, and it listens at the number after that. */
 static struct port **ports;
 static size_t port_count;
 
@@ -58,6 +58,17 @@ static int peer_add(struct fcx_transport *transport, const void *address, size_t
     return 0;
 }
 
+static int peer_add_socket(struct fcx_transport *transport, const union fcx_socket_address *socket,
+                           uint64_t *handle)
+{
+    size_t target = ntohs(socket->v4.sin_port) - 1u;
+    int status = peer_add(transport, &target, sizeof(target), handle);
+    /* Nothing says that it is on this host. */
+    if (!status)
+        enter_peer(transport, *handle)->probed = true;
+    return status;
+}
+
 static void peer_remove(struct fcx_transport *transport, uint64_t handle)
 {
     struct connection *connection = enter_peer(transport, handle);
@@ -77,6 +88,12 @@ static bool peer_exists(struct fcx_transport *transport, uint64_t handle)
 
 static void peer_failed(struct fcx_transport *transport, uint64_t handle)
 {
+    network_break(enter_peer(transport, handle));
+}
+
+static void peer_disconnect(struct fcx_transport *transport, uint64_t handle)
+{
+    SIM_REACHED("the library has the provider give up work for a peer that is gone");
     network_break(enter_peer(transport, handle));
 }
 
@@ -264,6 +281,8 @@ int port_open(struct fcx_fabric *base, const struct fcx_transport_config *config
                 .peer_idle = peer_idle,
                 .peer_abandoned = peer_abandoned,
                 .peer_failed = provider->has_peer_failed ? peer_failed : NULL,
+                .peer_disconnect = provider->has_disconnect ? peer_disconnect : NULL,
+                .peer_add_socket = provider->has_ports ? peer_add_socket : NULL,
                 .peer_exists = provider->check_before_connect ? peer_exists : NULL,
                 .overflowed = provider->spills ? overflowed : NULL,
                 .peek = provider->has_peek ? peek : NULL,
@@ -284,6 +303,11 @@ int port_open(struct fcx_fabric *base, const struct fcx_transport_config *config
         .address_len = sizeof(port_count),
     };
     memcpy(port->base.address, &port_count, sizeof(port_count));
+    if (config->listen.any.sa_family) {
+        SIM_CHECK(port_count < UINT16_MAX, "the run has used up all port numbers");
+        port->base.listening = config->listen;
+        port->base.listening.v4.sin_port = htons((uint16_t)(port_count + 1));
+    }
     post_fill_ops(port);
     if (provider->has_inline_calls)
         inline_calls_offer(port);

@@ -202,6 +202,23 @@ static int inject(struct fcx_transport *transport, uint64_t handle, uint64_t tag
     return !transport->max_inject && sim_one_in(2) ? -EMSGSIZE : post_checked(port, &op, NULL);
 }
 
+/* It cannot report a failure, so it meets none. */
+static bool inject_untagged(struct fcx_transport *transport, uint64_t handle, const void *buf,
+                            size_t len)
+{
+    struct connection *connection = port_connection(port_enter(transport), handle);
+    SIM_CHECK(len <= FCX_UNTAGGED_INJECT_MAX && connection->used,
+              "an untagged inject is too long, or is the first post");
+    if (connection->broken || sim_chance(sim.faults.refusal))
+        return false;
+    SIM_REACHED("a lone active message leaves at once");
+    sim.activity++;
+    network_send(connection,
+                 &(struct fcx_op){.code = FCX_OP_SEND_UNTAGGED, .buf = (void *)buf, .len = len},
+                 NULL);
+    return true;
+}
+
 void post_fill_ops(struct port *port)
 {
     struct fcx_transport_ops *ops = &port->base.ops;
@@ -209,5 +226,6 @@ void post_fill_ops(struct port *port)
     ops->recv = recv_tagged;
     ops->put = put;
     ops->inject = sim_provider.max_inject || sim_provider.tries_inject ? inject : NULL;
+    ops->inject_untagged = sim_provider.injects_untagged ? inject_untagged : NULL;
     ops->post = post;
 }

@@ -5,8 +5,7 @@
 
 /* A message that is too short to hold its id is recognised by a handler of its own. */
 #define SHARED_HANDLERS 2
-/* A message uses at most its length and this much credit. */
-#define LEAST_PACK_COST 2048
+
 /* A peer is paused only when so many packs wait for it. */
 #define PACKS_BEFORE_PAUSE 2
 /* The longest replies to so many take twice the least cap. */
@@ -64,8 +63,7 @@ static bool send_message(struct peer *peer, size_t len, enum reply reply, bool i
     if (status)
         message_free(message);
     node->am_sent += !status;
-    node->am_was_busy |= memory > node->am_cap / 8 * 3;
-    peer->am_cost += status ? 0 : len + LEAST_PACK_COST;
+
     if (sim_self->in_callback && memory > node->am_cap / 2 && am_counters(node).memory > memory)
         allow_excess_pack(peer, is_reply);
     return !full;
@@ -86,7 +84,26 @@ static struct message *identify(const struct node *node, unsigned handler, const
             memcmp(payload, payload_of(message->serial, len), len) == 0)
             return message;
     }
-    SIM_FAIL("an active message of %zu bytes was never sent, is damaged, or is handled twice", len);
+    SIM_FAIL(
+        "an active message of %zu bytes was never sent, is damaged, is late, or is handled twice",
+        len);
+}
+
+/* Earlier messages of the same peer can no longer come, and only a removal here may have dropped
+ * them. */
+static void check_no_hole(struct node *node, const struct message *message)
+{
+    FCX_FOR_EACH (link, &node->active) {
+        struct message *earlier = ITEM_AT(link, struct message);
+        if (earlier == message)
+            return;
+        if (earlier->peer != message->peer)
+            continue;
+        SIM_CHECK(earlier->excused,
+                  "active message %" PRIu64 " is handled, and %" PRIu64 " before it is not",
+                  message->serial, earlier->serial);
+        message_free(earlier);
+    }
 }
 
 static void handle(void *handler, fabctx_peer source, const void *payload, size_t len)
@@ -95,14 +112,11 @@ static void handle(void *handler, fabctx_peer source, const void *payload, size_
     struct message *message = identify(node, (unsigned)(uintptr_t)handler, payload, len);
     SIM_LOG("handle active message %" PRIu64, message->serial);
     SIM_CHECK((uintptr_t)payload % sizeof(uint64_t) == 0, "a payload is not aligned");
-    SIM_CHECK(source != FABCTX_PEER_ANY, "an active message has no source");
+    SIM_REACHED("an active message is handled");
     peer_check_source(node, message, source);
-    SIM_CHECK(message->serial > message->peer->last_handled || limit_reorders(message),
-              "active message %" PRIu64 " is handled after %" PRIu64, message->serial,
-              message->peer->last_handled);
-    message->peer->last_handled = message->serial;
+    check_no_hole(node, message);
 
-    struct peer *back = peer_of_rank(node, message->peer->node->rank);
+    struct peer *back = peer_of_id(node, source);
     uint64_t serial = message->serial;
     enum reply reply = !node->closer || node->closer == sim_self ? message->reply : REPLY_NONE;
     message_free(message);
@@ -131,8 +145,7 @@ void am_check_counters(struct node *node)
     SIM_CHECK(counters.sent == node->am_sent && counters.handled == node->am_handled &&
                   !counters.unhandled && !counters.malformed && counters.dropped <= counters.sent,
               "the counters of active messages are wrong");
-    SIM_CHECK(counters.peak_memory <= node->am_cap + node->am_allowance ||
-                  limit_controls_past_cap(node),
+    SIM_CHECK(counters.peak_memory <= node->am_cap + node->am_allowance,
               "active messages have taken %" PRIu64 " bytes, with a cap of %zu",
               counters.peak_memory, node->am_cap);
     if (counters.peak_memory > node->am_cap / 2)

@@ -36,12 +36,12 @@ bool message_may_be_lost(const struct message *message)
         return true;
     if (message->kind == MESSAGE_SEND || message->kind == MESSAGE_NOTICE)
         return limit_strands_transfer(sender, receiver);
-    /* The others have no request that could fail, so progress reports their loss. */
-    if (peer->removed || message->serial < sender->loss_reported_at)
-        return true;
+    /* An inject has no request that could fail, so progress reports its loss. */
     if (message->kind == MESSAGE_INJECT)
-        return false;
-    /* An active message is kept until its sender is added. */
-    return message->serial < receiver->loss_reported_at || !peer_of_rank(receiver, sender->rank) ||
-           limit_stalls_channel(sender, receiver);
+        return peer->removed || message->serial < sender->loss_reported_at;
+    /* An active message is kept until its sender is added. If one is lost, one end fails the other.
+     */
+    const struct peer *back = peer_of_node(receiver, sender);
+    return peer->removed || !back || back->failed ||
+           (sender->state != NODE_OPEN && history_may_end_channel(peer));
 }

@@ -17,6 +17,8 @@
 #include <errno.h>
 
 #define PIECES_MAX 6
+/* The library looks at its peers a little more often than this. */
+#define TICK (260 * FCX_MS)
 /* The most that one pack of active messages takes, with its state. */
 #define PACK_FOOTPRINT 16384
 /* A payload begins with its message's number, as far as it has room. */
@@ -40,17 +42,18 @@ struct node {
     struct CUstream_st *stream;
     uint8_t address[256];
     size_t address_len;
-    bool impatient; /* its connect time-out is short enough to hit a live peer */
+    char name[384], port[32]; /* the second is empty unless it listens */
+    bool impatient;           /* its connect time-out is short enough to hit a live peer */
+    bool accepts;             /* it has an arrival callback */
     bool traces, woken, calling_back;
     const struct sim_thread *closer; /* the thread that is in its close */
     int drain_ms;
     int64_t drain_ends;      /* the close may give up from then on */
     size_t idle_entries_max; /* of its cache */
 
-    struct fcx_link peers, removed_peers;
-    size_t peers_added;
+    struct fcx_link peers, removed_peers; /* the oldest first */
     uint64_t gpu_senders; /* a bit for each rank that may have begun a GPU transfer to it */
-    bool has_begun_transfer;
+
     struct fcx_link ops; /* in the order of posting */
     size_t op_count;
     struct op *spare_op; /* inside `complete`: the request, to be posted again */
@@ -60,7 +63,7 @@ struct node {
     uint64_t next_number;           /* for the next numbered tag that is sent here */
     uint64_t am_sent, am_handled;
     size_t am_cap, am_allowance; /* it may hold their sum */
-    bool am_was_busy;
+
     /* Progress has reported an error since the messages before this serial were sent. */
     uint64_t loss_reported_at;
     bool unconfirmed; /* it ended without a close that vouched for its messages */
@@ -68,16 +71,23 @@ struct node {
     struct fcx_link windows, keys, unflushed;
 };
 
-/* What one fabctx_peer_add gave. */
+enum origin {
+    BY_ADDRESS,
+    BY_NAME,
+    BY_PORT,
+    BY_ARRIVAL
+};
+
+/* What one add, lookup or arrival gave. */
 struct peer {
     struct fcx_link link;
     struct node *node, *target;
     fabctx_peer id;
+    enum origin origin;
+    int64_t since;
     bool removed, failed;
     bool cut_off;            /* it was removed with a broken connection, while its target lived */
-    size_t am_cost;          /* its active messages have used no more credit than this */
     unsigned excess_replies; /* packs that were taken for replies past half of the cap */
-    uint64_t last_handled; /* the serial of its newest active message that the target has handled */
 };
 
 struct buffer {
@@ -172,11 +182,15 @@ struct world {
     struct node **ranks; /* the newest node of each; NULL before its first open */
     uint64_t serial;     /* orders all posts, messages and reports */
     uint64_t callbacks;
+    int64_t start;
     unsigned timeout_rate, callback_rate, reply_rate; /* in thousandths */
     size_t longest;                                   /* of a tagged message */
     uint64_t device_path;
-    bool calm;        /* faults are off for good */
-    bool stopped_any; /* some operation has been cancelled, timed or had its peer removed */
+    bool rankless;      /* the endpoints have no rank, though the model still numbers them */
+    bool services;      /* peers also come by lookup and by arrival */
+    bool only_restarts; /* see struct scenario */
+    bool calm;          /* faults are off for good */
+    bool stopped_any;   /* some operation has been cancelled, timed or had its peer removed */
     bool orderly; /* it has no errors, removals or restarts, so nothing excuses a loss or a hang */
     bool last_messages; /* each has a tag of its own, so it can match only its own receive */
     void **kept;
@@ -234,37 +248,51 @@ void node_poll_for_a_tick(struct node *node);
 /* The ranks that a rank talks to. Each of them talks to it too. */
 unsigned neighbour_count(unsigned rank);
 unsigned neighbour(unsigned rank, unsigned index);
-/* The peer that has not been removed, or NULL. */
+/* The newest peer for this node, or for any of its rank, that has not been removed; or NULL. */
+struct peer *peer_of_node(const struct node *node, const struct node *target);
 struct peer *peer_of_rank(const struct node *node, unsigned rank);
+struct peer *peer_of_id(const struct node *node, fabctx_peer id);
 struct peer *peer_random(const struct node *node);
 void peer_add(struct node *node, unsigned rank);
 void peer_remove(struct peer *peer);
+/* Whether its tagged messages must carry a number that was given out for it, and not its rank. */
+bool peer_has_alias(const struct peer *peer);
 /* Whether the library has a cause to take it for failed. */
 bool peer_may_fail(const struct peer *peer);
 /* Checks the source that the library has named for a message. */
 void peer_check_source(const struct node *node, const struct message *message, fabctx_peer source);
 fabctx_peer_failure peer_failed;
+fabctx_peer_arrival peer_arrived;
 void act_add_peer(struct node *node);
 void act_remove_peer(struct node *node);
 void act_replace_peer(struct node *node);
 
+/* ---- history.c ---- */
+
+bool history_has_channel(void);
+/* Whether the node has ever removed a peer for the target. */
+bool history_removed(const struct node *node, const struct node *target);
+/* Whether one of the two may hold state, or get traffic, of another connection of their ranks. */
+bool history_renewed(const struct node *one, const struct node *other);
+/* Whether an error may have hit something on its way between the two. */
+bool history_spoiled(const struct node *one, const struct node *other);
+/* Whether a goodbye or a refusal may rightly have ended the channel of a peer that lives. */
+bool history_may_end_channel(const struct peer *peer);
+/* Whether a tagged message may lack the number by which its receiver now knows its sender. */
+bool history_may_lack_alias(const struct node *sender, const struct node *receiver);
+
 /* ---- limits.c ---- */
 
-bool limit_takes_for_successor(const struct node *sender, const struct node *named);
+bool limit_takes_for_namesake(const struct message *message, const struct peer *named);
 bool limit_fails_live_peer(const struct peer *peer);
 bool limit_reorders(const struct message *message);
 bool limit_may_strand(const struct peer *peer);
 bool limit_strands_transfer(const struct node *sender, const struct node *receiver);
-bool limit_stalls_channel(const struct node *one, const struct node *other);
-bool limit_stalls_any_channel(const struct node *node);
 bool limit_gives_peer_up(const struct peer *peer);
 bool limit_loses_overdue(const struct op *op);
 bool limit_mixes_transfers(const struct node *receiver, uint64_t tag);
-bool limit_stays_busy(const struct peer *peer);
 bool limit_strands_send(const struct message *message);
-size_t limit_extra_am_memory(const struct peer *peer);
 bool limit_replies_past_cap(const struct peer *peer);
-bool limit_controls_past_cap(const struct node *node);
 
 /* ---- buffer.c ---- */
 

@@ -4,9 +4,8 @@
 #include <limits.h>
 #include <stdlib.h>
 
-/* The library looks at its timers every so many polls, and at its peers every so often. */
+/* The library looks at its timers every so many polls. */
 #define POLLS_PER_LOOK 34
-#define TICK (260 * FCX_MS)
 /* It looks for a stall after 5 s of silence. */
 #define TICKS_PER_STALL 23
 #define KIB ((size_t)1 << 10)
@@ -215,6 +214,13 @@ static void configure(struct node *node)
                   fabctx_domain_configure(node->domain, &cache) == 0 &&
                   fabctx_ep_on_peer_failure(node->ep, peer_failed, node) == 0,
               "a new endpoint refuses a call: %s", fabctx_last_error());
+    SIM_CHECK(fabctx_ep_name(node->ep, node->name, &(size_t){sizeof(node->name)}) == 0,
+              "there is no name");
+    snprintf(node->port, sizeof(node->port), "%s", node->info.listen);
+    node->accepts = world.services && (world.only_restarts || !sim_one_in(4));
+    if (node->accepts)
+        SIM_CHECK(fabctx_ep_on_peer_arrival(node->ep, peer_arrived, node) == 0,
+                  "the arrival callback is refused");
     if (sim_one_in(8))
         fabctx_ep_watchdog(node->ep, (int)SIM_PICK(1, 100), stalled, node);
     if (world.features & FABCTX_AM)
@@ -243,20 +249,22 @@ static struct node *open_node(unsigned rank)
     node->rank = rank;
     node->process = sim_process_create(rank % world.hosts);
     node->process->node = node;
-    node->impatient = !world.orderly && sim_one_in(16);
+    node->impatient = !world.orderly && !world.only_restarts && sim_one_in(16);
     node->traces = sim_one_in(5);
     node->am_cap = (size_t)SIM_PICK(512, 512, 512, 1024, 1024, DEFAULT_AM_CAP / KIB) * KIB;
     sim_enter(node->process);
 
+    bool listens = world.services && sim_provider.has_ports && sim_one_in(2);
     struct fabctx_ep_opts opts = {.size = sizeof(opts),
                                   .provider = SIM_PROVIDER,
                                   .features = world.features,
-                                  .rank = rank,
+                                  .rank = world.rankless ? FABCTX_RANK_NONE : rank,
                                   .connect_timeout_ms = node->impatient ? 5 : 0,
                                   .trace_events = node->traces ? 16 : 0,
                                   .am_memory = node->am_cap,
                                   .device_path = world.device_path,
-                                  .pinned_memory = 1024 * KIB};
+                                  .pinned_memory = 1024 * KIB,
+                                  .listen = listens ? "127.0.0.1:0" : NULL};
     int status = fabctx_ep_open(&opts, &node->ep);
     SIM_LOG("open as rank %u: %d", rank, status);
     if (!status)
@@ -268,18 +276,19 @@ static struct node *open_node(unsigned rank)
     return NULL;
 }
 
-/* The manual asks for this before a rank is started again. */
+/* With FABCTX_DEVICE, the manual asks for this before a rank is started again. */
 static bool remove_everywhere(unsigned rank)
 {
     for (unsigned i = 0; i < neighbour_count(rank); i++) {
         struct node *other = world.ranks[neighbour(rank, i)];
-        struct peer *peer = other && other->ep ? peer_of_rank(other, rank) : NULL;
-        if (peer && node_is_callable(other)) {
+        for (struct peer *peer; other && other->ep && (peer = peer_of_rank(other, rank));) {
+            if (!node_is_callable(other))
+                return false;
             sim_enter(other->process);
             peer_remove(peer);
+            if (!peer->removed)
+                return false;
         }
-        if (peer && !peer->removed)
-            return false;
     }
     return true;
 }
@@ -287,7 +296,8 @@ static bool remove_everywhere(unsigned rank)
 void node_start(unsigned rank)
 {
     struct node *old = world.ranks[rank];
-    struct node *node = remove_everywhere(rank) ? open_node(rank) : NULL;
+    bool tidy = !world.rankless && (world.features & FABCTX_DEVICE || sim_one_in(2));
+    struct node *node = !tidy || remove_everywhere(rank) ? open_node(rank) : NULL;
     if (!node)
         return;
     world.ranks[rank] = node;
@@ -299,10 +309,11 @@ void node_start(unsigned rank)
     /* Some peers are left to be added later, after their messages have arrived. */
     for (unsigned i = 0; i < neighbour_count(rank); i++) {
         struct node *other = world.ranks[neighbour(rank, i)];
+        size_t odds = world.services ? 2 : 16;
         sim_enter(node->process);
-        if (node_is_open(other) && !sim_one_in(16))
+        if (node_is_open(other) && !sim_one_in(odds))
             peer_add(node, other->rank);
-        if (node_is_callable(other) && !sim_one_in(16)) {
+        if (node_is_callable(other) && !sim_one_in(odds)) {
             sim_enter(other->process);
             peer_add(other, rank);
         }

@@ -14,8 +14,9 @@ enum {
     OUTSIDE = 1, /* outside callbacks */
     INSIDE = 2,
     ANYWHERE = OUTSIDE | INSIDE,
-    ALWAYS = 4,    /* no seed leaves it out */
-    DISORDERLY = 8 /* it ends a connection or a node */
+    ALWAYS = 4, /* no seed leaves it out */
+    ENDS_PEER = 8,
+    ENDS_NODE = 16
 };
 
 static void act_compute(struct node *node)
@@ -54,8 +55,8 @@ static const struct action {
     {act_fill_cache, 2, OUTSIDE, 0},
     {act_trim, 2, OUTSIDE, 0},
     {act_add_peer, 15, ANYWHERE | ALWAYS, 0},
-    {act_remove_peer, 3, ANYWHERE | DISORDERLY, 0},
-    {act_replace_peer, 3, ANYWHERE | DISORDERLY, 0},
+    {act_remove_peer, 3, ANYWHERE | ENDS_PEER, 0},
+    {act_replace_peer, 3, ANYWHERE | ENDS_PEER, 0},
     {act_wait, 15, OUTSIDE, 0},
     {act_wake, 3, ANYWHERE, 0},
     {act_trywait, 3, OUTSIDE, 0},
@@ -64,8 +65,8 @@ static const struct action {
     {act_compute, 15, ANYWHERE | ALWAYS, 0},
     {act_keep_polling, 2, OUTSIDE, 0},
     {act_stall, 2, OUTSIDE, 0},
-    {act_close, 2, OUTSIDE | DISORDERLY, 0},
-    {node_kill, 2, OUTSIDE | DISORDERLY, 0},
+    {act_close, 2, OUTSIDE | ENDS_NODE, 0},
+    {node_kill, 2, OUTSIDE | ENDS_NODE, 0},
 };
 
 struct world world;
@@ -118,7 +119,7 @@ static void draw_faults(void)
     struct sim_faults *faults = &sim.faults;
     faults->refusal = (unsigned)SIM_PICK(0, 50, 300, 600);
     /* Errors excuse so much that they would hide what a removal or a restart loses. */
-    if (world.orderly || sim_one_in(4))
+    if (world.orderly || world.only_restarts || sim_one_in(4))
         return;
     faults->allocation = (unsigned)SIM_PICK(0, 5, 30, 100);
     faults->post_error = (unsigned)SIM_PICK(0, 0, 5, 30);
@@ -130,13 +131,20 @@ static void draw_faults(void)
 
 static void draw_world(const struct scenario *scenario)
 {
-    world = (struct world){.rank_count = (unsigned)SIM_PICK(3, 3, 3, 4, 5)};
+    world = (struct world){.start = sim.now, .rank_count = (unsigned)SIM_PICK(3, 3, 3, 4, 5)};
     if (scenario->ranks)
         world.rank_count = scenario->ranks;
     world.ranks = world_keep(world.rank_count * sizeof(struct node *));
     world.hosts = (unsigned)SIM_PICK(1, 2, world.rank_count);
     world.orderly = sim_one_in(3);
     draw_features();
+    world.services = history_has_channel() && sim_one_in(2);
+    world.rankless = world.services && sim_one_in(2);
+    if (scenario->only_restarts) {
+        world.features = FABCTX_AM | FABCTX_SOURCE;
+        world.only_restarts = world.services = world.rankless = true;
+        world.orderly = false;
+    }
     sim_provider_draw(world.features);
     if (world.features & FABCTX_DEVICE && sim_one_in(4))
         world.device_path = sim_provider.device_memory ? FABCTX_PATH_DIRECT : FABCTX_PATH_STAGED;
@@ -147,14 +155,17 @@ static void draw_world(const struct scenario *scenario)
     world.longest = world.features & FABCTX_DEVICE ? 200000 : 20000;
     total_weight = 0;
     for (size_t i = 0; i < FCX_COUNT(actions); i++) {
-        unsigned factor = (unsigned)SIM_PICK(actions[i].where & ALWAYS ? 1 : 0, 1, 1, 3);
+        unsigned where = actions[i].where;
+        unsigned factor =
+            (unsigned)SIM_PICK(where & ALWAYS || world.only_restarts ? 1 : 0, 1, 1, 3);
         bool barred = actions[i].feature & ~world.features ||
-                      (world.orderly && actions[i].where & DISORDERLY);
+                      (world.orderly && where & (ENDS_PEER | ENDS_NODE)) ||
+                      (world.only_restarts && where & ENDS_PEER);
         weights[i] = barred ? 0 : factor * actions[i].weight;
         total_weight += weights[i];
     }
-    SIM_LOG("%u ranks on %u hosts, features %#" PRIx64, world.rank_count, world.hosts,
-            world.features);
+    SIM_LOG("%u ranks on %u hosts, features %#" PRIx64 "%s%s", world.rank_count, world.hosts,
+            world.features, world.services ? ", services" : "", world.rankless ? ", no ranks" : "");
 }
 
 static void step(void)

@@ -3,6 +3,7 @@
 #ifndef SIM_SCENARIO_H
 #define SIM_SCENARIO_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -11,6 +12,9 @@ struct scenario {
     uint64_t seed;
     unsigned ranks;
     unsigned steps;
+    /* Endpoints without ranks close and are killed, and nothing else goes wrong. No loss between
+     * live peers is then excused. */
+    bool only_restarts;
     FILE *log;
 };
 

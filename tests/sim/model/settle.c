@@ -7,6 +7,8 @@
 /* One for the time-out, and one for the grace period after it. */
 #define TICKS_UNTIL_OVERDUE 2
 #define LAST_MESSAGES_MAX 4
+/* Two periods of the check for silence, and a grace period. */
+#define TICKS_FOR_PROBE 48
 
 #define FOR_OPEN_NODES(name)                                                                       \
     for (struct node * (name) = next_open(0); (name); (name) = next_open((name)->rank + 1))
@@ -56,7 +58,9 @@ static struct peer *unreported_death(const struct node *node)
     FCX_FOR_EACH (link, &node->peers) {
         struct peer *peer = ITEM_AT(link, struct peer);
         const struct sim_process *process = peer->target->process;
-        if (!peer->failed && process->state != SIM_RUNNING && process->host == node->process->host)
+        /* Of a peer that was looked up by its port, the process may not be known. */
+        if (!peer->failed && peer->origin != BY_PORT && process->state != SIM_RUNNING &&
+            process->host == node->process->host)
             return peer;
     }
     return NULL;
@@ -89,7 +93,7 @@ static bool mend_peers(void)
         }
         for (unsigned i = 0; i < neighbour_count(node->rank); i++) {
             unsigned rank = neighbour(node->rank, i);
-            if (node_is_open(world.ranks[rank]) && !peer_of_rank(node, rank)) {
+            if (node_is_open(world.ranks[rank]) && !peer_of_node(node, world.ranks[rank])) {
                 peer_add(node, rank);
                 changed = true;
             }
@@ -103,6 +107,48 @@ static void calm_down(void)
     do
         run_until_quiet();
     while (mend_peers());
+}
+
+static bool waits_for_channel(void)
+{
+    FOR_OPEN_NODES (node) {
+        FCX_FOR_EACH (link, &node->active)
+            if (!message_may_be_lost(ITEM_AT(link, struct message)))
+                return true;
+        FCX_FOR_EACH (link, &node->ops) {
+            const struct op *op = ITEM_AT(link, struct op);
+            if (!op->kind->receives && op->peer && !op->peer->removed &&
+                history_may_end_channel(op->peer))
+                return true;
+        }
+        FCX_FOR_EACH (link, &node->tagged) {
+            const struct message *message = ITEM_AT(link, struct message);
+            if (world.services && !message_may_be_lost(message) &&
+                history_may_end_channel(message->peer))
+                return true;
+        }
+        if (world.features & FABCTX_AM && fabctx_am_test_sent(node->ep, FABCTX_PEER_ANY))
+            return true;
+    }
+    return false;
+}
+
+/* A lost goodbye, hello or acknowledgement shows only when a probe follows it. Those come at
+ * doubling intervals, so the next is due within the time that has passed. */
+static void await_probes(void)
+{
+    int64_t ticks = history_has_channel() && !world.orderly
+                        ? (sim.now - world.start) / TICK + TICKS_FOR_PROBE
+                        : 0;
+    for (; ticks && waits_for_channel(); ticks--) {
+        SIM_REACHED("traffic waits for a probe");
+        int64_t now = sim.now;
+        FOR_OPEN_NODES (node) {
+            sim.now = now;
+            node_poll_for_a_tick(node);
+        }
+        calm_down();
+    }
 }
 
 /* Limits, and streams that wait, can rightly keep a message from the receive that matches it. */
@@ -176,8 +222,7 @@ static void use_every_peer(struct node *node)
         /* Only the sends just before it can have filled the buffers. */
         run_until_quiet();
         sim_enter(node->process);
-        SIM_CHECK(peer->removed || am_send(peer, ID_SIZE, REPLY_NONE) ||
-                      limit_stalls_any_channel(node) || limit_stays_busy(peer),
+        SIM_CHECK(peer->removed || am_send(peer, ID_SIZE, REPLY_NONE),
                   "hang: active messages to p%u are refused for ever",
                   peer->target->process->index);
     }
@@ -251,7 +296,7 @@ static void check_finished(struct node *node)
 
 static bool may_hang_in_close(const struct node *node)
 {
-    return node->op_count || limit_stalls_any_channel(node);
+    return node->op_count;
 }
 
 static void send_last_messages(struct peer *peer)
@@ -309,6 +354,7 @@ void settle(void)
     FOR_OPEN_NODES (node)
         await_deaths(node);
     calm_down();
+    await_probes();
     /* Time-outs are checked before the cancels below, which would end the same requests. */
     int64_t quiet_since = sim.now;
     for (int tick = 0; tick < TICKS_UNTIL_OVERDUE; tick++)
@@ -323,12 +369,15 @@ void settle(void)
     if (cancel_receives(SIZE_MAX))
         calm_down();
     receive_everything();
+    await_probes();
     FOR_OPEN_NODES (node)
         use_every_peer(node);
     FOR_OPEN_NODES (node)
         FCX_FOR_EACH (link, &node->peers)
             tagged_send(ITEM_AT(link, struct peer));
     calm_down();
+    receive_everything();
+    await_probes();
     receive_everything();
     FOR_OPEN_NODES (node)
         check_finished(node);

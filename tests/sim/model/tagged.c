@@ -130,7 +130,6 @@ void tagged_send(struct peer *peer)
     if (world.features & FABCTX_DEVICE &&
         (buffer->on_device || op->in_stream || buffer->len > EAGER_MAX)) {
         peer->target->gpu_senders |= UINT64_C(1) << node->rank;
-        node->has_begun_transfer = true;
     }
     op_posted(op, status);
 }
@@ -151,7 +150,10 @@ bool tagged_inject(struct peer *peer)
                                payload_of(message->serial, message->len), message->len);
     SIM_LOG("inject %" PRIu64 ", peer p%u, tag %#" PRIx64 ", %zu bytes: %d", message->serial,
             peer->target->process->index, message->tag, message->len, status);
-    check_post(node, peer, faults, status == -EAGAIN ? 0 : status);
+    /* Only a round can bring the answer for which the copies wait. */
+    bool full =
+        status == -EAGAIN || (status == -EDEADLK && sim_self->in_callback && world.services);
+    check_post(node, peer, faults, full ? 0 : status);
     if (status)
         message_free(message);
     return !status;
@@ -187,14 +189,19 @@ void act_inject_many(struct node *node)
 
 static bool may_match(const struct op *receive, const struct message *message)
 {
+    const struct peer *from = receive->peer;
+    const struct node *sender = message->peer->node;
     return !((receive->tag ^ message->tag) & ~receive->ignore) &&
-           (!receive->peer || receive->peer->target->rank == message->peer->node->rank);
+           (!from || from->target == sender ||
+            (!peer_has_alias(from) && from->target->rank == sender->rank));
 }
 
 bool tagged_must_match(const struct op *receive, const struct message *message)
 {
+    const struct node *sender = message->peer->node;
     return may_match(receive, message) &&
-           (!receive->peer || receive->peer->target == message->peer->node);
+           (!receive->peer ||
+            (receive->peer->target == sender && !history_may_lack_alias(sender, receive->node)));
 }
 
 /* Whether a message that it matches may have lost its sender half-way. */
@@ -203,7 +210,7 @@ static bool may_meet_lost_message(const struct op *receive)
     FCX_FOR_EACH (link, &receive->node->tagged) {
         const struct message *message = ITEM_AT(link, struct message);
         const struct node *sender = message->peer->node;
-        const struct peer *back = peer_of_rank(receive->node, sender->rank);
+        const struct peer *back = peer_of_node(receive->node, sender);
         if (may_match(receive, message) &&
             (sender->state != NODE_OPEN || peer_may_fail(message->peer) ||
              limit_strands_transfer(sender, receive->node) ||
