@@ -80,7 +80,8 @@ struct fcx_channel {
 
     /* session.c and arrival.c. */
     bool greeted, heard; /* our hello has left, and theirs has come */
-    bool continues;      /* a pack has left since the peer was added */
+    bool continues; /* our next hello is not the start: the other end must have the packs before it
+                     */
 
     bool is_service;   /* one end has no rank or looked the other up, or it came by arrival */
     bool deciding;     /* the arrival callback is running */
@@ -145,7 +146,7 @@ struct fcx_channels {
 
     /* Packs, as in the diagram. The last two are ordered by serial. */
     struct fcx_link spare[FCX_PACK_SIZES], unposted, posted, arrivals;
-    uint64_t last_serial, completed_serial;
+    uint64_t last_serial, completed_serial, completed_by_tick;
     size_t receives; /* the buffers that there are */
 
     fabctx_peer_arrival *on_arrival;
@@ -341,7 +342,7 @@ void fcx_channel_welcome(struct fcx_channels *channels, struct fcx_channel *chan
                          uint32_t alias);
 /* It may free the channel. */
 void fcx_channel_take_goodbye(struct fcx_channels *channels, struct fcx_channel *channel,
-                              unsigned goodbye);
+                              unsigned goodbye, uint32_t ack);
 /* The layer's hooks. */
 int fcx_session_meet(struct fcx_layer *layer, uint32_t peer, const struct fcx_address *address,
                      enum fcx_peer_origin origin);

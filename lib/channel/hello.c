@@ -84,8 +84,11 @@ static bool take_new_token(struct fcx_channels *channels, struct fcx_channel *ch
                            const struct fcx_pack *pack)
 {
     /* What it has not acknowledged may have been dropped with the old token. */
-    if (!channel->is_service && !pack->introduction.is_service && !channel->sending_ended &&
-        channel->position == channel->acknowledged) {
+    bool lost_nothing =
+        channel->greeted ? channel->position == channel->acknowledged : !channel->continues;
+    if (lost_nothing && !channel->is_service &&
+        (!pack->introduction.is_service || !channel->heard) && !channel->sending_ended) {
+        channel->continues = false;
         fcx_channel_restart(channels, channel);
         return true;
     }

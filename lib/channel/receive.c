@@ -103,9 +103,10 @@ int fcx_provide_receives(struct fcx_channels *channels)
     static const struct fabctx_req_ops ops = {.name = "pack", .complete = received};
     size_t footprint = fcx_pack_footprint_for(FCX_MAX_PACK);
     size_t wanted = fcx_min(fcx_part(channels, FCX_RECEIVE_PART) / footprint, FCX_RECEIVES);
-    /* One that a later receive has passed has matched a pack that its sender may never finish. */
+    /* One that a later receive passed a tick ago has a pack that its sender may never finish. */
     FCX_FOR_EACH (link, &channels->posted)
-        wanted += fcx_pack_at(link)->serial < channels->completed_serial;
+        wanted += fcx_pack_at(link)->serial < channels->completed_by_tick;
+    channels->completed_by_tick = channels->completed_serial;
     while (channels->receives < wanted &&
            channels->counters.memory + footprint <= fcx_part(channels, FCX_SPARE_LIMIT)) {
         struct fcx_pack *pack = fcx_pack_new(channels, FCX_MAX_PACK, &ops);
@@ -231,14 +232,19 @@ static enum outcome sort_hello(struct fcx_channels *channels, struct fcx_channel
     return channel ? accept_pack(channels, channel, pack) : ENDS;
 }
 
+/* For a pack that has no channel: whether the hello that starts one may still be completing. */
+static bool may_precede_hello(const struct fcx_channels *channels, const struct fcx_pack *pack)
+{
+    return pack->introduction.from && may_have_overtaken(channels, pack) &&
+           channels->waiting <= fcx_part(channels, FCX_WAITING_LIMIT);
+}
+
 /* The channel was evicted or removed, or belonged to an earlier endpoint at this address. */
 static enum outcome sort_stray(struct fcx_channels *channels, const struct fcx_pack *pack)
 {
     const struct fcx_introduction *introduction = &pack->introduction;
-    if (introduction->from && may_have_overtaken(channels, pack) &&
-        channels->waiting <= fcx_part(channels, FCX_WAITING_LIMIT))
-        return WAITS;
-    if (introduction->kind == FCX_PROBE)
+
+    if (introduction->kind >= FCX_HELLO)
         fcx_send_refusal(channels, pack, FCX_BYE_UNKNOWN);
     if (!introduction->from || !pack->has_messages || pack->header.to)
         return ENDS;
@@ -267,8 +273,10 @@ static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pa
         return ENDS;
     }
     struct fcx_channel *channel = find_channel(channels, pack);
+    if (!channel && is_hello && !introduction->continues)
+        return sort_hello(channels, NULL, pack);
     if (!channel)
-        return is_hello ? sort_hello(channels, NULL, pack) : sort_stray(channels, pack);
+        return may_precede_hello(channels, pack) ? WAITS : sort_stray(channels, pack);
     if (kind == FCX_PROBE && channel->sending_ended)
         fcx_send_refusal(channels, pack, FCX_BYE_FAILED);
     if (channel->receiving_ended || pack->serial < channel->hello_serial)
@@ -288,7 +296,7 @@ static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pa
     if (is_hello && (follows || has_no_place || !introduction->continues))
         return sort_hello(channels, channel, pack);
     if (kind == FCX_GOODBYE)
-        fcx_channel_take_goodbye(channels, channel, introduction->goodbye);
+        fcx_channel_take_goodbye(channels, channel, introduction->goodbye, pack->header.ack);
     else if (follows)
         return accept_pack(channels, channel, pack);
     else

@@ -156,7 +156,7 @@ int fcx_send_address(struct fcx_channels *channels, struct fcx_channel *channel,
     if (status)
         return status;
     channel->greeted |= kind == FCX_HELLO;
-    channel->continues = true;
+    channel->continues |= kind == FCX_HELLO;
     channel->owes_goodbye |= !channel->sending_ended;
     fcx_channel_update(channel);
     fcx_ep_introduced(channels->ep, channel->peer);

@@ -222,9 +222,10 @@ void fcx_channel_welcome(struct fcx_channels *channels, struct fcx_channel *chan
 }
 
 void fcx_channel_take_goodbye(struct fcx_channels *channels, struct fcx_channel *channel,
-                              unsigned goodbye)
+                              unsigned goodbye, uint32_t ack)
 {
     if (goodbye == FCX_BYE_RESTART && !channel->is_service) {
+        channel->continues &= ack != channel->position;
         fcx_channel_restart(channels, channel);
         return;
     }

@@ -81,7 +81,7 @@ struct fcx_introduction {
     uint8_t kind;       /* enum fcx_pack_kind */
     uint8_t goodbye;    /* enum fcx_goodbye */
     uint8_t is_service; /* it wants a hello at once, and a removal ends the channel for good */
-    uint8_t continues;  /* no removal has cancelled any of the packs before this one */
+    uint8_t continues;  /* a hello that follows earlier packs, and cannot start a channel */
     uint32_t port; /* without `to`: the low half of the hash of the host:port that it looked up */
 };
 

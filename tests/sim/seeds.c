@@ -19,6 +19,11 @@ Test(seeds, a_thousand_ranks_come_and_go)
     exited_with(0, shell(SIMULATE " --ranks 1000 --steps 20000 1"));
 }
 
+Test(seeds, nothing_is_lost_between_the_live_among_a_thousand_clients_that_restart)
+{
+    exited_with(0, shell(SIMULATE " --restarts --ranks 1000 --steps 10000 1"));
+}
+
 Test(seeds, a_situation_that_is_not_reached_fails_the_run)
 {
     assert_contains(exited_with(1, shell(SIMULATE " --reached --steps 1 1"))->err, "never reached");

@@ -52,6 +52,7 @@ struct node {
     size_t idle_entries_max; /* of its cache */
 
     struct fcx_link peers, removed_peers; /* the oldest first */
+    fabctx_peer highest_peer;
     uint64_t gpu_senders; /* a bit for each rank that may have begun a GPU transfer to it */
 
     struct fcx_link ops; /* in the order of posting */
@@ -182,7 +183,7 @@ struct world {
     struct node **ranks; /* the newest node of each; NULL before its first open */
     uint64_t serial;     /* orders all posts, messages and reports */
     uint64_t callbacks;
-    int64_t start;
+
     unsigned timeout_rate, callback_rate, reply_rate; /* in thousandths */
     size_t longest;                                   /* of a tagged message */
     uint64_t device_path;

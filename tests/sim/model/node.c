@@ -115,7 +115,8 @@ static void wait_on_thread(void *arg)
     bool may_end_early = node->woken || world.features & (FABCTX_THREADS | FABCTX_AM);
     SIM_CHECK(result || may_end_early || sim.now >= start + timeout_ms * FCX_MS,
               "a wait ends early");
-    node->woken &= result != 0;
+    /* A wake that comes as the time runs out is left for the next wait. */
+    node->woken &= result || sim.now >= start + timeout_ms * FCX_MS;
     check_progress(node, result);
 }
 

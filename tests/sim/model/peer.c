@@ -4,6 +4,7 @@
 /* Up to this many ranks all talk to all, and to themselves. More form a ring, each with a neighbour
  * on either side, and are all clients of rank 0. */
 #define ALL_TO_ALL_MAX 8
+#define SMALLEST_AM_SHARE 1024
 
 unsigned neighbour_count(unsigned rank)
 {
@@ -67,6 +68,10 @@ static struct peer *enter_peer(struct node *node, struct node *target, fabctx_pe
     *peer =
         (struct peer){.node = node, .target = target, .id = id, .origin = origin, .since = sim.now};
     fcx_list_append(&node->peers, &peer->link);
+    /* The shares take an eighth of the cap, until each is as small as it can be. */
+    if (id >= node->am_cap / 8 / SMALLEST_AM_SHARE && id > node->highest_peer)
+        node->am_allowance += SMALLEST_AM_SHARE;
+    node->highest_peer = id > node->highest_peer ? id : node->highest_peer;
     return peer;
 }
 

@@ -9,6 +9,7 @@
 #define DEVICE_RANKS_MAX 64
 #define LONGEST_STEP (20 * FCX_US)
 #define FUEL_PER_STEP 2000
+#define RESTART_FACTOR 4
 
 enum {
     OUTSIDE = 1, /* outside callbacks */
@@ -131,7 +132,7 @@ static void draw_faults(void)
 
 static void draw_world(const struct scenario *scenario)
 {
-    world = (struct world){.start = sim.now, .rank_count = (unsigned)SIM_PICK(3, 3, 3, 4, 5)};
+    world = (struct world){.rank_count = (unsigned)SIM_PICK(3, 3, 3, 4, 5)};
     if (scenario->ranks)
         world.rank_count = scenario->ranks;
     world.ranks = world_keep(world.rank_count * sizeof(struct node *));
@@ -156,8 +157,9 @@ static void draw_world(const struct scenario *scenario)
     total_weight = 0;
     for (size_t i = 0; i < FCX_COUNT(actions); i++) {
         unsigned where = actions[i].where;
-        unsigned factor =
-            (unsigned)SIM_PICK(where & ALWAYS || world.only_restarts ? 1 : 0, 1, 1, 3);
+        unsigned factor = (unsigned)SIM_PICK(where & ALWAYS ? 1 : 0, 1, 1, 3);
+        if (world.only_restarts)
+            factor = where & ENDS_NODE ? RESTART_FACTOR : 1;
         bool barred = actions[i].feature & ~world.features ||
                       (world.orderly && where & (ENDS_PEER | ENDS_NODE)) ||
                       (world.only_restarts && where & ENDS_PEER);

@@ -7,8 +7,8 @@
 /* One for the time-out, and one for the grace period after it. */
 #define TICKS_UNTIL_OVERDUE 2
 #define LAST_MESSAGES_MAX 4
-/* Two periods of the check for silence, and a grace period. */
-#define TICKS_FOR_PROBE 48
+#define TICKS_FOR_PROBES 260
+#define FUEL_PER_TICK 400
 
 #define FOR_OPEN_NODES(name)                                                                       \
     for (struct node * (name) = next_open(0); (name); (name) = next_open((name)->rank + 1))
@@ -109,6 +109,11 @@ static void calm_down(void)
     while (mend_peers());
 }
 
+static bool may_await_acceptance(const struct message *message)
+{
+    return world.services && history_may_end_channel(message->peer);
+}
+
 static bool waits_for_channel(void)
 {
     FOR_OPEN_NODES (node) {
@@ -118,13 +123,13 @@ static bool waits_for_channel(void)
         FCX_FOR_EACH (link, &node->ops) {
             const struct op *op = ITEM_AT(link, struct op);
             if (!op->kind->receives && op->peer && !op->peer->removed &&
-                history_may_end_channel(op->peer))
+                history_may_end_channel(op->peer) &&
+                !limit_strands_transfer(node, op->peer->target))
                 return true;
         }
         FCX_FOR_EACH (link, &node->tagged) {
             const struct message *message = ITEM_AT(link, struct message);
-            if (world.services && !message_may_be_lost(message) &&
-                history_may_end_channel(message->peer))
+            if (!message_may_be_lost(message) && may_await_acceptance(message))
                 return true;
         }
         if (world.features & FABCTX_AM && fabctx_am_test_sent(node->ep, FABCTX_PEER_ANY))
@@ -133,18 +138,16 @@ static bool waits_for_channel(void)
     return false;
 }
 
-/* A lost goodbye, hello or acknowledgement shows only when a probe follows it. Those come at
- * doubling intervals, so the next is due within the time that has passed. */
+/* A lost goodbye, hello or acknowledgement shows only after a probe, or the connect time-out. */
 static void await_probes(void)
 {
-    int64_t ticks = history_has_channel() && !world.orderly
-                        ? (sim.now - world.start) / TICK + TICKS_FOR_PROBE
-                        : 0;
+    int ticks = history_has_channel() && !world.orderly ? TICKS_FOR_PROBES : 0;
     for (; ticks && waits_for_channel(); ticks--) {
         SIM_REACHED("traffic waits for a probe");
         int64_t now = sim.now;
         FOR_OPEN_NODES (node) {
             sim.now = now;
+            sim.fuel += FUEL_PER_TICK;
             node_poll_for_a_tick(node);
         }
         calm_down();
@@ -162,7 +165,8 @@ static void check_nothing_matches(const struct node *node)
             continue;
         FCX_FOR_EACH (link, &node->tagged) {
             const struct message *message = ITEM_AT(link, struct message);
-            SIM_CHECK(!tagged_must_match(op, message) || message_may_be_lost(message),
+            SIM_CHECK(!tagged_must_match(op, message) || message_may_be_lost(message) ||
+                          may_await_acceptance(message),
                       "hang: #%" PRIu64 " never gets message %" PRIu64, op->serial,
                       message->serial);
         }
@@ -327,7 +331,8 @@ static void close_with_traffic(void)
     world.last_messages = true;
     FCX_FOR_EACH (link, &node->peers) {
         struct peer *peer = ITEM_AT(link, struct peer);
-        if (peer->target != node && !peer->target->op_count && !limit_may_strand(peer))
+        if (peer->target != node && !peer->target->op_count && !limit_may_strand(peer) &&
+            !(history_spoiled(node, peer->target) && history_renewed(node, peer->target)))
             send_last_messages(peer);
     }
     if (node->op_count)
@@ -354,7 +359,6 @@ void settle(void)
     FOR_OPEN_NODES (node)
         await_deaths(node);
     calm_down();
-    await_probes();
     /* Time-outs are checked before the cancels below, which would end the same requests. */
     int64_t quiet_since = sim.now;
     for (int tick = 0; tick < TICKS_UNTIL_OVERDUE; tick++)
