@@ -3,17 +3,30 @@
 
 extern const struct command info_command, latency_command, rate_command, bandwidth_command,
     put_command, get_command, atomic_command, am_command, overhead_command, peers_command,
-    timeouts_command, idle_command, check_command, register_command, jacobi_command;
+    timeouts_command, idle_command, check_command, register_command, jacobi_command,
+    clients_command;
 
-const struct command *const commands[] = {
-    &info_command,     &latency_command, &rate_command,     &bandwidth_command,
-    &put_command,      &get_command,     &atomic_command,   &am_command,
-    &overhead_command, &peers_command,   &timeouts_command, &idle_command,
-    &register_command, &jacobi_command,  &check_command,    NULL};
+const struct command *const commands[] = {&info_command,
+                                          &latency_command,
+                                          &rate_command,
+                                          &bandwidth_command,
+                                          &put_command,
+                                          &get_command,
+                                          &atomic_command,
+                                          &am_command,
+                                          &overhead_command,
+                                          &peers_command,
+                                          &clients_command,
+                                          &timeouts_command,
+                                          &idle_command,
+                                          &register_command,
+                                          &jacobi_command,
+                                          &check_command,
+                                          NULL};
 
 extern const struct workload probe_workload, info_workload, endpoint_workload, am_workload,
-    libfabric_workload, peers_workload, check_workload, register_workload;
+    libfabric_workload, peers_workload, check_workload, register_workload, clients_workload;
 
 const struct workload *const workloads[] = {
-    &probe_workload, &info_workload,  &endpoint_workload, &am_workload, &libfabric_workload,
-    &peers_workload, &check_workload, &register_workload, NULL};
+    &probe_workload, &info_workload,    &endpoint_workload, &am_workload,       &libfabric_workload,
+    &peers_workload, &clients_workload, &check_workload,    &register_workload, NULL};

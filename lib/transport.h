@@ -140,8 +140,6 @@ enum fcx_op_code {
 
 /* A handle is the back end's name for a peer. It may be any value but this one. */
 #define FCX_ANY_HANDLE UINT64_MAX
-/* The same for the library's number of a peer. */
-#define FCX_NO_NUMBER UINT32_MAX
 
 /* Any operation. The struct lasts only for the post; what it points to lasts until completion. */
 struct fcx_op {
@@ -236,12 +234,15 @@ struct fcx_transport_ops {
     int (*peer_isolated)(struct fcx_transport *, const void *address, size_t len);
     /* With `check_before_connect`: whether the peer's endpoint is there to be connected to. */
     bool (*peer_exists)(struct fcx_transport *, uint64_t handle);
+    /* The first post for a peer has been accepted. */
+    void (*peer_connected)(struct fcx_transport *);
+    /* About once a tick while posts for a new peer give -EAGAIN: whether nothing listens there. */
+    bool (*peer_refuses)(struct fcx_transport *, uint64_t handle);
     /* A local peer's endpoint is open, but posts for it keep giving -EAGAIN. True if it can never
      * be connected to, and false if it may only be busy. */
     bool (*peer_unreachable)(struct fcx_transport *, uint64_t handle);
-    /* Comes before each `peer_failed`, `peer_disconnect` and `peer_remove`. `number` is what the
-     * service `peer_of` gives for the peer's requests, or FCX_NO_NUMBER if it has none. */
-    void (*peer_leaving)(struct fcx_transport *, uint64_t handle, uint32_t number,
+    /* Comes before each `peer_failed`, `peer_disconnect` and `peer_remove`. */
+    void (*peer_leaving)(struct fcx_transport *, uint64_t handle,
                          const struct fcx_local_endpoint *);
     /* The library has found that the peer cannot be reached. Poll should report what is pending for
      * it. */
@@ -250,6 +251,14 @@ struct fcx_transport_ops {
      * it. Makes the provider let go of their buffers if it can, so that poll reports them. The peer
      * may only be stopped, and may go on later. */
     void (*peer_disconnect)(struct fcx_transport *, uint64_t handle);
+    /* For a provider that never reports operations for a peer which is closed or has ended. It is
+     * called for each that is left a tick later, but not for receives. True means that the provider
+     * will neither use the request and its buffers nor report it. */
+    bool (*reclaim)(struct fcx_transport *, struct fabctx_req *);
+    /* For `peer_disconnect`, where only the end that has opened a connection knows whose it is. The
+     * first gives the port of our end, or 0, and the second takes that from the peer. */
+    uint16_t (*source_port)(struct fcx_transport *, uint64_t handle);
+    void (*peer_source_port)(struct fcx_transport *, uint64_t handle, uint16_t port);
     /* No one-sided operation is left for the peer. */
     void (*peer_idle)(struct fcx_transport *, uint64_t handle);
     /* The peer has failed or been removed with one-sided operations left, which may never end. */
@@ -349,7 +358,6 @@ struct fcx_transport_config {
     /* Only with the fabric's `has_ports`. Open gives -EADDRINUSE, -EADDRNOTAVAIL or -EACCES if it
      * cannot listen there. */
     union fcx_socket_address listen;
-    struct fcx_local_endpoint self;
 };
 
 /* ---- Fabrics ---- */
@@ -414,8 +422,7 @@ struct fcx_services {
     bool (*is_request)(const struct fabctx_req *);
     /* For a request in flight: whether it is a receive that the library wants cancelled. */
     bool (*is_cancelling)(const struct fabctx_req *);
-    /* For a request in flight: the number of the peer that it names, or FCX_NO_NUMBER. */
-    uint32_t (*peer_of)(const struct fabctx_req *);
+
     /* Equal in two processes exactly when their process ids mean the same. 0 if it is unknown. */
     uint64_t (*host_id)(void);
     /* True only if the process has certainly ended. */

@@ -49,7 +49,7 @@ struct settings {
     char nic[NAME_SIZE];
     size_t sizes[LIST_MAX];
     size_t size_count;
-    size_t ranks, rounds, round_ms, window, timeout_s, flood;
+    size_t ranks, rounds, round_ms, window, timeout_s, flood, clients;
     bool verify;
     bool cuda; /* --memory cuda */
     enum format format;
@@ -151,6 +151,13 @@ enum {
 enum {
     PEERS_HEAP_BYTES, /* how much the heap grew */
     PEERS_OPEN_FDS    /* how many file descriptors were opened */
+};
+
+enum {
+    CLIENTS_MEMORY,
+    CLIENTS_FDS,
+    CLIENTS_MAPPINGS,
+    CLIENTS_DEV_SHM
 };
 
 /* Ends the run with a message and exit status 1. A worker hands the message to its coordinator. */

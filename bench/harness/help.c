@@ -22,6 +22,7 @@ static const struct {
      "milliseconds for which each compared call runs in a round (10)"},
     {TAKES_WINDOW, "--window N", "operations in flight (64)"},
     {TAKES_FLOOD, "--flood N", "messages that `am` sends to measure memory (100000000)"},
+    {TAKES_CLIENTS, "--clients N", "client processes that `clients` runs (10000)"},
     {0, "--timeout N", "seconds that any one step may take (60)"},
 };
 

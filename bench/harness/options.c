@@ -16,13 +16,19 @@
 #define MESSAGE_MAX ((size_t)1 << 30)
 #define RANKS_MAX 256
 #define ROUND_MS_MAX 10000
+#define CLIENTS_MAX 100000000
 #define FLOOD_MAX 1000000000000
 #define TIMEOUT_S_MAX 86400 /* a day */
 /* What getopt_long returns for a word that is no option. */
 #define CODE_WORD 1
 
-struct settings settings = {
-    .ranks = 2, .rounds = 21, .round_ms = 10, .window = 64, .timeout_s = 60, .flood = 100000000};
+struct settings settings = {.ranks = 2,
+                            .rounds = 21,
+                            .round_ms = 10,
+                            .window = 64,
+                            .timeout_s = 60,
+                            .flood = 100000000,
+                            .clients = 10000};
 
 static _Noreturn void flush_and_exit(void)
 {
@@ -173,6 +179,7 @@ static bool parse_count_option(int code)
                   {'m', "--round-ms", &settings.round_ms, 1, ROUND_MS_MAX},
                   {'w', "--window", &settings.window, 1, WINDOW_MAX},
                   {'f', "--flood", &settings.flood, 1, FLOOD_MAX},
+                  {'C', "--clients", &settings.clients, 1, CLIENTS_MAX},
                   {'t', "--timeout", &settings.timeout_s, 1, TIMEOUT_S_MAX}};
     for (size_t i = 0; i < FCX_COUNT(counts); i++) {
         if (counts[i].code == code) {
@@ -238,22 +245,25 @@ static const char *variable_if_set(const char *name)
 
 const struct command *const *options_parse(int argc, char **argv)
 {
-    static const struct option options[] = {{"provider", required_argument, NULL, 'p'},
-                                            {"nic", required_argument, NULL, 'n'},
-                                            {"sizes", required_argument, NULL, 's'},
-                                            {"memory", required_argument, NULL, 'M'},
-                                            {"verify", no_argument, NULL, 'v'},
-                                            {"json", no_argument, NULL, 'j'},
-                                            {"csv", no_argument, NULL, 'c'},
-                                            {"ranks", required_argument, NULL, 'N'},
-                                            {"rounds", required_argument, NULL, 'r'},
-                                            {"round-ms", required_argument, NULL, 'm'},
-                                            {"window", required_argument, NULL, 'w'},
-                                            {"flood", required_argument, NULL, 'f'},
-                                            {"timeout", required_argument, NULL, 't'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {"version", no_argument, NULL, 'V'},
-                                            {0}};
+    static const struct option options[] = {
+        {"provider", required_argument, NULL, 'p'},
+        {"nic", required_argument, NULL, 'n'},
+        {"sizes", required_argument, NULL, 's'},
+        {"memory", required_argument, NULL, 'M'},
+        {"verify", no_argument, NULL, 'v'},
+        {"json", no_argument, NULL, 'j'},
+        {"csv", no_argument, NULL, 'c'},
+        {"c", no_argument, NULL, 'c'}, /* its shortest form in 1.0.0 */
+        {"ranks", required_argument, NULL, 'N'},
+        {"rounds", required_argument, NULL, 'r'},
+        {"round-ms", required_argument, NULL, 'm'},
+        {"window", required_argument, NULL, 'w'},
+        {"flood", required_argument, NULL, 'f'},
+        {"clients", required_argument, NULL, 'C'},
+        {"timeout", required_argument, NULL, 't'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {0}};
     static const struct command *chosen[LIST_MAX + 1];
     bool help = false;
     for (int code, word = optind; (code = getopt_long(argc, argv, "-:h", options, NULL)) != -1;

@@ -23,7 +23,7 @@ static double heap_bytes(void)
     return (double)heap.uordblks + (double)heap.hblkhd;
 }
 
-static double count_open_fds(void)
+double count_open_fds(void)
 {
     glob_t open = {0};
     glob("/proc/self/fd/*", GLOB_NOSORT, NULL, &open);

@@ -85,10 +85,12 @@ struct fcx_channel {
 
     bool is_service;   /* one end has no rank or looked the other up, or it came by arrival */
     bool deciding;     /* the arrival callback is running */
+    bool owes_probe;   /* one is due without any silence */
     bool owes_goodbye; /* the other end may know of the channel, and has not ended it */
     bool sending_ended, receiving_ended;
     bool fails_late;        /* the peer fails only after a grace period */
     uint8_t goodbye;        /* what a removal says */
+    uint16_t source_port;   /* of the connection, if we have opened it to a service */
     uint32_t their_token;   /* 0 until their first hello */
     unsigned ticks;         /* on the list `timed` */
     unsigned silent_checks; /* since its last pack */

@@ -96,8 +96,7 @@ static bool take_new_token(struct fcx_channels *channels, struct fcx_channel *ch
     if (!pack->introduction.to)
         return false;
     channel->owes_goodbye = false;
-    if (pack->header.to)
-        fcx_send_refusal(channels, pack, FCX_BYE_FAILED);
+
     if (channel->peer == FCX_NO_PEER)
         fcx_channel_free(channels, channel);
     else
@@ -119,6 +118,8 @@ static int choose_channel(struct fcx_channels *channels, const struct fcx_pack *
         return 0;
     }
     /* With `to`, it answers a hello of ours whose channel is gone. */
+    if (pack->header.to)
+        fcx_send_refusal(channels, pack, FCX_BYE_UNKNOWN);
     if (pack->header.to || is_from_self(channels, pack) ||
         (pack->introduction.kind == FCX_KNOCK && !channels->on_arrival))
         return 0;

@@ -262,6 +262,16 @@ static enum outcome sort_stray(struct fcx_channels *channels, const struct fcx_p
     return ENDS;
 }
 
+static void take_source_port(struct fcx_channels *channels, const struct fcx_channel *channel,
+                             const struct fcx_introduction *introduction)
+{
+    struct fcx_transport *transport = fcx_ep_transport(channels->ep);
+    if (introduction->to && introduction->port && channel->peer != FCX_NO_PEER && transport &&
+        transport->ops.peer_source_port)
+        transport->ops.peer_source_port(transport, fcx_ep_peer(channels->ep, channel->peer)->handle,
+                                        (uint16_t)introduction->port);
+}
+
 static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pack)
 {
     const struct fcx_introduction *introduction = &pack->introduction;
@@ -281,6 +291,8 @@ static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pa
         fcx_send_refusal(channels, pack, FCX_BYE_FAILED);
     if (channel->receiving_ended || pack->serial < channel->hello_serial)
         return ENDS;
+    if (kind == FCX_PROBE)
+        take_source_port(channels, channel, introduction);
 
     uint32_t cost = pack->has_messages ? fcx_cost(pack->len) : kind != FCX_GOODBYE;
     bool follows = channel->heard && pack->header.position - cost == channel->arrived;

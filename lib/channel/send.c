@@ -74,8 +74,9 @@ static struct fcx_introduction introduction_for(const struct fcx_channels *chann
                                                 const struct fcx_channel *channel,
                                                 enum fcx_pack_kind kind)
 {
-    uint64_t socket_hash =
-        channel->incarnation ? 0 : fcx_ep_peers(channels->ep)->incarnations[channel->peer];
+    uint32_t port = channel->incarnation
+                        ? channel->source_port
+                        : (uint32_t)fcx_ep_peers(channels->ep)->incarnations[channel->peer];
     return (struct fcx_introduction){.from = fcx_ep_attrs(channels->ep)->incarnation,
                                      .to = channel->incarnation,
                                      .token = channel->token,
@@ -83,7 +84,7 @@ static struct fcx_introduction introduction_for(const struct fcx_channels *chann
                                      .kind = (uint8_t)kind,
                                      .is_service = channel->is_service,
                                      .continues = channel->continues,
-                                     .port = (uint32_t)socket_hash};
+                                     .port = port};
 }
 
 /* Takes the pack, which is on no list, unless it gives -ENOMEM. Then nothing has changed. */
@@ -189,6 +190,15 @@ static int greet(struct fcx_channels *channels, struct fcx_channel *channel)
     return fcx_likely(channel->greeted) ? 0 : fcx_send_address(channels, channel, FCX_HELLO);
 }
 
+static int probe(struct fcx_channels *channels, struct fcx_channel *channel)
+{
+    int status = may_send(channel) ? greet(channels, channel) : 0;
+    if (!status && may_send(channel))
+        status = fcx_send_address(channels, channel, FCX_PROBE);
+    channel->owes_probe = status;
+    return status;
+}
+
 static int send_queued(struct fcx_channels *channels, struct fcx_channel *channel)
 {
     int status =
@@ -218,7 +228,9 @@ static int send_channel(struct fcx_channels *channels, struct fcx_channel *chann
 {
     if (fcx_unlikely(channel->sending_ended))
         fcx_drop_outgoing(channels, channel);
-    int status = send_queued(channels, channel);
+    int status = fcx_unlikely(channel->owes_probe) ? probe(channels, channel) : 0;
+    if (!status)
+        status = send_queued(channels, channel);
     if (!status && channel->open && has_credit(channel) && may_send(channel)) {
         channel->sends_singly =
             channel->run_count == 1 && channel->lone_round != channels->round &&

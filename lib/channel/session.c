@@ -213,6 +213,13 @@ void fcx_channel_restart(struct fcx_channels *channels, struct fcx_channel *chan
 
 void fcx_channel_welcome(struct fcx_channels *channels, struct fcx_channel *channel, uint32_t alias)
 {
+    struct fcx_transport *transport = fcx_ep_transport(channels->ep);
+    const struct fcx_peer *peer = fcx_ep_peer(channels->ep, channel->peer);
+    if (peer->flags & FCX_PEER_UNACCEPTED && channel->greeted && transport->ops.source_port) {
+        channel->source_port = transport->ops.source_port(transport, peer->handle);
+        channel->owes_probe = channel->source_port;
+        fcx_channel_wake(channels, channel);
+    }
     fcx_ep_accepted(channels->ep, channel->peer, alias);
     fcx_ep_introduced(channels->ep, channel->peer);
     if (!channel->cause)
@@ -382,11 +389,8 @@ static void check_silence(struct fcx_channels *channels, struct fcx_channel *cha
 /* If the lost pack was its sender's last, only the position in a further one can show that. */
 static void seek_gap(struct fcx_channels *channels, struct fcx_channel *channel)
 {
-    if (channel->sending_ended || channel->deciding || !channel->heard)
-        return;
-    if ((!channel->greeted && fcx_send_address(channels, channel, FCX_HELLO)) ||
-        fcx_send_address(channels, channel, FCX_PROBE))
-        channels->lost_pack = true;
+    channel->owes_probe |= channel->heard;
+    fcx_channel_wake(channels, channel);
 }
 
 void fcx_session_tick(struct fcx_channels *channels)

@@ -82,7 +82,9 @@ struct fcx_introduction {
     uint8_t goodbye;    /* enum fcx_goodbye */
     uint8_t is_service; /* it wants a hello at once, and a removal ends the channel for good */
     uint8_t continues;  /* a hello that follows earlier packs, and cannot start a channel */
-    uint32_t port; /* without `to`: the low half of the hash of the host:port that it looked up */
+    /* Without `to`: the low half of the hash of the host:port that it has looked up. With
+     * `to`: the transport's `source_port`. */
+    uint32_t port;
 };
 
 static inline size_t fcx_stride(size_t len)

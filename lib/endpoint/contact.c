@@ -9,8 +9,7 @@ static enum fcx_token_state find_token(const struct fabctx_ep *ep, const struct 
                : FCX_TOKEN_UNKNOWN;
 }
 
-/* NULL, or what has become of a peer on this host. */
-static const char *find_end(const struct fabctx_ep *ep, const struct fcx_peer *peer)
+const char *fcx_ep_find_end(const struct fabctx_ep *ep, const struct fcx_peer *peer)
 {
     if (!peer->pid)
         return NULL;
@@ -21,7 +20,7 @@ static const char *find_end(const struct fabctx_ep *ep, const struct fcx_peer *p
 
 void fcx_ep_probe_peer(struct fabctx_ep *ep, uint32_t id)
 {
-    const char *cause = find_end(ep, &ep->base.peers.table[id]);
+    const char *cause = fcx_ep_find_end(ep, &ep->base.peers.table[id]);
     if (cause)
         fcx_ep_peer_unreachable(ep, id, cause);
 }
@@ -31,7 +30,7 @@ const char *fcx_ep_find_absence(const struct fabctx_ep *ep, const struct fcx_pee
     struct fcx_transport *transport = ep->base.transport;
     if (!transport->check_before_connect || !(peer->pid || ep->base.attrs.fabric->host_only))
         return NULL;
-    const char *cause = find_end(ep, peer);
+    const char *cause = fcx_ep_find_end(ep, peer);
     if (cause || !transport->ops.peer_exists || transport->ops.peer_exists(transport, peer->handle))
         return cause;
     return peer->pid
@@ -47,8 +46,7 @@ void fcx_ep_leave_peer(struct fabctx_ep *ep, const struct fcx_peer *peer,
     struct fcx_local_endpoint local = {
         peer->pid, peer->domain_id, ep->settings.token.fd ? peer->token.fd : 0, peer->token.serial};
     if (transport->ops.peer_leaving)
-        transport->ops.peer_leaving(transport, peer->handle,
-                                    peer->ext ? peer->ext->id : FCX_NO_NUMBER, &local);
+        transport->ops.peer_leaving(transport, peer->handle, &local);
     step(transport, peer->handle);
 }
 
@@ -129,6 +127,17 @@ void fcx_ep_reset_connect_timeout(struct fcx_peer_ext *ext)
     ext->last_refusal = FCX_NEVER;
 }
 
+static void look_for_peer(struct fabctx_ep *ep, uint32_t id)
+{
+    struct fcx_transport *transport = ep->base.transport;
+    const struct fcx_peer *peer = &ep->base.peers.table[id];
+    fcx_ep_probe_peer(ep, id);
+    if ((peer->flags & (FCX_PEER_UNCONNECTED | FCX_PEER_GONE)) == FCX_PEER_UNCONNECTED &&
+        !peer->pid && transport->ops.peer_refuses &&
+        transport->ops.peer_refuses(transport, peer->handle))
+        fcx_ep_peer_unreachable(ep, id, "nothing listens on its port");
+}
+
 /* These checks cannot be left to the tick: a caller who retries an inject inside a callback never
  * lets the round end. */
 static void on_refusal(struct fabctx_ep *ep, uint32_t id)
@@ -138,23 +147,35 @@ static void on_refusal(struct fabctx_ep *ep, uint32_t id)
     if (!ext)
         return;
     int64_t now = fcx_now_coarse();
-    if (peer->pid && now >= ext->next_probe) {
+    if (now >= ext->next_probe) {
         /* The first refusal costs no system call, since most are over at once. */
         if (ext->next_probe)
-            fcx_ep_probe_peer(ep, id);
+            look_for_peer(ep, id);
         ext->next_probe = now + FCX_TICK;
     }
     if (peer->flags & FCX_PEER_UNCONNECTED && ep->base.attrs.connect_timeout >= 0)
         time_connection(ep, ext, now);
 }
 
+static void connected(struct fabctx_ep *ep, struct fcx_peer *peer)
+{
+    peer->flags &= (uint8_t)~FCX_PEER_UNCONNECTED;
+    if (ep->base.transport->ops.peer_connected)
+        ep->base.transport->ops.peer_connected(ep->base.transport);
+}
+
 int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result)
 {
     struct fcx_peer *peer = &ep->base.peers.table[id];
-    if (result >= 0)
-        peer->flags &= (uint8_t)~FCX_PEER_UNCONNECTED;
+    if (result >= 0 && fcx_unlikely(peer->flags & FCX_PEER_UNCONNECTED))
+        connected(ep, peer);
     else if (result == -ECONNRESET)
-        fcx_ep_peer_unreachable(ep, id, "the provider cannot reach it");
+        fcx_ep_peer_unreachable(ep, id,
+                                peer->flags & FCX_PEER_UNCONNECTED && peer->ext &&
+                                        peer->ext->socket_hash && !peer->domain_id
+                                    ? "nothing listens on its port, or no endpoint with this "
+                                      "provider and these features"
+                                    : "the provider cannot reach it");
     else if (result == -EAGAIN)
         on_refusal(ep, id);
     return result < 0 && peer->flags & FCX_PEER_FAILED ? fcx_ep_check_peer(ep, "cannot send", id)

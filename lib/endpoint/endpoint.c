@@ -75,8 +75,7 @@ static struct layer_needs needs_of_layers(const struct fcx_ep_config *config)
 
 /* Opens the transport and the dispatcher, or neither. */
 static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
-                     const struct fcx_ep_config *config, const struct layer_needs *needs,
-                     struct fcx_token token)
+                     const struct fcx_ep_config *config, const struct layer_needs *needs)
 {
     const struct fabctx_ep_opts *opts = config->opts;
     struct fcx_fabric *fabric = domain->fabric;
@@ -101,10 +100,7 @@ static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
         fcx_peers_want_index(&base->peers, FCX_BY_RANK);
     if (needs->channel_version)
         fcx_peers_want_index(&base->peers, FCX_BY_INCARNATION);
-    struct fcx_transport_config transport = config->transport;
-    transport.self =
-        (struct fcx_local_endpoint){(uint32_t)getpid(), domain->id, token.fd, token.serial};
-    int status = fabric->ops->open(fabric, &transport, &base->transport);
+    int status = fabric->ops->open(fabric, &config->transport, &base->transport);
     if (status)
         return status;
     struct fcx_tag_fields fields = {.rank = opts->features & FABCTX_SOURCE,
@@ -129,7 +125,7 @@ static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
 }
 
 static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
-                       const struct layer_needs *needs, struct fcx_token token)
+                       const struct layer_needs *needs)
 {
     const struct fcx_transport *transport = ep->base.transport;
     const struct fcx_fabric *fabric = ep->base.attrs.fabric;
@@ -138,7 +134,7 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
     ep->settings = (struct fcx_ep_settings){
 
         .host = fcx_host_id(),
-        .token = token,
+        .token = fcx_token_create(ep->base.attrs.domain->id),
         .local_setting = transport->local_setting,
         .max_arrival = fabric->max_arrival ? fabric->max_arrival : fabric->max_message,
         .max_inject = fcx_min(max_inject, needs->max_inject),
@@ -169,16 +165,15 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
 {
     struct layer_needs needs = needs_of_layers(config);
     struct fabctx_ep *ep = calloc(1, sizeof(*ep));
-    struct fcx_token token = fcx_token_create(domain->id);
-    int status =
-        ep ? open_base(&ep->base, domain, config, &needs, token) : fcx_fail_memory("an endpoint");
+
+    int status = ep ? open_base(&ep->base, domain, config, &needs) : fcx_fail_memory("an endpoint");
     if (status) {
-        fcx_token_destroy(token);
+
         free(ep);
         return status;
     }
     fcx_domain_retain(domain);
-    init_parts(ep, config, &needs, token);
+    init_parts(ep, config, &needs);
     for (const struct fcx_layer_class *const *at = config->layers; *at && !status; at++)
         if ((*at)->features & config->opts->features)
             status = (*at)->create(ep, config->opts);

@@ -145,33 +145,6 @@ void fcx_ep_announce_failures(struct fabctx_ep *ep)
     fcx_ep_update_fast_paths(ep);
 }
 
-/* A peer gets a whole tick to finish its operations, since a live one usually does. */
-static void disconnect_peers_of(struct fabctx_ep *ep, struct fcx_link *records)
-{
-    FCX_FOR_EACH (link, records) {
-        const struct fcx_record *record = fcx_record_at(link);
-        if (!(record->state & FCX_PEER_LOST) || fcx_phase(record) != FCX_AT_PROVIDER)
-            continue;
-        const struct fcx_peer *peer = &ep->base.peers.table[record->peer];
-        if (!peer->ext->disconnect_tick)
-            peer->ext->disconnect_tick = ep->health.ticks + 1;
-        if (peer->ext->disconnect_tick == ep->health.ticks) {
-            fcx_ep_leave_peer(ep, peer, ep->base.transport->ops.peer_disconnect);
-            peer->ext->disconnect_tick--;
-        }
-        ep->failures.any_lost |= peer->ext->disconnect_tick > ep->health.ticks;
-    }
-}
-
-void fcx_ep_disconnect_lost(struct fabctx_ep *ep)
-{
-    if (!ep->failures.any_lost || !ep->base.transport->ops.peer_disconnect)
-        return;
-    ep->failures.any_lost = false;
-    disconnect_peers_of(ep, &ep->base.core.flight);
-    disconnect_peers_of(ep, &ep->base.core.internal);
-}
-
 int fabctx_ep_on_peer_failure(struct fabctx_ep *ep, fabctx_peer_failure *callback, void *arg)
 {
     if (!ep)

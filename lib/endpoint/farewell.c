@@ -68,7 +68,10 @@ static int post(struct fcx_farewell *farewell)
 
 static void attempt(struct fcx_farewell *farewell, int64_t now)
 {
+    struct fcx_transport *transport = farewell->ep->base.transport;
     int result = post(farewell);
+    if (result >= 0 && farewell->peer.flags & FCX_PEER_UNCONNECTED && transport->ops.peer_connected)
+        transport->ops.peer_connected(transport);
     if (result == FCX_POSTED) {
         fcx_list_remove(&farewell->link);
         fcx_list_append(&farewell->ep->farewells.sent, &farewell->link);

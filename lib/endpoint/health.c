@@ -119,7 +119,7 @@ void fcx_ep_tick(struct fcx_dispatcher *d, int64_t now)
         ep->health.silent_ticks = 0;
         check_stall(ep);
     }
-    fcx_ep_disconnect_lost(ep);
+    fcx_ep_give_up_lost(ep);
     fcx_ep_expire_farewells(ep, now);
     if (ep->base.transport->ops.tick)
         ep->base.transport->ops.tick(ep->base.transport);

@@ -50,8 +50,11 @@ struct fcx_peer_ext {
     /* failure.c */
     struct fcx_link gone; /* on the endpoint's list of failed or of removed peers, until handled */
     const char *failure_cause;
-    bool unreachable;         /* it has failed in such a way that no farewell could reach it */
-    uint64_t disconnect_tick; /* when its remaining operations are given up; 0 until it has some */
+    bool unreachable; /* it has failed in such a way that no farewell could reach it */
+
+    /* give_up.c: the last tick at which it had operations left, and the first at which it was gone
+     */
+    uint64_t give_up_tick, gone_tick;
 
     /* farewell.c */
     struct fcx_farewell *farewell; /* one that still uses its handle */

@@ -261,6 +261,8 @@ int fcx_ep_check_isolation(const struct fabctx_ep *ep, const struct fcx_address 
 
 /* ---- contact.c ---- */
 
+/* NULL, or what has become of a peer on this host. */
+const char *fcx_ep_find_end(const struct fabctx_ep *ep, const struct fcx_peer *peer);
 /* NULL, or the cause for which a first post for this peer would do harm. */
 const char *fcx_ep_find_absence(const struct fabctx_ep *ep, const struct fcx_peer *peer);
 /* Calls `step`, which is the transport's `peer_failed`, `peer_disconnect` or `peer_remove`. */
@@ -294,8 +296,10 @@ void fcx_ep_finish_removals(struct fabctx_ep *ep);
 /* The same for failed peers. It runs the failure callback. */
 void fcx_ep_announce_failures(struct fabctx_ep *ep);
 
+/* ---- give_up.c ---- */
+
 /* At each tick: has the transport give up what it still holds for peers that are gone. */
-void fcx_ep_disconnect_lost(struct fabctx_ep *ep);
+void fcx_ep_give_up_lost(struct fabctx_ep *ep);
 
 /* ---- farewell.c ---- */
 

@@ -17,12 +17,6 @@ static bool is_cancelling(const struct fabctx_req *req)
     return fcx_kind(record) == FCX_RECV && record->state & FCX_CANCELLING;
 }
 
-static uint32_t peer_of(const struct fabctx_req *req)
-{
-    uint32_t peer = ((const struct fcx_record *)req)->peer;
-    return peer == FCX_NO_PEER ? FCX_NO_NUMBER : peer;
-}
-
 static enum fcx_presence presence(const struct fcx_local_endpoint *local)
 {
     if (!local->pid)
@@ -41,7 +35,7 @@ const struct fcx_services fcx_services = {
     .setting_size = fcx_setting_size,
     .is_request = is_request,
     .is_cancelling = is_cancelling,
-    .peer_of = peer_of,
+
     .host_id = fcx_host_id,
     .process_ended = fcx_process_ended,
     .presence = presence,

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FDINFO_LINE_MAX 256
+#define PROC_LINE_MAX 256
 #define EPOLL_LINK "anon_inode:[eventpoll]"
 
 int fcx_find_descriptor(bool (*visit)(void *arg, int fd), void *arg)
@@ -43,6 +43,58 @@ int fcx_socket_find_listener(const union fcx_socket_address *address)
     return fcx_find_descriptor(listens_at, &wanted);
 }
 
+static uint64_t field_of(const char *line, const char *label, int base)
+{
+    const char *at = strstr(line, label);
+    return at ? strtoull(at + strlen(label), NULL, base) : UINT64_MAX;
+}
+
+static bool has_socket(uint32_t pid, uint64_t inode)
+{
+    char path[sizeof("/proc/4294967295/fd")];
+    struct stat file;
+    bool found = false;
+    snprintf(path, sizeof(path), "/proc/%u/fd", pid);
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    for (const struct dirent *entry; !found && (entry = readdir(folder));)
+        found = fstatat(dirfd(folder), entry->d_name, &file, 0) == 0 && S_ISSOCK(file.st_mode) &&
+                file.st_ino == inode;
+    closedir(folder);
+    return found;
+}
+
+/* proc(5) gives the format. Addresses are "host:port", in hexadecimal. */
+uint16_t fcx_process_source_port(uint32_t pid, const union fcx_socket_address *to)
+{
+    enum {
+        LOCAL = 1,
+        REMOTE = 2,
+        INODE = 9,
+        COLUMNS
+    };
+    char line[PROC_LINE_MAX];
+    unsigned count = 0;
+    uint16_t port = 0;
+    snprintf(line, sizeof(line), "/proc/%u/net/tcp%s", pid, fcx_ip_is_v6(to) ? "6" : "");
+    FILE *table = fopen(line, "re");
+    if (!table)
+        return 0;
+    while (fgets(line, sizeof(line), table)) {
+        char *columns[COLUMNS], *rest = NULL;
+        for (size_t i = 0; i < COLUMNS; i++)
+            columns[i] = strtok_r(i ? NULL : line, " ", &rest);
+        if (columns[INODE] && field_of(columns[REMOTE], ":", 16) == ntohs(fcx_ip_port(to)) &&
+            has_socket(pid, field_of(columns[INODE], "", 10))) {
+            port = (uint16_t)field_of(columns[LOCAL], ":", 16);
+            count++;
+        }
+    }
+    fclose(table);
+    return count == 1 ? port : 0;
+}
+
 /* A socket's entry in an epoll set. */
 struct watch {
     int fd;
@@ -58,17 +110,11 @@ static bool is_epoll_set(int fd)
     return readlink(path, target, sizeof(target) - 1) > 0 && strcmp(target, EPOLL_LINK) == 0;
 }
 
-static uint64_t field_of(const char *line, const char *label, int base)
-{
-    const char *at = strstr(line, label);
-    return at ? strtoull(at + strlen(label), NULL, base) : UINT64_MAX;
-}
-
 /* proc(5) gives the format: one line for each entry of the set. */
 static bool watches(void *arg, int set)
 {
     struct watch *watch = arg;
-    char path[sizeof("/proc/self/fdinfo/2147483647")], line[FDINFO_LINE_MAX];
+    char path[sizeof("/proc/self/fdinfo/2147483647")], line[PROC_LINE_MAX];
     if (!is_epoll_set(set))
         return false;
     snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", set);

@@ -9,6 +9,9 @@
 int fcx_find_descriptor(bool (*visit)(void *arg, int fd), void *arg);
 /* The socket that listens at exactly this address, or -1. */
 int fcx_socket_find_listener(const union fcx_socket_address *address);
+/* The port from which a process has connected to the port of `to`; 0 unless there is exactly one.
+ */
+uint16_t fcx_process_source_port(uint32_t pid, const union fcx_socket_address *to);
 /* As dup2(replacement, fd), but the epoll set that watched `fd`, if any, then watches the new
  * socket. It returns 0, or -1 with errno set. */
 int fcx_socket_replace(int fd, int replacement);

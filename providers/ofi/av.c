@@ -52,6 +52,8 @@ static int remember_address(struct ofi_transport *transport, const void *address
         transport->entries = entries;
         transport->entry_count = count;
     }
+    if (!transport->entries[handle].adds)
+        transport->entries[handle] = (struct ofi_av_entry){0};
     transport->entries[handle].adds++;
     if (transport->fabric->quirks & FCX_QUIRK_KERNEL_TCP)
         transport->entries[handle].socket_key = fcx_ofi_socket_key(address);

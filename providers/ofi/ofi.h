@@ -79,6 +79,8 @@ struct ofi_av_entry {
     /* Over the kernel's TCP, fcx_ofi_socket_key of the address. It stays after a removal, since the
      * connection may. */
     uint32_t socket_key;
+    uint16_t source_port; /* of the connection that the peer has opened to us, if it has told us */
+    bool listens;         /* a probe has found its port open */
 };
 
 struct ofi_transport {
@@ -96,6 +98,7 @@ struct ofi_transport {
     struct ofi_av_entry *entries; /* by handle */
     size_t entry_count;
     uint32_t *socket_keys;           /* those of `entries`, sorted; NULL until close needs them */
+    struct ofi_tcp_peers *tcp_peers; /* of tcp_peers.c */
     struct ofi_shm_peers *shm_peers; /* of shm_peers.c */
     struct ofi_sibling *sibling;     /* of shm_siblings.c */
     struct ofi_auxiliaries *auxiliaries; /* of shm_auxiliary.c */

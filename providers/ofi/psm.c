@@ -54,6 +54,24 @@ static bool peer_exists(struct fcx_transport *base, uint64_t handle)
            fcx_psm.peer_exists(transport->psm, address);
 }
 
+static void peer_connected(struct fcx_transport *base)
+{
+    fcx_psm.peer_connected(ofi_transport_of(base)->psm);
+}
+
+/* The address stays, so `peer_remove` has nothing else to do. */
+static void peer_leaving(struct fcx_transport *base, uint64_t handle,
+                         const struct fcx_local_endpoint *local)
+{
+    (void)handle, (void)local;
+    fcx_psm.peer_remove(ofi_transport_of(base)->psm);
+}
+
+static void tick(struct fcx_transport *base)
+{
+    fcx_psm.tick(ofi_transport_of(base)->psm);
+}
+
 static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
@@ -119,6 +137,9 @@ int fcx_ofi_psm_open_endpoint(struct ofi_transport *transport, uint64_t features
     opened[psm]++;
     transport->psm = endpoint;
     transport->base.ops.peer_exists = peer_exists;
+    transport->base.ops.peer_connected = peer_connected;
+    transport->base.ops.peer_leaving = peer_leaving;
+    transport->base.ops.tick = tick;
     transport->base.ops.peer_isolated = peer_isolated;
     /* The provider sends a list as a header and then its pieces. A short receive cuts the header,
      * which corrupts the message. */

@@ -3,6 +3,7 @@
 #define FCX_OFI_SHM_H
 
 #include "ofi.h"
+#include "shm_region.h"
 
 /* Each of these replaces or wraps some of an open transport's ops, if it applies. */
 int fcx_ofi_shm_track_peers(struct ofi_transport *transport);
@@ -10,5 +11,9 @@ int fcx_ofi_use_auxiliaries(struct ofi_transport *transport, uint64_t features);
 int fcx_ofi_track_siblings(struct ofi_transport *transport);
 
 size_t fcx_ofi_shm_peer_count(const struct ofi_transport *transport);
+/* For each endpoint on the transport's address vector. It stays listed until the transport closes.
+ */
+void fcx_ofi_shm_add_region(struct ofi_transport *transport, struct shm_region *region,
+                            const char *address);
 
 #endif

@@ -18,10 +18,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 
-/* The size of shm's table of peers. */
-#define TABLE_PLACES 256
 /* Every poll visits each auxiliary endpoint. Further peers share those that there are. */
 #define MAX_AUXILIARIES 16
 /* What one takes in /dev/shm until it is trimmed. Each peer may be opening one at the same time,
@@ -33,6 +30,7 @@
 struct auxiliary {
     struct auxiliary *next;
     struct fid_ep *ep;
+    struct shm_region region;
     unsigned peers;
     unsigned abandoned; /* peers for which it may wait for ever; it then takes no others */
     bool keep_file;     /* a peer may yet read its connection request, and open its file */
@@ -54,7 +52,7 @@ struct ofi_auxiliaries {
     unsigned on_main; /* how many routes have that flag */
     /* A peer is in another namespace of process ids, and a new endpoint would use CMA with it. */
     bool isolated;
-    struct route routes[TABLE_PLACES]; /* by handle */
+    struct route routes[SHM_PLACES]; /* by handle */
 };
 
 /* The provider fills the unused end of its file with zeros, which commits those pages. This gives
@@ -76,8 +74,9 @@ static void trim_file(const char *address)
     close(fd);
 }
 
-static bool enable(const struct ofi_transport *transport, struct fid_ep *ep)
+static bool enable(struct ofi_transport *transport, struct auxiliary *aux)
 {
+    struct fid_ep *ep = aux->ep;
     char name[SHM_UNIQUE_ADDRESS_MAX];
     snprintf(name, sizeof(name), "%.*s.%" PRIx64, SHM_UNIQUE_ADDRESS_MAX - SHM_SUFFIX_ROOM,
              (const char *)transport->base.address, (uint64_t)fcx_now());
@@ -85,6 +84,7 @@ static bool enable(const struct ofi_transport *transport, struct fid_ep *ep)
         fi_ep_bind(ep, &transport->cq->fid, FI_TRANSMIT | FI_RECV) || fi_enable(ep))
         return false;
     trim_file(name);
+    fcx_ofi_shm_add_region(transport, &aux->region, name);
     return true;
 }
 
@@ -98,7 +98,7 @@ static struct auxiliary *open_auxiliary(struct ofi_transport *transport)
     const struct ofi_fabric *fabric = transport->fabric;
     struct auxiliary *aux = has_room(transport) ? calloc(1, sizeof(*aux)) : NULL;
     bool opened = aux && fi_endpoint(fabric->domain, fabric->info, &aux->ep, NULL) == 0;
-    if (opened && enable(transport, aux->ep)) {
+    if (opened && enable(transport, aux)) {
         aux->next = transport->auxiliaries->list;
         transport->auxiliaries->list = aux;
         return aux;
@@ -132,8 +132,7 @@ static void leave_auxiliary(struct route *route)
         return;
     route->auxiliary->peers--;
     route->auxiliary->abandoned -= route->abandoned;
-    if (!route->connected && !shm_file_is_gone(route->address) &&
-        (kill(shm_file_owner(route->address), 0) == 0 || errno != ESRCH))
+    if (!route->connected && shm_file_owner_lives(route->address))
         route->auxiliary->keep_file = true;
     route->auxiliary = NULL;
     route->connected = route->abandoned = false;
@@ -160,7 +159,7 @@ static int post_one_sided(struct ofi_transport *transport, const struct fcx_op *
     bool behind_others = all->on_main > route->on_main;
     /* Each rank may take two places in a peer's table, so a job of over 128 gets none. */
     if (!route->auxiliary && behind_others && route->address && !all->isolated &&
-        fcx_ofi_shm_peer_count(transport) <= TABLE_PLACES / 2) {
+        fcx_ofi_shm_peer_count(transport) <= SHM_PLACES / 2) {
         route->auxiliary = pick_auxiliary(transport);
         if (route->auxiliary)
             route->auxiliary->peers++;
@@ -180,9 +179,8 @@ static int post_one_sided(struct ofi_transport *transport, const struct fcx_op *
 static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabctx_req *req)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
-    return op->rkey && op->handle < TABLE_PLACES
-               ? post_one_sided(transport, op, req)
-               : transport->auxiliaries->inner.post(base, op, req);
+    return op->rkey && op->handle < SHM_PLACES ? post_one_sided(transport, op, req)
+                                               : transport->auxiliaries->inner.post(base, op, req);
 }
 
 /* An injected put gets no response, so it can always use the main endpoint. A flush by an auxiliary
@@ -207,7 +205,7 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
 {
     struct ofi_auxiliaries *all = ofi_transport_of(base)->auxiliaries;
     int status = all->inner.peer_add(base, address, len, handle);
-    if (status || *handle >= TABLE_PLACES)
+    if (status || *handle >= SHM_PLACES)
         return status;
     struct route *route = &all->routes[*handle];
     route->adds++;
@@ -222,7 +220,7 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
 static void peer_remove(struct fcx_transport *base, uint64_t handle)
 {
     struct ofi_auxiliaries *all = ofi_transport_of(base)->auxiliaries;
-    if (handle < TABLE_PLACES && --all->routes[handle].adds == 0)
+    if (handle < SHM_PLACES && --all->routes[handle].adds == 0)
         clear_route(&all->routes[handle]);
     all->inner.peer_remove(base, handle);
 }
@@ -230,7 +228,7 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
 static void peer_idle(struct fcx_transport *base, uint64_t handle)
 {
     struct ofi_auxiliaries *all = ofi_transport_of(base)->auxiliaries;
-    if (handle >= TABLE_PLACES)
+    if (handle >= SHM_PLACES)
         return;
     struct route *route = &all->routes[handle];
     all->on_main -= route->on_main;
@@ -242,7 +240,7 @@ static void peer_idle(struct fcx_transport *base, uint64_t handle)
 static void peer_abandoned(struct fcx_transport *base, uint64_t handle)
 {
     struct ofi_auxiliaries *all = ofi_transport_of(base)->auxiliaries;
-    if (handle < TABLE_PLACES && all->routes[handle].auxiliary && !all->routes[handle].abandoned) {
+    if (handle < SHM_PLACES && all->routes[handle].auxiliary && !all->routes[handle].abandoned) {
         all->routes[handle].abandoned = true;
         all->routes[handle].auxiliary->abandoned++;
     }
@@ -255,27 +253,25 @@ static int peer_isolated(struct fcx_transport *base, const void *address, size_t
     return all->inner.peer_isolated(base, address, len);
 }
 
-/* fi_close removes the file. One that must stay gets a second name for the time of the call. */
 static void close_auxiliary(struct auxiliary *aux)
 {
-    char address[SHM_ADDRESS_MAX], path[PATH_MAX], spare[PATH_MAX + 1];
-    size_t len = sizeof(address);
-    bool keep = aux->keep_file && fi_getname(&aux->ep->fid, address, &len) == 0;
-    if (keep) {
-        shm_file_path(address, path);
-        snprintf(spare, sizeof(spare), "%s~", path);
-        keep = link(path, spare) == 0;
-    }
+    char address[SHM_ADDRESS_MAX];
+    struct shm_kept_file file = {0};
+    if (aux->keep_file && fi_getname(&aux->ep->fid, address, &(size_t){sizeof(address)}) == 0)
+        shm_file_keep(&file, address);
+    if (aux->region.base)
+        fcx_shm_mark_closed(&aux->region);
+    fcx_list_remove(&aux->region.link);
+    fcx_shm_region_close(&aux->region);
     fi_close(&aux->ep->fid);
-    if (keep)
-        rename(spare, path);
+    shm_file_put_back(&file);
     free(aux);
 }
 
 static void close_transport(struct fcx_transport *base)
 {
     struct ofi_auxiliaries *all = ofi_transport_of(base)->auxiliaries;
-    for (size_t i = 0; i < TABLE_PLACES; i++)
+    for (size_t i = 0; i < SHM_PLACES; i++)
         clear_route(&all->routes[i]);
     while (all->list) {
         struct auxiliary *aux = all->list;

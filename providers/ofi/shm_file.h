@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,6 +40,30 @@ static inline bool shm_file_is_gone(const char *address)
     char path[PATH_MAX];
     shm_file_path(address, path);
     return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+static inline bool shm_file_owner_lives(const char *address)
+{
+    return !shm_file_is_gone(address) && (kill(shm_file_owner(address), 0) == 0 || errno != ESRCH);
+}
+
+/* fi_close removes the file. One that must stay gets a second name for the time of the call. */
+struct shm_kept_file {
+    bool kept;
+    char path[PATH_MAX], spare[PATH_MAX + 1];
+};
+
+static inline void shm_file_keep(struct shm_kept_file *file, const char *address)
+{
+    shm_file_path(address, file->path);
+    snprintf(file->spare, sizeof(file->spare), "%s~", file->path);
+    file->kept = link(file->path, file->spare) == 0;
+}
+
+static inline void shm_file_put_back(const struct shm_kept_file *file)
+{
+    if (file->kept)
+        rename(file->spare, file->path);
 }
 
 #endif

@@ -3,7 +3,7 @@
  * connection or to end one, so these files work on its sockets:
  *
  *   tcp_listen.c   opens the endpoint at a given host and port
- *   tcp_peers.c    adds peers by their host and port
+ *   tcp_peers.c    adds peers by their host and port, probes them, and disconnects them
  *   tcp_close.c    closes the endpoint without losing what it has sent
  */
 #ifndef FCX_OFI_TCP_H

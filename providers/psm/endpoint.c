@@ -2,6 +2,8 @@
 #include "psm/psm.h"
 
 #include "psm/close.h"
+#include "psm/connect.h"
+#include "psm/departed.h"
 #include "psm/fork.h"
 #include "psm/segment.h"
 #include "psm/settings.h"
@@ -16,6 +18,8 @@
 /* With less room than this in /dev/shm, the ranks of a host open one at a time. */
 #define AMPLE_ROOM (512 * FCX_SEGMENT_SIZE)
 #define KIB 1024
+/* A peer that has said goodbye needs a few seconds to close. */
+#define TICKS_AFTER_REMOVAL 32
 
 struct fcx_psm_endpoint {
     struct fcx_transport *transport;
@@ -24,7 +28,8 @@ struct fcx_psm_endpoint {
     bool uses_cma; /* it copies from or to a local peer by that peer's process id */
     struct fcx_segment segment;
     struct fcx_fork_guard fork_guard;
-    int folder_lock; /* held only during the open; -1 if it is not */
+    unsigned ticks_left; /* at which to look for departed peers */
+    int folder_lock;     /* held only during the open; -1 if it is not */
 };
 
 /* Our endpoints that are open or being opened. */
@@ -135,6 +140,13 @@ static void end_open(struct fcx_psm_endpoint *endpoint, const void *epid)
         fcx_psm2_unblock_start();
 }
 
+/* PSM touches the buffers of an operation only when its peer answers. */
+static bool reclaim(struct fcx_transport *transport, struct fabctx_req *req)
+{
+    (void)transport, (void)req;
+    return true;
+}
+
 static int begin_open(enum fcx_psm_library psm, uint64_t features, struct fcx_transport *transport,
                       struct fcx_psm_endpoint **opening)
 {
@@ -142,6 +154,7 @@ static int begin_open(enum fcx_psm_library psm, uint64_t features, struct fcx_tr
     if (!endpoint)
         return fcx_services.fail(-ENOMEM, "out of memory for an endpoint");
     transport->check_before_connect = true;
+    transport->ops.reclaim = fcx_psm_uses_shared_memory(psm) ? reclaim : NULL;
     if (psm == FCX_PSM2)
         transport->local_setting = fcx_psm2_begin_copy_mode();
     *endpoint = (struct fcx_psm_endpoint){.transport = transport,
@@ -165,6 +178,8 @@ static int begin_open(enum fcx_psm_library psm, uint64_t features, struct fcx_tr
 
 static void begin_close(struct fcx_psm_endpoint *endpoint)
 {
+    if (endpoint->psm == FCX_PSM2)
+        fcx_psm2_withdraw_connects(&endpoint->segment);
     if (endpoint->one_sided)
         fcx_psm_quiesce(endpoint->psm, &endpoint->segment, endpoint->transport);
 }
@@ -173,6 +188,8 @@ static void end_close(struct fcx_psm_endpoint *endpoint)
 {
     if (endpoint->psm == FCX_PSM2)
         fcx_psm2_unblock_stop();
+    if (endpoint->psm == FCX_PSM2 && endpoints[FCX_PSM2] == 1)
+        fcx_psm2_forget_departed();
     fcx_fork_guard_stop(&endpoint->fork_guard);
     fcx_segment_detach(&endpoint->segment);
     free_endpoint(endpoint);
@@ -180,11 +197,33 @@ static void end_close(struct fcx_psm_endpoint *endpoint)
 
 /* If even our own segment was not found, PSM names its files in some other way, and a missing file
  * proves nothing. */
-static bool peer_exists(const struct fcx_psm_endpoint *endpoint, const void *epid)
+static bool peer_exists(struct fcx_psm_endpoint *endpoint, const void *epid)
 {
     char path[FCX_SEGMENT_PATH_MAX];
     fcx_segment_path(endpoint->psm, epid, path);
-    return !endpoint->segment.label || fcx_segment_exists(path);
+    if (endpoint->segment.label && !fcx_segment_exists(path))
+        return false;
+    if (endpoint->psm == FCX_PSM2)
+        fcx_psm2_begin_connect(&endpoint->segment, epid);
+    return true;
+}
+
+static void peer_connected(struct fcx_psm_endpoint *endpoint)
+{
+    fcx_psm2_end_connect(&endpoint->segment);
+}
+
+static void peer_remove(struct fcx_psm_endpoint *endpoint)
+{
+    endpoint->ticks_left = endpoint->psm == FCX_PSM2 ? TICKS_AFTER_REMOVAL : 0;
+}
+
+static void tick(struct fcx_psm_endpoint *endpoint)
+{
+    if (!endpoint->ticks_left)
+        return;
+    endpoint->ticks_left--;
+    fcx_psm2_release_departed();
 }
 
 static int peer_isolated(const struct fcx_psm_endpoint *endpoint, const void *epid)
@@ -221,5 +260,8 @@ const struct fcx_psm_ops fcx_psm = {
     .begin_close = begin_close,
     .end_close = end_close,
     .peer_exists = peer_exists,
+    .peer_connected = peer_connected,
+    .peer_remove = peer_remove,
+    .tick = tick,
     .peer_isolated = peer_isolated,
 };

@@ -7,7 +7,7 @@
  *
  * A back end brackets the provider's own calls:
  *
- *     begin_open, the provider's open, end_open ... [begin_close], the provider's close, end_close
+ *     begin_open, the provider's open, end_open ... begin_close, the provider's close, end_close
  */
 #ifndef FCX_PSM_H
 #define FCX_PSM_H
@@ -41,7 +41,7 @@ struct fcx_psm_ops {
     int (*check_free_fd)(void);
 
     /* Refuses, described, an open that the provider would not survive. It fills in the transport's
-     * `local_setting`, and asks for `check_before_connect`. */
+     * `local_setting` and its `reclaim`, and asks for `check_before_connect`. */
     int (*begin_open)(enum fcx_psm_library, uint64_t features, struct fcx_transport *,
                       struct fcx_psm_endpoint **);
     /* `epid` is NULL if the provider failed, and the endpoint is then freed. */
@@ -49,12 +49,15 @@ struct fcx_psm_ops {
     /* After a failed open: -EBUSY, described, if PSM*_MULTI_EP explains it, and else 0. */
     int (*check_multi_ep)(enum fcx_psm_library);
 
-    /* Only an endpoint with FABCTX_RMA needs this one. It polls the transport. */
+    /* With FABCTX_RMA it polls the transport. */
     void (*begin_close)(struct fcx_psm_endpoint *);
     void (*end_close)(struct fcx_psm_endpoint *);
 
     /* The transport's slots of the same names, for the peer with this id. */
-    bool (*peer_exists)(const struct fcx_psm_endpoint *, const void *epid);
+    bool (*peer_exists)(struct fcx_psm_endpoint *, const void *epid);
+    void (*peer_connected)(struct fcx_psm_endpoint *);
+    void (*peer_remove)(struct fcx_psm_endpoint *);
+    void (*tick)(struct fcx_psm_endpoint *);
     int (*peer_isolated)(const struct fcx_psm_endpoint *, const void *epid);
 };
 

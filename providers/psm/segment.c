@@ -38,6 +38,7 @@ void fcx_segment_attach(struct fcx_segment *segment, enum fcx_psm_library psm, c
                         uint32_t stage)
 {
     fcx_segment_path(psm, epid, segment->path);
+    memcpy(&segment->epid, epid, sizeof(segment->epid));
     segment->label = NULL;
     int fd = open(segment->path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     if (fd < 0)

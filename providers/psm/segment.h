@@ -28,6 +28,7 @@ enum {
 
 /* It lies in the last bytes of the header, which PSM leaves unused. */
 struct fcx_segment_label {
+    _Atomic uint64_t connecting; /* a peer may have a request of its, and not yet its mapping */
     uint64_t magic;
     uint64_t host; /* the service `host_id`, which says where `pid` is valid */
     uint32_t pid;
@@ -36,6 +37,7 @@ struct fcx_segment_label {
 
 /* An endpoint's own segment. */
 struct fcx_segment {
+    uint64_t epid; /* its first word */
     char path[FCX_SEGMENT_PATH_MAX];
     struct fcx_segment_label *label; /* in a mapping of ours; NULL if the file was not found */
 };

@@ -1,12 +1,15 @@
 /* libpsm2 writes into a local peer's queues, and while one is full it spins, inside a post or a
  * poll, with no time-out and no callback. All that it calls meanwhile is sched_yield. So while we
  * have an endpoint, libpsm2's own import of that function leads here, and the full queues of peers
- * that have ended or closed are emptied. No other library's calls are affected. */
+ * that have ended or closed are emptied. It waits for a connection in the same way; see connect.h.
+ * No other library's calls are affected. */
 #include "psm/unblock.h"
 
 #include "core/clock.h"
 #include "core/compiler.h"
-#include "psm/segment.h"
+#include "psm/connect.h"
+#include "psm/departed.h"
+#include "psm/layout.h"
 
 #include <link.h>
 #include <pthread.h>
@@ -19,35 +22,6 @@
  * since the last one. */
 #define YIELDS_PER_SCAN 32
 #define SCAN_INTERVAL (250 * FCX_MS)
-
-/* A segment as all releases of libpsm2 lay it out. A slot's first word is 0 if it is free. */
-enum {
-    SHORT_SLOTS = 1024,
-    SHORT_SIZE = 64,
-    BULK_SLOTS = 256,
-    BULK_SIZE = 8192,
-    QUEUE_ALIGNMENT = 4096
-};
-
-struct queue_state {
-    uint8_t readers[64]; /* the receiver's side, which we leave alone */
-    uint32_t lock, tail, slots, slot_size;
-    uint8_t padding[48];
-};
-
-struct channel {
-    _Alignas(QUEUE_ALIGNMENT) struct queue_state short_state;
-    struct queue_state bulk_state;
-    _Alignas(QUEUE_ALIGNMENT) char short_slots[SHORT_SLOTS * SHORT_SIZE];
-    char bulk_slots[BULK_SLOTS * BULK_SIZE];
-};
-
-struct segment {
-    char header[FCX_SEGMENT_HEADER];
-    struct channel requests, replies;
-};
-
-_Static_assert(sizeof(struct segment) == FCX_SEGMENT_SIZE, "the layout fills the file");
 
 static bool read_safely(const struct fcx_segment_mapping *mapping, const void *from, void *to,
                         size_t len)
@@ -82,11 +56,17 @@ static void empty_if_abandoned(const struct fcx_segment_mapping *mapping, void *
     struct channel *channels[] = {&segment->requests, &segment->replies};
     for (size_t i = 0; i < FCX_COUNT(channels); i++) {
         struct channel *channel = channels[i];
-        *emptied |= empty_if_full(mapping, &channel->short_state, channel->short_slots, SHORT_SLOTS,
-                                  SHORT_SIZE);
+        *emptied |= empty_if_full(mapping, &channel->short_state, (char *)channel->short_slots,
+                                  SHORT_SLOTS, SHORT_SIZE);
         *emptied |= empty_if_full(mapping, &channel->bulk_state, channel->bulk_slots, BULK_SLOTS,
                                   BULK_SIZE);
     }
+}
+
+static void unblock(const struct fcx_segment_mapping *mapping, void *emptied)
+{
+    empty_if_abandoned(mapping, emptied);
+    fcx_psm2_answer_connect(mapping);
 }
 
 static int yield_or_unblock(void)
@@ -96,7 +76,8 @@ static int yield_or_unblock(void)
     if (++yields < YIELDS_PER_SCAN || fcx_now_coarse() < next_scan)
         return sched_yield();
     bool emptied = false;
-    fcx_visit_mappings(FCX_PSM2, empty_if_abandoned, &emptied);
+    fcx_visit_mappings(FCX_PSM2, unblock, &emptied);
+    fcx_psm2_visit_departed(empty_if_abandoned, &emptied);
     /* A long message fills the queue again at once, so the next yield scans again. */
     if (emptied)
         return 0;

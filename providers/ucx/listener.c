@@ -34,12 +34,6 @@ static void answer_all(int fd, ucs_event_set_types_t events, void *arg)
     }
 }
 
-static bool is_wildcard(const union fcx_socket_address *address)
-{
-    return address->any.sa_family == AF_INET6 ? IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr)
-                                              : address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
-}
-
 /* How well an interface's address stands for a wildcard of this family; 0 if not at all. */
 static int merit_of(const struct ifaddrs *interface, const char *nic, int family)
 {
@@ -66,7 +60,7 @@ static void replace_wildcard(union fcx_socket_address *address, const char *nic)
         int merit = merit_of(interface, nic, family);
         if (merit > best) {
             best = merit;
-            memcpy(address, interface->ifa_addr, ucx_socket_len((const void *)interface->ifa_addr));
+            memcpy(address, interface->ifa_addr, fcx_ip_len((const void *)interface->ifa_addr));
         }
     }
     freeifaddrs(interfaces);
@@ -102,7 +96,7 @@ static bool open_port(int fd, const union fcx_socket_address *address,
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     if (address->any.sa_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    return bind(fd, &address->any, ucx_socket_len(address)) == 0 && listen(fd, SOMAXCONN) == 0 &&
+    return bind(fd, &address->any, fcx_ip_len(address)) == 0 && listen(fd, SOMAXCONN) == 0 &&
            getsockname(fd, &bound->any, &len) == 0;
 }
 
@@ -124,7 +118,7 @@ static int start(struct ucx_transport *transport, struct ucx_listener *listener,
     const struct ucx_fabric *fabric = transport->fabric;
     if (listener->fd < 0 || !open_port(listener->fd, address, &transport->base.listening))
         return refuse(fabric->services, errno);
-    if (is_wildcard(address))
+    if (fcx_ip_is_wildcard(address))
         replace_wildcard(&transport->base.listening, fabric->base.nic);
     write_answer(listener, transport);
     /* Unless it were edge-triggered, the thread would spin while no descriptor is left. */

@@ -22,7 +22,7 @@ static int start(const struct fcx_services *services, const union fcx_socket_add
     lookup->received = 0;
     lookup->fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (lookup->fd >= 0 &&
-        (connect(lookup->fd, &address->any, ucx_socket_len(address)) == 0 || errno == EINPROGRESS))
+        (connect(lookup->fd, &address->any, fcx_ip_len(address)) == 0 || errno == EINPROGRESS))
         return 0;
     int error = errno;
     /* A lack of file descriptors here must not count as a failure of the peer. */

@@ -6,6 +6,7 @@
 #ifndef FCX_UCX_PORTS_H
 #define FCX_UCX_PORTS_H
 
+#include "common/ip.h"
 #include "ucx.h"
 
 /* The last character is the version of the format. */
@@ -28,11 +29,6 @@ struct ucx_lookup {
     size_t received;
     struct ucx_answer answer;
 };
-
-static inline socklen_t ucx_socket_len(const union fcx_socket_address *address)
-{
-    return address->any.sa_family == AF_INET6 ? sizeof(address->v6) : sizeof(address->v4);
-}
 
 /* ---- listener.c ---- */
 

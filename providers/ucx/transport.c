@@ -141,7 +141,10 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
                 .key_release = fcx_ucx_key_release,
                 .close = close_transport,
                 .peer_add_socket = fcx_ucx_peer_add_socket,
+                .peer_leaving = fcx_ucx_peer_leaving,
                 .peer_failed = fcx_ucx_peer_failed,
+                .peer_disconnect = fcx_ucx_peer_disconnect,
+                .tick = fcx_ucx_tick,
                 .has_unsent = fcx_ucx_has_unsent},
         .max_send_iov = FCX_IOV_MAX,
         .max_recv_iov = FCX_IOV_MAX,
@@ -157,8 +160,9 @@ int fcx_ucx_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
                                                   .cb.send = fcx_ucx_on_sent};
     ucx_describe_buffer(&transport->send_param, NULL, false);
     fcx_list_init(&transport->waiting);
-    fcx_list_init(&transport->idle_peers);
-    fcx_list_init(&transport->connected_peers);
+    fcx_list_init(&transport->peers);
+    fcx_list_init(&transport->connections);
+    fcx_list_init(&transport->kept);
     fcx_list_init(&transport->lost_peers);
     fcx_list_init(&transport->keys);
     fcx_list_init(&transport->bounces);

@@ -8,11 +8,12 @@
  * UCX's callbacks only move a slot to `done`, and only poll reports it. A post offers UCX the first
  * free slot, and takes it off that list only if UCX did not finish at once.
  *
- * Each peer is on one list:
+ * A peer is connected by its first operation. When UCX reports a failure, it is on `lost_peers`
+ * until poll has reported that. `failed` stays set, and the peer is never connected again.
  *
- *   idle -> connected (by its first operation) -> lost (UCX reported a failure) -> connected
- *
- * The last step is poll's report. `failed` stays set, and the peer is never connected again. */
+ * UCX pairs an endpoint with one at the other side, which then sends its replies there for good. So
+ * all peers with one address share a connection, and that is kept after the last of them has been
+ * removed, until the other side is gone. */
 #ifndef FCX_UCX_H
 #define FCX_UCX_H
 
@@ -59,16 +60,29 @@ struct ucx_mr {
 
 /* A handle is the address of one of these. */
 struct ucx_peer {
-    ucp_ep_h ep;     /* NULL before the first use, and after a failure */
-    ucp_ep_h opened; /* the same, but kept until it is closed */
+    ucp_ep_h ep; /* NULL before the first use, and after a failure */
+    struct ucx_connection *connection;
+    struct ucx_peer *next; /* on its connection */
     struct ucx_transport *transport;
     struct fcx_link link;
-    bool is_self, failed;
+    bool failed;
     bool by_port; /* `address` holds a struct ucx_port */
-    bool flushed; /* close has begun its flush */
     /* Messages shorter than this are known to leave inside the call, if there is room. */
     uint16_t inject_limit;
+    uint16_t address_len;
     uint64_t address[];
+};
+
+struct ucx_connection {
+    ucp_ep_h ep; /* NULL once it is closed */
+    struct ucx_transport *transport;
+    struct ucx_peer *peers;
+    struct fcx_link link, kept;      /* the second while it has no peers */
+    struct fcx_local_endpoint local; /* known once a peer leaves */
+    bool is_self, failed;
+    bool flushed; /* close has begun its flush */
+    size_t address_len;
+    const void *address; /* it follows the struct */
 };
 
 /* A receive, as it was posted. */
@@ -107,7 +121,8 @@ struct ucx_transport {
 
     struct ucx_fabric *fabric;
     ucp_datatype_t scatter_datatype;
-    struct fcx_link idle_peers, connected_peers, keys;
+    struct fcx_link peers, connections, kept, keys;
+    void *by_address;              /* a tsearch tree of the connections that have not failed */
     struct fcx_link lost_peers;    /* those whose failure poll has yet to report */
     struct ucx_listener *listener; /* NULL without a port */
     struct ucx_chunk *chunks;
@@ -203,15 +218,29 @@ int fcx_ucx_peer_add(struct fcx_transport *base, const void *address, size_t len
 int fcx_ucx_peer_add_socket(struct fcx_transport *base, const union fcx_socket_address *socket,
                             uint64_t *handle);
 void fcx_ucx_peer_remove(struct fcx_transport *base, uint64_t handle);
+void fcx_ucx_peer_leaving(struct fcx_transport *base, uint64_t handle,
+                          const struct fcx_local_endpoint *local);
 void fcx_ucx_peer_failed(struct fcx_transport *base, uint64_t handle);
+void fcx_ucx_peer_disconnect(struct fcx_transport *base, uint64_t handle);
 /* Makes sure that the peer has its `ep`, and the transport a free slot. */
 int fcx_ucx_prepare(struct ucx_transport *transport, struct ucx_peer *peer);
-bool fcx_ucx_has_unsent(struct fcx_transport *base);
-void fcx_ucx_disconnect_all(struct ucx_transport *transport);
+
 /* Takes the first of `lost_peers`, and gives its handle. */
 uint64_t fcx_ucx_take_lost_peer(struct ucx_transport *transport);
 /* After the worker is destroyed. */
 void fcx_ucx_free_peers(struct ucx_transport *transport);
+
+/* ---- connections.c ---- */
+
+/* Gives the peer the connection to this address, which it makes if there is none. */
+int fcx_ucx_connect(struct ucx_peer *peer, const void *address, size_t len);
+/* Takes the peer off its connection. */
+void fcx_ucx_leave(struct ucx_peer *peer);
+/* Closes it by force, which fails its peers and cancels what UCX holds for them. */
+void fcx_ucx_break(struct ucx_connection *connection);
+void fcx_ucx_tick(struct fcx_transport *base);
+bool fcx_ucx_has_unsent(struct fcx_transport *base);
+void fcx_ucx_disconnect_all(struct ucx_transport *transport);
 
 /* ---- completion.c ---- */
 

@@ -37,7 +37,8 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
 static void peer_remove(struct fcx_transport *base, uint64_t handle)
 {
     struct native_peer *peer = native_peer_of(handle);
-    (void)base;
+    struct native_transport *transport = native_transport_of(base);
+    transport->psm->peer_remove(transport->psm_endpoint);
     if (peer->next_attempt == FCX_NEVER)
         return;
     fcx_list_remove(&peer->link);
@@ -48,6 +49,18 @@ static bool peer_exists(struct fcx_transport *base, uint64_t handle)
 {
     const struct native_transport *transport = native_transport_of(base);
     return transport->psm->peer_exists(transport->psm_endpoint, &native_peer_of(handle)->epid);
+}
+
+static void peer_connected(struct fcx_transport *base)
+{
+    const struct native_transport *transport = native_transport_of(base);
+    transport->psm->peer_connected(transport->psm_endpoint);
+}
+
+static void tick(struct fcx_transport *base)
+{
+    const struct native_transport *transport = native_transport_of(base);
+    transport->psm->tick(transport->psm_endpoint);
 }
 
 static int peer_isolated(struct fcx_transport *base, const void *address, size_t len)
@@ -133,6 +146,7 @@ static void close_transport(struct fcx_transport *base)
     if (transport->mq)
         psm2_mq_finalize(transport->mq);
     if (transport->ep) {
+        transport->psm->begin_close(transport->psm_endpoint);
         psm2_ep_close(transport->ep, PSM2_EP_CLOSE_GRACEFUL, SHORTEST_TIMEOUT);
         transport->psm->end_close(transport->psm_endpoint);
     }
@@ -193,6 +207,8 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
                                                      .peer_remove = peer_remove,
                                                      .close = close_transport,
                                                      .peer_exists = peer_exists,
+                                                     .peer_connected = peer_connected,
+                                                     .tick = tick,
                                                      .peer_isolated = peer_isolated},
                                              .max_inject = NATIVE_MAX_INJECT,
                                              .max_send_iov = 1,

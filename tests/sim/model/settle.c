@@ -122,6 +122,8 @@ static bool waits_for_channel(void)
                 return true;
         FCX_FOR_EACH (link, &node->ops) {
             const struct op *op = ITEM_AT(link, struct op);
+            if (!op->kind->receives && !op->peer && world.services)
+                return true;
             if (!op->kind->receives && op->peer && !op->peer->removed &&
                 history_may_end_channel(op->peer) &&
                 !limit_strands_transfer(node, op->peer->target))
