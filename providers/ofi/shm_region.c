@@ -96,7 +96,7 @@ static bool find_name(struct shm_region *region, const char *name)
 {
     const size_t *head = (const size_t *)region->base;
     for (region->name_word = COMMANDS_WORD_2_5; region->name_word < HEAD_WORDS; region->name_word++)
-        if (head[region->name_word] < region->size - NAME_SIZE &&
+        if (head[region->name_word] <= region->size - NAME_SIZE &&
             strcmp(region->base + head[region->name_word], name) == 0)
             return true;
     return false;

@@ -132,6 +132,14 @@ static int start(struct ofi_transport *transport, const struct fcx_transport_con
 /* rxm's default. A longer send keeps its place in the pool until it is matched. */
 #define RXM_EAGER_MAX 16384
 
+/* rxm fails what a lost connection holds, but not a long send that waits for its receiver to read
+ * it. */
+static bool reclaim(struct fcx_transport *base, struct fabctx_req *req)
+{
+    (void)base, (void)req;
+    return true;
+}
+
 static void set_limits(struct ofi_transport *transport)
 {
     const struct ofi_fabric *fabric = transport->fabric;
@@ -190,6 +198,8 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))
         transport->envelope_shift = base->tag_bits - FCX_ENVELOPE_BITS;
     set_limits(transport);
+    if (fabric->quirks & FCX_QUIRK_RXM && fabric->quirks & FCX_QUIRK_KERNEL_TCP)
+        transport->base.ops.reclaim = reclaim;
     fcx_ofi_choose_completion_ops(transport);
 
     int status = start(transport, config);

@@ -120,11 +120,17 @@ pid_t interposed_getpid(void)
     return (pid_t)syscall(SYS_getpid);
 }
 
-/* Creates the file of the first id that is free, and returns that id, or 0. */
+/* Creates the file of the next id that is free, and returns that id, or 0. Peers would take an id
+ * that this process has used before for the closed endpoint. */
 static uint64_t claim_epid(void)
 {
-    for (pid_t i = 0, pid = interposed_getpid(); i < MAX_ALIASES; i++) {
-        pid_t alias = pid | i << PID_BITS;
+    static _Atomic pid_t owner, count;
+    pid_t pid = interposed_getpid();
+    if (owner != pid)
+        count = 0;
+    owner = pid;
+    for (int i = 0; i < MAX_ALIASES; i++) {
+        pid_t alias = pid | count++ % MAX_ALIASES << PID_BITS;
         uint64_t epid = (uint64_t)alias << 32 | EPID_SHM_ONLY;
         snprintf(opening.path, sizeof(opening.path), "/dev/shm/psm2_shm.%u%016" PRIx64 "0",
                  getuid(), epid);

@@ -183,7 +183,7 @@ static bool has_known_features(void)
     return job_on_psm() || job_provider_is("shm") || uses_sockets();
 }
 
-void job_open(struct rank *rank, const struct fabctx_ep_opts *opts)
+void job_open_alone(struct rank *rank, const struct fabctx_ep_opts *opts)
 {
     if (opts->features & (FABCTX_RMA | FABCTX_ATOMIC) && job_provider_is("psm2-native"))
         job_skip("psm2-native has no RMA or atomics");
@@ -193,6 +193,11 @@ void job_open(struct rank *rank, const struct fabctx_ep_opts *opts)
     CHECK_OK(status);
     rank->info.size = sizeof(rank->info);
     CHECK_OK(fabctx_ep_query(rank->ep, &rank->info));
+}
+
+void job_open(struct rank *rank, const struct fabctx_ep_opts *opts)
+{
+    job_open_alone(rank, opts);
     CHECK_OK(fabctx_connect_all(rank->ep, (size_t)rank->count, job_allgather, rank));
 }
 

@@ -81,6 +81,8 @@ bool job_on_psm(void);
 bool job_has_delays(void);
 /* The options with which the job opens this rank's endpoint. */
 struct fabctx_ep_opts job_options(const struct rank *rank, uint64_t features);
+/* Opens `rank->ep`, and fills in `rank->info`. */
+void job_open_alone(struct rank *rank, const struct fabctx_ep_opts *opts);
 /* Opens `rank->ep` and adds every rank as a peer. All ranks call it. */
 void job_open(struct rank *rank, const struct fabctx_ep_opts *opts);
 /* Closes `rank->ep`, and sets it to NULL. */
