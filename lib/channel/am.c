@@ -25,6 +25,7 @@ static int refuse(struct fcx_channels *channels, const char *text)
 {
     fcx_describe_fixed(text);
     channels->refused = true;
+    fcx_ask_for_progress(channels);
     return -EAGAIN;
 }
 
@@ -164,6 +165,7 @@ FCX_INLINE bool send_at_once(struct fcx_channels *channels, struct fcx_channel *
         return false;
     channel->position = position;
     channel->lone_round = channels->round;
+    fcx_ep_ask_for_progress(channels->ep, FCX_WORK_NEXT_ROUND);
     channels->counters.sent++;
     channels->counters.packs++;
     return true;

@@ -111,6 +111,6 @@ int fabctx_ep_on_peer_arrival(struct fabctx_ep *ep, fabctx_peer_arrival *callbac
     fcx_lock(fcx_ep_core(ep));
     channels->on_arrival = callback;
     channels->arrival_arg = arg;
-    channels->recheck_unknown = callback;
+    fcx_recheck_unknown(channels);
     return fcx_end_call(fcx_ep_core(ep), 0);
 }

@@ -133,6 +133,7 @@ struct fcx_channels {
     size_t waiting;       /* the bytes of copied packs, and of channels that have no peer */
     bool recheck;         /* a handler has changed what the loop over a run takes for granted */
     bool recheck_unknown; /* one of `unknown` may be offered to the arrival callback now */
+
     bool lost_pack;    /* a receive has failed since the last tick, and nothing says whose it was */
     bool refused;      /* a call has given -EAGAIN, */
     bool has_new_room; /* and credit or memory has come since such a caller was last woken */
@@ -211,10 +212,31 @@ static inline void fcx_channel_update(struct fcx_channel *channel)
                       !channel->sending_ended;
 }
 
+/* After anything that gives the layer's `progress` work. */
+static inline void fcx_ask_for_progress(const struct fcx_channels *channels)
+{
+    fcx_ep_ask_for_progress(channels->ep, FCX_WORK_SOON);
+}
+
 static inline void fcx_channel_wake(struct fcx_channels *channels, struct fcx_channel *channel)
 {
-    if (channel->peer != FCX_NO_PEER)
-        fcx_list_append_once(&channels->sending, &channel->sending);
+    if (channel->peer == FCX_NO_PEER)
+        return;
+    fcx_list_append_once(&channels->sending, &channel->sending);
+    fcx_ask_for_progress(channels);
+}
+
+/* Its inbox is to be handled, or its peer to be failed. */
+static inline void fcx_channel_schedule(struct fcx_channels *channels, struct fcx_channel *channel)
+{
+    fcx_list_append_once(&channels->receiving, &channel->receiving);
+    fcx_ask_for_progress(channels);
+}
+
+static inline void fcx_recheck_unknown(struct fcx_channels *channels)
+{
+    channels->recheck_unknown = channels->on_arrival && !fcx_list_empty(&channels->unknown);
+    fcx_ask_for_progress(channels);
 }
 
 static inline void fcx_owe_header(struct fcx_channels *channels, struct fcx_channel *channel)

@@ -78,7 +78,7 @@ static void pause_channel(struct fcx_channels *channels, struct fcx_channel *cha
 {
     FCX_FOR_EACH (link, &channel->inbox)
         fcx_free_receive_buffer(channels, fcx_pack_at(link));
-    fcx_list_append_once(&channels->receiving, &channel->receiving);
+    fcx_channel_schedule(channels, channel);
 }
 
 /* A handler may remove the peer, which empties the inbox and may free the channel. */

@@ -139,7 +139,7 @@ static int keep_hello(struct fcx_channels *channels, struct fcx_channel *channel
         fcx_list_append(&channels->unknown, &channel->membership);
     }
     channel->hello->introduction = pack->introduction;
-    channels->recheck_unknown = channels->on_arrival;
+    fcx_recheck_unknown(channels);
     return 0;
 }
 

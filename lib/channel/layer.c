@@ -41,6 +41,13 @@ static void describe(const struct fcx_layer *layer, struct fcx_address *address)
     address->window = window_among((const struct fcx_channels *)layer, 1);
 }
 
+static bool is_receiving(struct fcx_layer *layer)
+{
+    struct fcx_channels *channels = from_layer(layer);
+    return !fcx_list_empty(&channels->receiving) || !fcx_list_empty(&channels->unposted) ||
+           !fcx_list_empty(&channels->arrivals);
+}
+
 /* Replies leave before the receive buffers are posted again, which nobody is waiting for. */
 static void progress(struct fcx_layer *layer)
 {
@@ -58,18 +65,16 @@ static void progress(struct fcx_layer *layer)
         channels->refused = channels->has_new_room = false;
         fcx_signal_event(fcx_ep_core(channels->ep));
     }
-}
-
-static bool is_receiving(struct fcx_layer *layer)
-{
-    struct fcx_channels *channels = from_layer(layer);
-    return !fcx_list_empty(&channels->receiving) || !fcx_list_empty(&channels->unposted) ||
-           !fcx_list_empty(&channels->arrivals);
+    if (is_receiving(layer) || channels->refused || channels->recheck_unknown ||
+        !fcx_list_empty(&channels->sending) || !fcx_list_empty(&channels->feeding))
+        fcx_ask_for_progress(channels);
 }
 
 static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 {
     struct fcx_channels *channels = from_layer(layer);
+    if (!fcx_list_empty(&channels->unposted))
+        fcx_post_receives(channels);
     *poll_soon |= !fcx_list_empty(&channels->receiving) || !fcx_list_empty(&channels->unposted);
     return fcx_list_empty(&channels->sending) && !channels->recheck_unknown;
 }
@@ -152,6 +157,7 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 const struct fcx_layer_class fcx_channel_class = {
     .features = FABCTX_AM | FABCTX_DEVICE,
     .slot = FCX_CHANNEL_SLOT,
+    .asks_for_progress = true,
     .urgent_receives = FCX_RECEIVES,
     .channel_version = FCX_CHANNEL_VERSION,
     .create = create,

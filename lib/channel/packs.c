@@ -167,5 +167,6 @@ void fcx_pack_release(struct fcx_channels *channels, struct fcx_pack *pack)
         return;
     }
     fcx_list_append(&channels->unposted, &pack->link);
+    fcx_ask_for_progress(channels);
     FCX_POISON(pack->bytes, pack->capacity);
 }

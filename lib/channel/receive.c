@@ -31,6 +31,7 @@ void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len
     while (before != &channels->arrivals && fcx_pack_at(before)->serial > pack->serial)
         before = before->prev;
     fcx_list_append(before->next, &pack->link);
+    fcx_ask_for_progress(channels);
 }
 
 FCX_INLINE void take_credit(struct fcx_channel *channel, const struct fcx_pack_header *header)
@@ -68,7 +69,7 @@ FCX_INLINE bool handle_at_once(struct fcx_channels *channels, const struct fcx_p
     return true;
 }
 
-static FCX_OUT_OF_LINE void receive_failed(struct fcx_channels *channels, int status)
+static void receive_failed(struct fcx_channels *channels, int status)
 {
     channels->lost_pack |= status == -EIO;
     if (status == -EMSGSIZE)
@@ -78,24 +79,35 @@ static FCX_OUT_OF_LINE void receive_failed(struct fcx_channels *channels, int st
                         fcx_fail(-EIO, "cannot receive active messages: %s", fabctx_last_error()));
 }
 
+static FCX_OUT_OF_LINE void receive_slowly(struct fcx_channels *channels, struct fcx_pack *pack,
+                                           const struct fabctx_event *event)
+{
+    if (event->status) {
+        receive_failed(channels, event->status);
+        fcx_pack_release(channels, pack);
+        return;
+    }
+    bool introduced = ((const struct fcx_pack_header *)pack->bytes)->flags & FCX_PACK_INTRODUCED;
+    fcx_arrive(channels, pack, event->len);
+    /* A tagged message in the same batch must find its sender added. */
+    if (introduced && fcx_ep_transport(channels->ep))
+        fcx_receive_due(channels);
+}
+
 static void received(struct fabctx_req *req, const struct fabctx_event *event)
 {
     struct fcx_pack *pack = fabctx_container_of(req, struct fcx_pack, req);
     struct fcx_channels *channels = pack->channels;
     fcx_list_remove(&pack->link);
     channels->completed_serial = pack->serial;
-    if (fcx_unlikely(event->status)) {
-        receive_failed(channels, event->status);
-    } else if (!handle_at_once(channels, pack, event->len)) {
-        bool introduced =
-            ((const struct fcx_pack_header *)pack->bytes)->flags & FCX_PACK_INTRODUCED;
-        fcx_arrive(channels, pack, event->len);
-        /* A tagged message in the same batch must find its sender added. */
-        if (introduced && fcx_ep_transport(channels->ep))
-            fcx_receive_due(channels);
-        return;
+    if (fcx_likely(!event->status) && handle_at_once(channels, pack, event->len)) {
+        /* The caller may reply before the next round, and that need not wait for the new post. */
+        fcx_ep_ask_for_progress(channels->ep, FCX_WORK_NEXT_ROUND);
+        fcx_list_append(&channels->unposted, &pack->link);
+        FCX_POISON(pack->bytes, pack->capacity);
+    } else {
+        receive_slowly(channels, pack, event);
     }
-    fcx_pack_release(channels, pack);
 }
 
 int fcx_provide_receives(struct fcx_channels *channels)
@@ -113,7 +125,7 @@ int fcx_provide_receives(struct fcx_channels *channels)
         if (!pack)
             return -ENOMEM;
         channels->receives++;
-        fcx_list_append(&channels->unposted, &pack->link);
+        fcx_pack_release(channels, pack);
     }
     return 0;
 }
@@ -186,7 +198,7 @@ static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channe
         fcx_list_append(&channel->inbox, &pack->link);
         if (channel->peer != FCX_NO_PEER)
 
-            fcx_list_append_once(&channels->receiving, &channel->receiving);
+            fcx_channel_schedule(channels, channel);
         return KEPT;
     }
     /* A header without messages takes effect at once, or is merged into the last pack that waits.

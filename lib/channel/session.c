@@ -108,7 +108,7 @@ static int attach(struct fcx_channels *channels, struct fcx_channel *channel, ui
     if (flags & FCX_PEER_UNACCEPTED && !channel->heard)
         channel->window = FCX_SMALLEST_WINDOW;
     if (!fcx_list_empty(&channel->inbox) || channel->cause)
-        fcx_list_append_once(&channels->receiving, &channel->receiving);
+        fcx_channel_schedule(channels, channel);
     if (channel->owes_header)
         fcx_channel_wake(channels, channel);
     return 0;
@@ -192,7 +192,7 @@ void fcx_channel_fail(struct fcx_channels *channels, struct fcx_channel *channel
     channel->cause = channel->cause ? channel->cause : cause;
     channel->ticks = 0;
     if (channel->peer != FCX_NO_PEER)
-        fcx_list_append_once(&channels->receiving, &channel->receiving);
+        fcx_channel_schedule(channels, channel);
 }
 
 void fcx_channel_end(struct fcx_channels *channels, struct fcx_channel *channel, const char *cause)
@@ -320,7 +320,7 @@ void fcx_session_peer_gone(struct fcx_layer *layer, uint32_t peer)
     struct fcx_channels *channels = from_layer(layer);
     struct fcx_channel *channel = fcx_ep_peer_slot(channels->ep, peer, FCX_CHANNEL_SLOT);
     unsigned flags = fcx_ep_peer(channels->ep, peer)->flags;
-    channels->recheck_unknown |= channels->on_arrival && !fcx_list_empty(&channels->unknown);
+    fcx_recheck_unknown(channels);
     if (!channel)
         return;
     bool broken = flags & FCX_PEER_FAILED || channel->sending_ended;

@@ -205,11 +205,12 @@ void fcx_ep_init_fast_paths(struct fabctx_ep *ep)
 
 void fcx_ep_update_fast_paths(struct fabctx_ep *ep)
 {
-    ep->fast.has_slow_work = fcx_ep_has_backlog(ep) || !fcx_list_empty(&ep->failures.failed) ||
-                             !fcx_list_empty(&ep->failures.removed) ||
-                             !fcx_list_empty(&ep->farewells.unsent);
+    bool always = fcx_ep_has_backlog(ep) || !fcx_list_empty(&ep->failures.failed) ||
+                  !fcx_list_empty(&ep->failures.removed) || !fcx_list_empty(&ep->farewells.unsent);
     FCX_FOR_EACH_LAYER (layer, ep, progress)
-        ep->fast.has_slow_work = true;
+        always |= !layer->class->asks_for_progress;
+    ep->base.slow_work =
+        (uint8_t)((ep->base.slow_work & ~FCX_WORK_ALWAYS) | (always ? FCX_WORK_ALWAYS : 0));
     /* Other threads read the variants without the lock, and always get the slow ones. */
     if (!ep->base.core.threads)
         choose_variants(ep);

@@ -42,6 +42,7 @@ struct fcx_layer_class {
     unsigned slot;     /* its own number, below FCX_LAYER_SLOTS */
 
     size_t op_size;         /* of its slot in an operation; see fcx_ep_op_slot */
+    bool asks_for_progress; /* see `progress` */
     bool has_tag_bit;       /* it uses fcx_tag_for_layer, as only one layer may */
     size_t urgent_receives; /* with an interceptor, the provider's room for these is kept free */
     size_t max_inject;      /* if not 0, the most that fabctx_inject may take */
@@ -56,7 +57,8 @@ struct fcx_layer_class {
 
     /* The rest may be NULL. Where several layers have one, the uppermost runs first. */
     void (*query)(struct fcx_layer *, struct fabctx_ep_info *);
-    /* Runs at the start and the end of each round, and may run callbacks. */
+    /* Runs at the start and the end of each round, and may run callbacks. With `asks_for_progress`
+     * it is sure to run only after fcx_ep_ask_for_progress. */
     void (*progress)(struct fcx_layer *);
     /* As in struct fcx_dispatcher_ops. */
     bool (*may_sleep)(struct fcx_layer *, bool *poll_soon);
@@ -113,6 +115,13 @@ struct fcx_ep_attrs {
     const struct fcx_fabric *fabric;
 };
 
+enum fcx_slow_work {
+    FCX_WORK_ALWAYS = 1, /* fast_path.c */
+    /* A layer has asked for its `progress`, at the start or end of a round, or only at a start. */
+    FCX_WORK_SOON = 2,
+    FCX_WORK_NEXT_ROUND = 4
+};
+
 /* These two are the starts of the endpoint and of its operations' extensions. They stand here only
  * so that the functions below can be inline; layers do not name them. */
 struct fcx_ep_base {
@@ -121,6 +130,7 @@ struct fcx_ep_base {
     struct fcx_peers peers;
     struct fcx_ep_attrs attrs;
     struct fcx_layer *layers[FCX_LAYER_SLOTS];
+    uint8_t slow_work; /* what a round must do besides polling */
 };
 
 struct fcx_ep_ext_base {
@@ -154,6 +164,11 @@ static inline const struct fcx_peers *fcx_ep_peers(const struct fabctx_ep *ep)
 static inline const struct fcx_peer *fcx_ep_peer(const struct fabctx_ep *ep, fabctx_peer id)
 {
     return &fcx_ep_peers(ep)->table[id];
+}
+
+static inline void fcx_ep_ask_for_progress(struct fabctx_ep *ep, enum fcx_slow_work when)
+{
+    ((struct fcx_ep_base *)ep)->slow_work |= (uint8_t)when;
 }
 
 /* ---- The slots ---- */

@@ -29,7 +29,6 @@ struct fcx_ep_fast {
     uint64_t last_ignore;   /* the one argument of a receive that its record has no room for */
     size_t max_send;        /* every peer takes a message of this length */
     bool directed;          /* a receive that names its sender may take the fast path */
-    bool has_slow_work;     /* a round must also run layers, backlogs, failures or removals */
 };
 
 /* progress.c, and completion.c, which is its slow path */

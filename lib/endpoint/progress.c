@@ -102,13 +102,15 @@ FCX_INLINE void deliver_batch(struct fabctx_ep *ep, int count, bool general)
 
 FCX_INLINE void run_layers(struct fabctx_ep *ep)
 {
+    ep->base.slow_work &= FCX_WORK_ALWAYS;
     FCX_FOR_EACH_LAYER (layer, ep, progress)
         layer->class->progress(layer);
 }
 
 static FCX_OUT_OF_LINE void prepare_round(struct fabctx_ep *ep)
 {
-    fcx_ep_finish_removals(ep);
+    if (!fcx_list_empty(&ep->failures.removed))
+        fcx_ep_finish_removals(ep);
     run_layers(ep);
 }
 
@@ -165,10 +167,10 @@ FCX_INLINE void poll_and_deliver(struct fabctx_ep *ep, bool general)
 FCX_INLINE int run_round(struct fabctx_ep *ep, bool general)
 {
     uint64_t mark = fcx_begin_round(&ep->base.core);
-    if (fcx_unlikely(ep->fast.has_slow_work))
+    if (fcx_unlikely(ep->base.slow_work))
         prepare_round(ep);
     poll_and_deliver(ep, general);
-    if (fcx_unlikely(ep->fast.has_slow_work))
+    if (fcx_unlikely(ep->base.slow_work & (FCX_WORK_ALWAYS | FCX_WORK_SOON)))
         run_slow_work(ep);
     return fcx_end_round(&ep->base.core, mark);
 }

@@ -66,40 +66,37 @@ JOB_TEST(raw_peer, tagged_messages_are_plain_provider_messages, .no_endpoint = t
     part(rank, &raw);
 }
 
-static void keep_word(void *arg, fabctx_peer source, const void *payload, size_t len)
-{
-    CHECK(source == 0 && len == 8);
-    memcpy(arg, payload, 8);
-}
-
-/* The bytes are those of docs/active-messages.md, so this also pins the wire format. */
 JOB_TEST(raw_peer, malformed_packs_are_reported_and_stop_nothing, .no_endpoint = true)
 {
-    static char good[20000] = "\1\0\0\0\1\0\0\100\0\10\0\0\0\0\0\0"
-                              "\5\0\10\0\1\0\0\0"
-                              "8 bytes";
+    static char too_long[20000] = "\2\0\1";
+    /* A hello with a header and an introduction, but with no address between them. */
+    static const char hello[48] = "\2\20\1\0\0\0\0\0\1\0\0\0\0\0\0\0"
+                                  "\7\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+                                  "\1\0\0\0\0\0\0\0\2";
+    static const char version_1[32] = "\1\0\0\0\1\0\0\100\0\10\0\0\0\0\0\0"
+                                      "\5\0\10\0\1\0\0\0"
+                                      "8 bytes";
     struct fabctx_am_counters counters = {.size = sizeof(counters)};
     struct raw raw;
-    char word[8] = "";
+    char word[8] = "8 bytes";
     meet(rank, &raw, FABCTX_AM);
     if (rank->id == 1) {
         raw_send_now(&raw, UNTAGGED, "short", 5);
-        raw_send_now(&raw, UNTAGGED, "not a header, but long enough", 29);
-        raw_send_now(&raw, UNTAGGED, good, 31);
-        raw_send_now(&raw, UNTAGGED, good, sizeof(good));
-        raw_send_now(&raw, UNTAGGED, good, 32);
+        raw_send_now(&raw, UNTAGGED, version_1, sizeof(version_1));
+        raw_send_now(&raw, UNTAGGED, hello, sizeof(hello));
+        raw_send_now(&raw, UNTAGGED, too_long, sizeof(too_long));
+        raw_send_now(&raw, 1, word, sizeof(word));
     } else {
         int reports = 0;
-        CHECK_OK(fabctx_am_handle(rank->ep, 5, keep_word, word));
         CHECK_ERROR(fabctx_am_send(rank->ep, 0, 5, "", 0), -EOPNOTSUPP, "does not use fabctx");
-        for (int result = 0; !*word || counters.malformed < 4 || result;) {
+        for (int result = 0; counters.malformed < 4 || result;) {
             if ((result = fabctx_wait(rank->ep, 10)) < 0)
                 CHECK_ERROR(result, -EBADMSG, "dropped");
             reports += result < 0;
             CHECK_OK(fabctx_ep_am_counters(rank->ep, &counters));
         }
-        CHECK(reports > 0 && counters.malformed == 4 && counters.handled == 1 &&
-              strcmp(word, "8 bytes") == 0);
+        CHECK(reports > 0 && counters.malformed == 4 && !counters.handled && !counters.unhandled);
+        CHECK_EQ(recv_now(rank, 1, word, sizeof(word)).len, sizeof(word));
     }
     part(rank, &raw);
 }

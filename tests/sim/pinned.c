@@ -217,6 +217,67 @@ Test(pinned, active_messages_keep_their_order_when_their_channel_finds_no_memory
     cr_assert_str_eq(handled, "abc");
 }
 
+static void count_failure(void *count, fabctx_peer peer, int status)
+{
+    cr_assert(peer == A && status == -ECONNRESET);
+    ++*(int *)count;
+}
+
+/* B fails to receive the second of A's messages. */
+static void lose_message(const char *letters)
+{
+    char handled[4] = "";
+    int failures = 0;
+    start(FABCTX_AM, (struct sim_provider){.max_done = MAX_AM});
+    fabctx_am_handle(at(B), 0, append_letter, handled);
+    fabctx_ep_on_peer_failure(at(B), count_failure, &failures);
+    for (const char *letter = letters; *letter; letter++) {
+        cr_assert_eq(fabctx_am_send(at(A), B, 0, letter, 1), 0);
+        cr_assert_eq(fabctx_am_flush(at(A)), 0);
+        sim.faults.completion_error = *letter == 'b' ? 1000 : 0;
+        fabctx_progress(at(B));
+        fabctx_progress(at(B));
+        sim.faults.completion_error = 0;
+    }
+    for (int i = 0; i < 5; i++) {
+        sim.now += FCX_SECOND;
+        run(A, B);
+    }
+    cr_assert_str_eq(handled, "a");
+    cr_assert_eq(failures, 1);
+}
+
+Test(pinned, no_message_is_handled_after_one_that_was_lost)
+{
+    lose_message("abc");
+}
+
+Test(pinned, the_loss_of_a_last_message_fails_its_sender)
+{
+    lose_message("ab");
+}
+
+static void readd(int rank, int other)
+{
+    cr_assert_eq(fabctx_peer_remove(at(rank), other), 0);
+    add(rank, other);
+}
+
+Test(pinned, a_goodbye_that_the_next_hello_has_passed_ends_nothing)
+{
+    char handled[4] = "";
+    start(FABCTX_AM, (struct sim_provider){0});
+    fabctx_am_handle(at(B), 0, append_letter, handled);
+    for (const char *letter = "abc"; *letter; letter++) {
+        if (*letter == 'b')
+            readd(A, B);
+        cr_assert_eq(fabctx_am_send(at(A), B, 0, letter, 1), 0);
+        cr_assert_eq(fabctx_am_flush(at(A)), 0);
+        run(A, B);
+    }
+    cr_assert_str_eq(handled, "abc");
+}
+
 static void remove_sender_once(void *count, fabctx_peer source, const void *payload, size_t len)
 {
     (void)payload;

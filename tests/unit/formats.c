@@ -2,8 +2,11 @@
 #include "endpoint/address.h"
 #include "memory/key.h"
 
+#include <fabctx.h>
+
 #include <criterion/criterion.h>
 
+#include <errno.h>
 #include <string.h>
 
 TestSuite(formats, .timeout = 60);
@@ -33,6 +36,49 @@ Test(formats, an_address)
     cr_assert(strcmp(address.wire, "tcp") == 0 && address.native_len == 4);
     cr_assert_eq(fcx_address_encode(&address, bytes), sizeof(address_v1) - 1);
     cr_assert_arr_eq(bytes, address_v1, sizeof(address_v1) - 1);
+}
+
+/* Adds an endpoint to itself, by its address without the fields that came after release 1.0.0. */
+static int add_as_of_1_0_0(uint64_t features)
+{
+    struct fabctx_ep_opts opts = {.size = sizeof(opts), .provider = "shm", .features = features};
+    uint8_t own[FABCTX_ADDRESS_MAX], old[FABCTX_ADDRESS_MAX];
+    size_t len = sizeof(own);
+    struct fcx_address now;
+    struct fabctx_ep *ep;
+    fabctx_peer peer;
+    cr_assert(fabctx_ep_open(&opts, &ep) == 0 && fabctx_ep_address(ep, own, &len) == 0 &&
+              fcx_address_decode(own, len, &now) == 0);
+    struct fcx_address then = {.features = now.features,
+                               .job = now.job,
+                               .host = now.host,
+                               .pid = now.pid,
+                               .domain_id = now.domain_id,
+                               .native = now.native,
+                               .native_len = now.native_len};
+    memcpy(then.wire, now.wire, sizeof(then.wire));
+    int status = fabctx_peer_add(ep, old, fcx_address_encode(&then, old), &peer);
+    if (status)
+        cr_assert(strstr(fabctx_last_error(), "channel version 1"), "%s", fabctx_last_error());
+    fabctx_ep_close(ep, 0);
+    return status;
+}
+
+Test(formats, an_address_of_1_0_0_is_added_unless_it_has_the_old_channel)
+{
+    cr_assert_eq(add_as_of_1_0_0(FABCTX_SOURCE), 0);
+    cr_assert_eq(add_as_of_1_0_0(FABCTX_AM), -EPROTO);
+}
+
+Test(formats, a_name)
+{
+    static const char name[] =
+        "fabctx-RkNYQQEANwAEAAAABwAAAAECAwQFBgcICQAAAAAAAAAQJwAAAwAAAAMAdGNwBABoZXJl7ZxZCA";
+    uint8_t bytes[FABCTX_ADDRESS_MAX];
+    size_t len;
+    cr_assert_eq(fcx_name_decode(name, bytes, &len), 0, "%s", fabctx_last_error());
+    cr_assert_eq(len, sizeof(address_v1) - 1);
+    cr_assert_arr_eq(bytes, address_v1, len);
 }
 
 Test(formats, a_key)
