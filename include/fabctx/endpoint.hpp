@@ -6,6 +6,8 @@
 #include <fabctx/memory.hpp>
 #include <fabctx/request.hpp>
 
+#include <string>
+
 namespace fabctx
 {
 
@@ -90,6 +92,46 @@ public:
         return added;
     }
 
+    /** Return the name that fabctx_ep_name writes. */
+    std::string name() const
+    {
+        char text[FABCTX_NAME_MAX];
+        size_t len = sizeof(text);
+        check(fabctx_ep_name(native(), text, &len));
+        return text;
+    }
+
+    /** Call fabctx_peer_lookup with a name or a "host:port", and return the new peer. */
+    peer lookup_peer(const std::string &name)
+    {
+        peer added = FABCTX_PEER_ANY;
+        check(fabctx_peer_lookup(native(), name.c_str(), &added));
+        return added;
+    }
+
+    /** Call fabctx_peer_find. Return no value if no peer has the address. */
+    std::optional<peer> find_peer(const void *address, size_t len) const
+    {
+        peer found = FABCTX_PEER_ANY;
+        const int status = fabctx_peer_find(native(), address, len, &found);
+        if (status == -ENOENT)
+            return std::nullopt;
+        check(status);
+        return found;
+    }
+
+    /** Call fabctx_peer_set_data. */
+    void set_peer_data(peer which, void *data)
+    {
+        check(fabctx_peer_set_data(native(), which, data));
+    }
+
+    /** Return what fabctx_peer_data returns, as a pointer to `Data`. */
+    template <class Data = void> Data *peer_data(peer which) const noexcept
+    {
+        return static_cast<Data *>(fabctx_peer_data(native(), which));
+    }
+
     /** Call fabctx_peer_remove. */
     void remove_peer(peer which)
     {
@@ -126,6 +168,23 @@ public:
     {
         check(fabctx_ep_on_peer_failure(native(), detail::call_through<Function, peer, int>,
                                         detail::erased(handler)));
+    }
+
+    /**
+     * Make fabctx_ep_on_peer_arrival call `handler(peer)`, which returns true to keep the peer. A
+     * handler that throws has refused it.
+     */
+    template <class Function> void on_peer_arrival(Function &handler)
+    {
+        static_assert(
+            std::is_same_v<std::invoke_result_t<Function &, peer>, bool>,
+            "the handler must return a bool, since the C callback's 0 would mean the opposite");
+        auto hook = [](void *arg, peer arrived) noexcept {
+            bool kept = false;
+            detail::shield([&] { kept = (*static_cast<Function *>(arg))(arrived); });
+            return kept ? 0 : 1;
+        };
+        check(fabctx_ep_on_peer_arrival(native(), hook, detail::erased(handler)));
     }
 
     /** Make fabctx_ep_watchdog call `handler(stalled_ms)`. */
@@ -227,6 +286,12 @@ public:
     void am_flush()
     {
         check(fabctx_am_flush(native()));
+    }
+
+    /** Call fabctx_am_test_sent. Return false for -EAGAIN. */
+    [[nodiscard]] bool am_test_sent(peer to = FABCTX_PEER_ANY)
+    {
+        return detail::accepted(fabctx_am_test_sent(native(), to));
     }
 
     /** Return what fabctx_ep_am_counters reports. */

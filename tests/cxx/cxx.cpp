@@ -9,14 +9,6 @@ namespace
 
 std::atomic<size_t> allocation_count;
 
-void run_job(int ranks, void (*body)(rank_info *))
-{
-    job bare{};
-    bare.ranks = ranks;
-    bare.no_endpoint = true;
-    job_run(&bare, body);
-}
-
 } // namespace
 
 void *operator new(size_t size, const std::nothrow_t & /*tag*/) noexcept
@@ -53,9 +45,17 @@ void barrier(fabctx::endpoint &ep, rank_info &rank)
     rank.ep = nullptr;
 }
 
+void run_unopened(int ranks, void (*body)(rank_info *))
+{
+    job bare{};
+    bare.ranks = ranks;
+    bare.no_endpoint = true;
+    job_run(&bare, body);
+}
+
 void run_alone(void (*body)(rank_info *))
 {
-    run_job(1, body);
+    run_unopened(1, body);
 }
 
 void run_on_endpoints(int ranks, uint64_t features, void (*body)(fabctx::endpoint &, rank_info &))
@@ -64,7 +64,7 @@ void run_on_endpoints(int ranks, uint64_t features, void (*body)(fabctx::endpoin
     static decltype(body) chosen;
     wanted = features;
     chosen = body;
-    run_job(ranks, [](rank_info *rank) {
+    run_unopened(ranks, [](rank_info *rank) {
         try {
             fabctx::endpoint ep(job_options(rank, wanted));
             ep.connect_all(rank->count, [&](const void *mine, void *all, size_t len) {

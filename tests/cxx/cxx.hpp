@@ -16,7 +16,8 @@ using rank_info = struct rank;
 
 /* Runs `body` on an endpoint that has all ranks as peers. */
 void run_on_endpoints(int ranks, uint64_t features, void (*body)(fabctx::endpoint &, rank_info &));
-/* Runs `body` in a process of its own, with nothing opened. */
+/* These run `body` in processes of their own, with nothing opened. */
+void run_unopened(int ranks, void (*body)(rank_info *));
 void run_alone(void (*body)(rank_info *));
 
 #define ENDPOINT_TEST(suite, name, ranks, features)                                                \
