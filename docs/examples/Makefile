@@ -18,7 +18,7 @@ endif
 with_flags = $(PKG_CONFIG) $(1) fabctx | xargs
 
 ON_LIBFABRIC := adopt_before adopt_after mpi_layer rpc_server
-IN_C := pingpong bfs $(ON_LIBFABRIC)
+IN_C := pingpong bfs service_server service_client $(ON_LIBFABRIC)
 IN_CXX := receiver receiver20
 NVCC ?= $(shell command -v nvcc || command -v $(or $(CUDA_HOME),/usr/local/cuda)/bin/nvcc)
 IN_CUDA := $(if $(NVCC),resident jacobi)
@@ -29,7 +29,9 @@ all: $(IN_C) $(IN_CXX) $(IN_CUDA)
 $(ON_LIBFABRIC): fabric.o
 $(ON_LIBFABRIC) bfs $(IN_CXX) $(IN_CUDA): launch.o
 
-%.o: %.c $(wildcard $(HERE)common/*.h)
+service_server: LDFLAGS += -pthread
+
+%.o: %.c $(wildcard $(HERE)*.h $(HERE)common/*.h)
 	$(call with_flags,--cflags) $(CC) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
 
 $(IN_C): %: %.o

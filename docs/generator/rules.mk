@@ -78,7 +78,7 @@ endif
 
 # The files keep their places relative to each other, so that their links work.
 MANUAL := $(wildcard README.md CHANGELOG.md LICENSE docs/*.md docs/*.svg \
-    $(addprefix docs/examples/,Makefile *.md *.c *.cpp *.cu common/*.[ch] common/*.cuh))
+    $(addprefix docs/examples/,Makefile *.md *.[ch] *.cpp *.cu common/*.[ch] common/*.cuh))
 
 install-doc:
 	for file in $(MANUAL); do install -D -m 644 $$file '$(DESTDIR)$(DOCDIR)'/$$file || exit; done

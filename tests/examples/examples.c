@@ -58,6 +58,17 @@ static void run(const struct example *example, const char *provider)
         assert_contains(outcome->out, "so does probe");
 }
 
+/* A client that is killed inside a send could block the shared memory of ucx. */
+static void run_service(const char *provider)
+{
+    const struct outcome *outcome =
+        exited_with(0, shell("tests=$PWD/tests && cd %s && FABCTX_PROVIDER=%s UCX_TLS=tcp,self "
+                             "\"$tests\"/examples/fixtures/service",
+                             folder, provider));
+    assert_contains(outcome->out, "arrays were sorted");
+    assert_contains(outcome->out, "nothing listens");
+}
+
 /* One test, since all share one installation. */
 Test(examples, each_builds_against_the_installed_library_and_checks_itself, .fini = remove_folder)
 {
@@ -68,6 +79,8 @@ Test(examples, each_builds_against_the_installed_library_and_checks_itself, .fin
         for (size_t i = 0; i < sizeof(examples) / sizeof(*examples); i++)
             if (!plug_in || !examples[i].on_libfabric)
                 run(&examples[i], provider);
+        if (strcmp(provider, "tcp") == 0 || strcmp(provider, "ucx") == 0)
+            run_service(provider);
     }
     free(providers);
     exited_with(
