@@ -44,6 +44,13 @@ Test(commands, one_sided_operations_race_the_raw_interface)
                 "([.rows[].measure] | unique) == [\"atomic\", \"get\", \"put\"]");
 }
 
+Test(commands, a_server_keeps_no_descriptor_or_segment_of_its_clients)
+{
+    const struct outcome *outcome = bench("clients --clients 12", "ucx" PSM2_NATIVE);
+    assert_json(outcome, "[.rows[] | select(.unit == \"descriptors\") | .excess] | unique == [0]");
+    assert_json(outcome, "all(.rows[] | select(.measure == \"mappings\"); .excess < 10)");
+}
+
 Test(commands, active_messages_race_and_keep_their_cap)
 {
     setenv("FABCTX_AM_MEMORY", "2M", 1);
