@@ -21,8 +21,10 @@ static void decode_both(const uint8_t *blob, size_t len)
     struct fcx_address address;
     struct fcx_key key;
     if (fcx_address_decode(blob, len, &address) == 0) {
+        /* Without it the later fields are left out, as by release 1.0.0. */
+        address.max_message |= 1;
         size_t size = fcx_address_encode(&address, first);
-        require(size <= len && fcx_address_decode(first, size, &address) == 0);
+        require(size <= FABCTX_ADDRESS_MAX && fcx_address_decode(first, size, &address) == 0);
         require(fcx_address_encode(&address, second) == size && memcmp(first, second, size) == 0);
     }
     if (fcx_key_decode(blob, len, &key) == 0) {
