@@ -228,6 +228,15 @@ void fcx_channel_welcome(struct fcx_channels *channels, struct fcx_channel *chan
         fcx_owe_header(channels, channel);
 }
 
+/* A lookup by port can give one endpoint a second channel, whose goodbye it may have lost. */
+static void fail_siblings(struct fcx_channels *channels, const struct fcx_channel *closed)
+{
+    for (struct fcx_channel *at = NULL;
+         (at = fcx_table_next(&channels->table, closed->incarnation, at));)
+        if (at != closed && at->peer != FCX_NO_PEER && at->is_service && !at->cause)
+            fcx_channel_fail(channels, at, causes[FCX_BYE_CLOSED]);
+}
+
 void fcx_channel_take_goodbye(struct fcx_channels *channels, struct fcx_channel *channel,
                               unsigned goodbye, uint32_t ack)
 {
@@ -238,6 +247,8 @@ void fcx_channel_take_goodbye(struct fcx_channels *channels, struct fcx_channel 
     }
     channel->owes_goodbye = false;
     channel->fails_late = goodbye == FCX_BYE_CLOSED && !channel->is_service;
+    if (goodbye == FCX_BYE_CLOSED && channel->incarnation)
+        fail_siblings(channels, channel);
     fcx_channel_end(channels, channel,
                     goodbye < FCX_GOODBYES ? causes[goodbye] : "it has said goodbye");
     /* What an endpoint sent before it closed is still kept until it is added. */

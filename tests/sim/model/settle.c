@@ -343,6 +343,9 @@ static void close_with_traffic(void)
     calm_down();
     if (cancel_receives(SIZE_MAX))
         calm_down();
+    /* Only the failure of that node may have let a stream go on to its next send. */
+    if (world.features & FABCTX_DEVICE)
+        receive_everything();
     FOR_OPEN_NODES (other)
         check_finished(other);
 }
