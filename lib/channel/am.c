@@ -80,8 +80,8 @@ static FCX_OUT_OF_LINE int make_room(struct fcx_channels *channels, struct fcx_c
 
 FCX_INLINE bool continues_run(const struct fcx_channel *channel, unsigned id, size_t len)
 {
-    return id == channel->run_id && len == channel->run_len &&
-           (uintptr_t)channel->cursor + channel->run_stride <= (uintptr_t)channel->end;
+    return fcx_likely(id == channel->run_id) && fcx_likely(len == channel->run_len) &&
+           fcx_likely((uintptr_t)channel->cursor + channel->run_stride <= (uintptr_t)channel->end);
 }
 
 FCX_INLINE void append(struct fcx_channel *channel, const void *payload, size_t len)
@@ -90,7 +90,7 @@ FCX_INLINE void append(struct fcx_channel *channel, const void *payload, size_t 
     size_t stride = channel->run_stride;
     channel->cursor = to + stride;
     channel->run_count++;
-    if (len == sizeof(uint64_t)) {
+    if (fcx_likely(len == sizeof(uint64_t))) {
         memcpy(to, payload, sizeof(uint64_t));
         return;
     }
@@ -255,7 +255,7 @@ int fabctx_am_send(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const void
         return send_slow(ep, to, id, payload, len);
     struct fcx_channel *channel = fcx_ep_peer_slot(ep, to, FCX_CHANNEL_SLOT);
     if (fcx_unlikely(!channel) || fcx_unlikely(id >= FABCTX_AM_IDS) ||
-        fcx_unlikely(!payload && len))
+        (fcx_unlikely(!payload) && len))
         return send_slow(ep, to, id, payload, len);
     /* A message that continues a run needs no other checks: the run's first one passed them. */
     if (fcx_unlikely(!continues_run(channel, id, len)))
