@@ -4,6 +4,7 @@
 #include "core/error.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define MAX_PEERS ((size_t)1 << 30)
 
@@ -22,7 +23,6 @@ void fcx_peers_destroy(struct fcx_peers *peers)
         free(ext);
     }
     free(peers->table);
-    free(peers->incarnations);
     for (enum fcx_peer_key key = 0; key < FCX_PEER_KEYS; key++)
         free(peers->indexes[key].slots);
 }
@@ -97,12 +97,12 @@ static int grow(struct fcx_peers *peers)
         return fcx_fail(-ENOSPC, "an endpoint holds at most %zu peers", MAX_PEERS);
     /* Growing by a quarter keeps the cost linear and the slack small. */
     size_t capacity = peers->capacity + peers->capacity / 4 + 4;
-    uint64_t *incarnations = realloc(peers->incarnations, capacity * sizeof(*incarnations));
-    if (incarnations)
-        peers->incarnations = incarnations;
-    struct fcx_peer *table = incarnations ? realloc(peers->table, capacity * sizeof(*table)) : NULL;
+    struct fcx_peer *table =
+        realloc(peers->table, capacity * (sizeof(*table) + sizeof(*peers->incarnations)));
     if (!table)
         return fcx_fail_memory("the table of peers");
+    peers->incarnations = memmove(table + capacity, table + peers->capacity,
+                                  peers->count * sizeof(*peers->incarnations));
     peers->table = table;
     peers->capacity = capacity;
     return 0;

@@ -94,8 +94,8 @@ struct fcx_peers {
     struct fcx_peer *table;
     size_t count, capacity;
     uint64_t first_free;
-    /* Beside `table`, or 0 where it is unknown. A peer that was looked up by its port has its
-     * `socket_hash` here until it answers. */
+    /* They follow `table` in its allocation, and are 0 where unknown. A peer that was looked up by
+     * its port has its `socket_hash` here until it answers. */
     uint64_t *incarnations;
     struct fcx_peer_index indexes[FCX_PEER_KEYS];
 };

@@ -16,7 +16,7 @@ struct kept_address {
     uint8_t handle;
     uint8_t adds; /* that have not been removed; it sticks at its highest value */
     struct fcx_local_endpoint local;
-    char text[];
+    char name[]; /* of its file */
 };
 
 struct ofi_shm_peers {
@@ -53,7 +53,7 @@ void fcx_ofi_shm_add_region(struct ofi_transport *transport, struct shm_region *
 static struct kept_address *find_by_name(const struct ofi_shm_peers *peers, const char *name)
 {
     struct kept_address *kept = peers->list;
-    while (kept && strcmp(shm_file_name(kept->text), name) != 0)
+    while (kept && strcmp(kept->name, name) != 0)
         kept = kept->next;
     return kept;
 }
@@ -81,7 +81,8 @@ static int refused(const struct ofi_transport *transport)
 static int insert(struct ofi_transport *transport, const char *address, struct kept_address **made)
 {
     struct ofi_shm_peers *peers = transport->shm_peers;
-    size_t len = strlen(address) + 1;
+    const char *name = shm_file_name(address);
+    size_t len = strlen(name) + 1;
     fi_addr_t handle = FI_ADDR_NOTAVAIL;
     struct kept_address *kept = *made = malloc(sizeof(*kept) + len);
     if (!kept)
@@ -91,7 +92,7 @@ static int insert(struct ofi_transport *transport, const char *address, struct k
         return refused(transport);
     }
     *kept = (struct kept_address){.next = peers->list, .handle = (uint8_t)handle};
-    memcpy(kept->text, address, len);
+    memcpy(kept->name, name, len);
     peers->list = kept;
     peers->count++;
     peers->removed++;
@@ -118,7 +119,7 @@ static void peer_leaving(struct fcx_transport *base, uint64_t handle,
                          const struct fcx_local_endpoint *local)
 {
     struct kept_address *kept = find_by_handle(base, handle);
-    if (kept && local->pid == (uint32_t)shm_file_owner(kept->text))
+    if (kept && local->pid == (uint32_t)shm_file_owner(kept->name))
         kept->local = *local;
 }
 
@@ -134,7 +135,7 @@ static void peer_remove(struct fcx_transport *base, uint64_t handle)
 static bool peer_unreachable(struct fcx_transport *base, uint64_t handle)
 {
     const struct kept_address *kept = find_by_handle(base, handle);
-    return (kept && shm_file_is_gone(kept->text)) || shm_file_is_gone((const char *)base->address);
+    return (kept && shm_file_is_gone(kept->name)) || shm_file_is_gone((const char *)base->address);
 }
 
 /* ---- Freeing places ---- */
@@ -200,7 +201,7 @@ static bool has_place(const struct ofi_shm_peers *peers, const struct kept_addre
 {
     for (size_t place = 0; place < SHM_PLACES; place++) {
         const char *peer = peer_at(peers, place);
-        if (peer && strcmp(fcx_shm_peer_name(&peers->own, peer), shm_file_name(kept->text)) == 0)
+        if (peer && strcmp(fcx_shm_peer_name(&peers->own, peer), kept->name) == 0)
             return true;
     }
     return false;
@@ -226,7 +227,7 @@ static void tick(struct fcx_transport *base)
         return;
     for (struct kept_address *kept = peers->list, *next; kept; kept = next) {
         next = kept->next;
-        if (is_gone(kept, NULL, kept->text) && !has_place(peers, kept))
+        if (is_gone(kept, NULL, kept->name) && !has_place(peers, kept))
             forget(transport, kept);
     }
 }
