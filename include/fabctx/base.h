@@ -13,7 +13,7 @@ extern "C" {
 #define FABCTX_VERSION_MAJOR 1
 
 /** The minor version of these headers. */
-#define FABCTX_VERSION_MINOR 0
+#define FABCTX_VERSION_MINOR 1
 
 /** The patch level of these headers. */
 #define FABCTX_VERSION_PATCH 0
