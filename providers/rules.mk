@@ -9,7 +9,7 @@ OUR_CPPFLAGS += -Iproviders
 fill_script = sed -e '/^@PRELOAD@$$/{r providers/preload.sh' -e 'd}' $(1) | \
     sed -e 's|@MODULE_DIR@|$(2)|' -e 's|@VERSION@|$(VERSION)|'
 
-$(BUILD)/bin/%: $$(wildcard providers/*/%.in) providers/preload.sh
+$(BUILD)/bin/%: $$(wildcard providers/*/%.in) providers/preload.sh include/fabctx/base.h
 	@mkdir -p $(@D)
 	$(call fill_script,$<,../lib/fabctx) >$@
 	chmod +x $@

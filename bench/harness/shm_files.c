@@ -82,7 +82,8 @@ void shm_files_track(pid_t pid)
     /* The names that libfabric's shm provider and libpsm2 give their files. */
     snprintf(pattern, sizeof(pattern), "/dev/shm/%d:%u:*", pid, getuid());
     track_matching(pattern);
-    snprintf(pattern, sizeof(pattern), "/dev/shm/psm2_shm.%u%08x*", getuid(), (unsigned)pid);
+    snprintf(pattern, sizeof(pattern), "/dev/shm/psm2_shm.%u??%06x?????????", getuid(),
+             (unsigned)pid);
     track_matching(pattern);
 }
 

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #define EXPORT __attribute__((visibility("default")))
@@ -121,13 +122,16 @@ pid_t interposed_getpid(void)
 }
 
 /* Creates the file of the next id that is free, and returns that id, or 0. Peers would take an id
- * that this process has used before for the closed endpoint. */
+ * that was used before for the closed endpoint. So a process counts on from its last, and starts
+ * where an earlier one with its process id is unlikely to have started. */
 static uint64_t claim_epid(void)
 {
     static _Atomic pid_t owner, count;
     pid_t pid = interposed_getpid();
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
     if (owner != pid)
-        count = 0;
+        count = (pid_t)(now.tv_nsec / 1000 % MAX_ALIASES);
     owner = pid;
     for (int i = 0; i < MAX_ALIASES; i++) {
         pid_t alias = pid | count++ % MAX_ALIASES << PID_BITS;

@@ -165,3 +165,28 @@ Test(process, a_container_with_its_own_dev_shm_is_a_failed_peer, .timeout = 3600
 {
     run_in_containers(meet_without_shared_memory);
 }
+
+static void open_in_turn_with_equal_ids(struct rank *rank)
+{
+    struct fabctx_ep_opts opts = job_options(rank, 0);
+    uint64_t mine[8] = {0}, ids[JOB_MAX_RANKS];
+    enter_container(1);
+    for (int id = 0; id < rank->count; id++) {
+        if (id == rank->id) {
+            CHECK_OK(fabctx_ep_open(&opts, &rank->ep));
+            CHECK_OK(fabctx_ep_native_address(rank->ep, mine, &(size_t){sizeof(mine)}));
+            job_close(rank, 0);
+        }
+        job_barrier(rank);
+    }
+    job_allgather(rank, mine, ids, sizeof(*ids));
+    /* Any two are equal one time in 128. */
+    CHECK(memcmp(ids, ids + 1, (size_t)(rank->count - 1) * sizeof(*ids)) != 0);
+}
+
+Test(process, a_reused_process_id_seldom_gives_the_same_address, .timeout = 3600)
+{
+    if (!getenv("FABCTX_PSM2_SHM"))
+        cr_skip_test("it needs the simulated adapter of fabctx-psm2-shm");
+    job_run(&(struct job){.ranks = 5, .no_endpoint = true}, open_in_turn_with_equal_ids);
+}
