@@ -236,8 +236,9 @@ struct fcx_transport_ops {
     bool (*peer_exists)(struct fcx_transport *, uint64_t handle);
     /* The first post for a peer has been accepted. */
     void (*peer_connected)(struct fcx_transport *);
-    /* About once a tick while posts for a new peer give -EAGAIN: whether nothing listens there. */
-    bool (*peer_refuses)(struct fcx_transport *, uint64_t handle);
+    /* While posts for a peer keep giving -EAGAIN, this tries its port, and never waits. It gives
+     * -ECONNRESET if nothing listens there, -EAGAIN to be called again in a tick, and else 0. */
+    int (*peer_check_port)(struct fcx_transport *, uint64_t handle);
     /* A local peer's endpoint is open, but posts for it keep giving -EAGAIN. True if it can never
      * be connected to, and false if it may only be busy. */
     bool (*peer_unreachable)(struct fcx_transport *, uint64_t handle);

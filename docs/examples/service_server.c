@@ -249,7 +249,7 @@ static void stop(int number)
 {
     (void)number;
     stopping = true;
-    fabctx_wake(ep);
+    fabctx_wake(ep); // NOLINT(bugprone-signal-handler): it is async-signal-safe
 }
 
 int main(int count, char **arguments)

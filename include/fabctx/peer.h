@@ -76,7 +76,7 @@ FABCTX_API int fabctx_ep_name(struct fabctx_ep *ep, char *text, size_t *len);
  * features nothing can be checked of a peer that is given as "host:port".
  *
  * Errors:
- *   -EINVAL: `name` is neither a whole name nor a "host:port".
+ *   -EINVAL: `name` is neither a whole name nor a "host:port", or its host is a wildcard.
  *   -EADDRNOTAVAIL: The host is unknown.
  *   -EAFNOSUPPORT: This endpoint cannot reach an address of that IP version.
  *   -EOPNOTSUPP: It is a "host:port", and the provider has no ports, or the endpoint has

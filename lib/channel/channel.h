@@ -385,11 +385,11 @@ static inline struct fcx_channel *fcx_channel_of(struct fcx_channels *channels, 
 
 /* Decodes the address that a pack carries. */
 int fcx_pack_address(const struct fcx_pack *pack, struct fcx_address *address);
-/* Starts the other end's packs at a hello or a knock. `*channel` is the one that it belongs to, or
- * NULL to find or make one. It gives -ENOMEM to try again later, and else leaves `*channel` NULL if
+/* Starts the other end's packs at a hello or a knock. `*taken` is the one that it belongs to, or
+ * NULL to find or make one. It gives -ENOMEM to try again later, and else leaves `*taken` NULL if
  * the pack is to be dropped. */
 int fcx_take_hello(struct fcx_channels *channels, const struct fcx_pack *pack,
-                   struct fcx_channel **channel);
+                   struct fcx_channel **taken);
 
 /* ---- arrival.c ---- */
 

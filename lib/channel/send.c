@@ -331,6 +331,9 @@ void fcx_send_refusal(struct fcx_channels *channels, const struct fcx_pack *pack
     struct fcx_address address;
     if (fcx_pack_address(pack, &address))
         return;
+    if (goodbye == FCX_BYE_UNKNOWN &&
+        pack->introduction.to == fcx_ep_attrs(channels->ep)->incarnation)
+        goodbye = FCX_BYE_REMOVED;
     struct goodbye_pack refusal =
         goodbye_pack((struct fcx_pack_header){.to = pack->introduction.token},
                      (struct fcx_introduction){.from = fcx_ep_attrs(channels->ep)->incarnation,

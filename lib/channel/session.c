@@ -376,13 +376,15 @@ static void count_tick(struct fcx_channels *channels, struct fcx_channel *channe
 }
 
 /* A rank is not expected to go away. A client on this host is found dead by its process, so it is
- * only asked for messages that it has not acknowledged. */
+ * only asked for messages that it has not acknowledged, unless it can end the connection and with
+ * it its own goodbye. */
 static bool needs_probe(const struct fcx_channels *channels, const struct fcx_channel *channel)
 {
     const struct fcx_peer *peer = fcx_ep_peer(channels->ep, channel->peer);
     bool waits =
         channel->ack_requested || channel->their_flags || peer->flags & FCX_PEER_UNACCEPTED;
-    bool in_doubt = !peer->pid || channel->position - channel->acknowledged >= FCX_LEAST_COST;
+    bool in_doubt = !peer->pid || fcx_ep_transport(channels->ep)->ops.peer_disconnect ||
+                    channel->position - channel->acknowledged >= FCX_LEAST_COST;
     return (waits || (channel->is_service && in_doubt)) && channel->greeted &&
            !channel->sending_ended && fcx_list_empty(&channel->at_provider);
 }

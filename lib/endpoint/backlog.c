@@ -111,7 +111,7 @@ void fcx_ep_leave_backlog(struct fabctx_ep *ep, struct fcx_record *record)
         struct fcx_peer *peer = &ep->base.peers.table[record->peer];
         fcx_list_detach(&peer->ext->blocked);
         peer->flags &= (uint8_t)~FCX_PEER_BACKLOGGED;
-        fcx_ep_reset_connect_timeout(peer->ext);
+        fcx_ep_reset_refusals(peer->ext);
     }
     fcx_ep_update_fast_paths(ep);
 }

@@ -105,14 +105,18 @@ static bool only_busy(const struct fabctx_ep *ep, const struct fcx_peer *peer)
              transport->ops.peer_unreachable(transport, peer->handle));
 }
 
-static void time_connection(struct fabctx_ep *ep, struct fcx_peer_ext *ext, int64_t now)
+static void time_refusal(struct fcx_peer_ext *ext, int64_t now)
 {
     /* Connecting needs progress here too, so a pause in which the caller computed counts little. */
     if (ext->last_refusal == FCX_NEVER)
-        ext->refused_for = 0;
+        ext->refused_for = ext->port_open_at = 0;
     else
         ext->refused_for += fcx_earlier(now - ext->last_refusal, FCX_TICK);
     ext->last_refusal = now;
+}
+
+static void check_connect_timeout(struct fabctx_ep *ep, struct fcx_peer_ext *ext)
+{
     if (ext->refused_for <= ep->base.attrs.connect_timeout)
         return;
     if (ep->settings.waits_for_busy_peers && only_busy(ep, &ep->base.peers.table[ext->id]))
@@ -122,20 +126,26 @@ static void time_connection(struct fabctx_ep *ep, struct fcx_peer_ext *ext, int6
                                 "it accepted no first message within connect_timeout_ms");
 }
 
-void fcx_ep_reset_connect_timeout(struct fcx_peer_ext *ext)
+void fcx_ep_reset_refusals(struct fcx_peer_ext *ext)
 {
     ext->last_refusal = FCX_NEVER;
 }
 
-static void look_for_peer(struct fabctx_ep *ep, uint32_t id)
+/* A provider may drop an idle connection silently, and then refuse every post while it tries to
+ * connect again. A peer that is only busy looks the same, so the pauses between checks double. */
+static void check_port(struct fabctx_ep *ep, struct fcx_peer_ext *ext)
 {
     struct fcx_transport *transport = ep->base.transport;
-    const struct fcx_peer *peer = &ep->base.peers.table[id];
-    fcx_ep_probe_peer(ep, id);
-    if ((peer->flags & (FCX_PEER_UNCONNECTED | FCX_PEER_GONE)) == FCX_PEER_UNCONNECTED &&
-        !peer->pid && transport->ops.peer_refuses &&
-        transport->ops.peer_refuses(transport, peer->handle))
-        fcx_ep_peer_unreachable(ep, id, "nothing listens on its port");
+    const struct fcx_peer *peer = &ep->base.peers.table[ext->id];
+    int64_t patience = peer->flags & FCX_PEER_UNCONNECTED ? 0 : FCX_SECOND;
+    if (peer->pid || peer->flags & FCX_PEER_GONE || !transport->ops.peer_check_port ||
+        ext->refused_for < patience + 2 * ext->port_open_at)
+        return;
+    int status = transport->ops.peer_check_port(transport, peer->handle);
+    if (!status)
+        ext->port_open_at = ext->refused_for;
+    else if (status == -ECONNRESET)
+        fcx_ep_peer_unreachable(ep, ext->id, "nothing listens on its port");
 }
 
 /* These checks cannot be left to the tick: a caller who retries an inject inside a callback never
@@ -147,14 +157,17 @@ static void on_refusal(struct fabctx_ep *ep, uint32_t id)
     if (!ext)
         return;
     int64_t now = fcx_now_coarse();
+    time_refusal(ext, now);
     if (now >= ext->next_probe) {
         /* The first refusal costs no system call, since most are over at once. */
-        if (ext->next_probe)
-            look_for_peer(ep, id);
+        if (ext->next_probe) {
+            fcx_ep_probe_peer(ep, id);
+            check_port(ep, ext);
+        }
         ext->next_probe = now + FCX_TICK;
     }
     if (peer->flags & FCX_PEER_UNCONNECTED && ep->base.attrs.connect_timeout >= 0)
-        time_connection(ep, ext, now);
+        check_connect_timeout(ep, ext);
 }
 
 static void connected(struct fabctx_ep *ep, struct fcx_peer *peer)
@@ -167,6 +180,8 @@ static void connected(struct fabctx_ep *ep, struct fcx_peer *peer)
 int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result)
 {
     struct fcx_peer *peer = &ep->base.peers.table[id];
+    if (result >= 0 && peer->ext)
+        fcx_ep_reset_refusals(peer->ext);
     if (result >= 0 && fcx_unlikely(peer->flags & FCX_PEER_UNCONNECTED))
         connected(ep, peer);
     else if (result == -ECONNRESET)

@@ -23,6 +23,12 @@ void fcx_host_port_format(const union fcx_socket_address *address, char text[FCX
 /* Equal on all hosts for equal addresses and ports. 0 only for an address of no family. */
 uint64_t fcx_host_port_hash(const union fcx_socket_address *address);
 
+static inline bool fcx_host_is_wildcard(const union fcx_socket_address *address)
+{
+    return address->any.sa_family == AF_INET6 ? IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr)
+                                              : address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
+}
+
 static inline uint16_t fcx_port_of(const union fcx_socket_address *address)
 {
     return ntohs(address->any.sa_family == AF_INET6 ? address->v6.sin6_port : address->v4.sin_port);

@@ -132,6 +132,11 @@ static int lookup_port(struct fabctx_ep *ep, const char *text, fabctx_peer *peer
     if (!fcx_port_of(&found.list[0]))
         return fcx_fail(-EINVAL, "nothing listens on port 0; pass the `listen` that the peer's "
                                  "fabctx_ep_query gives");
+    if (fcx_host_is_wildcard(&found.list[0]))
+        return fcx_fail(-EINVAL,
+                        "\"%.40s\" names no host, and serves only for listening; pass the `listen` "
+                        "that the peer's fabctx_ep_query gives",
+                        text);
     status = fcx_ep_add_socket(ep, &found.list[0], peer);
     return status == -EAFNOSUPPORT && found.count > 1 ? fcx_ep_add_socket(ep, &found.list[1], peer)
                                                       : status;

@@ -79,11 +79,13 @@ static int check_unique(const struct fabctx_ep *ep, const struct newcomer *newco
                         *holder, rank);
     /* One may arrive again before the user has removed it, or through a second host:port. */
     *holder = newcomer->origin == FCX_ARRIVED ? FABCTX_PEER_ANY : find_same(ep, newcomer);
-    return *holder == FABCTX_PEER_ANY ? 0
-                                      : fcx_fail(-EEXIST,
-                                                 "this endpoint is peer %" PRIu64
-                                                 " already; use that number, or remove it first",
-                                                 *holder);
+    if (*holder == FABCTX_PEER_ANY)
+        return 0;
+    return fcx_fail(-EEXIST, "peer %" PRIu64 " has this %s already%s", *holder,
+                    newcomer->socket ? "host and port" : "address",
+                    ep->base.peers.table[*holder].flags & FCX_PEER_FAILED
+                        ? ", and has failed; remove it first"
+                        : "; use that number, or remove it first");
 }
 
 /* Aliases come in turn from the upper half of the ranks, so one is not used again for millions of
@@ -150,7 +152,7 @@ static int insert_peer(struct fabctx_ep *ep, const struct newcomer *newcomer, fa
     *id = fcx_peers_insert(peers, &peer,
                            newcomer->socket ? address->socket_hash : address->incarnation);
     status = keep_max_message(ep, (uint32_t)*id, address);
-    if (!status && (newcomer->socket || (newcomer->origin == FCX_ARRIVED && address->socket_hash)))
+    if (!status && address->socket_hash && newcomer->origin != FCX_OF_JOB)
         status = keep_socket(ep, (uint32_t)*id, address);
     if (status)
         fcx_peers_withdraw(peers, (uint32_t)*id);

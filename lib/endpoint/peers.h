@@ -35,15 +35,16 @@ struct fcx_peer_ext {
     size_t max_message;  /* if it is known to differ from ours, else 0 */
     void *slots[FCX_LAYER_SLOTS];
     void *data;           /* the user's */
-    uint64_t socket_hash; /* if it was looked up by its port, or has arrived and has one; else 0 */
+    uint64_t socket_hash; /* of its port; 0 if it has none, or came by fabctx_connect_all */
 
     /* backlog.c */
     struct fcx_link backlog; /* its operations, in the order of posting */
     struct fcx_link blocked; /* on the endpoint's list while the backlog is not empty */
 
     /* contact.c */
-    int64_t last_refusal; /* of a first message; FCX_NEVER if none is being refused */
-    int64_t refused_for;  /* what counts against the connect time-out */
+    int64_t last_refusal; /* of a post; FCX_NEVER if none is being refused */
+    int64_t refused_for;  /* since the provider last took one */
+    int64_t port_open_at; /* the `refused_for` at which its port was last found open */
     int64_t next_probe;   /* its process is not looked for again before this */
     uint32_t alias;
 

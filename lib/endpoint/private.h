@@ -275,8 +275,8 @@ uint64_t fcx_ep_tag_for(const struct fabctx_ep *ep, uint32_t id, uint64_t wire_t
  * found to be gone; the second passes the transport's result on. */
 int fcx_ep_before_contact(struct fabctx_ep *ep, uint32_t id);
 int fcx_ep_after_contact(struct fabctx_ep *ep, uint32_t id, int result);
-/* Nothing waits for the peer any more. The time-out counts only unbroken refusal. */
-void fcx_ep_reset_connect_timeout(struct fcx_peer_ext *ext);
+/* A post for the peer has been taken, or none waits any more. Only unbroken refusal counts. */
+void fcx_ep_reset_refusals(struct fcx_peer_ext *ext);
 /* Fails the local peers that have closed while one of the `records` is on its way to them. */
 void fcx_ep_probe_targets(struct fabctx_ep *ep, struct fcx_link *records, int64_t now);
 

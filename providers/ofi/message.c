@@ -7,6 +7,7 @@
 #include "ofi.h"
 
 #include "common/op.h"
+#include "shm.h"
 
 #include <rdma/fi_tagged.h>
 
@@ -132,7 +133,8 @@ static FCX_OUT_OF_LINE int post_tagged(struct ofi_transport *transport, const st
                                     .context = req};
     uint64_t flags = FI_COMPLETION;
     if (transport->envelope_shift) {
-        message.addr = op->handle == FCX_ANY_HANDLE ? FI_ADDR_UNSPEC : op->handle;
+        if (receive && op->handle != FCX_ANY_HANDLE)
+            message.addr = fcx_ofi_shm_source(transport, op->handle);
         message.tag = without_envelope(transport, op->tag);
         message.ignore = 0;
         message.data = op->tag >> transport->envelope_shift;

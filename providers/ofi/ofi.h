@@ -80,7 +80,6 @@ struct ofi_av_entry {
      * connection may. */
     uint32_t socket_key;
     uint16_t source_port; /* of the connection that the peer has opened to us, if it has told us */
-    bool listens;         /* a probe has found its port open */
 };
 
 struct ofi_transport {

@@ -11,6 +11,9 @@ int fcx_ofi_use_auxiliaries(struct ofi_transport *transport, uint64_t features);
 int fcx_ofi_track_siblings(struct ofi_transport *transport);
 
 size_t fcx_ofi_shm_peer_count(const struct ofi_transport *transport);
+/* What a receive names as its sender where it is matched by address. A handle is used again, while
+ * its earlier peer's messages may still be unmatched, so this also counts the handle's uses. */
+uint64_t fcx_ofi_shm_source(const struct ofi_transport *transport, uint64_t handle);
 /* For each endpoint on the transport's address vector. It stays listed until the transport closes.
  */
 void fcx_ofi_shm_add_region(struct ofi_transport *transport, struct shm_region *region,

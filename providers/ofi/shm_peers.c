@@ -27,6 +27,7 @@ struct ofi_shm_peers {
     struct fcx_link regions; /* `own`, and those of auxiliary endpoints */
     /* Peers that were gone at the last tick, so that their last messages have been polled since. */
     const char *gone[SHM_PLACES];
+    uint32_t generations[SHM_PLACES]; /* of each handle; see fcx_ofi_shm_source */
 };
 
 static struct shm_region *region_at(struct fcx_link *link)
@@ -37,6 +38,16 @@ static struct shm_region *region_at(struct fcx_link *link)
 size_t fcx_ofi_shm_peer_count(const struct ofi_transport *transport)
 {
     return transport->shm_peers->count;
+}
+
+static uint64_t source_of(uint64_t handle, uint32_t generation)
+{
+    return handle + (uint64_t)generation * SHM_PLACES;
+}
+
+uint64_t fcx_ofi_shm_source(const struct ofi_transport *transport, uint64_t handle)
+{
+    return source_of(handle, transport->shm_peers->generations[handle]);
 }
 
 void fcx_ofi_shm_add_region(struct ofi_transport *transport, struct shm_region *region,
@@ -84,16 +95,19 @@ static int insert(struct ofi_transport *transport, const char *address, struct k
     const char *name = shm_file_name(address);
     size_t len = strlen(name) + 1;
     fi_addr_t handle = FI_ADDR_NOTAVAIL;
-    struct kept_address *kept = *made = malloc(sizeof(*kept) + len);
+    struct kept_address *kept = malloc(sizeof(*kept) + len);
     if (!kept)
         return fcx_services.fail(-ENOMEM, "out of memory for an address");
     if (fi_av_insert(transport->av, address, 1, &handle, 0, NULL) != 1 || handle >= SHM_PLACES) {
         free(kept);
         return refused(transport);
     }
+    if (transport->envelope_shift &&
+        fcx_shm_set_source(&peers->own, handle, source_of(handle, peers->generations[handle] + 1)))
+        peers->generations[handle]++;
     *kept = (struct kept_address){.next = peers->list, .handle = (uint8_t)handle};
     memcpy(kept->name, name, len);
-    peers->list = kept;
+    peers->list = *made = kept;
     peers->count++;
     peers->removed++;
     return 0;
@@ -107,7 +121,7 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
         return status;
     struct kept_address *kept = find_by_name(transport->shm_peers, shm_file_name(address));
     status = kept ? 0 : insert(transport, address, &kept);
-    if (status)
+    if (!kept)
         return status;
     transport->shm_peers->removed -= !kept->adds;
     kept->adds += kept->adds < UINT8_MAX;
@@ -181,7 +195,11 @@ static void free_place(struct ofi_transport *transport, size_t place, struct kep
     snprintf(address, sizeof(address), PREFIX "%s", fcx_shm_peer_name(&peers->own, peer));
     if (!fcx_shm_needs_askers_file(&peers->own) || !is_asking_anyone(&peers->own, peer))
         shm_unlink(shm_file_name(address));
-    if (fcx_shm_peer_is_sending(&peers->own, peer) || (!kept && insert(transport, address, &kept)))
+    if (fcx_shm_peer_is_sending(&peers->own, peer))
+        return;
+    if (!kept)
+        insert(transport, address, &kept);
+    if (!kept)
         return;
     forget(transport, kept);
     FCX_FOR_EACH (link, &peers->regions)

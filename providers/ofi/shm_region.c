@@ -168,12 +168,27 @@ void fcx_shm_region_close(struct shm_region *region)
     region->base = NULL;
 }
 
+static struct table_entry *entry_of(const struct shm_region *own, size_t place)
+{
+    return (struct table_entry *)(own->peers + place * own->peer_size);
+}
+
+bool fcx_shm_set_source(const struct shm_region *own, uint64_t handle, uint64_t source)
+{
+    for (size_t place = 0; own->base && own->peers && place < SHM_PLACES; place++) {
+        if (entry_of(own, place)->handle == handle) {
+            entry_of(own, place)->handle = source;
+            return true;
+        }
+    }
+    return false;
+}
+
 const char *fcx_shm_peer_at(const struct shm_region *own, size_t place)
 {
     if (!own->peers)
         return place_of(own, own->base, place)->peer;
-    const struct table_entry *entry =
-        (const struct table_entry *)(own->peers + place * own->peer_size);
+    const struct table_entry *entry = entry_of(own, place);
     return entry->id == (int64_t)place ? entry->peer : NULL;
 }
 

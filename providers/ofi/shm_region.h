@@ -29,6 +29,9 @@ void fcx_shm_region_close(struct shm_region *region);
 
 /* The provider's mapping of the peer at a place, or NULL. */
 const char *fcx_shm_peer_at(const struct shm_region *own, size_t place);
+/* Makes messages from the peer with this handle match receives that name `source` instead. Returns
+ * whether the layout allows that. */
+bool fcx_shm_set_source(const struct shm_region *own, uint64_t handle, uint64_t source);
 /* The name of a peer's file. */
 const char *fcx_shm_peer_name(const struct shm_region *own, const char *peer);
 /* Whether the peer has sent a long message that still points into its region or its process. */

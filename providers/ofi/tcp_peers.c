@@ -83,18 +83,18 @@ static int advance(struct probe *probe, const union fcx_socket_address *address,
     return error;
 }
 
-static bool peer_refuses(struct fcx_transport *base, uint64_t handle)
+static int peer_check_port(struct fcx_transport *base, uint64_t handle)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
     struct probe *probe = find_probe(transport->tcp_peers, handle);
-    if (transport->entries[handle].listens || !probe)
-        return false;
+    if (!probe)
+        return -EAGAIN;
     union fcx_socket_address address = address_of(transport, handle);
     int error = advance(probe, &address, handle);
-    if (error != EINPROGRESS)
-        end_probe(probe);
-    transport->entries[handle].listens = !error;
-    return error == ECONNREFUSED;
+    if (error == EINPROGRESS)
+        return -EAGAIN;
+    end_probe(probe);
+    return error == ECONNREFUSED ? -ECONNRESET : 0;
 }
 
 static void tick(struct fcx_transport *base)
@@ -212,7 +212,7 @@ int fcx_ofi_tcp_choose_ops(struct ofi_transport *transport)
         peers->probes[i].fd = -1;
     peers->inner = *ops;
     ops->peer_add_socket = peer_add_socket;
-    ops->peer_refuses = peer_refuses;
+    ops->peer_check_port = peer_check_port;
     ops->tick = tick;
     ops->source_port = source_port;
     ops->peer_source_port = peer_source_port;

@@ -60,9 +60,9 @@ int fcx_ucx_look_up(const struct ucx_fabric *fabric, const union fcx_socket_addr
                     struct ucx_lookup **started)
 {
     int status = *started ? 0 : start(fabric->services, address, started);
-    if (status)
-        return status;
     struct ucx_lookup *lookup = *started;
+    if (status || !lookup)
+        return status;
     ssize_t len;
     while ((len = recv(lookup->fd, (char *)&lookup->answer + lookup->received,
                        sizeof(lookup->answer) - lookup->received, 0)) > 0)

@@ -38,10 +38,10 @@ void fcx_ucx_stop_listening(struct ucx_transport *transport);
 
 /* ---- lookup.c ---- */
 
-/* Starts `*lookup` if that is NULL, and never waits. Gives 0 once the answer is whole and can be
+/* Starts `*started` if that is NULL, and never waits. Gives 0 once the answer is whole and can be
  * used, and until then -EAGAIN. Any other result is described. */
 int fcx_ucx_look_up(const struct ucx_fabric *fabric, const union fcx_socket_address *address,
-                    struct ucx_lookup **lookup);
+                    struct ucx_lookup **started);
 /* Frees `*lookup`, which may be NULL, and sets it to NULL. */
 void fcx_ucx_end_lookup(struct ucx_lookup **lookup);
 

@@ -93,6 +93,44 @@ JOB_TEST(departed, a_get_from_a_removed_client_completes, .ranks = 3, .no_endpoi
     fabctx_mem_release(mem);
 }
 
+/* The goodbye waits behind the put, and is lost if the connection is ended for that. */
+JOB_TEST(departed, a_client_that_was_removed_while_it_was_stopped_learns_of_it, .ranks = 3,
+         .no_endpoint = true)
+{
+    char mine[FABCTX_KEY_MAX], key[sizeof(mine)];
+    fabctx_peer other = 0, client = meet(rank, FABCTX_RMA, &other);
+    size_t len = job_provider_is("tcp") || job_provider_is("ucx") ? HUGE : 8;
+    char *memory = zeroed(len);
+    struct fabctx_mem *mem;
+    struct fabctx_remote *remote = NULL;
+    struct op put;
+    CHECK_OK(fabctx_mem_register(fabctx_ep_domain(rank->ep), memory, len, FABCTX_MEM_REMOTE_WRITE,
+                                 &mem));
+    CHECK_OK(fabctx_mem_export(mem, mine, &(size_t){sizeof(mine)}));
+    job_exchange(rank, mine, 1, key, sizeof(key));
+    if (rank->id != 2)
+        progress_for(rank, 50);
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0) {
+        CHECK_OK(fabctx_remote_import(rank->ep, client, key, sizeof(key), &remote));
+        CHECK_OK(fabctx_put(rank->ep, remote, 0, memory, len, NULL, op_start(&put)));
+        progress_for(rank, 50);
+        CHECK_OK(fabctx_peer_remove(rank->ep, client));
+        if (len == HUGE)
+            CHECK_EQ(op_await(rank, &put), -ECONNRESET);
+    }
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 1)
+        service_await(rank, &service.failures, 1);
+    job_barrier(rank);
+    if (rank->id == 0)
+        op_await(rank, &put);
+    fabctx_remote_release(remote);
+    fabctx_mem_release(mem);
+    job_close(rank, 1000);
+    free(memory);
+}
+
 static int hold_until_stopped(void *arg, fabctx_peer peer)
 {
     if (!service.arrivals)

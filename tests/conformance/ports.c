@@ -112,6 +112,46 @@ JOB_TEST(ports, a_restarted_server_gets_its_port_back_and_in_between_a_lookup_fa
         service_call(rank, service_look_up(rank, service.port), 2);
 }
 
+/* The process of a plain peer that was found by its port is unknown, as on another host. */
+JOB_TEST(ports, a_server_that_dies_while_it_is_idle_fails, .no_endpoint = true)
+{
+    char word[8] = "hello";
+    struct fabctx_ep_opts opts = options(rank, "127.0.0.1:0");
+    struct op send;
+    opts.features = 0;
+    opts.connect_timeout_ms = -1;
+    service_open(rank, &opts);
+    service_publish(rank);
+    fabctx_peer server = rank->id == 1 ? service_look_up(rank, service.port) : 0;
+    if (rank->id == 1)
+        send_now(rank, server, 1, word, sizeof(word));
+    else
+        CHECK_OK(recv_now(rank, 1, word, sizeof(word)).status);
+    job_barrier(rank);
+    if (rank->id == 0)
+        job_die();
+    while (!service.failures) {
+        progress_for(rank, 300);
+        if (fabctx_send(rank->ep, server, 1, word, sizeof(word), NULL, op_start(&send)) == 0)
+            op_await(rank, &send);
+    }
+}
+
+JOB_TEST(ports, a_server_is_one_peer_under_its_name_and_its_port, .ranks = 3, .no_endpoint = true)
+{
+    struct fabctx_ep_opts opts = options(rank, rank->id == 0 ? "127.0.0.1:0" : NULL);
+    service_start(rank, &opts);
+    if (rank->id != 0) {
+        const char *ways[] = {service.name, service.port};
+        fabctx_peer again, server = service_look_up(rank, ways[rank->id - 1]);
+        service_call(rank, server, 1);
+        CHECK_EQ(fabctx_peer_lookup(rank->ep, ways[2 - rank->id], &again), -EEXIST);
+        CHECK_EQ(again, server);
+    }
+    job_barrier(rank);
+    CHECK(rank->id != 0 || service.arrivals == 2);
+}
+
 static int connect_to_server(void)
 {
     struct sockaddr_in address = {
@@ -163,6 +203,7 @@ JOB_TEST(ports, what_cannot_be_listened_on_or_looked_up_is_refused_with_the_caus
     opts.listen = "192.0.2.1:0";
     CHECK_EQ(fabctx_ep_open(&opts, &second), -EADDRNOTAVAIL);
     CHECK_ERROR(fabctx_peer_lookup(rank->ep, "127.0.0.1:0", &peer), -EINVAL, "port 0");
+    CHECK_ERROR(fabctx_peer_lookup(rank->ep, "0.0.0.0:1", &peer), -EINVAL, "names no host");
     for (size_t i = 0; i < sizeof(malformed) / sizeof(*malformed); i++) {
         opts.listen = malformed[i];
         CHECK_EQ(fabctx_ep_open(&opts, &second), -EINVAL);

@@ -102,6 +102,35 @@ JOB_TEST(services, a_client_is_found_by_its_address_and_named_in_a_receive, .ran
     free(buf);
 }
 
+JOB_TEST(services, a_receive_that_names_a_client_takes_nothing_of_an_earlier_one, .ranks = 3,
+         .no_endpoint = true)
+{
+    int word = rank->id;
+    struct op receive;
+    start(rank, FABCTX_SOURCE);
+    service.removes = true;
+    if (rank->id == 1) {
+        send_now(rank, service_look_up(rank, service.name), 1, &word, sizeof(word));
+        leave(rank);
+    } else if (rank->id == 0) {
+        service_await(rank, &service.failures, 1);
+    }
+    job_barrier_with(NULL, NULL);
+    /* The provider's place for the first client is free after two ticks. */
+    if (rank->id == 0)
+        progress_for(rank, 1000);
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 2) {
+        send_now(rank, service_look_up(rank, service.name), 1, &word, sizeof(word));
+    } else if (rank->id == 0) {
+        service_await(rank, &service.arrivals, 2);
+        CHECK_OK(fabctx_recv(rank->ep, service.arrived, 1, 0, &word, sizeof(word), NULL,
+                             op_start(&receive)));
+        CHECK_OK(op_await(rank, &receive));
+        CHECK_EQ(word, 2);
+    }
+}
+
 JOB_TEST(services, nobody_is_added_until_there_is_a_callback, .no_endpoint = true)
 {
     struct fabctx_ep_opts opts = service_options(rank, 0);
