@@ -26,6 +26,10 @@ int fcx_ucx_post_send(struct ucx_transport *transport, const struct fcx_op *op,
     uint64_t tag = op->code == FCX_OP_SEND ? op->tag : UCX_UNTAGGED;
     ucp_request_param_t param = transport->send_param;
     ucx_describe_buffer(&param, op->mr, op->on_device);
+    /* This keeps a pack from a rendezvous. A receiver could not close in the middle of one, unless
+     * it had a connection of its own to the sender. */
+    if (op->code == FCX_OP_SEND_UNTAGGED)
+        param.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
     if (!op->iov_count)
         return send_with(transport, peer->ep, tag, op->buf, op->len, &param, req);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;

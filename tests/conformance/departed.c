@@ -131,6 +131,40 @@ JOB_TEST(departed, a_client_that_was_removed_while_it_was_stopped_learns_of_it, 
     free(memory);
 }
 
+/* The server has sent nothing, so only the provider knows of the connection. */
+JOB_TEST(departed, a_server_closes_while_a_sender_that_it_has_not_added_is_stopped,
+         .no_endpoint = true)
+{
+    static char payload[15000];
+    char mine[2048], address[sizeof(mine)];
+    struct fabctx_ep_opts opts = job_options(rank, FABCTX_AM);
+    fabctx_peer server = 0;
+    service_open(rank, &opts);
+    CHECK_OK(fabctx_ep_address(rank->ep, mine, &(size_t){sizeof(mine)}));
+    job_exchange(rank, mine, 0, address, sizeof(address));
+    if (rank->id == 1) {
+        CHECK_OK(fabctx_peer_add(rank->ep, address, sizeof(address), &server));
+        CHECK_OK(fabctx_am_send(rank->ep, server, SERVICE_NOTE, payload, sizeof(payload)));
+        while (fabctx_am_test_sent(rank->ep, server))
+            progress_once(rank);
+    }
+    job_barrier(rank);
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 1) {
+        CHECK_OK(fabctx_am_send(rank->ep, server, SERVICE_NOTE, payload, sizeof(payload)));
+        CHECK_OK(fabctx_am_flush(rank->ep));
+    }
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 0) {
+        progress_for(rank, 20);
+        job_close(rank, 0);
+        CHECK_EQ(service.notes, 0);
+    }
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 1)
+        job_close(rank, 0);
+}
+
 static int hold_until_stopped(void *arg, fabctx_peer peer)
 {
     if (!service.arrivals)
