@@ -155,7 +155,7 @@ struct fcx_op {
     size_t iov_count;
     struct fcx_mr *mr; /* covers `buf`, or NULL */
     bool on_device;    /* `buf` is GPU memory; only with the fabric's `device_memory` */
-    bool urgent;       /* the library's own: a receive for the rest of a message that has matched */
+    bool urgent;       /* a receive for the rest of a message that has matched, and that it fits */
     /* One-sided operations. A flush gets a copy of any key that the peer exported, perhaps
      * released since, so it may use only `handle` and `extra`. */
     const struct fcx_rkey *rkey;
@@ -330,6 +330,9 @@ struct fcx_transport {
     /* A send above this length holds back the completions of all later ones until it is matched. */
     size_t max_unmatched;
     size_t max_eager; /* with `sends_setting`: sends up to this finish without being matched */
+    /* With FABCTX_MATCH: a tagged message up to this length is faster in several packs, which copy
+     * it twice more, than after a round trip that finds its receive. */
+    size_t max_packed;
     bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, and not full */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */
@@ -401,6 +404,8 @@ struct fcx_fabric {
  * messages faster. FABCTX_RMA implies it. */
 #define FCX_FEATURE_GPUDIRECT (UINT64_C(1) << 62)
 
+/* With FABCTX_MATCH among the features, each tagged receive is `urgent`. FABCTX_AM is then among
+ * them too, and FABCTX_SOURCE is not. */
 struct fcx_fabric_config {
     const char *provider; /* trimmed and in lower case; NULL for the best */
     const char *nic;      /* trimmed; NULL for the provider's choice */

@@ -6,6 +6,7 @@
 #define FABCTX_AM_H
 
 #include <fabctx/base.h>
+#include <sys/uio.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -63,6 +64,18 @@ FABCTX_API int fabctx_am_handle(struct fabctx_ep *ep, unsigned id, fabctx_am_han
  */
 FABCTX_API int fabctx_am_send(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
                               const void *payload, size_t len);
+
+/**
+ * Send one active message that is gathered from `count` pieces of host memory, such as a header and
+ * a payload.
+ *
+ * The pieces are copied straight into the pack. In all else it is the same as fabctx_am_send.
+ *
+ * Errors: It fails as fabctx_am_send does. It also returns -EINVAL if `count` is above
+ * FABCTX_IOV_MAX.
+ */
+FABCTX_API int fabctx_am_sendv(struct fabctx_ep *ep, fabctx_peer to, unsigned id,
+                               const struct iovec *iov, size_t count);
 
 /**
  * Send every partly filled pack of active messages now, as far as the peers have room.

@@ -83,7 +83,12 @@ enum {
     /** Active messages are available. */
     FABCTX_AM = 32,
     /** Buffers may be in GPU memory. */
-    FABCTX_DEVICE = 64
+    FABCTX_DEVICE = 64,
+    /**
+     * fabctx matches tags itself, and sends short messages in packs; see matching.md. All peers
+     * must agree on it.
+     */
+    FABCTX_MATCH = 128
 };
 
 /**

@@ -100,6 +100,17 @@ struct fabctx_ep_opts {
      * only through its address or its name.
      */
     const char *listen;
+    /**
+     * With FABCTX_MATCH, the limit on the memory of messages that have arrived before their
+     * receives, in bytes. The default is the environment variable FABCTX_UNEXPECTED_MEMORY, or else
+     * 64 MiB.
+     */
+    size_t unexpected_memory;
+    /**
+     * With FABCTX_MATCH, the number of announcements that may wait for their receives. The default
+     * is the environment variable FABCTX_ANNOUNCEMENTS, or else 1,048,576.
+     */
+    size_t announcements;
 };
 
 /**

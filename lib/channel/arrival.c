@@ -6,8 +6,8 @@
 /* Channels of removed peers are kept in case those are added again, which few ever are. */
 #define REMOVED_MAX 1024
 
-static void turn_away(struct fcx_channels *channels, struct fcx_channel *channel,
-                      enum fcx_goodbye goodbye)
+void fcx_turn_away(struct fcx_channels *channels, struct fcx_channel *channel,
+                   enum fcx_goodbye goodbye)
 {
     if (channel->hello && channel->owes_goodbye)
         fcx_send_refusal(channels, channel->hello, goodbye);
@@ -21,15 +21,15 @@ void fcx_evict(struct fcx_channels *channels)
         struct fcx_link *list = channels->removed_count ? &channels->removed : &channels->unknown;
         if (fcx_list_empty(list))
             return;
-        turn_away(channels, FCX_CHANNEL_AT(list->next, membership), FCX_BYE_EVICTED);
+        fcx_turn_away(channels, FCX_CHANNEL_AT(list->next, membership), FCX_BYE_EVICTED);
     }
 }
 
 /* A sender that has the rank of a failed peer arrives once the user has removed that. */
 static bool succeeds_failed_peer(struct fabctx_ep *ep, uint32_t rank)
 {
-    fabctx_peer holder =
-        rank == FABCTX_RANK_NONE ? FABCTX_PEER_ANY : fcx_peers_by_rank(fcx_ep_peers(ep), rank);
+    bool ranked = rank != FABCTX_RANK_NONE && fcx_ep_attrs(ep)->features & FCX_RANKED_FEATURES;
+    fabctx_peer holder = !ranked ? FABCTX_PEER_ANY : fcx_peers_by_rank(fcx_ep_peers(ep), rank);
     if (holder == FABCTX_PEER_ANY)
         return false;
     fcx_ep_probe_peer(ep, (uint32_t)holder);
@@ -76,10 +76,10 @@ static void offer(struct fcx_channels *channels, struct fcx_channel *channel)
     if (!status)
         decide(channels, channel, alias);
     else
-        turn_away(channels, channel,
-                  status == -EEXIST                        ? FCX_BYE_RANK_TAKEN
-                  : status == -ENOMEM || status == -ENOSPC ? FCX_BYE_NO_ROOM
-                                                           : FCX_BYE_MISMATCH);
+        fcx_turn_away(channels, channel,
+                      status == -EEXIST                        ? FCX_BYE_RANK_TAKEN
+                      : status == -ENOMEM || status == -ENOSPC ? FCX_BYE_NO_ROOM
+                                                               : FCX_BYE_MISMATCH);
 }
 
 void fcx_offer_unknown(struct fcx_channels *channels)
@@ -105,8 +105,9 @@ int fabctx_ep_on_peer_arrival(struct fabctx_ep *ep, fabctx_peer_arrival *callbac
     struct fcx_channels *channels = fcx_channels_of(ep);
     if (!channels)
         return fcx_fail(-EOPNOTSUPP,
-                        "%s needs FABCTX_AM, since a plain message does not say who sent it; add "
-                        "it to the features at open, here and in the clients",
+                        "%s needs FABCTX_AM or FABCTX_MATCH, since a plain message does not say "
+                        "who sent it; add "
+                        "one to the features at open, here and in the clients",
                         __func__);
     fcx_lock(fcx_ep_core(ep));
     channels->on_arrival = callback;

@@ -16,13 +16,15 @@
 #ifndef FCX_CHANNEL_H
 #define FCX_CHANNEL_H
 
-#include "channel/layer.h"
+#include "channel/matcher.h"
 #include "channel/wire.h"
 
 /* The most receive buffers that wait for a pack at a time. */
 #define FCX_RECEIVES 32
 /* Packs to send come in this many sizes, so that a few bytes do not hold a whole buffer. */
 #define FCX_PACK_SIZES 3
+/* What a pack has room for before its introduction. */
+#define FCX_FULL_PACK (FCX_MAX_PACK - sizeof(struct fcx_introduction))
 
 struct fcx_pack {
     struct fcx_link link;
@@ -34,8 +36,14 @@ struct fcx_pack {
     /* Packs to send. */
     uint8_t size_class;
     struct fcx_channel *channel; /* which is charged for it; NULL once its peer is gone */
+    unsigned matcher_messages;
+    struct fcx_link riders;
     /* Arrivals. */
     bool is_copy;
+    /* How far the matcher has got, and whether it has passed a run that is not its own. */
+    bool has_handlers;
+    unsigned matched_count;
+    size_t matched_offset;
     unsigned skipped; /* messages of the run at `offset` that have been handled */
     size_t offset;    /* of the first run that is not fully handled */
     uint64_t serial;  /* in the order of posting, which is the order of matching */
@@ -46,12 +54,10 @@ struct fcx_pack {
 
 /* All that passes between this endpoint and one other. It holds no buffer while it is idle. */
 struct fcx_channel {
-    /* The open pack's free space, and its last run. The pointers are NULL if no pack is open. */
-    char *cursor, *end;
-    size_t run_len, run_stride;
-    unsigned run_id, run_count;
-    struct fcx_run *run;
+    struct fcx_channel_head head;
+    struct fcx_run *run; /* the last of the open pack */
     struct fcx_pack *open;
+    unsigned matcher_messages; /* in the runs before it */
 
     uint32_t peer;  /* FCX_NO_PEER while its endpoint is not added */
     uint32_t token; /* ours */
@@ -60,7 +66,7 @@ struct fcx_channel {
 
     /* Sending. */
     bool sends_singly;   /* its last round of sending had one message, so the next leaves at once */
-    uint8_t their_flags; /* BUSY and PAUSED, as the peer last stated them */
+    uint8_t their_flags; /* FCX_PACK_STATE, as the peer last stated it */
     bool ack_requested;  /* our last FCX_PACK_ACK_NOW is not answered yet */
     uint32_t ack_request_position;
     uint32_t position;             /* of the last pack sent */
@@ -73,10 +79,12 @@ struct fcx_channel {
     /* Receiving. */
     struct fcx_link inbox;     /* packs that are in order, and not yet handled */
     uint32_t arrived, handled; /* the positions of the last pack put in order, and handled */
-    uint32_t feeds;    /* the token of a full channel on which its handlers have sent, or 0 */
-    uint8_t our_flags; /* of our last header */
-    bool paused;       /* its messages are not handled, since it takes no replies */
-    bool owes_header;  /* the peer must get a header even if there is no message for it */
+    uint32_t feeds; /* the token of a full channel on which its handlers have sent, or 0 */
+    uint32_t handled_at_lone; /* when a lone message of the matcher last had a whole header */
+    uint8_t our_flags;        /* of our last header */
+    uint8_t throttle;         /* enum fcx_throttle, for our next one */
+    bool paused;              /* its messages are not handled, since it takes no replies */
+    bool owes_header;         /* the peer must get a header even if there is no message for it */
 
     /* session.c and arrival.c. */
     bool greeted, heard; /* our hello has left, and theirs has come */
@@ -103,6 +111,7 @@ struct fcx_channel {
     struct fcx_channel *next_in_bucket;
     struct fcx_link membership; /* `attached`, `unknown` or `removed` */
     struct fcx_link sending, receiving, feeding, timed;
+    max_align_t matcher_state[];
 };
 
 struct fcx_handler {
@@ -152,6 +161,10 @@ struct fcx_channels {
     uint64_t last_serial, completed_serial, completed_by_tick;
     size_t receives; /* the buffers that there are */
 
+    const struct fcx_matcher *matcher; /* or NULL */
+    size_t matcher_state_size;
+    size_t windows; /* of all peers together */
+
     fabctx_peer_arrival *on_arrival;
     void *arrival_arg;
     struct fcx_channel *arriving; /* the one that is being added */
@@ -197,6 +210,11 @@ static inline struct fcx_channels *fcx_channels_of(const struct fabctx_ep *ep)
     return (struct fcx_channels *)fcx_ep_layer(ep, FCX_CHANNEL_SLOT);
 }
 
+static inline struct fcx_channels *fcx_channels_at(struct fcx_layer *layer)
+{
+    return (struct fcx_channels *)layer;
+}
+
 static inline struct fcx_pack *fcx_pack_at(struct fcx_link *link)
 {
     return fabctx_container_of(link, struct fcx_pack, link);
@@ -207,9 +225,21 @@ static inline struct fcx_pack *fcx_pack_at(struct fcx_link *link)
 /* After any change to a field that it reads. */
 static inline void fcx_channel_update(struct fcx_channel *channel)
 {
-    channel->steady = channel->peer != FCX_NO_PEER && channel->to && channel->greeted &&
-                      channel->heard && !(channel->their_flags | channel->our_flags) &&
-                      !channel->sending_ended;
+    channel->steady =
+        channel->peer != FCX_NO_PEER && channel->to && channel->greeted && channel->heard &&
+        !(channel->their_flags | channel->our_flags | channel->throttle) && !channel->sending_ended;
+}
+
+static inline bool fcx_has_credit(const struct fcx_channel *channel)
+{
+    return channel->position - channel->acknowledged < channel->window;
+}
+
+/* Whether a long or synchronous message is under way, in either direction. */
+static inline bool fcx_matcher_is_busy(const struct fcx_channels *channels,
+                                       const struct fcx_channel *channel)
+{
+    return channels->matcher && channels->matcher->is_busy(channel->head.match);
 }
 
 /* After anything that gives the layer's `progress` work. */
@@ -285,6 +315,24 @@ static inline struct fcx_channel *fcx_table_find(const struct fcx_channel_table 
     struct fcx_channel *channel = table->slots[token & table->mask].by_token;
     return fcx_likely(channel) && fcx_likely(channel->token == token) ? channel : NULL;
 }
+
+/* ---- fill.c ---- */
+
+/* Gives -EAGAIN with this text, and has a wait end when there may be room. */
+int fcx_refuse_send(struct fcx_channels *channels, const char *text);
+/* For messages of `len` bytes. If it takes a new pack, that has at least `least_room`. Only a
+ * user's active message can be refused. */
+int fcx_begin_run(struct fcx_channels *channels, struct fcx_channel *channel, unsigned id,
+                  size_t len, size_t least_room);
+void fcx_end_run(struct fcx_channel *channel);
+
+/* ---- matcher.c ---- */
+
+void fcx_finish_riders(struct fcx_channels *channels, struct fcx_link *riders, int status);
+/* Gives the matcher its messages of a pack that is next on the channel. After -ENOMEM it can be
+ * called again. The other errors are those of the matcher's `take`. */
+int fcx_pass_to_matcher(struct fcx_channels *channels, struct fcx_channel *channel,
+                        struct fcx_pack *pack);
 
 /* ---- send.c ---- */
 
@@ -367,12 +415,17 @@ void fcx_channel_welcome(struct fcx_channels *channels, struct fcx_channel *chan
 /* It may free the channel. */
 void fcx_channel_take_goodbye(struct fcx_channels *channels, struct fcx_channel *channel,
                               unsigned goodbye, uint32_t ack);
+/* `act` may free the channel. */
+void fcx_for_all_channels(struct fcx_channels *channels,
+                          void (*act)(struct fcx_channels *, struct fcx_channel *));
 /* The layer's hooks. */
 int fcx_session_meet(struct fcx_layer *layer, uint32_t peer, const struct fcx_address *address,
                      enum fcx_peer_origin origin);
 int fcx_session_introduce(struct fcx_layer *layer, uint32_t peer);
+void fcx_session_before_removal(struct fcx_layer *layer, uint32_t peer);
 void fcx_session_peer_gone(struct fcx_layer *layer, uint32_t peer);
 void fcx_session_depart(struct fcx_layer *layer);
+void fcx_session_transport_closed(struct fcx_layer *layer);
 void fcx_session_tick(struct fcx_channels *channels);
 
 static inline struct fcx_channel *fcx_channel_of(struct fcx_channels *channels, uint32_t peer)
@@ -395,6 +448,9 @@ int fcx_take_hello(struct fcx_channels *channels, const struct fcx_pack *pack,
 
 /* Runs the arrival callback for the unknown senders that can be added. */
 void fcx_offer_unknown(struct fcx_channels *channels);
+/* Frees a channel that has no peer, and tells its sender why. */
+void fcx_turn_away(struct fcx_channels *channels, struct fcx_channel *channel,
+                   enum fcx_goodbye goodbye);
 /* Frees channels that have no peer, the oldest first, while they hold too much. */
 void fcx_evict(struct fcx_channels *channels);
 

@@ -28,6 +28,8 @@ static FCX_OUT_OF_LINE void report_unhandled(struct fcx_channels *channels, uint
 static unsigned handle_some(struct fcx_channels *channels, uint32_t peer, const struct fcx_run *run,
                             const char *payload, unsigned count)
 {
+    if (run->id >= FCX_MATCHER_RUNS && channels->matcher)
+        return count;
     if (run->id >= FCX_COUNT(channels->handlers) || !channels->handlers[run->id].run) {
         report_unhandled(channels, peer, run->id, count);
         return count;

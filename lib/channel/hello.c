@@ -35,7 +35,7 @@ static fabctx_peer find_peer(const struct fcx_channels *channels, const struct f
     /* We may have looked its port up, while it looked up ours. */
     if (peer == FABCTX_PEER_ANY && address->socket_hash)
         peer = fcx_peers_search(peers, FCX_BY_INCARNATION, address->socket_hash);
-    if (peer != FABCTX_PEER_ANY || address->rank == FABCTX_RANK_NONE)
+    if (peer != FABCTX_PEER_ANY || address->rank == FABCTX_RANK_NONE || channels->matcher)
         return peer;
     /* A peer that was added by its native address is known by its rank alone. */
     peer = fcx_peers_by_rank(peers, address->rank);
@@ -86,7 +86,7 @@ static bool take_new_token(struct fcx_channels *channels, struct fcx_channel *ch
     /* What it has not acknowledged may have been dropped with the old token. */
     bool lost_nothing =
         channel->greeted ? channel->position == channel->acknowledged : !channel->continues;
-    if (lost_nothing && !channel->is_service &&
+    if (lost_nothing && !fcx_matcher_is_busy(channels, channel) && !channel->is_service &&
         (!pack->introduction.is_service || !channel->heard) && !channel->sending_ended) {
         channel->continues = false;
         fcx_channel_restart(channels, channel);

@@ -10,14 +10,9 @@
 #define LEAST_CAP ((size_t)512 << 10)
 #define SMALLEST_SHARE ((size_t)1 << 10)
 
-static struct fcx_channels *from_layer(struct fcx_layer *layer)
-{
-    return (struct fcx_channels *)layer;
-}
-
 static uint32_t window_among(const struct fcx_channels *channels, size_t peers)
 {
-    size_t window = fcx_min(fcx_part(channels, FCX_WINDOW_PART) / peers, FCX_LARGEST_WINDOW);
+    size_t window = fcx_min(channels->windows / peers, FCX_LARGEST_WINDOW);
     return (uint32_t)(window > FCX_SMALLEST_WINDOW ? window : FCX_SMALLEST_WINDOW);
 }
 
@@ -29,10 +24,27 @@ static void divide_memory(struct fcx_channels *channels)
     channels->share = share > SMALLEST_SHARE ? share : SMALLEST_SHARE;
 }
 
+void fcx_channel_set_matcher(struct fabctx_ep *ep, const struct fcx_matcher *matcher,
+                             size_t windows)
+{
+    struct fcx_channels *channels = fcx_channels_of(ep);
+    channels->matcher = matcher;
+    channels->matcher_state_size = matcher->state_size;
+    channels->windows = fcx_min(channels->windows, windows);
+    divide_memory(channels);
+}
+
+void fcx_channel_drop_matcher(struct fabctx_ep *ep)
+{
+    struct fcx_channels *channels = fcx_channels_of(ep);
+    fcx_for_all_channels(channels, fcx_channel_free);
+    channels->matcher = NULL;
+}
+
 static int meet(struct fcx_layer *layer, uint32_t peer, const struct fcx_address *address,
                 enum fcx_peer_origin origin)
 {
-    divide_memory(from_layer(layer));
+    divide_memory(fcx_channels_at(layer));
     return fcx_session_meet(layer, peer, address, origin);
 }
 
@@ -43,7 +55,7 @@ static void describe(const struct fcx_layer *layer, struct fcx_address *address)
 
 static bool is_receiving(struct fcx_layer *layer)
 {
-    struct fcx_channels *channels = from_layer(layer);
+    struct fcx_channels *channels = fcx_channels_at(layer);
     return !fcx_list_empty(&channels->receiving) || !fcx_list_empty(&channels->unposted) ||
            !fcx_list_empty(&channels->arrivals);
 }
@@ -51,7 +63,7 @@ static bool is_receiving(struct fcx_layer *layer)
 /* Replies leave before the receive buffers are posted again, which nobody is waiting for. */
 static void progress(struct fcx_layer *layer)
 {
-    struct fcx_channels *channels = from_layer(layer);
+    struct fcx_channels *channels = fcx_channels_at(layer);
     if (!fcx_list_empty(&channels->arrivals) || !fcx_list_empty(&channels->receiving) ||
         channels->recheck_unknown)
         fcx_receive_due(channels);
@@ -72,7 +84,7 @@ static void progress(struct fcx_layer *layer)
 
 static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 {
-    struct fcx_channels *channels = from_layer(layer);
+    struct fcx_channels *channels = fcx_channels_at(layer);
     if (!fcx_list_empty(&channels->unposted))
         fcx_post_receives(channels);
     *poll_soon |= !fcx_list_empty(&channels->receiving) || !fcx_list_empty(&channels->unposted);
@@ -81,16 +93,16 @@ static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 
 static void tick(struct fcx_layer *layer)
 {
-    fcx_session_tick(from_layer(layer));
-    fcx_evict(from_layer(layer));
-    fcx_provide_receives(from_layer(layer));
+    fcx_session_tick(fcx_channels_at(layer));
+    fcx_evict(fcx_channels_at(layer));
+    fcx_provide_receives(fcx_channels_at(layer));
 }
 
 /* Close also waits for a requested acknowledgement. If that reached a closed socket, the kernel
  * would reset the connection, and the peer would lose the packs that it has yet to read. */
 static bool draining(struct fcx_layer *layer, bool messages_only)
 {
-    FCX_FOR_EACH (link, &from_layer(layer)->attached) {
+    FCX_FOR_EACH (link, &fcx_channels_at(layer)->attached) {
         const struct fcx_channel *channel = FCX_CHANNEL_AT(link, membership);
         if (channel->open || !fcx_list_empty(&channel->queued) ||
             (channel->ack_requested && !messages_only))
@@ -101,11 +113,8 @@ static bool draining(struct fcx_layer *layer, bool messages_only)
 
 static void destroy(struct fcx_layer *layer)
 {
-    struct fcx_channels *channels = from_layer(layer);
-    struct fcx_link *lists[] = {&channels->attached, &channels->unknown, &channels->removed};
-    for (size_t i = 0; i < FCX_COUNT(lists); i++)
-        FCX_FOR_EACH (link, lists[i])
-            fcx_channel_free(channels, FCX_CHANNEL_AT(link, membership));
+    struct fcx_channels *channels = fcx_channels_at(layer);
+    fcx_for_all_channels(channels, fcx_channel_free);
     for (size_t i = 0; i < FCX_PACK_SIZES; i++)
         fcx_packs_free(&channels->spare[i]);
     fcx_packs_free(&channels->unposted);
@@ -118,23 +127,24 @@ static void destroy(struct fcx_layer *layer)
 
 static void query(struct fcx_layer *layer, struct fabctx_ep_info *info)
 {
-    info->max_am = from_layer(layer)->max_payload;
+    info->max_am = fcx_channels_at(layer)->max_payload;
 }
 
 static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 {
     size_t memory = opts->am_memory;
-    int status = memory ? 0 : fcx_setting_size("FABCTX_AM_MEMORY", &memory);
+    int status = fcx_setting_size_or("FABCTX_AM_MEMORY", DEFAULT_CAP, &memory);
     if (status)
         return status;
-    if (memory && memory < LEAST_CAP)
+    if (memory < LEAST_CAP)
         return fcx_fail(
             -EINVAL, "%zu bytes are too few for active messages; allow at least 512 KiB", memory);
     struct fcx_channels *channels = calloc(1, sizeof(*channels));
     if (!channels)
         return fcx_fail_memory("active messages");
     channels->ep = ep;
-    channels->cap = memory ? memory : DEFAULT_CAP;
+    channels->cap = memory;
+    channels->windows = fcx_part(channels, FCX_WINDOW_PART);
     channels->max_payload = opts->features & FABCTX_AM ? FCX_MAX_PAYLOAD : 0;
     divide_memory(channels);
     struct fcx_link *lists[] = {&channels->sending, &channels->receiving, &channels->feeding,
@@ -155,7 +165,7 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 }
 
 const struct fcx_layer_class fcx_channel_class = {
-    .features = FABCTX_AM | FABCTX_DEVICE,
+    .features = FABCTX_AM | FABCTX_DEVICE | FABCTX_MATCH,
     .slot = FCX_CHANNEL_SLOT,
     .asks_for_progress = true,
     .urgent_receives = FCX_RECEIVES,
@@ -171,6 +181,8 @@ const struct fcx_layer_class fcx_channel_class = {
     .describe = describe,
     .meet = meet,
     .introduce = fcx_session_introduce,
+    .before_removal = fcx_session_before_removal,
     .peer_gone = fcx_session_peer_gone,
     .depart = fcx_session_depart,
+    .after_transport_close = fcx_session_transport_closed,
 };

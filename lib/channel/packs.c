@@ -76,6 +76,9 @@ struct fcx_pack *fcx_pack_copy(struct fcx_channels *channels, const struct fcx_p
     copy->has_messages = pack->has_messages;
     copy->skipped = pack->skipped;
     copy->offset = pack->offset;
+    copy->has_handlers = pack->has_handlers;
+    copy->matched_count = pack->matched_count;
+    copy->matched_offset = pack->matched_offset;
     copy->serial = pack->serial;
     copy->header = pack->header;
     copy->introduction = pack->introduction;
@@ -129,6 +132,7 @@ struct fcx_pack *fcx_pack_take(struct fcx_channels *channels, struct fcx_channel
     }
     pack->len = sizeof(struct fcx_pack_header);
     pack->has_messages = has_messages;
+    pack->matcher_messages = 0;
     pack->channel = channel;
     channel->held += footprint(pack);
     channel->unsent += has_messages;

@@ -25,8 +25,10 @@ void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len
     pack->len = len;
     pack->has_messages = pack->introduction.kind == FCX_DATA &&
                          (len > sizeof(pack->header) || pack->header.flags & FCX_PACK_LONE);
-    pack->offset = sizeof(pack->header);
-    pack->skipped = 0;
+    pack->offset = pack->matched_offset =
+        pack->header.version == FCX_BRIEF ? sizeof(struct fcx_brief_header) : sizeof(pack->header);
+    pack->skipped = pack->matched_count = 0;
+    pack->has_handlers = false;
     struct fcx_link *before = channels->arrivals.prev;
     while (before != &channels->arrivals && fcx_pack_at(before)->serial > pack->serial)
         before = before->prev;
@@ -94,25 +96,114 @@ static FCX_OUT_OF_LINE void receive_slowly(struct fcx_channels *channels, struct
         fcx_receive_due(channels);
 }
 
-static void received(struct fabctx_req *req, const struct fabctx_event *event)
+FCX_INLINE struct fcx_pack *take_back(struct fabctx_req *req)
 {
     struct fcx_pack *pack = fabctx_container_of(req, struct fcx_pack, req);
-    struct fcx_channels *channels = pack->channels;
     fcx_list_remove(&pack->link);
-    channels->completed_serial = pack->serial;
-    if (fcx_likely(!event->status) && handle_at_once(channels, pack, event->len)) {
-        /* The caller may reply before the next round, and that need not wait for the new post. */
-        fcx_ep_ask_for_progress(channels->ep, FCX_WORK_NEXT_ROUND);
-        fcx_list_append(&channels->unposted, &pack->link);
-        FCX_POISON(pack->bytes, pack->capacity);
+    pack->channels->completed_serial = pack->serial;
+    return pack;
+}
+
+/* The caller may reply before the next round, and that need not wait for the new post. */
+FCX_INLINE void post_next_round(struct fcx_channels *channels, struct fcx_pack *pack)
+{
+    fcx_ep_ask_for_progress(channels->ep, FCX_WORK_NEXT_ROUND);
+    fcx_list_append(&channels->unposted, &pack->link);
+    FCX_POISON(pack->bytes, pack->capacity);
+}
+
+static void received(struct fabctx_req *req, const struct fabctx_event *event)
+{
+    struct fcx_pack *pack = take_back(req);
+    struct fcx_channels *channels = pack->channels;
+    if (fcx_likely(!event->status) && handle_at_once(channels, pack, event->len))
+        post_next_round(channels, pack);
+    else
+        receive_slowly(channels, pack, event);
+}
+
+/* The short cut of a pack that is next on a steady channel, and has one run or one lone message of
+ * the matcher's. If this gives false, the matcher has taken the first `*taken` messages. */
+FCX_INLINE bool match_at_once(struct fcx_channels *channels, const struct fcx_pack *pack,
+                              size_t len, unsigned *taken)
+{
+    bool is_brief = *pack->bytes & FCX_BRIEF;
+    struct fcx_pack_header header =
+        is_brief ? fcx_read_brief_header(pack->bytes)
+                 : fcx_swap_header(*(const struct fcx_pack_header *)pack->bytes);
+    struct fcx_channel *channel = fcx_table_find(&channels->table, header.to);
+    if (len < sizeof(header) || !channel || !channel->steady || !fcx_list_empty(&channel->inbox) ||
+        !fcx_ep_transport(channels->ep))
+        return false;
+
+    size_t offset = is_brief ? sizeof(struct fcx_brief_header) : sizeof(header);
+    struct fcx_run run = {.id = header.lone_id, .len = (uint16_t)(len - offset), .count = 1};
+    unsigned surcharge = 0;
+    if (is_brief) {
+        header.position = fcx_widen_position(header.position, channel->arrived);
+    } else if (header.version != FCX_CHANNEL_VERSION || !header.window) {
+        return false;
+    } else if (header.flags != (FCX_PACK_MATCHER | FCX_PACK_LONE)) {
+        if ((header.flags & ~FCX_PACK_ACK_NOW) != FCX_PACK_MATCHER ||
+            !fcx_read_run(pack->bytes, len, offset, &run) || run.id < FCX_MATCHER_RUNS ||
+            offset + fcx_run_size(&run) != len)
+            return false;
+        run.id -= FCX_MATCHER_RUNS;
+        offset += sizeof(run);
+        surcharge = header.surcharge;
+    }
+    if (header.position - fcx_cost(len, surcharge) != channel->arrived)
+        return false;
+
+    int count = channels->matcher->take(channel->head.match, run.id, pack->bytes + offset, run.len,
+                                        fcx_stride(run.len), run.count);
+    if (fcx_unlikely(count != run.count)) {
+        *taken = count > 0 ? (unsigned)count : 0;
+        return false;
+    }
+    channel->arrived = channel->handled = header.position;
+    if (is_brief)
+        return true;
+    take_credit(channel, &header);
+    channels->has_new_room = true;
+    if (channel->open || !fcx_list_empty(&channel->queued))
+        fcx_channel_wake(channels, channel);
+    if (header.flags & FCX_PACK_ACK_NOW)
+        fcx_owe_header(channels, channel);
+    return true;
+}
+
+static void received_with_matcher(struct fabctx_req *req, const struct fabctx_event *event)
+{
+    struct fcx_pack *pack = take_back(req);
+    struct fcx_channels *channels = pack->channels;
+    /* If others are READY, this may be running from their loop. */
+    bool none_ready = fcx_list_empty(&fcx_ep_core(channels->ep)->ready);
+    unsigned taken = 0;
+    if (fcx_likely(!event->status) && (match_at_once(channels, pack, event->len, &taken) ||
+                                       handle_at_once(channels, pack, event->len))) {
+        post_next_round(channels, pack);
+        if (none_ready)
+            fcx_ep_deliver_ready(channels->ep);
+    } else if (taken) {
+        fcx_arrive(channels, pack, event->len);
+        pack->matched_count = taken;
     } else {
         receive_slowly(channels, pack, event);
     }
 }
 
+static const struct fabctx_req_ops *receive_ops(const struct fcx_channels *channels)
+{
+    static const struct fabctx_req_ops plain = {.name = "pack", .complete = received};
+    static const struct fabctx_req_ops matching = {.name = "pack",
+                                                   .complete = received_with_matcher};
+    return fcx_ep_attrs(channels->ep)->features & FABCTX_MATCH ? &matching : &plain;
+}
+
 int fcx_provide_receives(struct fcx_channels *channels)
 {
-    static const struct fabctx_req_ops ops = {.name = "pack", .complete = received};
+
     size_t footprint = fcx_pack_footprint_for(FCX_MAX_PACK);
     size_t wanted = fcx_min(fcx_part(channels, FCX_RECEIVE_PART) / footprint, FCX_RECEIVES);
     /* One that a later receive passed a tick ago has a pack that its sender may never finish. */
@@ -121,7 +212,7 @@ int fcx_provide_receives(struct fcx_channels *channels)
     channels->completed_by_tick = channels->completed_serial;
     while (channels->receives < wanted &&
            channels->counters.memory + footprint <= fcx_part(channels, FCX_SPARE_LIMIT)) {
-        struct fcx_pack *pack = fcx_pack_new(channels, FCX_MAX_PACK, &ops);
+        struct fcx_pack *pack = fcx_pack_new(channels, FCX_MAX_PACK, receive_ops(channels));
         if (!pack)
             return -ENOMEM;
         channels->receives++;
@@ -173,9 +264,27 @@ static bool may_have_overtaken(const struct fcx_channels *channels, const struct
            fcx_pack_at(channels->posted.next)->serial < pack->serial;
 }
 
+static enum outcome reject(struct fcx_channels *channels, struct fcx_channel *channel, int status)
+{
+    if (status == -EBADMSG)
+        fcx_report_malformed(channels, "a tagged message in it is malformed",
+                             channel->peer != FCX_NO_PEER);
+    if (channel->peer == FCX_NO_PEER)
+        fcx_turn_away(channels, channel, status == -EBADMSG ? FCX_BYE_MISMATCH : FCX_BYE_EVICTED);
+    else
+        fcx_channel_end(channels, channel, "it has sent a malformed tagged message");
+    return ENDS;
+}
+
 static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channel *channel,
                                 struct fcx_pack *pack)
 {
+    if (pack->header.flags & FCX_PACK_MATCHER && pack->has_messages) {
+        int status = fcx_pass_to_matcher(channels, channel, pack);
+        if (status)
+            return status == -ENOMEM ? NO_MEMORY : reject(channels, channel, status);
+        pack->has_messages = pack->has_handlers;
+    }
     /* Its sender may never be added, and must not keep a receive buffer. */
     if (pack->has_messages && channel->peer == FCX_NO_PEER) {
         pack = fcx_free_receive_buffer(channels, pack);
@@ -187,7 +296,7 @@ static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channe
     channel->to =
         channel->peer == FCX_NO_PEER && !channel->hello ? channel->to : channel->their_token;
     if (!channel->sending_ended)
-        channel->their_flags = header->flags & (FCX_PACK_BUSY | FCX_PACK_PAUSED);
+        channel->their_flags = header->flags & FCX_PACK_STATE;
     take_credit(channel, header);
     fcx_channel_update(channel);
     channels->has_new_room = true;
@@ -197,7 +306,6 @@ static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channe
         fcx_list_remove(&pack->link);
         fcx_list_append(&channel->inbox, &pack->link);
         if (channel->peer != FCX_NO_PEER)
-
             fcx_channel_schedule(channels, channel);
         return KEPT;
     }
@@ -284,6 +392,20 @@ static void take_source_port(struct fcx_channels *channels, const struct fcx_cha
                                         (uint16_t)introduction->port);
 }
 
+static void complete_brief_header(struct fcx_pack_header *header, const struct fcx_channel *channel)
+{
+    header->position = fcx_widen_position(header->position, channel->arrived);
+    header->window = (uint8_t)(channel->window / FCX_WINDOW_UNIT);
+    header->ack = channel->acknowledged;
+}
+
+static uint32_t cost_of(const struct fcx_pack *pack)
+{
+    if (!pack->has_messages)
+        return pack->introduction.kind != FCX_GOODBYE;
+    return fcx_cost(pack->len, pack->header.flags & FCX_PACK_LONE ? 0 : pack->header.surcharge);
+}
+
 static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pack)
 {
     const struct fcx_introduction *introduction = &pack->introduction;
@@ -306,7 +428,9 @@ static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pa
     if (kind == FCX_PROBE)
         take_source_port(channels, channel, introduction);
 
-    uint32_t cost = pack->has_messages ? fcx_cost(pack->len) : kind != FCX_GOODBYE;
+    if (pack->header.version == FCX_BRIEF)
+        complete_brief_header(&pack->header, channel);
+    uint32_t cost = cost_of(pack);
     bool follows = channel->heard && pack->header.position - cost == channel->arrived;
     /* A goodbye waits in no queue, so the hello of a later add can pass it. */
     if (kind == FCX_GOODBYE && introduction->goodbye == FCX_BYE_RESTART && channel->heard &&

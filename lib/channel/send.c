@@ -14,9 +14,12 @@ static void count_dropped(struct fcx_channels *channels, const struct fcx_pack *
         channels->counters.dropped += run.id < FABCTX_AM_IDS ? run.count : 0;
 }
 
-static void drop(struct fcx_channels *channels, struct fcx_pack *pack)
+static void finish(struct fcx_channels *channels, struct fcx_pack *pack, int status)
 {
-    count_dropped(channels, pack);
+    if (fcx_unlikely(status))
+        count_dropped(channels, pack);
+    if (pack->matcher_messages)
+        fcx_finish_riders(channels, &pack->riders, status);
     fcx_pack_recycle(channels, pack);
 }
 
@@ -24,7 +27,7 @@ static void drop(struct fcx_channels *channels, struct fcx_pack *pack)
 static void lose(struct fcx_channels *channels, struct fcx_pack *pack, int status)
 {
     struct fcx_channel *channel = pack->channel;
-    drop(channels, pack);
+    finish(channels, pack, status);
     if (!channel || status == -ECANCELED || status == -ESHUTDOWN)
         return;
     if (status != -ECONNRESET)
@@ -41,21 +44,16 @@ static void sent(struct fabctx_req *req, const struct fabctx_event *event)
     if (event->status)
         lose(pack->channels, pack, event->status);
     else
-        fcx_pack_recycle(pack->channels, pack);
+        finish(pack->channels, pack, 0);
 }
 
 const struct fabctx_req_ops fcx_sent_pack_ops = {.name = "pack", .complete = sent};
-
-static bool has_credit(const struct fcx_channel *channel)
-{
-    return channel->position - channel->acknowledged < channel->window;
-}
 
 /* Packs request an acknowledgement at half the window. If the peer then states a smaller window,
  * credit may be gone with no request under way. */
 static bool must_request_ack(const struct fcx_channel *channel)
 {
-    return !has_credit(channel) && !channel->ack_requested;
+    return !fcx_has_credit(channel) && !channel->ack_requested;
 }
 
 static struct fcx_pack_header header_for(const struct fcx_channels *channels,
@@ -91,11 +89,16 @@ static struct fcx_introduction introduction_for(const struct fcx_channels *chann
 static int transmit(struct fcx_channels *channels, struct fcx_channel *channel,
                     struct fcx_pack *pack, enum fcx_pack_kind kind)
 {
-    uint32_t position = channel->position + (pack->has_messages ? fcx_cost(pack->len) : 1);
+    unsigned surcharge = (pack->matcher_messages * FCX_MATCHER_OVERHEAD + FCX_SURCHARGE_UNIT - 1) /
+                         FCX_SURCHARGE_UNIT;
+    uint32_t position =
+        channel->position + (pack->has_messages ? fcx_cost(pack->len, surcharge) : 1);
     bool running_out = pack->has_messages ? position - channel->acknowledged >= channel->window / 2
                                           : must_request_ack(channel);
-    uint8_t state = (channel->feeds ? FCX_PACK_BUSY : 0) | (channel->paused ? FCX_PACK_PAUSED : 0);
-    unsigned flags = state | (running_out || kind == FCX_PROBE ? FCX_PACK_ACK_NOW : 0);
+    uint8_t state = (channel->feeds ? FCX_PACK_BUSY : 0) | (channel->paused ? FCX_PACK_PAUSED : 0) |
+                    channel->throttle;
+    unsigned flags = state | (surcharge ? FCX_PACK_MATCHER : 0) |
+                     (running_out || kind == FCX_PROBE ? FCX_PACK_ACK_NOW : 0);
     size_t len = pack->len;
     if (fcx_unlikely(kind != FCX_DATA || !channel->to)) {
         struct fcx_introduction introduction =
@@ -104,8 +107,9 @@ static int transmit(struct fcx_channels *channels, struct fcx_channel *channel,
         len += sizeof(introduction);
         flags |= FCX_PACK_INTRODUCED;
     }
-    *(struct fcx_pack_header *)pack->bytes =
-        fcx_swap_header(header_for(channels, channel, flags, position));
+    struct fcx_pack_header header = header_for(channels, channel, flags, position);
+    header.surcharge = (uint8_t)surcharge;
+    *(struct fcx_pack_header *)pack->bytes = fcx_swap_header(header);
     int result =
         fcx_ep_post_untagged(channels->ep, &pack->req, channel->peer, pack->bytes, len, pack->mem);
     if (fcx_unlikely(result == -ENOMEM))
@@ -120,7 +124,7 @@ static int transmit(struct fcx_channels *channels, struct fcx_channel *channel,
     }
     channels->counters.packs += pack->has_messages;
     if (result == FCX_DONE) {
-        fcx_pack_recycle(channels, pack);
+        finish(channels, pack, 0);
     } else if (result == FCX_POSTED) {
         fcx_list_append(&channel->at_provider, &pack->link);
         if (!pack->has_messages)
@@ -171,11 +175,16 @@ static void queue_open_pack(struct fcx_channel *channel)
     struct fcx_pack *pack = channel->open;
     if (!pack)
         return;
-    channel->run->count = htole16((uint16_t)channel->run_count);
-    pack->len = (size_t)(channel->cursor - pack->bytes);
+    fcx_end_run(channel);
+    if (channel->matcher_messages) {
+        pack->matcher_messages = channel->matcher_messages;
+        channel->matcher_messages = 0;
+        fcx_list_move(&pack->riders, &channel->head.riders);
+    }
+    pack->len = (size_t)(channel->head.cursor - pack->bytes);
     channel->open = NULL;
-    channel->cursor = channel->end = NULL;
-    channel->run = NULL;
+    channel->head.cursor = channel->head.end = NULL;
+
     fcx_list_append(&channel->queued, &pack->link);
 }
 
@@ -203,7 +212,7 @@ static int send_queued(struct fcx_channels *channels, struct fcx_channel *channe
 {
     int status =
         fcx_list_empty(&channel->queued) || !may_send(channel) ? 0 : greet(channels, channel);
-    while (!status && !fcx_list_empty(&channel->queued) && has_credit(channel) &&
+    while (!status && !fcx_list_empty(&channel->queued) && fcx_has_credit(channel) &&
            may_send(channel)) {
         struct fcx_pack *pack = fcx_pack_at(channel->queued.next);
         fcx_list_remove(&pack->link);
@@ -231,9 +240,9 @@ static int send_channel(struct fcx_channels *channels, struct fcx_channel *chann
     int status = fcx_unlikely(channel->owes_probe) ? probe(channels, channel) : 0;
     if (!status)
         status = send_queued(channels, channel);
-    if (!status && channel->open && has_credit(channel) && may_send(channel)) {
+    if (!status && channel->open && fcx_has_credit(channel) && may_send(channel)) {
         channel->sends_singly =
-            channel->run_count == 1 && channel->lone_round != channels->round &&
+            channel->head.run_count == 1 && channel->lone_round != channels->round &&
             (char *)channel->run == channel->open->bytes + sizeof(struct fcx_pack_header);
         queue_open_pack(channel);
         status = send_queued(channels, channel);
@@ -277,7 +286,7 @@ void fcx_drop_outgoing(struct fcx_channels *channels, struct fcx_channel *channe
 {
     queue_open_pack(channel);
     FCX_FOR_EACH (link, &channel->queued)
-        drop(channels, fcx_pack_at(link));
+        finish(channels, fcx_pack_at(link), -ECONNRESET);
     fcx_list_init(&channel->queued);
     /* The provider may keep the other packs until close. They stop counting now, or they could use
      * up the memory that other peers need. */

@@ -9,7 +9,7 @@
  * Between ranks that add each other, a removal need not be mutual, and may be undone. So the
  * channel stays and keeps what arrives, and the goodbye only makes the other end start again with a
  * hello. Between a service and its client, a removal frees the channel, and the goodbye ends the
- * other's.
+ * other's. So does a removal in the middle of a long tagged message, whose other end would wait.
  *
  * A goodbye can be lost. An end that hears nothing therefore probes, and is refused. */
 #include "channel/channel.h"
@@ -40,9 +40,9 @@ static const char *const causes[FCX_GOODBYES] = {
         "the endpoint at its address does not know this one, and may have been restarted",
 };
 
-static struct fcx_channels *from_layer(struct fcx_layer *layer)
+static size_t footprint(const struct fcx_channels *channels)
 {
-    return (struct fcx_channels *)layer;
+    return sizeof(struct fcx_channel) + channels->matcher_state_size;
 }
 
 static void list_as_removed(struct fcx_channels *channels, struct fcx_channel *channel)
@@ -50,14 +50,14 @@ static void list_as_removed(struct fcx_channels *channels, struct fcx_channel *c
     channel->peer = FCX_NO_PEER;
     fcx_list_append(&channels->removed, &channel->membership);
     channels->removed_count++;
-    fcx_count_waiting(channels, sizeof(*channel));
+    fcx_count_waiting(channels, (ptrdiff_t)footprint(channels));
 }
 
 /* The reverse, also for an unknown sender. */
 static void unlist(struct fcx_channels *channels, struct fcx_channel *channel)
 {
     fcx_list_remove(&channel->membership);
-    fcx_count_waiting(channels, -(ptrdiff_t)sizeof(*channel));
+    fcx_count_waiting(channels, -(ptrdiff_t)footprint(channels));
     if (channel->hello)
         fcx_pack_free(channel->hello);
     else
@@ -67,7 +67,7 @@ static void unlist(struct fcx_channels *channels, struct fcx_channel *channel)
 
 struct fcx_channel *fcx_channel_new(struct fcx_channels *channels, uint64_t incarnation)
 {
-    struct fcx_channel *channel = malloc(sizeof(*channel));
+    struct fcx_channel *channel = malloc(footprint(channels));
     if (!channel) {
         (void)fcx_fail_memory("a peer's active messages");
         return NULL;
@@ -76,7 +76,7 @@ struct fcx_channel *fcx_channel_new(struct fcx_channels *channels, uint64_t inca
      * message seem to fit where no pack is open. */
     *channel = (struct fcx_channel){.incarnation = incarnation,
                                     .window = channels->window,
-                                    .run_stride = 1,
+                                    .head = {.run_stride = 1},
                                     .goodbye = FCX_BYE_REMOVED};
     if (fcx_table_insert(&channels->table, channel)) {
         free(channel);
@@ -86,10 +86,14 @@ struct fcx_channel *fcx_channel_new(struct fcx_channels *channels, uint64_t inca
         (uint32_t)((channel->token * FCX_HASH_MULTIPLIER) >> 32);
     struct fcx_link *lists[] = {&channel->queued,  &channel->at_provider, &channel->inbox,
                                 &channel->sending, &channel->receiving,   &channel->feeding,
-                                &channel->timed};
+                                &channel->timed,   &channel->head.riders};
     for (size_t i = 0; i < FCX_COUNT(lists); i++)
         fcx_list_init(lists[i]);
     list_as_removed(channels, channel);
+    if (channels->matcher) {
+        channel->head.match = (struct fcx_match_peer *)channel->matcher_state;
+        channels->matcher->open(channels->ep, channel->head.match, channel);
+    }
     return channel;
 }
 
@@ -109,8 +113,10 @@ static int attach(struct fcx_channels *channels, struct fcx_channel *channel, ui
         channel->window = FCX_SMALLEST_WINDOW;
     if (!fcx_list_empty(&channel->inbox) || channel->cause)
         fcx_channel_schedule(channels, channel);
-    if (channel->owes_header)
-        fcx_channel_wake(channels, channel);
+    if (channel->owes_header || channel->throttle)
+        fcx_owe_header(channels, channel);
+    if (channels->matcher)
+        channels->matcher->set_peer(channel->head.match, peer);
     return 0;
 }
 
@@ -141,12 +147,23 @@ static void detach(struct fcx_channels *channels, struct fcx_channel *channel)
     channel->greeted = channel->continues = channel->paused = channel->steady = false;
     channel->our_flags = 0;
     channel->feeds = 0;
+    if (channels->matcher)
+        channels->matcher->set_peer(channel->head.match, FCX_NO_PEER);
+}
+
+static void end_matching(struct fcx_channels *channels, struct fcx_channel *channel)
+{
+    if (channels->matcher)
+        channels->matcher->end(channel->head.match);
 }
 
 void fcx_channel_free(struct fcx_channels *channels, struct fcx_channel *channel)
 {
+    end_matching(channels, channel);
     if (channel->peer != FCX_NO_PEER)
         detach(channels, channel);
+    if (channels->matcher)
+        channels->matcher->close(channel->head.match);
     drop_inbox(channels, channel);
     unlist(channels, channel);
     fcx_table_remove(&channels->table, channel);
@@ -198,6 +215,7 @@ void fcx_channel_fail(struct fcx_channels *channels, struct fcx_channel *channel
 void fcx_channel_end(struct fcx_channels *channels, struct fcx_channel *channel, const char *cause)
 {
     channel->receiving_ended = true;
+    end_matching(channels, channel);
     fcx_channel_fail(channels, channel, cause);
 }
 
@@ -252,8 +270,10 @@ void fcx_channel_take_goodbye(struct fcx_channels *channels, struct fcx_channel 
     fcx_channel_end(channels, channel,
                     goodbye < FCX_GOODBYES ? causes[goodbye] : "it has said goodbye");
     /* What an endpoint sent before it closed is still kept until it is added. */
-    if (channel->peer == FCX_NO_PEER &&
-        (goodbye != FCX_BYE_CLOSED || fcx_list_empty(&channel->inbox)))
+    bool keeps_messages =
+        !fcx_list_empty(&channel->inbox) ||
+        (channels->matcher && channels->matcher->keeps_messages(channel->head.match));
+    if (channel->peer == FCX_NO_PEER && (goodbye != FCX_BYE_CLOSED || !keeps_messages))
         fcx_channel_free(channels, channel);
 }
 
@@ -288,7 +308,7 @@ static struct fcx_channel *find_listener(const struct fcx_channels *channels, ui
 int fcx_session_meet(struct fcx_layer *layer, uint32_t peer, const struct fcx_address *address,
                      enum fcx_peer_origin origin)
 {
-    struct fcx_channels *channels = from_layer(layer);
+    struct fcx_channels *channels = fcx_channels_at(layer);
     struct fcx_channel *channel = origin == FCX_ARRIVED
                                       ? channels->arriving
                                       : fcx_channel_find_detached(channels, address->incarnation);
@@ -316,7 +336,7 @@ int fcx_session_meet(struct fcx_layer *layer, uint32_t peer, const struct fcx_ad
 
 int fcx_session_introduce(struct fcx_layer *layer, uint32_t peer)
 {
-    struct fcx_channels *channels = from_layer(layer);
+    struct fcx_channels *channels = fcx_channels_at(layer);
     struct fcx_channel *channel = fcx_channel_of(channels, peer);
     if (!channel)
         return -ENOMEM;
@@ -325,23 +345,33 @@ int fcx_session_introduce(struct fcx_layer *layer, uint32_t peer)
                : fcx_send_address(channels, channel, channel->is_service ? FCX_HELLO : FCX_KNOCK);
 }
 
+/* A tagged send that has been posted leaves, as it would if the provider matched it. */
+void fcx_session_before_removal(struct fcx_layer *layer, uint32_t peer)
+{
+    struct fcx_channels *channels = fcx_channels_at(layer);
+    struct fcx_channel *channel = fcx_ep_peer_slot(channels->ep, peer, FCX_CHANNEL_SLOT);
+    if (channel && channel->open && channels->matcher)
+        fcx_send_open_pack(channels, channel);
+}
+
 /* What a failed peer sent is still handled. What a removed one sent is not. */
 void fcx_session_peer_gone(struct fcx_layer *layer, uint32_t peer)
 {
-    struct fcx_channels *channels = from_layer(layer);
+    struct fcx_channels *channels = fcx_channels_at(layer);
     struct fcx_channel *channel = fcx_ep_peer_slot(channels->ep, peer, FCX_CHANNEL_SLOT);
     unsigned flags = fcx_ep_peer(channels->ep, peer)->flags;
     fcx_recheck_unknown(channels);
     if (!channel)
         return;
     bool broken = flags & FCX_PEER_FAILED || channel->sending_ended;
-    if (!broken && !channel->is_service) {
+    if (!broken && !channel->is_service && !fcx_matcher_is_busy(channels, channel)) {
         fcx_send_goodbye(channels, channel, FCX_BYE_RESTART);
         detach(channels, channel);
         return;
     }
     fcx_send_goodbye(channels, channel, broken ? FCX_BYE_FAILED : channel->goodbye);
     end_sending(channels, channel);
+    end_matching(channels, channel);
     fcx_list_detach(&channel->timed);
     if (flags & FCX_PEER_REMOVED)
         fcx_channel_free(channels, channel);
@@ -349,7 +379,7 @@ void fcx_session_peer_gone(struct fcx_layer *layer, uint32_t peer)
 
 void fcx_session_depart(struct fcx_layer *layer)
 {
-    struct fcx_channels *channels = from_layer(layer);
+    struct fcx_channels *channels = fcx_channels_at(layer);
     FCX_FOR_EACH (link, &channels->attached)
         fcx_send_goodbye(channels, FCX_CHANNEL_AT(link, membership), FCX_BYE_CLOSED);
     FCX_FOR_EACH (link, &channels->unknown) {
@@ -357,6 +387,25 @@ void fcx_session_depart(struct fcx_layer *layer)
         if (channel->is_service && channel->owes_goodbye)
             fcx_send_refusal(channels, channel->hello, FCX_BYE_CLOSED);
     }
+}
+
+void fcx_for_all_channels(struct fcx_channels *channels,
+                          void (*act)(struct fcx_channels *, struct fcx_channel *))
+{
+    struct fcx_link *lists[] = {&channels->attached, &channels->unknown, &channels->removed};
+    for (size_t i = 0; i < FCX_COUNT(lists); i++)
+        FCX_FOR_EACH (link, lists[i])
+            act(channels, FCX_CHANNEL_AT(link, membership));
+}
+
+/* The matcher's records are about to be cancelled, and must be on no list by then. */
+void fcx_session_transport_closed(struct fcx_layer *layer)
+{
+    struct fcx_channels *channels = fcx_channels_at(layer);
+    if (!channels->matcher)
+        return;
+    fcx_for_all_channels(channels, fcx_drop_outgoing);
+    fcx_for_all_channels(channels, end_matching);
 }
 
 static void count_tick(struct fcx_channels *channels, struct fcx_channel *channel)
@@ -381,8 +430,8 @@ static void count_tick(struct fcx_channels *channels, struct fcx_channel *channe
 static bool needs_probe(const struct fcx_channels *channels, const struct fcx_channel *channel)
 {
     const struct fcx_peer *peer = fcx_ep_peer(channels->ep, channel->peer);
-    bool waits =
-        channel->ack_requested || channel->their_flags || peer->flags & FCX_PEER_UNACCEPTED;
+    bool waits = channel->ack_requested || channel->their_flags ||
+                 peer->flags & FCX_PEER_UNACCEPTED || fcx_matcher_is_busy(channels, channel);
     bool in_doubt = !peer->pid || fcx_ep_transport(channels->ep)->ops.peer_disconnect ||
                     channel->position - channel->acknowledged >= FCX_LEAST_COST;
     return (waits || (channel->is_service && in_doubt)) && channel->greeted &&

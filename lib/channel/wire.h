@@ -8,6 +8,9 @@
  * A lone message has no run and no padding. One of 8 bytes then fits the 24 that psm2 carries in a
  * single cache line.
  *
+ * A lone message of the matcher has a tag too. It then fits that line only with a brief header,
+ * which stands for a whole one that says nothing new.
+ *
  * The introduction comes last, because it is only known when a pack leaves whether it needs one. */
 #ifndef FCX_CHANNEL_WIRE_H
 #define FCX_CHANNEL_WIRE_H
@@ -26,23 +29,40 @@
 #define FCX_WINDOW_UNIT 2048
 /* A small pack costs more than its length, since providers keep a whole buffer for it. */
 #define FCX_LEAST_COST 2048
+#define FCX_SURCHARGE_UNIT 256
+/* In place of the version, this bit marks a brief header. */
+#define FCX_BRIEF 0x80
 
 enum {
     FCX_PACK_ACK_NOW = 1, /* the sender is running out of credit: answer with a header */
     FCX_PACK_BUSY = 2,    /* what it passes on for us is piling up: send it only replies */
     FCX_PACK_PAUSED = 4,  /* it has stopped handling our messages until we handle some of its own */
     FCX_PACK_LONE = 8,    /* one message follows, for the handler `lone_id` */
-    FCX_PACK_INTRODUCED = 16 /* it ends with an introduction */
+    FCX_PACK_INTRODUCED = 16,      /* it ends with an introduction */
+    FCX_PACK_MATCHER = 32,         /* some of its messages, or its lone one, are the matcher's */
+    FCX_PACK_THROTTLES = 64 | 128, /* enum fcx_throttle */
+    /* The flags that state how its sender is, until the next header. */
+    FCX_PACK_STATE = FCX_PACK_BUSY | FCX_PACK_PAUSED | FCX_PACK_THROTTLES
 };
 
 struct __attribute__((may_alias)) fcx_pack_header {
     uint8_t version;
     uint8_t flags;
     uint8_t window; /* in FCX_WINDOW_UNITs */
-    uint8_t lone_id;
+    union {
+        uint8_t lone_id;
+        uint8_t surcharge; /* with MATCHER and without LONE: adds FCX_SURCHARGE_UNITs to its cost */
+    };
     uint32_t to;       /* the receiver's token for this channel, or 0 if it is not known yet */
     uint32_t position; /* of the last pack on this channel, plus the cost of this one */
     uint32_t ack;      /* the position of the last pack that the sender has handled */
+};
+
+struct __attribute__((may_alias)) fcx_brief_header {
+    /* From the lowest bit: the kind of the message (7), FCX_BRIEF, and the low 24 of the position.
+     */
+    uint32_t kind_and_position;
+    uint32_t to;
 };
 
 struct __attribute__((may_alias)) fcx_run {
@@ -94,8 +114,9 @@ static inline size_t fcx_stride(size_t len)
 
 /* What a pack of messages counts against the window. `len` leaves out the introduction. Any other
  * pack costs 1, so that its loss shows, except a goodbye, which costs nothing. */
-static inline uint32_t fcx_cost(size_t len)
+static inline uint32_t fcx_cost(size_t len, unsigned surcharge)
 {
+    len += (size_t)surcharge * FCX_SURCHARGE_UNIT;
     return len < FCX_LEAST_COST ? FCX_LEAST_COST : (uint32_t)len;
 }
 
@@ -118,6 +139,30 @@ static inline struct fcx_introduction fcx_swap_introduction(struct fcx_introduct
     return introduction;
 }
 
+static inline struct fcx_brief_header fcx_brief_header(unsigned kind, uint32_t to,
+                                                       uint32_t position)
+{
+    return (struct fcx_brief_header){htole32(kind | FCX_BRIEF | position << 8), htole32(to)};
+}
+
+/* The whole header that a brief one stands for, but for the window, the acknowledgement and the top
+ * 8 bits of the position. Its `version` is FCX_BRIEF. */
+static inline struct fcx_pack_header fcx_read_brief_header(const char *pack)
+{
+    const struct fcx_brief_header *brief = (const struct fcx_brief_header *)pack;
+    return (struct fcx_pack_header){.version = FCX_BRIEF,
+                                    .flags = FCX_PACK_LONE | FCX_PACK_MATCHER,
+                                    .lone_id = (uint8_t)(*pack & (FCX_BRIEF - 1)),
+                                    .to = le32toh(brief->to),
+                                    .position = le32toh(brief->kind_and_position) >> 8};
+}
+
+/* The first position from `earlier` on that has these low 24 bits. */
+static inline uint32_t fcx_widen_position(uint32_t position, uint32_t earlier)
+{
+    return earlier + ((position - earlier) & 0xffffff);
+}
+
 /* Reads both ends of a pack, which is 8-byte aligned, and takes the introduction off `*len`. A pack
  * without one gets zeros. */
 static inline bool fcx_read_pack(const char *pack, size_t *len, struct fcx_pack_header *header,
@@ -127,6 +172,10 @@ static inline bool fcx_read_pack(const char *pack, size_t *len, struct fcx_pack_
         return false;
     *header = fcx_swap_header(*(const struct fcx_pack_header *)pack);
     *introduction = (struct fcx_introduction){0};
+    if (header->version & FCX_BRIEF) {
+        *header = fcx_read_brief_header(pack);
+        return *len <= FCX_LEAST_COST;
+    }
     if (header->version != FCX_CHANNEL_VERSION || !header->window)
         return false;
     if (!(header->flags & FCX_PACK_INTRODUCED))

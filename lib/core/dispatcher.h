@@ -81,7 +81,8 @@ enum {
     FCX_NEEDS_REFUSAL = 1 << 2, /* closing has begun; never set with the lock, so test `closing` */
     FCX_NEEDS_MR = 1 << 3,      /* buffers must be registered, or checked for GPU memory */
     FCX_NEEDS_ENVELOPE = 1 << 4,
-    FCX_NEEDS_ANY = (1 << 5) - 1
+    FCX_NEEDS_MATCHER = 1 << 5, /* tagged messages do not go straight to the provider */
+    FCX_NEEDS_ANY = (1 << 6) - 1
 };
 
 struct fcx_dispatcher {

@@ -12,7 +12,7 @@ static void count_records(struct fcx_link *list, struct fabctx_counters *counter
         const struct fcx_record *record = fcx_record_at(link);
         if (!(record->state & FCX_INTERNAL)) {
             counters->outstanding++;
-            counters->backlog += fcx_phase(record) == FCX_IN_BACKLOG;
+            counters->backlog += fcx_is_backlogged(record);
         }
     }
 }
@@ -67,9 +67,9 @@ int fcx_write_trace(struct fcx_dispatcher *d, const char *call, FILE *out)
 
 static const char *phase_name(const struct fcx_record *record)
 {
-    switch (fcx_phase(record)) {
-    case FCX_IN_BACKLOG:
+    if (fcx_is_backlogged(record))
         return "backlog";
+    switch (fcx_phase(record)) {
     case FCX_HELD:
         return "waiting";
     case FCX_READY:

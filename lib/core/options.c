@@ -104,11 +104,19 @@ int fcx_setting_size(const char *variable, size_t *value)
                     text);
 }
 
+int fcx_setting_size_or(const char *variable, size_t fallback, size_t *value)
+{
+    int status = *value ? 0 : fcx_setting_size(variable, value);
+    if (!*value)
+        *value = fallback;
+    return status;
+}
+
 const char *fcx_feature_name(uint64_t features)
 {
     static const char *const names[] = {"FABCTX_THREADS", "FABCTX_SLEEP",  "FABCTX_SOURCE",
                                         "FABCTX_RMA",     "FABCTX_ATOMIC", "FABCTX_AM",
-                                        "FABCTX_DEVICE"};
+                                        "FABCTX_DEVICE",  "FABCTX_MATCH"};
     for (size_t bit = 0; bit < FCX_COUNT(names); bit++)
         if (features >> bit & 1)
             return names[bit];

@@ -18,6 +18,8 @@ int fcx_setting_text(const char *given, const char *variable, char *text, size_t
 int fcx_setting_integer(const char *variable, int64_t *value);
 /* Takes 4096, 4k, 4K, 4KB and 4KiB alike, and M and G too. */
 int fcx_setting_size(const char *variable, size_t *value);
+/* For an option: unless `*value` is set, it becomes the variable's value, or else `fallback`. */
+int fcx_setting_size_or(const char *variable, size_t fallback, size_t *value);
 
 /* The name of the lowest of the FABCTX_* `features`. */
 const char *fcx_feature_name(uint64_t features);

@@ -5,7 +5,7 @@
  * with one comparison and leaves all else, misuse included, to a slow path.
  *
  *     phase        meaning                               list            next phases
- *     IDLE         the caller's                          none            AT_PROVIDER, READY
+ *     IDLE         the caller's                          none            AT_PROVIDER, HELD, READY
  *     AT_PROVIDER  being posted, or the provider has it  flight          any
  *     IN_BACKLOG   the provider had no room for it       flight          AT_PROVIDER, READY
  *     HELD         a layer is working on it              flight          any but HELD
@@ -56,6 +56,12 @@ enum {
     FCX_PARTIAL_RAN = 1 << 15, /* adopted queues: `partial` has run at least once */
     FCX_NOT_DRAINED = 1 << 16, /* internal records that close does not wait for */
 
+    /* Endpoints use the bits of adopted queues for these. */
+    FCX_QUEUED = FCX_FINISHED, /* HELD only until its peer has room, so it counts as backlogged */
+    /* Its other end relies on it, so only the loss of its peer cancels it. A receive has matched,
+     * and `peer` is the sender. */
+    FCX_COMMITTED = FCX_PARTIAL_RAN,
+
     FCX_STATUS_SHIFT = 17, /* the errno with which it last became READY */
     FCX_STATUS_MASK = 0x7f << FCX_STATUS_SHIFT,
 
@@ -82,7 +88,7 @@ _Static_assert((ECANCELED | ECONNRESET | ETIMEDOUT | EMSGSIZE | ENOMSG) <= FCX_S
 #define FCX_NO_PEER UINT32_MAX
 
 struct __attribute__((may_alias)) fcx_record {
-    struct fi_context2 context; /* the provider's; the library never writes it */
+    struct fi_context2 context; /* the provider's; a layer may use it while the record is HELD */
     const struct fabctx_req_ops *ops;
     struct fcx_link link;
     union {
@@ -143,6 +149,12 @@ static inline int fcx_reported_status(const struct fcx_record *record, int statu
     return record->state & FCX_TIMED_OUT ? -ETIMEDOUT : -ECONNRESET;
 }
 
+static inline bool fcx_is_backlogged(const struct fcx_record *record)
+{
+    return fcx_phase(record) == FCX_IN_BACKLOG ||
+           (fcx_phase(record) == FCX_HELD && record->state & FCX_QUEUED);
+}
+
 static inline bool fcx_initialised(const struct fcx_record *record)
 {
     return (record->state & FCX_COOKIE_MASK) == FCX_COOKIE;
@@ -173,6 +185,7 @@ static inline bool fcx_may_enter(const struct fcx_record *record, uint32_t next)
 {
     switch (fcx_initialised(record) ? fcx_phase(record) : FCX_PHASE_MASK) {
     case FCX_IDLE:
+        return next != FCX_IDLE && next != FCX_IN_BACKLOG;
     case FCX_IN_BACKLOG:
         return next == FCX_AT_PROVIDER || next == FCX_READY;
     case FCX_AT_PROVIDER:
@@ -226,6 +239,11 @@ static inline void fcx_record_make_ready(struct fcx_record *record, int status,
     fcx_record_move(record, FCX_READY, ready);
     record->state = (record->state & ~(uint32_t)FCX_STATUS_MASK) | FCX_SLOW_COMPLETION |
                     (uint32_t)-status << FCX_STATUS_SHIFT;
+}
+
+static inline void fcx_record_clear_status(struct fcx_record *record)
+{
+    record->state &= ~(uint32_t)FCX_STATUS_MASK;
 }
 
 /* Back to IDLE, which clears the kind and all flags. */

@@ -74,6 +74,12 @@ static struct fcx_link *place_for(const struct fabctx_ep *ep, struct fcx_peer_ex
     return before;
 }
 
+void fcx_ep_note_backlog(struct fabctx_ep *ep, const struct fcx_record *record)
+{
+    ep->base.core.counters.backlogged += !(record->state & FCX_INTERNAL);
+    fcx_trace_add(ep->base.core.trace, record, FCX_TRACE_BACKLOG, 0);
+}
+
 int fcx_ep_enter_backlog(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
 {
     struct fcx_ep_ext *ext = fcx_ep_ext_get(ep, record);
@@ -94,8 +100,7 @@ int fcx_ep_enter_backlog(struct fabctx_ep *ep, struct fcx_record *record, const 
     }
     ext->op = *op;
     fcx_record_move(record, FCX_IN_BACKLOG, NULL);
-    ep->base.core.counters.backlogged += !(record->state & FCX_INTERNAL);
-    fcx_trace_add(ep->base.core.trace, record, FCX_TRACE_BACKLOG, 0);
+    fcx_ep_note_backlog(ep, record);
     fcx_ep_update_fast_paths(ep);
     return 0;
 }

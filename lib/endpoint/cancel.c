@@ -3,8 +3,25 @@
 
 #include "core/error.h"
 
+static bool is_past_cancelling(const struct fcx_record *record)
+{
+    return (record->state & (FCX_COMMITTED | FCX_PEER_LOST)) == FCX_COMMITTED;
+}
+
+static void cancel_held(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    const struct fcx_op_hooks *hooks =
+        record->state & FCX_HAS_EXT ? fcx_ep_ext(record)->base.hooks : NULL;
+    if (hooks && hooks->cancel)
+        hooks->cancel(ep, record);
+    else
+        ep->settings.interceptor->class->interceptor->cancel(ep, record);
+}
+
 void fcx_ep_cancel(struct fabctx_ep *ep, struct fcx_record *record)
 {
+    if (is_past_cancelling(record))
+        return;
     /* psm2 would cancel another receive in place of one that has finished unseen. */
     if (fcx_phase(record) == FCX_AT_PROVIDER && fcx_kind(record) == FCX_RECV)
         fcx_ep_drain_cq(ep);
@@ -17,7 +34,7 @@ void fcx_ep_cancel(struct fabctx_ep *ep, struct fcx_record *record)
     } else if (asked_before || !ep->base.transport) {
         return;
     } else if (fcx_phase(record) == FCX_HELD) {
-        fcx_ep_ext(record)->base.hooks->cancel(ep, record);
+        cancel_held(ep, record);
     } else if (fcx_phase(record) == FCX_AT_PROVIDER && fcx_kind(record) == FCX_RECV) {
         ep->base.transport->ops.cancel(ep->base.transport, fcx_req_of(record));
     }
@@ -63,7 +80,7 @@ void fcx_ep_expire(struct fcx_dispatcher *d, struct fcx_record *record)
     if (fcx_phase(record) == FCX_READY) {
         /* It will complete in the next round, unless a layer continues it. */
         fcx_start_timer(d, record, 0);
-    } else if (record->state & FCX_CANCELLING) {
+    } else if (record->state & FCX_CANCELLING || is_past_cancelling(record)) {
         fcx_report_overdue(d, record);
     } else {
         if (!(record->state & FCX_PEER_LOST))

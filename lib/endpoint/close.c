@@ -90,15 +90,18 @@ static bool has_unsent_bytes(struct fabctx_ep *ep)
            ep->base.transport->ops.has_unsent(ep->base.transport);
 }
 
+static bool is_injection(const struct fcx_record *record)
+{
+    return record->ops == &fcx_injection_ops;
+}
+
 /* Whether a message would be lost without the caller learning of it. Injects and active messages
  * have no request that could complete with -ECANCELED. */
 static bool loses_messages_unseen(struct fabctx_ep *ep)
 {
-    FCX_FOR_EACH (link, &ep->base.core.internal) {
-        const struct fcx_record *record = fcx_record_at(link);
-        if (record->ops == &fcx_injection_ops && !(record->state & FCX_PEER_LOST))
-            return true;
-    }
+    if (can_still_finish(&ep->base.core.internal, is_injection) ||
+        can_still_finish(&ep->base.core.flight, is_injection))
+        return true;
     /* Internal sends may be parts of an operation of the caller's, which then shows the loss. */
     return !can_still_finish(&ep->base.core.flight, shows_a_loss) &&
            (layer_drains(ep, true) || can_still_finish(&ep->base.core.internal, is_send) ||

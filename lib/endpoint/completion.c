@@ -119,6 +119,8 @@ static struct fabctx_event event_of(const struct fabctx_ep *ep, const struct fcx
         event.valid |= FABCTX_EV_TAG;
         if (ep->base.attrs.tags.envelope_mask)
             fcx_ep_read_envelope(ep, &event, record->tag);
+        else if (record->state & FCX_COMMITTED)
+            fcx_ep_read_sender(ep, &event, record);
     }
     return event;
 }
@@ -135,7 +137,8 @@ static FCX_OUT_OF_LINE void explain_failure(const struct fabctx_ep *ep,
     const struct fcx_peer *peer =
         record->peer == FCX_NO_PEER ? NULL : &ep->base.peers.table[record->peer];
     if (!peer || !(peer->flags & FCX_PEER_GONE))
-        fcx_describe(0, "the sender left in the middle of the message");
+        fcx_describe(0, "the %s left in the middle of the message",
+                     fcx_kind(record) == FCX_RECV ? "sender" : "receiver");
     else if (peer->flags & FCX_PEER_FAILED && peer->ext)
         fcx_describe(0, "peer %" PRIu32 " has failed: %s", record->peer, peer->ext->failure_cause);
     else

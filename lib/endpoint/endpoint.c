@@ -105,14 +105,16 @@ static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
         return status;
     struct fcx_tag_fields fields = {.rank = opts->features & FABCTX_SOURCE,
                                     .mark = needs->intercepts,
-                                    .layer_bit = needs->has_tag_bit};
+                                    .layer_bit = needs->has_tag_bit,
+                                    .layers_only = opts->features & FABCTX_MATCH};
     status = fcx_tag_layout_init(&base->attrs.tags, fabric, base->transport, fields, opts->rank);
     struct fcx_dispatcher_config core = {
         .ops = &ops,
         .ext_size = sizeof(struct fcx_ep_ext) + needs->op_size,
         .needs = (opts->features & FABCTX_THREADS ? FCX_NEEDS_LOCK : 0) |
                  (fabric->local_mr || opts->features & FABCTX_DEVICE ? FCX_NEEDS_MR : 0) |
-                 (base->attrs.tags.envelope_mask ? FCX_NEEDS_ENVELOPE : 0),
+                 (base->attrs.tags.envelope_mask ? FCX_NEEDS_ENVELOPE : 0) |
+                 (opts->features & FABCTX_MATCH ? FCX_NEEDS_MATCHER : 0),
         .provider_fd = base->transport->ops.trywait ? base->transport->fd : -1,
         .trace_path = opts->trace_path,
         .trace_events = opts->trace_events,
@@ -132,7 +134,6 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
     size_t max_inject = transport->max_inject ? transport->max_inject : FCX_COPIED_INJECT_MAX;
     ep->base.attrs.socket_hash = fcx_host_port_hash(&transport->listening);
     ep->settings = (struct fcx_ep_settings){
-
         .host = fcx_host_id(),
         .token = fcx_token_create(ep->base.attrs.domain->id),
         .local_setting = transport->local_setting,
@@ -165,10 +166,8 @@ int fcx_ep_create(struct fabctx_domain *domain, const struct fcx_ep_config *conf
 {
     struct layer_needs needs = needs_of_layers(config);
     struct fabctx_ep *ep = calloc(1, sizeof(*ep));
-
     int status = ep ? open_base(&ep->base, domain, config, &needs) : fcx_fail_memory("an endpoint");
     if (status) {
-
         free(ep);
         return status;
     }
@@ -196,6 +195,7 @@ void fcx_ep_add_layer(struct fabctx_ep *ep, struct fcx_layer *layer,
     ep->settings.layers = ep->base.layers[class->slot] = layer;
     if (class->interceptor)
         ep->settings.interceptor = layer;
+    fcx_ep_init_fast_paths(ep);
     fcx_ep_update_fast_paths(ep);
 }
 

@@ -10,9 +10,6 @@
 /* The most that fabctx_inject copies, where the transport has no inject of its own. */
 #define FCX_COPIED_INJECT_MAX 256
 
-/* These give a rank its meaning, and so both ends must agree on them. */
-#define FCX_RANKED_FEATURES (FABCTX_SOURCE | FABCTX_AM | FABCTX_DEVICE)
-
 struct fcx_ep_config {
     struct fcx_transport_config transport;
     const struct fabctx_ep_opts *opts;

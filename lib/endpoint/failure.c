@@ -63,13 +63,15 @@ static void mark_peer_lost(struct fabctx_ep *ep, struct fcx_record *record)
     ep->failures.any_lost = true;
 }
 
-/* A receive from a failed peer is cancelled only after its last messages have had time to come. */
+/* A receive from a failed peer is cancelled only after its last messages have had time to come. So
+ * is any operation that its other end may be about to finish. */
 static void cancel_for_lost_peer(struct fabctx_ep *ep, struct fcx_record *record)
 {
     const struct fcx_peer *peer = &ep->base.peers.table[record->peer];
     mark_peer_lost(ep, record);
-    if (fcx_kind(record) == FCX_RECV && !(peer->flags & FCX_PEER_REMOVED) &&
-        fcx_start_timer(&ep->base.core, record, LAST_MESSAGES) == 0)
+    bool may_finish = record->state & FCX_COMMITTED ||
+                      (fcx_kind(record) == FCX_RECV && !(peer->flags & FCX_PEER_REMOVED));
+    if (may_finish && fcx_start_timer(&ep->base.core, record, LAST_MESSAGES) == 0)
         return;
     fcx_ep_cancel(ep, record);
     if (fcx_phase(record) != FCX_READY)
@@ -207,6 +209,8 @@ int fcx_ep_remove_peer(struct fabctx_ep *ep, fabctx_peer peer)
     struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, id);
     if (!ext)
         return -ENOMEM;
+    FCX_FOR_EACH_LAYER (layer, ep, before_removal)
+        layer->class->before_removal(layer, id);
     ep->base.peers.table[id].flags |= FCX_PEER_REMOVED;
     /* Finding a peer's records takes a pass over all records, so removals share one, later. */
     fcx_list_detach(&ext->gone);

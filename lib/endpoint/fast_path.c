@@ -164,9 +164,22 @@ RECV_VARIANT(recv_traced, TRACED, true)
 RECV_VARIANT(recv_inline, INLINE, false)
 RECV_VARIANT(recv_spilling, INLINE_SPILLING, false)
 
+static void choose_interceptors_variants(struct fabctx_ep *ep)
+{
+    const struct fcx_interceptor *interceptor = ep->settings.interceptor->class->interceptor;
+    bool open =
+        fcx_fast_path_open(&ep->base.core, FCX_NEEDS_LOCK | FCX_NEEDS_MR | FCX_NEEDS_MATCHER);
+    ep->fast.send = open ? interceptor->send[ep->base.core.threads] : fcx_ep_send_slow;
+    ep->fast.recv = open ? interceptor->recv[ep->base.core.threads] : fcx_ep_recv_slow;
+}
+
 static void choose_variants(struct fabctx_ep *ep)
 {
     struct fcx_ep_fast *fast = &ep->fast;
+    if (fcx_ep_matches_tags(ep) && ep->settings.interceptor) {
+        choose_interceptors_variants(ep);
+        return;
+    }
     bool open = fcx_fast_path_open(&ep->base.core, FCX_NEEDS_TRACE | FCX_NEEDS_ENVELOPE);
     bool is_inline = fast->inline_ep && ep->base.attrs.tags.user_mask == UINT64_MAX;
     if (!open)

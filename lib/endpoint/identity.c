@@ -73,7 +73,7 @@ int fabctx_ep_name(struct fabctx_ep *ep, char *text, size_t *len)
  * other messages in the bits above the tag, as psm2 does. */
 static int check_tag_width(const struct fabctx_ep *ep, const struct fcx_address *address)
 {
-    const uint64_t beyond_plain = FABCTX_AM | FABCTX_DEVICE | FABCTX_RMA;
+    const uint64_t beyond_plain = FABCTX_AM | FABCTX_DEVICE | FABCTX_RMA | FABCTX_MATCH;
     if (address->lost_tag_bits == ep->settings.lost_tag_bits ||
         !(ep->base.attrs.features & address->features & beyond_plain))
         return 0;
@@ -84,6 +84,10 @@ static int check_tag_width(const struct fabctx_ep *ep, const struct fcx_address 
 
 int fcx_ep_check_address(const struct fabctx_ep *ep, const struct fcx_address *address)
 {
+    /* This comes first, since it may also give the two another wire. */
+    if ((address->features ^ ep->base.attrs.features) & FABCTX_MATCH)
+        return fcx_fail(-EPROTO, "only one of the two endpoints has FABCTX_MATCH; open both with "
+                                 "it, or neither, and give both the same FABCTX_MATCHING");
     if (strcmp(address->wire, ep->base.attrs.fabric->wire) != 0)
         return fcx_fail(-EPROTO,
                         "the address is for the provider %s, and this endpoint is on %s%s%s; "
@@ -106,10 +110,11 @@ int fcx_ep_check_address(const struct fabctx_ep *ep, const struct fcx_address *a
                         "only one of the two endpoints has %s; open both with it, or neither",
                         fcx_feature_name(differing));
     if (address->channel_version != ep->settings.channel_version)
-        return fcx_fail(-EPROTO,
-                        "the peer has channel version %u, and this library has version %u; with "
-                        "FABCTX_AM or FABCTX_DEVICE, run the same fabctx release on both sides",
-                        address->channel_version, ep->settings.channel_version);
+        return fcx_fail(
+            -EPROTO,
+            "the peer has channel version %u, and this library has version %u; with "
+            "FABCTX_AM, FABCTX_DEVICE or FABCTX_MATCH, run the same fabctx release on both sides",
+            address->channel_version, ep->settings.channel_version);
     return check_tag_width(ep, address);
 }
 

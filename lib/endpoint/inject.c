@@ -5,18 +5,20 @@
 
 #include "core/error.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-/* For each peer: the most copies that a provider may hold, and that the interceptor may. */
+/* The most copies that a provider may hold for one peer. */
 #define COPIES_MAX 64
-#define INTERCEPTED_MAX 4096
 
 struct injection {
     struct fabctx_req req;
     struct fabctx_ep *ep;
     uint32_t peer;
-    bool intercepted;
-    char bytes[]; /* `max_inject` of them */
+    /* An interceptor may hold many, so each of those is only as large as it must be. The others
+     * come from a pool, and have 0 here. */
+    size_t intercepted_size;
+    char bytes[];
 };
 
 void fcx_ep_init_injections(struct fabctx_ep *ep)
@@ -29,6 +31,15 @@ static unsigned *copies_of(struct fcx_peer_ext *ext, bool intercepted)
     return intercepted ? &ext->intercepted_injections : &ext->injections;
 }
 
+static void release(struct fabctx_ep *ep, struct injection *injection)
+{
+    ep->intercepted_memory -= injection->intercepted_size;
+    if (injection->intercepted_size)
+        free(injection);
+    else
+        fcx_pool_give(&ep->injections, injection);
+}
+
 static void recycle(struct fabctx_req *req, const struct fabctx_event *event)
 {
     struct injection *injection = fabctx_container_of(req, struct injection, req);
@@ -37,9 +48,9 @@ static void recycle(struct fabctx_req *req, const struct fabctx_event *event)
     if (event->status == -EIO)
         fcx_defer_error(&ep->base.core,
                         fcx_fail(-EIO, "an injected message was lost: %s", fabctx_last_error()));
-    --*copies_of(ep->base.peers.table[injection->peer].ext, injection->intercepted);
+    --*copies_of(ep->base.peers.table[injection->peer].ext, injection->intercepted_size);
     fcx_ep_release_peer(ep, injection->peer);
-    fcx_pool_give(&ep->injections, injection);
+    release(ep, injection);
 }
 
 const struct fabctx_req_ops fcx_injection_ops = {.name = "inject", .complete = recycle};
@@ -55,11 +66,6 @@ static int post_intercepted(struct fabctx_ep *ep, struct fcx_record *record, uin
 /* 0 if the peer may have another copy. */
 static int make_room(struct fabctx_ep *ep, const struct fcx_peer_ext *ext, bool intercepted)
 {
-    if (intercepted && ext->intercepted_injections == INTERCEPTED_MAX)
-        return fcx_fail(-EDEADLK,
-                        "fabctx_inject: %d messages wait behind a send of GPU memory, which "
-                        "cannot go on inside a callback; return from it, or use fabctx_send",
-                        INTERCEPTED_MAX);
     if (intercepted || ext->injections < COPIES_MAX)
         return 0;
     if (fcx_ep_peer(ep, ext->id)->flags & FCX_PEER_UNACCEPTED && fcx_in_callback(&ep->base.core))
@@ -80,12 +86,14 @@ static int send_copy(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const void
     int status = ext ? make_room(ep, ext, intercepted) : -ENOMEM;
     if (status)
         return status;
-    struct injection *injection = fcx_pool_take(&ep->injections);
+    size_t size = intercepted ? sizeof(struct injection) + len : 0;
+    struct injection *injection = size ? malloc(size) : fcx_pool_take(&ep->injections);
     if (!injection)
         return fcx_fail_memory("an injected message");
     injection->ep = ep;
     injection->peer = to;
-    injection->intercepted = intercepted;
+    injection->intercepted_size = size;
+    ep->intercepted_memory += size;
     if (len)
         memcpy(injection->bytes, buf, len);
     fabctx_req_init(&injection->req, &fcx_injection_ops);
@@ -95,7 +103,7 @@ static int send_copy(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const void
     status = intercepted ? post_intercepted(ep, record, to, &op)
                          : fcx_ep_post_internal(ep, &injection->req, to, &op, NULL);
     if (status) {
-        fcx_pool_give(&ep->injections, injection);
+        release(ep, injection);
         return status;
     }
     ++*copies_of(ext, intercepted);
@@ -111,9 +119,14 @@ static int inject_checked(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const
     const struct fcx_peer *peer = fcx_ep_peer(ep, to);
     struct fcx_transport *transport = ep->base.transport;
     struct fcx_layer *layer = ep->settings.interceptor;
-    /* Layers make no progress inside a callback, so there -EAGAIN would never end. */
-    if (layer && layer->class->interceptor->delays_sends(layer, to))
-        return fcx_in_callback(&ep->base.core) ? send_copy(ep, to, tag, buf, len, true) : -EAGAIN;
+    if (layer) {
+        struct fcx_op op = {.code = FCX_OP_SEND, .tag = tag, .buf = (void *)buf, .len = len};
+        struct fcx_copies copies = {peer->ext ? peer->ext->intercepted_injections : 0,
+                                    ep->intercepted_memory};
+        int way = layer->class->interceptor->inject(layer, to, &op, copies);
+        if (way != FCX_INJECT_DIRECT)
+            return way == FCX_INJECT_COPY ? send_copy(ep, to, tag, buf, len, true) : way;
+    }
     /* A copy can wait behind an introduction. */
     if (peer->flags & (FCX_PEER_UNINTRODUCED | FCX_PEER_UNACCEPTED))
         return send_copy(ep, to, tag, buf, len, false);

@@ -2,6 +2,7 @@
 #include "endpoint/private.h"
 
 #include "core/error.h"
+#include "core/options.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -64,8 +65,9 @@ static fabctx_peer find_same(const struct fabctx_ep *ep, const struct newcomer *
 static int check_unique(const struct fabctx_ep *ep, const struct newcomer *newcomer,
                         fabctx_peer *holder)
 {
-    uint32_t rank = newcomer->address.rank;
-    if (!(ep->base.attrs.features & FCX_RANKED_FEATURES))
+    bool ranked = ep->base.attrs.features & FCX_RANKED_FEATURES;
+    uint32_t rank = ranked ? newcomer->address.rank : FABCTX_RANK_NONE;
+    if (!ranked && !ep->settings.channel_version)
         return 0;
     if (rank >= ep->base.attrs.tags.rank_limit &&
         (rank != FABCTX_RANK_NONE || !ep->settings.channel_version))
@@ -313,11 +315,12 @@ int fabctx_peer_add_native(struct fabctx_ep *ep, const void *bytes, size_t len, 
 {
     if (!ep || !bytes || !peer)
         return fcx_fail_null(__func__, !ep ? "the endpoint" : bytes ? "the result" : "the address");
-    if (ep->base.attrs.features & FABCTX_DEVICE)
+    uint64_t barring = ep->base.attrs.features & (FABCTX_DEVICE | FABCTX_MATCH);
+    if (barring)
         return fcx_fail(-EOPNOTSUPP,
-                        "%s: with FABCTX_DEVICE every peer must use fabctx; open a second "
+                        "%s: with %s every peer must use fabctx; open a second "
                         "endpoint without it for this one",
-                        __func__);
+                        __func__, fcx_feature_name(barring));
     if (ep->settings.local_setting.defaulted)
         return fcx_fail(-EOPNOTSUPP,
                         "%s: fabctx's default for %s differs from the provider's, and a mismatch "

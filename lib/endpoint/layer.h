@@ -12,6 +12,7 @@
 #include "endpoint/tags.h"
 
 #include <fabctx/peer.h>
+#include <fabctx/tagged.h>
 
 /* ---- What a layer implements ---- */
 
@@ -21,12 +22,33 @@ struct fcx_layer {
     struct fcx_layer *next; /* the one below */
 };
 
+enum fcx_inject_way {
+    FCX_INJECT_DIRECT = 1, /* the endpoint gives it to the transport */
+    FCX_INJECT_COPY        /* the endpoint copies it, and gives that to `post` */
+};
+
+/* The copies of injected messages that an interceptor holds. */
+struct fcx_copies {
+    size_t for_peer;
+    size_t memory; /* of all peers' */
+};
+
 /* An interceptor takes over every tagged operation of the user. An endpoint has one at most. */
 struct fcx_interceptor {
     /* The record is in flight. The layer submits or holds it and gives 0, or gives an error. */
     int (*post)(struct fcx_layer *, struct fcx_record *, struct fcx_op *, struct fabctx_mem *);
-    /* Whether the layer holds sends to the peer, which an inject must not overtake. */
-    bool (*delays_sends)(struct fcx_layer *, uint32_t peer);
+    /* For a send that has been checked. It gives 0 if it has sent it, an fcx_inject_way, -EAGAIN or
+     * a described error. */
+    int (*inject)(struct fcx_layer *, uint32_t peer, const struct fcx_op *, struct fcx_copies);
+
+    /* The rest is for a layer that matches tags itself, so that the provider sees none of the
+     * user's. Its `post` also takes the last step of another layer's operation. */
+    /* As in struct fcx_op_hooks, for a held record whose hooks have none. */
+    void (*cancel)(struct fabctx_ep *, struct fcx_record *);
+    /* The fast paths of the public calls, without and with FABCTX_THREADS. They are in use unless
+     * there is a trace. Only the second kind must look at `closing`. */
+    __typeof__(fabctx_send) *send[2];
+    __typeof__(fabctx_recv) *recv[2];
 };
 
 /* How a peer came to be one. */
@@ -79,6 +101,8 @@ struct fcx_layer_class {
     /* Whether messages have just come, or wait to be handled. A failure is then announced a little
      * later, so that a callback which removes the peer does not cut off its last ones. */
     bool (*is_receiving)(struct fcx_layer *);
+    /* The last chance to post for a peer that is about to be removed. */
+    void (*before_removal)(struct fcx_layer *, uint32_t peer);
     /* The peer has failed or been removed; it may be called for both. The endpoint cancels the
      * peer's records. */
     void (*peer_gone)(struct fcx_layer *, uint32_t peer);
@@ -95,7 +119,8 @@ struct fcx_op_hooks {
     /* May be NULL. Runs just before `complete`, and may change the event. It returns true if it
      * has posted or held the record again, and `complete` must wait. */
     bool (*before_complete)(struct fabctx_ep *, struct fcx_record *, struct fabctx_event *);
-    /* For a HELD record: finish it with -ECANCELED, now or when that is safe. Called once. */
+    /* May be NULL. For a HELD record: finish it with -ECANCELED, now or when that is safe. Called
+     * once. */
     void (*cancel)(struct fabctx_ep *, struct fcx_record *);
 };
 
@@ -240,7 +265,10 @@ int fcx_ep_begin(struct fabctx_ep *ep, struct fcx_record *record, uint32_t what,
 /* Checks a user's send or receive, begins it, and turns the tags in `op` into the wire's. */
 int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_req *req,
                         fabctx_peer peer, struct fcx_op *op);
-/* Sets `op->mr` from `mem`, or else registers or bounces the buffer if the provider demands it. */
+/* -ENOENT or -EINVAL unless a receive may name `from`, which can be FABCTX_PEER_ANY. */
+int fcx_ep_check_sender(struct fabctx_ep *ep, const char *call, fabctx_peer from);
+/* Sets `op->mr` from `mem`, or from that of an earlier call for the record. Without either it
+ * registers or bounces the buffer if the provider demands it. */
 int fcx_ep_get_mr(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
                   struct fabctx_mem *mem);
 /* The registration that fcx_ep_get_mr holds for a record with an extension, or NULL. */
@@ -283,6 +311,10 @@ FCX_INLINE void fcx_ep_begin_plain(struct fcx_dispatcher *d, struct fcx_record *
                      done ? &d->ready : &d->flight);
 }
 
+/* These take the public calls' arguments, so that the fast paths can jump to them. */
+__typeof__(fabctx_send) fcx_ep_send_slow;
+__typeof__(fabctx_recv) fcx_ep_recv_slow;
+
 /* The transport gave the error `result`. Puts the record in a backlog and gives 0, or ends the post
  * and gives an error. */
 int fcx_ep_refused(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op, int result);
@@ -292,12 +324,27 @@ int fcx_ep_refused(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_o
 /* Submits the next step of a held record, or of one in `before_complete`. If that fails, the record
  * finishes with the error. */
 void fcx_ep_continue(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op);
+/* The same for a last step that is an empty tagged message, which the peer's user receives. */
+void fcx_ep_continue_with_notice(struct fabctx_ep *ep, struct fcx_record *record, uint64_t tag);
 /* Makes a record READY. A held receive's `len` and `tag` must be the message's by then. */
 void fcx_ep_finish(struct fabctx_ep *ep, struct fcx_record *record, int status);
+/* The same with the status 0, for a record that has had no other. */
+FCX_INLINE void fcx_ep_succeed(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    FCX_ASSERT(!fcx_status(record));
+    fcx_record_move(record, FCX_READY, &fcx_ep_core(ep)->ready);
+}
+
 /* The same, with the error of a post that has no caller to return to. */
 void fcx_ep_finish_refused(struct fabctx_ep *ep, struct fcx_record *record, int error);
 /* Cancels a record in flight, if that can be done. It completes either way. */
 void fcx_ep_cancel(struct fabctx_ep *ep, struct fcx_record *record);
+/* Runs the callbacks of the READY records. An internal record's `complete` may call it, if none was
+ * READY when that began. */
+void fcx_ep_deliver_ready(struct fabctx_ep *ep);
+/* Counts and traces a held record that has become FCX_QUEUED. */
+void fcx_ep_note_backlog(struct fabctx_ep *ep, const struct fcx_record *record);
+
 /* ---- Peers that come and go ---- */
 
 /* The endpoint's own address. Returns its length. */

@@ -13,7 +13,10 @@
 
 #include <fabctx/ep.h>
 
-#define FCX_LAYER_SLOTS 3
+#define FCX_LAYER_SLOTS 4
+
+/* These give a rank its meaning, and so both ends must agree on them. */
+#define FCX_RANKED_FEATURES (FABCTX_SOURCE | FABCTX_AM | FABCTX_DEVICE)
 
 /* Any of these keeps a peer's sends off the fast path. Each is set by the file that it names. */
 enum {

@@ -36,8 +36,9 @@ struct fcx_ep_completions {
     struct fid_cq *inline_cq;
     /* Completions of the transport wait among the READY records, and newer ones must not pass. */
     bool queued;
-    struct fabctx_event sent, received; /* reused, so that only the fields that change are set */
-    int batch_count;                    /* not 0 while the batch's callbacks run */
+    struct fabctx_event sent, received,
+        matched;     /* reused, so that only the fields that change are set */
+    int batch_count; /* not 0 while the batch's callbacks run */
     struct fcx_completion batch[FCX_EP_BATCH]; /* `req` is cleared when an entry is taken */
     char io_error[256];                        /* the text of the last -EIO, for its callback */
 };
@@ -103,6 +104,7 @@ struct fabctx_ep {
     struct fcx_ep_health health;
     uint32_t last_alias;            /* join.c */
     struct fcx_pool injections;     /* inject.c */
+    size_t intercepted_memory;      /* inject.c */
     struct fcx_bounce_pool bounces; /* bounce.c */
     struct fcx_ep_settings settings;
 };
@@ -141,6 +143,11 @@ static inline struct fcx_ep_ext *fcx_ep_ext_get(struct fabctx_ep *ep, struct fcx
     return (struct fcx_ep_ext *)fcx_op_ext_get(&ep->base.core, record);
 }
 
+static inline bool fcx_ep_matches_tags(const struct fabctx_ep *ep)
+{
+    return ep->base.attrs.features & FABCTX_MATCH;
+}
+
 static inline bool fcx_op_is_receive(const struct fcx_op *op)
 {
     return op->code == FCX_OP_RECV || op->code == FCX_OP_RECV_UNTAGGED;
@@ -164,9 +171,6 @@ int fcx_ep_check_host_memory(const struct fabctx_ep *ep, const char *call, const
 /* Gives what fcx_ep_begin_tagged began to the interceptor, or submits it. */
 int fcx_ep_submit_tagged(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
                          struct fabctx_mem *mem);
-/* These take the public calls' arguments, so that the fast paths can jump to them. */
-__typeof__(fabctx_send) fcx_ep_send_slow;
-__typeof__(fabctx_recv) fcx_ep_recv_slow;
 
 /* ---- inject.c ---- */
 
@@ -228,12 +232,21 @@ FCX_INLINE void fcx_ep_read_envelope(const struct fabctx_ep *ep, struct fabctx_e
         FABCTX_EV_LEN | FABCTX_EV_TAG | (event->source == FABCTX_PEER_ANY ? 0 : FABCTX_EV_SOURCE);
 }
 
+/* Sets an event's source from a receive that is FCX_COMMITTED. */
+FCX_INLINE void fcx_ep_read_sender(const struct fabctx_ep *ep, struct fabctx_event *event,
+                                   const struct fcx_record *record)
+{
+    bool known =
+        record->peer != FCX_NO_PEER && !(fcx_ep_peer(ep, record->peer)->flags & FCX_PEER_REMOVED);
+    event->source = fcx_likely(known) ? record->peer : FABCTX_PEER_ANY;
+    event->valid = FABCTX_EV_LEN | FABCTX_EV_TAG | (fcx_likely(known) ? FABCTX_EV_SOURCE : 0);
+}
+
 /* ---- progress.c ---- */
 
 void fcx_ep_init_completions(struct fabctx_ep *ep);
-/* These two run callbacks. */
+/* It runs callbacks. */
 int fcx_ep_progress(struct fcx_dispatcher *d);
-void fcx_ep_deliver_ready(struct fabctx_ep *ep);
 
 /* ---- cancel.c ---- */
 

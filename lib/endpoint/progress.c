@@ -38,6 +38,16 @@ FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *rec
     complete_plain(ep, record, &ep->completions.sent, general);
 }
 
+FCX_INLINE void complete_plain_match(struct fabctx_ep *ep, struct fcx_record *record)
+{
+    struct fabctx_event *event = &ep->completions.matched;
+    event->len = record->len;
+    event->buf = record->buf;
+    event->tag = record->tag;
+    fcx_ep_read_sender(ep, event, record);
+    fcx_complete_plain(&ep->base.core, record, event);
+}
+
 static FCX_OUT_OF_LINE void complete_internal_receive(struct fabctx_ep *ep,
                                                       struct fcx_record *record,
                                                       const struct fcx_completion *completion)
@@ -59,6 +69,8 @@ FCX_INLINE void deliver_ready(struct fabctx_ep *ep, bool general)
         struct fcx_record *record = fcx_record_at(link);
         if (fcx_likely((record->state & ~(uint32_t)FCX_KIND_MASK) == FCX_PLAIN_READY))
             complete_plain_send(ep, record, general);
+        else if (record->state == (FCX_PLAIN_READY | FCX_RECV | FCX_COMMITTED))
+            complete_plain_match(ep, record);
         else
             fcx_ep_deliver(ep, record);
     } while (link != last);
@@ -197,7 +209,7 @@ static FCX_OUT_OF_LINE int progress_slow(struct fabctx_ep *ep)
 int fabctx_progress(struct fabctx_ep *ep)
 {
     if (fcx_unlikely(!ep) ||
-        !fcx_fast_path_open(&ep->base.core, FCX_NEEDS_MR | FCX_NEEDS_REFUSAL) ||
+        !fcx_fast_path_open(&ep->base.core, FCX_NEEDS_MR | FCX_NEEDS_REFUSAL | FCX_NEEDS_MATCHER) ||
         fcx_unlikely(ep->base.core.dispatching) || fcx_unlikely(ep->base.core.deferred_error))
         return progress_slow(ep);
     return run_round(ep, false);

@@ -25,9 +25,20 @@ static bool is_host_memory(const struct fabctx_ep *ep, const struct fcx_op *op)
                        (memory.kind == FCX_MEMORY_HOST || memory.kind == FCX_MEMORY_PINNED));
 }
 
+static int use_held_mem(struct fabctx_ep *ep, struct fcx_ep_ext *ext, struct fcx_op *op)
+{
+    struct fabctx_mem *held = ext->mem;
+    int status = fcx_mem_get_mr(ep->base.attrs.domain, held, true, op, &ext->mem);
+    fcx_mem_drop(held);
+    return status;
+}
+
 int fcx_ep_get_mr(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
                   struct fabctx_mem *mem)
 {
+    struct fabctx_mem *held = record->state & FCX_HAS_EXT ? fcx_ep_held_mem(record) : NULL;
+    if (fcx_unlikely(held))
+        return use_held_mem(ep, fcx_ep_ext(record), op);
     if (!op->len || !(mem || ep->base.core.needs & FCX_NEEDS_MR))
         return 0;
     struct fcx_ep_ext *ext = fcx_ep_ext_get(ep, record);
@@ -112,6 +123,22 @@ void fcx_ep_continue(struct fabctx_ep *ep, struct fcx_record *record, struct fcx
 {
     fcx_record_move(record, FCX_AT_PROVIDER, &ep->base.core.flight);
     int status = fcx_ep_submit(ep, record, op);
+    if (status)
+        fcx_ep_finish_refused(ep, record, status);
+}
+
+void fcx_ep_continue_with_notice(struct fabctx_ep *ep, struct fcx_record *record, uint64_t tag)
+{
+    struct fcx_op op = {.code = FCX_OP_SEND, .tag = fcx_tag_to_send(&ep->base.attrs.tags, tag)};
+    if (!fcx_ep_matches_tags(ep) || !ep->base.transport) {
+        fcx_ep_continue(ep, record, &op);
+        return;
+    }
+    struct fcx_layer *layer = ep->settings.interceptor;
+    record->tag = tag;
+    fcx_record_clear_status(record);
+    fcx_record_move(record, FCX_AT_PROVIDER, &ep->base.core.flight);
+    int status = layer->class->interceptor->post(layer, record, &op, NULL);
     if (status)
         fcx_ep_finish_refused(ep, record, status);
 }

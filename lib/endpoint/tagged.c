@@ -69,24 +69,30 @@ static int check_send(struct fabctx_ep *ep, const char *call, fabctx_peer to,
         fcx_advice_text(ep->base.transport->advice.too_long));
 }
 
+int fcx_ep_check_sender(struct fabctx_ep *ep, const char *call, fabctx_peer from)
+{
+    if (from == FABCTX_PEER_ANY)
+        return 0;
+    if (!(ep->base.attrs.features & (FABCTX_SOURCE | FABCTX_MATCH)))
+        return fcx_fail(
+            -EINVAL,
+            "%s: a receive can name its sender only with FABCTX_SOURCE or FABCTX_MATCH; add one to "
+            "the features at open, or pass FABCTX_PEER_ANY",
+            call);
+    /* A failed peer may be named, since what it sent before may still be waiting. */
+    int status = fcx_ep_check_peer(ep, call, from);
+    return status == -ECONNRESET ? 0 : status;
+}
+
 static int check_receive(struct fabctx_ep *ep, const char *call, fabctx_peer from, uint64_t ignore)
 {
     if (ignore & ep->base.attrs.tags.forbidden_ignore)
         return fcx_fail(-EOPNOTSUPP,
                         "%s: %s of %s cannot match a wildcard against messages that have already "
-                        "arrived; pass 0 for `ignore`%s",
+                        "arrived; pass 0 for `ignore`, or open with FABCTX_MATCH%s",
                         call, ep->base.attrs.fabric->provider, ep->base.attrs.fabric->version,
                         fcx_advice_text(ep->base.transport->advice.no_wildcards));
-    if (from == FABCTX_PEER_ANY)
-        return 0;
-    if (!(ep->base.attrs.features & FABCTX_SOURCE))
-        return fcx_fail(-EINVAL,
-                        "%s: a receive can name its sender only with FABCTX_SOURCE; add that to "
-                        "the features at open, or pass FABCTX_PEER_ANY",
-                        call);
-    /* A failed peer may be named, since what it sent before may still be waiting. */
-    int status = fcx_ep_check_peer(ep, call, from);
-    return status == -ECONNRESET ? 0 : status;
+    return fcx_ep_check_sender(ep, call, from);
 }
 
 int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_req *req,
@@ -116,7 +122,7 @@ int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_re
         return 0;
     }
     op->ignore = fcx_tag_add_mark(tags, fcx_tag_ignore(tags, op->ignore, peer == FABCTX_PEER_ANY));
-    if (peer != FABCTX_PEER_ANY)
+    if (peer != FABCTX_PEER_ANY && tags->envelope_mask)
         op->tag = fcx_tag_from_rank(tags, op->tag, fcx_ep_peer(ep, peer)->rank);
     return 0;
 }

@@ -21,6 +21,13 @@ int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *
                         uint32_t rank)
 {
     unsigned bits = fabric->tag_bits - transport->lost_tag_bits;
+    if (fields.layers_only) {
+        *layout = (struct fcx_tag_layout){.user_mask = UINT64_MAX,
+                                          .layer_mask = low_bits(bits),
+                                          .narrow_peer_mask = UINT64_MAX,
+                                          .rank_limit = FABCTX_RANK_LIMIT};
+        return 0;
+    }
     unsigned envelope_bits = fields.mark || fields.rank ? FCX_ENVELOPE_BITS : 0;
     /* Bits that only this process lacks come out of the rank, so that the fields stay where its
      * peers have them. That would cut off a mark, so with one all fields move down instead. */
@@ -43,6 +50,8 @@ int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *
                         fabric->provider, bits, needed,
                         envelope_bits ? "; do without FABCTX_SOURCE and FABCTX_DEVICE" : "");
     layout->user_mask = low_bits(bits - envelope_bits - fields.layer_bit);
+    layout->layer_mask = layout->user_mask;
+    layout->layer_bit = layout->user_mask + 1;
     layout->forbidden_ignore = transport->no_wildcards ? layout->user_mask : 0;
     layout->narrow_peer_mask = transport->narrow_tag_mask ? transport->narrow_tag_mask : UINT64_MAX;
     if (envelope_bits) {

@@ -6,7 +6,10 @@
  *
  * Each field but the user's is there only if it is asked for, and the mark implies the rank. An
  * interceptor sets the mark on a message that stands for another; users' receives ignore it, so
- * that they match both. No user's receive matches a tag with the layers' bit. */
+ * that they match both. No user's receive matches a tag with the layers' bit.
+ *
+ * With FABCTX_MATCH there are no fields: the user's tags travel in packs, and the provider's are
+ * all the layers'. */
 #ifndef FCX_TAGS_H
 #define FCX_TAGS_H
 
@@ -16,10 +19,11 @@
 
 struct fcx_tag_layout {
     uint64_t user_mask;
-    uint64_t envelope;         /* this endpoint's, without the mark */
-    uint64_t envelope_mask;    /* 0 if there is no envelope */
-    uint64_t mark;             /* the mark's bit; 0 without an interceptor */
-    uint64_t forbidden_ignore; /* the bits that the provider cannot ignore in a receive */
+    uint64_t layer_mask, layer_bit; /* of fcx_tag_for_layer */
+    uint64_t envelope;              /* this endpoint's, without the mark */
+    uint64_t envelope_mask;         /* 0 if there is no envelope */
+    uint64_t mark;                  /* the mark's bit; 0 without an interceptor */
+    uint64_t forbidden_ignore;      /* the bits that the provider cannot ignore in a receive */
     uint64_t narrow_peer_mask; /* the tags for a peer whose provider carries fewer bits than ours */
     unsigned rank_shift;
     uint32_t rank_limit; /* ranks from here on do not fit */
@@ -27,6 +31,7 @@ struct fcx_tag_layout {
 
 struct fcx_tag_fields {
     bool rank, mark, layer_bit;
+    bool layers_only; /* no tag of the user's reaches the provider */
 };
 
 /* Whether a provider whose tags have these bits leaves the user enough beside an envelope. */
@@ -74,10 +79,10 @@ static inline bool fcx_tag_is_marked(const struct fcx_tag_layout *layout, uint64
     return wire_tag & layout->mark;
 }
 
-/* A tag that only layers send and receive. Any `number` is cut to the user's bits. */
+/* A tag that only layers send and receive. Any `number` is cut to the bits that there are. */
 static inline uint64_t fcx_tag_for_layer(const struct fcx_tag_layout *layout, uint64_t number)
 {
-    return (number & layout->user_mask) | (layout->user_mask + 1);
+    return (number & layout->layer_mask) | layout->layer_bit;
 }
 
 static inline uint64_t fcx_tag_user_part(const struct fcx_tag_layout *layout, uint64_t wire_tag)

@@ -2,6 +2,7 @@
 #include "endpoint/private.h"
 
 #include "core/error.h"
+#include "core/pieces.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,21 +17,9 @@ static char *bytes_of(struct fcx_flat_copy *copy)
     return (char *)&copy->iov[copy->count];
 }
 
-static void copy_pieces(struct fcx_flat_copy *copy, size_t len, bool gather)
-{
-    char *bytes = bytes_of(copy);
-    for (const struct iovec *piece = copy->iov; len; piece++) {
-        size_t part = piece->iov_len < len ? piece->iov_len : len;
-        if (part)
-            memcpy(gather ? bytes : piece->iov_base, gather ? piece->iov_base : bytes, part);
-        bytes += part;
-        len -= part;
-    }
-}
-
 void fcx_flat_copy_end(struct fcx_flat_copy *copy, size_t received)
 {
-    copy_pieces(copy, received, false);
+    fcx_scatter(copy->iov, bytes_of(copy), received);
     free(copy);
 }
 
@@ -43,7 +32,7 @@ static int flatten(struct fcx_ep_ext *ext, struct fcx_op *op)
     copy->count = op->iov_count;
     memcpy(copy->iov, op->iov, list_size);
     if (op->code == FCX_OP_SEND)
-        copy_pieces(copy, op->len, true);
+        fcx_gather(bytes_of(copy), copy->iov, op->len);
     ext->flat_copy = copy;
     op->buf = ext->base.core.record->buf = bytes_of(copy);
     op->iov_count = 0;
@@ -74,20 +63,9 @@ static int keep_pieces(struct fabctx_ep *ep, struct fcx_record *record, struct f
 /* Sums the lengths, and turns a list of one piece, or of no bytes, into a plain buffer. */
 static int check_pieces(const char *call, struct fcx_op *op)
 {
-    if (op->iov_count > FABCTX_IOV_MAX)
-        return fcx_fail(-EINVAL, "%s: %zu pieces are too many; the limit is %d", call,
-                        op->iov_count, FABCTX_IOV_MAX);
-    if (op->iov_count && !op->iov)
-        return fcx_fail_null(call, "the list of pieces");
-    for (size_t i = 0; i < op->iov_count; i++) {
-        const struct iovec *piece = &op->iov[i];
-        if (piece->iov_len && !piece->iov_base)
-            return fcx_fail(-EINVAL, "%s: piece %zu is NULL", call, i);
-        if (piece->iov_len > PTRDIFF_MAX - op->len)
-            return fcx_fail(-EMSGSIZE, "%s: the pieces' lengths overflow; check piece %zu", call,
-                            i);
-        op->len += piece->iov_len;
-    }
+    int status = fcx_check_pieces(call, op->iov, op->iov_count, &op->len);
+    if (status)
+        return status;
     if (op->iov_count == 1)
         op->buf = op->iov[0].iov_base;
     if (op->iov_count == 1 || !op->len)

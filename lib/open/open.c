@@ -5,6 +5,8 @@
 #include "core/options.h"
 #include "endpoint/endpoint.h"
 #include "endpoint/host_port.h"
+#include "endpoint/peers.h"
+#include "match/layer.h"
 #include "memory/domain.h"
 #include "open/backends.h"
 #include "rma/layer.h"
@@ -17,13 +19,34 @@
 #include <string.h>
 #include <strings.h>
 
-#define ALL_FEATURES (((uint64_t)FABCTX_DEVICE << 1) - 1)
+#define ALL_FEATURES (((uint64_t)FABCTX_MATCH << 1) - 1)
 #define DEFAULT_CONNECT_TIMEOUT_MS 60000
 /* The features that shape a provider's domain, which a later endpoint cannot add. */
 #define DOMAIN_FEATURES (ALL_FEATURES & ~(uint64_t)FABCTX_SLEEP)
 
 static const struct fcx_layer_class *const layers[] = {&fcx_rma_class, &fcx_channel_class,
-                                                       &fcx_staging_class, NULL};
+                                                       &fcx_match_class, &fcx_staging_class, NULL};
+
+/* The variable leaves alone an endpoint that could not have the feature. */
+static int read_matching(struct fabctx_ep_opts *opts)
+{
+    char text[32];
+    int status = fcx_setting_text(NULL, "FABCTX_MATCHING", text, sizeof(text));
+    if (status || !*text || strcasecmp(text, "provider") == 0)
+        return status;
+    if (strcasecmp(text, "fabctx") != 0)
+        return fcx_fail(-EINVAL, "FABCTX_MATCHING is \"%s\"; use fabctx or provider", text);
+    if (!(opts->features & FABCTX_DEVICE) &&
+        (!opts->domain || opts->domain->features & FABCTX_MATCH))
+        opts->features |= FABCTX_MATCH;
+    return 0;
+}
+
+/* With FABCTX_MATCH a back end carries packs, and its tags need no room for a sender. */
+static uint64_t features_for_backend(uint64_t features)
+{
+    return features & FABCTX_MATCH ? (features & ~(uint64_t)FABCTX_SOURCE) | FABCTX_AM : features;
+}
 
 static int check_features(struct fabctx_ep_opts *opts)
 {
@@ -31,6 +54,9 @@ static int check_features(struct fabctx_ep_opts *opts)
         return fcx_fail(-EINVAL,
                         "features 0x%" PRIx64 " are unknown to fabctx %s; use the FABCTX_* flags",
                         opts->features & ~ALL_FEATURES, fabctx_version());
+    if (opts->features & FABCTX_MATCH && opts->features & FABCTX_DEVICE)
+        return fcx_fail(-EOPNOTSUPP,
+                        "FABCTX_MATCH does not carry GPU memory; leave out that or FABCTX_DEVICE");
     if (opts->features & FABCTX_ATOMIC)
         opts->features |= FABCTX_RMA;
     /* With no rank, a sender is known by an alias, which comes through the channel. */
@@ -78,7 +104,8 @@ static int read_listen(const char *given, union fcx_socket_address *listen)
 static int read_config(const struct fabctx_ep_opts *opts, struct fcx_ep_config *config)
 {
     *config = (struct fcx_ep_config){
-        .transport = {.features = opts->features, .connect_timeout_ms = opts->connect_timeout_ms},
+        .transport = {.features = features_for_backend(opts->features),
+                      .connect_timeout_ms = opts->connect_timeout_ms},
         .opts = opts,
         .layers = layers,
     };
@@ -119,6 +146,10 @@ static int share_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain 
             -EOPNOTSUPP,
             "the domain to share was opened without %s; add it to its first endpoint too",
             fcx_feature_name(lacking));
+    if (domain->features & ~opts->features & FABCTX_MATCH)
+        return fcx_fail(
+            -EOPNOTSUPP,
+            "the domain to share was opened with FABCTX_MATCH; add it to this endpoint too");
     if (fabric->mr_on_endpoint)
         return fcx_fail(-EOPNOTSUPP,
                         "%s binds registrations to one endpoint, so a domain cannot be "
@@ -170,7 +201,7 @@ static int open_with_new_domain(struct opening *opening)
     struct fcx_fabric_config config = {
         .provider = *provider ? provider : NULL,
         .nic = *nic ? nic : NULL,
-        .features = opts->features | (direct ? FCX_FEATURE_GPUDIRECT : 0),
+        .features = opening->config->transport.features | (direct ? FCX_FEATURE_GPUDIRECT : 0),
         .job = opening->config->transport.job,
         .listen = opening->config->transport.listen,
     };
@@ -185,6 +216,8 @@ int fabctx_ep_open(const struct fabctx_ep_opts *given, struct fabctx_ep **opened
         return fcx_fail_null(__func__, "the result");
     *opened = NULL;
     int status = fcx_options_read("fabctx_ep_opts", &opts, sizeof(opts), given);
+    if (!status)
+        status = read_matching(&opts);
     if (!status)
         status = check_features(&opts);
     if (!status)

@@ -24,11 +24,11 @@ static FCX_OUT_OF_LINE bool take_next_step(struct fabctx_ep *ep, struct fcx_reco
     else
         state->step = state->step == FCX_OP_PUT ? FCX_OP_FLUSH : FCX_OP_SEND;
 
-    struct fcx_op op = {.code = FCX_OP_FLUSH, .rkey = &state->remote->rkey};
     if (state->step == FCX_OP_SEND)
-        op = (struct fcx_op){.code = FCX_OP_SEND,
-                             .tag = fcx_tag_to_send(&fcx_ep_attrs(ep)->tags, state->notify_tag)};
-    fcx_ep_continue(ep, record, &op);
+        fcx_ep_continue_with_notice(ep, record, state->notify_tag);
+    else
+        fcx_ep_continue(ep, record,
+                        &(struct fcx_op){.code = FCX_OP_FLUSH, .rkey = &state->remote->rkey});
     return true;
 }
 
@@ -187,7 +187,7 @@ static FCX_SAME_ARGUMENTS int put_slow(struct fabctx_ep *ep, struct fabctx_remot
 FCX_INLINE bool is_plain(struct fabctx_ep *ep, const struct fabctx_remote *remote, size_t offset,
                          size_t len, unsigned access, struct fabctx_req *req)
 {
-    return ep && fcx_fast_path_open(fcx_ep_core(ep), FCX_NEEDS_ENVELOPE) && fcx_plain_idle(req) &&
+    return ep && fcx_fast_path_open(fcx_ep_core(ep), FCX_NEEDS_ENVELOPE | FCX_NEEDS_MATCHER) && fcx_plain_idle(req) &&
            remote && remote->ep == ep && offset <= remote->len && len - 1 < remote->len - offset &&
            (remote->fast_access & access) == access && !fcx_ep_peer(ep, remote->peer->id)->flags &&
            fcx_ep_has_free_op_slot(ep);

@@ -16,6 +16,8 @@
 #define BUSY_FOR (2 * FCX_MS)
 /* The provider's room that is kept for chunks, so that transfers which have matched can finish. */
 #define CHUNK_RECEIVES 4
+/* The most injected messages that wait for one peer. */
+#define COPIES_MAX 4096
 
 static struct fcx_staging *from_layer(struct fcx_layer *layer)
 {
@@ -67,6 +69,23 @@ static bool delays_sends(struct fcx_layer *layer, uint32_t id)
     const struct fcx_staging_peer *peer =
         fcx_ep_peer_slot(from_layer(layer)->ep, id, FCX_STAGING_SLOT);
     return peer && !fcx_list_empty(&peer->outbox);
+}
+
+static int inject(struct fcx_layer *layer, uint32_t peer, const struct fcx_op *op,
+                  struct fcx_copies copies)
+{
+    (void)op;
+    if (!delays_sends(layer, peer))
+        return FCX_INJECT_DIRECT;
+    /* Layers make no progress inside a callback, so there -EAGAIN would never end. */
+    if (!fcx_in_callback(fcx_ep_core(from_layer(layer)->ep)))
+        return -EAGAIN;
+    if (copies.for_peer < COPIES_MAX)
+        return FCX_INJECT_COPY;
+    return fcx_fail(-EDEADLK,
+                    "fabctx_inject: %d messages wait behind a send of GPU memory, which "
+                    "cannot go on inside a callback; return from it, or use fabctx_send",
+                    COPIES_MAX);
 }
 
 static int intercept(struct fcx_layer *layer, struct fcx_record *record, struct fcx_op *op,
@@ -186,21 +205,13 @@ static int read_path(uint64_t *path)
     return fcx_fail(-EINVAL, "FABCTX_DEVICE_PATH is \"%s\"; use auto, direct, ipc or staged", name);
 }
 
-static int read_size(const char *variable, size_t fallback, size_t *size)
-{
-    int status = *size ? 0 : fcx_setting_size(variable, size);
-    if (!*size)
-        *size = fallback;
-    return status;
-}
-
 int fcx_staging_resolve_options(struct fabctx_ep_opts *opts)
 {
     int status = read_path(&opts->device_path);
     if (!status)
-        status = read_size("FABCTX_IPC_MEMORY", DEFAULT_IPC, &opts->ipc_memory);
+        status = fcx_setting_size_or("FABCTX_IPC_MEMORY", DEFAULT_IPC, &opts->ipc_memory);
     if (!status)
-        status = read_size("FABCTX_PINNED_MEMORY", DEFAULT_PINNED, &opts->pinned_memory);
+        status = fcx_setting_size_or("FABCTX_PINNED_MEMORY", DEFAULT_PINNED, &opts->pinned_memory);
     if (status)
         return status;
     if (opts->pinned_memory < FCX_PINNED_LEAST)
@@ -254,7 +265,7 @@ const struct fcx_layer_class fcx_staging_class = {
     .has_tag_bit = true, /* for chunks */
     .urgent_receives = CHUNK_RECEIVES,
     .max_inject = FCX_EAGER_MAX,
-    .interceptor = &(const struct fcx_interceptor){.post = intercept, .delays_sends = delays_sends},
+    .interceptor = &(const struct fcx_interceptor){.post = intercept, .inject = inject},
     .create = create,
     .destroy = destroy,
     .progress = progress,

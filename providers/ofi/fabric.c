@@ -163,6 +163,9 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
     if (!fabric)
         return -ENOMEM;
     fabric->nic_named = config->nic != NULL;
+    /* Every long message then fits its receive, and so none needs the spill area. */
+    if (config->features & FABCTX_MATCH)
+        fabric->quirks &= ~(unsigned)FCX_QUIRK_UNSAFE_TRUNCATION;
     struct ofi_opx_override job_key;
     status = fcx_ofi_opx_set_job(fabric, config->job, &job_key);
     if (!status)

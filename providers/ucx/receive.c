@@ -128,6 +128,24 @@ static void post_unbounded(struct ucx_transport *transport, struct ucx_slot *slo
         slot, ucp_tag_recv_nbx(transport->worker, receive, 1, receive->tag, receive->mask, &param));
 }
 
+static ucp_request_param_t contiguous_param(const struct ucx_transport *transport,
+                                            struct ucx_slot *slot)
+{
+    ucp_request_param_t param = unbounded_param(transport, slot);
+    param.datatype = ucp_dt_make_contig(1);
+    ucx_describe_buffer(&param, slot->receive.mr, slot->receive.on_device);
+    return param;
+}
+
+/* For a receive whose message is known to fit. */
+static void post_fitting(struct ucx_transport *transport, struct ucx_slot *slot)
+{
+    const struct ucx_receive *receive = &slot->receive;
+    ucp_request_param_t param = contiguous_param(transport, slot);
+    check_posted(slot, ucp_tag_recv_nbx(transport->worker, receive->buf, receive->len, receive->tag,
+                                        receive->mask, &param));
+}
+
 static void take_message(struct ucx_transport *transport, struct ucx_slot *slot,
                          ucp_tag_message_h message, const ucp_tag_recv_info_t *info)
 {
@@ -140,8 +158,7 @@ static void take_message(struct ucx_transport *transport, struct ucx_slot *slot,
         check_posted(slot, ucp_tag_msg_recv_nbx(transport->worker, receive, 1, message, &param));
         return;
     }
-    param.datatype = ucp_dt_make_contig(1);
-    ucx_describe_buffer(&param, receive->mr, receive->on_device);
+    param = contiguous_param(transport, slot);
     check_posted(
         slot, ucp_tag_msg_recv_nbx(transport->worker, receive->buf, receive->len, message, &param));
 }
@@ -231,7 +248,9 @@ int fcx_ucx_post_receive(struct ucx_transport *transport, const struct fcx_op *o
         .mr = op->mr,
         .on_device = op->on_device,
     };
-    if (needs_length(transport, &slot->receive) || competes(transport, &slot->receive)) {
+    if (op->urgent && !op->on_device) {
+        post_fitting(transport, slot);
+    } else if (needs_length(transport, &slot->receive) || competes(transport, &slot->receive)) {
         fcx_list_append(&transport->waiting, &slot->waiting);
         transport->may_match = true;
     } else {

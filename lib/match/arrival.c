@@ -1,0 +1,151 @@
+/* Decoding what the channel hands over, and matching the messages among it. */
+#include "match/match.h"
+
+#include <errno.h>
+
+/* The functions for one message give 1 if they have taken it, and else as the matcher's `take`. */
+
+static void arrive(struct fcx_match_peer *sender, struct fcx_message *message)
+{
+    struct fcx_match *match = sender->match;
+    struct fcx_record *record = fcx_posted_take(&match->posted, message->tag, sender->id);
+    if (record)
+        fcx_match_pair(match, record, message);
+    else
+        fcx_unexpected_append(&match->unexpected, message);
+}
+
+static void store(struct fcx_message *message, const char *bytes, size_t len)
+{
+    fcx_copy_payload(message->bytes + message->stored, bytes, len);
+    message->stored += (uint32_t)len;
+}
+
+static FCX_OUT_OF_LINE int keep_eager(struct fcx_match_peer *sender, uint64_t tag,
+                                      const char *bytes, size_t len)
+{
+    if (fcx_unlikely(fcx_match_must_evict(sender)))
+        return -ENOSPC;
+    struct fcx_message *message = fcx_message_new(sender, tag, len, 0, true);
+    if (!message)
+        return 0;
+    store(message, bytes, len);
+    fcx_unexpected_append(&sender->match->unexpected, message);
+    return 1;
+}
+
+FCX_INLINE int take_eager(struct fcx_match_peer *sender, const char *bytes, size_t len,
+                          size_t stride, unsigned count)
+{
+    struct fcx_match *match = sender->match;
+    struct fabctx_ep *ep = match->ep;
+    uint32_t id = sender->id;
+    for (unsigned done = 0; done < count; done++, bytes += stride) {
+        uint64_t tag = fcx_read_word(bytes, 0);
+        struct fcx_record *record = fcx_posted_take(&match->posted, tag, id);
+        if (fcx_likely(record)) {
+            fcx_match_fill(ep, record, id, tag, bytes + FCX_WORD, len);
+            continue;
+        }
+        int kept = keep_eager(sender, tag, bytes + FCX_WORD, len);
+        if (kept <= 0)
+            return done ? (int)done : kept;
+    }
+    return (int)count;
+}
+
+static int take_next(struct fcx_match_peer *sender, const char *bytes, size_t len)
+{
+    struct fcx_message *message = sender->partial;
+    if (!message || len > message->len - message->stored)
+        return -EBADMSG;
+    store(message, bytes, len);
+    if (message->stored == message->len) {
+        sender->partial = NULL;
+        arrive(sender, message);
+    }
+    return 1;
+}
+
+static int take_first(struct fcx_match_peer *sender, const char *words, const char *bytes,
+                      size_t len)
+{
+    uint64_t total = fcx_read_word(words, 1);
+    if (total > FCX_PACKED_MAX || len > total)
+        return -EBADMSG;
+    /* Its sender has removed this endpoint in the middle of it, and added it again. */
+    if (sender->partial)
+        fcx_message_free(sender->match, sender->partial);
+    sender->partial = fcx_message_new(sender, fcx_read_word(words, 0), total, 0, true);
+    return sender->partial ? take_next(sender, bytes, len) : 0;
+}
+
+static int take_announcement(struct fcx_match_peer *sender, const char *words, const char *bytes,
+                             size_t len)
+{
+    uint64_t total = fcx_read_word(words, 1), id = fcx_read_word(words, 2);
+    if (!id || total > PTRDIFF_MAX || (len && len != total))
+        return -EBADMSG;
+    if (sender->ended)
+        return 1;
+    struct fcx_message *message = fcx_message_new(sender, fcx_read_word(words, 0), total, id, len);
+    if (!message)
+        return 0;
+    store(message, bytes, len);
+    arrive(sender, message);
+    return 1;
+}
+
+static void take_withdrawal(struct fcx_match_peer *sender, uint64_t id)
+{
+    struct fcx_unexpected *unexpected = &sender->match->unexpected;
+    struct fcx_message *message =
+        id ? fcx_unexpected_find(unexpected,
+                                 &(struct fcx_search){.bits = id, .sender = sender, .by_id = true})
+           : NULL;
+    if (!message)
+        return;
+    fcx_unexpected_remove(unexpected, message);
+    message->answer = FCX_WITHDRAWN;
+    fcx_list_append(&sender->answers, &message->link);
+    fcx_match_schedule(sender);
+}
+
+static FCX_OUT_OF_LINE int take_other(struct fcx_match_peer *sender, unsigned kind,
+                                      const char *words, size_t size)
+{
+    if (kind >= FCX_MATCH_KINDS || size < fcx_words_of(kind) * FCX_WORD)
+        return -EBADMSG;
+    const char *bytes = words + fcx_words_of(kind) * FCX_WORD;
+    size_t len = size - fcx_words_of(kind) * FCX_WORD;
+    if (fcx_match_must_evict(sender))
+        return -ENOSPC;
+    switch (kind) {
+    case FCX_FIRST:
+        return take_first(sender, words, bytes, len);
+    case FCX_NEXT:
+        return take_next(sender, bytes, len);
+    case FCX_ANNOUNCE:
+        return take_announcement(sender, words, bytes, len);
+    case FCX_WITHDRAW:
+        take_withdrawal(sender, fcx_read_word(words, 0));
+        return 1;
+    default:
+        return sender->ended || fcx_match_take_answer(sender, kind, words) ? 1 : -EBADMSG;
+    }
+}
+
+int fcx_match_take(struct fcx_match_peer *peer, unsigned kind, const char *bytes, size_t len,
+                   size_t stride, unsigned count)
+{
+    if (fcx_likely(kind == FCX_EAGER && len == 2 * FCX_WORD))
+        return take_eager(peer, bytes, FCX_WORD, 2 * FCX_WORD, count);
+    if (kind == FCX_EAGER && len >= FCX_WORD)
+        return take_eager(peer, bytes, len - FCX_WORD, stride, count);
+    for (unsigned done = 0; done < count; done++, bytes += stride) {
+        int taken = take_other(peer, kind, bytes, len);
+        if (taken <= 0)
+            return done ? (int)done : taken;
+    }
+    return (int)count;
+}

@@ -1,0 +1,306 @@
+/* A send from the moment that it is held, and injects. */
+#include "match/match.h"
+
+#include "core/error.h"
+
+/* Outside callbacks, this many injected messages may wait for one peer to have room. */
+#define COPIES_PER_PEER 64
+
+static struct fcx_held_send *held(struct fcx_record *record)
+{
+    return (struct fcx_held_send *)record;
+}
+
+static struct fcx_record *record_at(struct fcx_link *link)
+{
+    return (struct fcx_record *)link;
+}
+
+/* Any other record is that of a put, whose notice is empty. */
+static size_t len_of(const struct fcx_record *record)
+{
+    return fcx_kind(record) == FCX_SEND ? record->len : 0;
+}
+
+static void move(struct fcx_record *record, enum fcx_send_stage stage, struct fcx_link *list)
+{
+    held(record)->stage = stage;
+    fcx_list_remove(&held(record)->link);
+    fcx_list_append(list, &held(record)->link);
+}
+
+static struct fcx_held_send *send_of(const struct fcx_hash_node *node)
+{
+    return fabctx_container_of(node, struct fcx_held_send, node);
+}
+
+struct fcx_hash_key fcx_match_key_of_send(const struct fcx_hash_index *index,
+                                          const struct fcx_hash_node *node)
+{
+    (void)index;
+    return (struct fcx_hash_key){send_of(node)->id, (uintptr_t)send_of(node)->peer};
+}
+
+/* Takes it off its list, and out of the index. */
+static void let_go(struct fcx_match *match, struct fcx_record *record)
+{
+    struct fcx_held_send *send = held(record);
+    if (send->stage == FCX_STAGE_ANNOUNCED || send->stage == FCX_STAGE_WITHDRAWING)
+        fcx_hash_remove(&match->announced, &send->node);
+    fcx_list_remove(&send->link);
+    fcx_record_clear(record, FCX_QUEUED);
+}
+
+/* ---- Leaving the queue. These give 0, or an error after which the send is still first in it. ----
+ */
+
+static void ride(struct fcx_match_peer *peer, struct fcx_record *record)
+{
+    fcx_commit(record);
+    held(record)->stage = FCX_STAGE_RIDING;
+    fcx_list_remove(&held(record)->link);
+    fcx_channel_add_rider(fcx_head_of(peer), record);
+}
+
+static int send_parts(struct fcx_match_peer *peer, struct fcx_record *record)
+{
+    struct fcx_held_send *send = held(record);
+    for (size_t part; send->packed < record->len; send->packed += part) {
+        part = fcx_min(record->len - send->packed, peer->match->part);
+        if (send->packed)
+            fcx_channel_send_early(peer->match->ep, peer->channel, true);
+        int status = fcx_match_write(peer, send->packed ? FCX_NEXT : FCX_FIRST,
+                                     (uint64_t[FCX_MOST_WORDS]){record->tag, record->len},
+                                     (const char *)record->buf + send->packed, part);
+        if (status)
+            return status;
+        send->stage = FCX_STAGE_PARTS;
+        fcx_commit(record);
+    }
+    ride(peer, record);
+    fcx_channel_send_early(peer->match->ep, peer->channel, true);
+    return 0;
+}
+
+static int announce(struct fcx_match_peer *peer, struct fcx_record *record, bool with_payload)
+{
+    struct fcx_held_send *send = held(record);
+    send->id = ++peer->match->last_id;
+    int status = fcx_match_write(peer, FCX_ANNOUNCE,
+                                 (uint64_t[FCX_MOST_WORDS]){record->tag, len_of(record), send->id},
+                                 record->buf, with_payload ? len_of(record) : 0);
+    if (status)
+        return status;
+    fcx_record_clear(record, FCX_QUEUED);
+    move(record, FCX_STAGE_ANNOUNCED, &peer->announced);
+    fcx_hash_append(&peer->match->announced, &send->node);
+    return 0;
+}
+
+static int send_first_queued(struct fcx_match_peer *peer)
+{
+    struct fcx_record *record = record_at(peer->queued.next);
+    if (held(record)->stage == FCX_STAGE_PARTS)
+        return send_parts(peer, record);
+    unsigned throttle = fcx_channel_throttled(peer->channel);
+    if (throttle & FCX_THROTTLE_STOP)
+        return -EAGAIN;
+    size_t len = len_of(record);
+    if (throttle || held(record)->synchronous || len > peer->match->max_packed)
+        return announce(peer, record, !throttle && len <= peer->match->part);
+    if (len > peer->match->part)
+        return send_parts(peer, record);
+    int status =
+        fcx_match_write(peer, FCX_EAGER, (uint64_t[FCX_MOST_WORDS]){record->tag}, record->buf, len);
+    if (!status)
+        ride(peer, record);
+    return status;
+}
+
+/* Sends that come later wait behind what is left in the queue. */
+static void hold_back(struct fcx_match_peer *peer)
+{
+    fcx_break_run(fcx_head_of(peer));
+    fcx_match_schedule(peer);
+}
+
+int fcx_match_send(struct fcx_match *match, struct fcx_record *record, struct fcx_op *op,
+                   struct fabctx_mem *mem, bool synchronous)
+{
+    struct fabctx_ep *ep = match->ep;
+    static const char what[] = "cannot send";
+    int status = mem ? fcx_ep_get_mr(ep, record, op, mem) : 0;
+    if (!status)
+        status = fcx_ep_check_peer(ep, what, record->peer);
+    if (status)
+        return status;
+    struct fcx_channel_head *head = fcx_channel_connect(ep, record->peer);
+    status = head ? fcx_ep_check_peer(ep, what, record->peer) : -ENOMEM;
+    if (status)
+        return status;
+
+    struct fcx_match_peer *peer = head->match;
+    bool is_first = fcx_list_empty(&peer->queued);
+    fcx_ep_hold(ep, record);
+    *held(record) = (struct fcx_held_send){.synchronous = synchronous, .peer = peer};
+    fcx_list_append(&peer->queued, &held(record)->link);
+    if (is_first && !send_first_queued(peer)) {
+        fcx_channel_send_early(ep, peer->channel, false);
+        return 0;
+    }
+    hold_back(peer);
+    if (held(record)->stage == FCX_STAGE_QUEUED) {
+        fcx_record_set(record, FCX_QUEUED);
+        fcx_ep_note_backlog(ep, record);
+    }
+    return 0;
+}
+
+/* An inject has no completion to wait for, so its pack leaves at once. */
+static bool inject_now(struct fcx_match_peer *peer, const struct fcx_op *op)
+{
+    struct fabctx_ep *ep = peer->match->ep;
+    if (!fcx_list_empty(&peer->queued) || fcx_channel_throttled(peer->channel))
+        return false;
+    if (fcx_channel_send_lone(ep, peer->channel, FCX_EAGER, htole64(op->tag), op->buf, op->len,
+                              true))
+        return true;
+    if (fcx_match_write(peer, FCX_EAGER, (uint64_t[FCX_MOST_WORDS]){op->tag}, op->buf, op->len))
+        return false;
+    fcx_channel_send_early(ep, peer->channel, true);
+    return true;
+}
+
+int fcx_match_inject(struct fcx_layer *layer, uint32_t id, const struct fcx_op *op,
+                     struct fcx_copies copies)
+{
+    struct fcx_match *match = (struct fcx_match *)layer;
+    const struct fcx_channel_head *head = fcx_channel_connect(match->ep, id);
+    if (!head)
+        return -ENOMEM;
+    struct fcx_match_peer *peer = head->match;
+    if (inject_now(peer, op))
+        return 0;
+    /* Layers make no progress inside a callback, so there -EAGAIN would never end. Nor would it
+     * where the peer has no room for payloads, and waits for this message. */
+    bool in_callback = fcx_in_callback(fcx_ep_core(match->ep));
+    bool announces = fcx_channel_throttled(peer->channel) == FCX_THROTTLE_ANNOUNCE &&
+                     fcx_list_empty(&peer->queued);
+    if (copies.for_peer < COPIES_PER_PEER ||
+        ((in_callback || announces) && copies.memory < match->memory_cap))
+        return FCX_INJECT_COPY;
+    if (!in_callback)
+        return -EAGAIN;
+    return fcx_fail(
+        -EDEADLK,
+        "fabctx_inject: messages that cannot leave inside a callback take all %zu bytes "
+        "of `unexpected_memory`; return from it, or use fabctx_send",
+        match->memory_cap);
+}
+
+/* ---- After the announcement ---- */
+
+void fcx_match_cancel_send(struct fcx_match *match, struct fcx_record *record)
+{
+    struct fcx_held_send *send = held(record);
+    if (send->stage == FCX_STAGE_ANNOUNCED && !(record->state & FCX_PEER_LOST)) {
+        move(record, FCX_STAGE_WITHDRAWING, &send->peer->withdrawing);
+        fcx_match_advance(send->peer);
+        return;
+    }
+    let_go(match, record);
+    fcx_ep_finish(match->ep, record, -ECANCELED);
+}
+
+bool fcx_match_take_answer(struct fcx_match_peer *peer, enum fcx_match_kind kind,
+                           const char *message)
+{
+    struct fcx_match *match = peer->match;
+    const struct fcx_hash_node *node = fcx_hash_find(
+        &match->announced, (struct fcx_hash_key){fcx_read_word(message, 0), (uintptr_t)peer});
+    if (!node)
+        return false;
+    struct fcx_held_send *send = send_of(node);
+    struct fcx_record *record = (struct fcx_record *)send;
+    uint64_t count = kind == FCX_GRANT ? fcx_read_word(message, 1) : 0;
+    if (kind == FCX_GRANT ? count > len_of(record) : !(record->state & FCX_CANCELLING))
+        return false;
+    let_go(match, record);
+    if (!count) {
+        fcx_ep_finish(match->ep, record, kind == FCX_GRANT ? 0 : -ECANCELED);
+        return true;
+    }
+    fcx_commit(record);
+    send->stage = FCX_STAGE_GRANTED;
+    send->count = count;
+    send->data_tag = fcx_tag_for_layer(&fcx_ep_attrs(match->ep)->tags, fcx_read_word(message, 2));
+    fcx_list_append(&peer->granted, &send->link);
+    fcx_match_schedule(peer);
+    return true;
+}
+
+static bool transferred(struct fabctx_ep *ep, struct fcx_record *record, struct fabctx_event *event)
+{
+    struct fcx_match_peer *peer = fcx_match_find_peer(ep, record->peer);
+    if (peer)
+        peer->sending--;
+    /* Its receive would otherwise wait for ever. */
+    if (event->status && fcx_ep_transport(ep))
+        fcx_ep_peer_failed(ep, record->peer, "a long message for it was lost");
+    return false;
+}
+
+/* Returns false without memory, and then nothing has changed. */
+static bool start_transfer(struct fcx_match_peer *peer, struct fcx_record *record)
+{
+    static const struct fcx_op_hooks hooks = {.before_complete = transferred};
+    struct fabctx_ep *ep = peer->match->ep;
+    struct fcx_op op = {.code = FCX_OP_SEND,
+                        .tag = held(record)->data_tag,
+                        .buf = record->buf,
+                        .len = held(record)->count};
+    int status = fcx_ep_get_op_slot(ep, record) ? fcx_ep_get_mr(ep, record, &op, NULL) : -ENOMEM;
+    if (status == -ENOMEM)
+        return false;
+    let_go(peer->match, record);
+    fcx_ep_set_hooks(record, &hooks);
+    peer->sending++;
+    if (status)
+        fcx_ep_finish_refused(ep, record, status);
+    else
+        fcx_ep_continue(ep, record, &op);
+    return true;
+}
+
+bool fcx_match_advance_sends(struct fcx_match_peer *peer)
+{
+    bool wrote = false;
+    while (!fcx_list_empty(&peer->granted) && start_transfer(peer, record_at(peer->granted.next)))
+        continue;
+    FCX_FOR_EACH (link, &peer->withdrawing) {
+        if (fcx_match_write(peer, FCX_WITHDRAW,
+                            (uint64_t[FCX_MOST_WORDS]){held(record_at(link))->id}, NULL, 0))
+            break;
+        move(record_at(link), FCX_STAGE_ANNOUNCED, &peer->announced);
+        wrote = true;
+    }
+    while (!fcx_list_empty(&peer->queued) && !send_first_queued(peer))
+        wrote = true;
+    if (!fcx_list_empty(&peer->queued))
+        hold_back(peer);
+    if (!fcx_list_empty(&peer->granted) || !fcx_list_empty(&peer->withdrawing))
+        fcx_match_schedule(peer);
+    return wrote;
+}
+
+void fcx_match_abandon_sends(struct fcx_match_peer *peer)
+{
+    struct fcx_link *lists[] = {&peer->granted, &peer->withdrawing, &peer->announced,
+                                &peer->queued};
+    for (size_t i = 0; i < FCX_COUNT(lists); i++) {
+        FCX_FOR_EACH (link, lists[i]) {
+            let_go(peer->match, record_at(link));
+            fcx_match_abandon(peer->match, record_at(link));
+        }
+    }
+}
