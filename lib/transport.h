@@ -37,6 +37,8 @@
 /* The most pieces that the library puts in one operation. */
 #define FCX_IOV_MAX 4
 #define FCX_UNTAGGED_INJECT_MAX 64
+/* Of `inject_with_word`. With FABCTX_MATCH, no tag has more bits than this either. */
+#define FCX_WORD_BITS 56
 
 /* With FABCTX_SOURCE or FABCTX_DEVICE, the top bits of a tag are its envelope: the sender's rank,
  * and above it one bit for the empty marker that stands for a GPU transfer. */
@@ -223,6 +225,11 @@ struct fcx_transport_ops {
     /* An untagged send of up to FCX_UNTAGGED_INJECT_MAX bytes to a peer that is connected. Returns
      * whether it has left. If not, nothing has happened, and the library posts it. */
     bool (*inject_untagged)(struct fcx_transport *, uint64_t handle, const void *buf, size_t len);
+    /* With FABCTX_MATCH: the same, with a word that is not 0 and takes no room in the message. The
+     * low FCX_WORD_BITS of each untagged receive's `tag` are then that word, or 0 if there was
+     * none. */
+    bool (*inject_with_word)(struct fcx_transport *, uint64_t handle, uint64_t word,
+                             const void *buf, size_t len);
     /* With the fabric's `has_ports`: as `peer_add`, for the endpoint that listens there. It gives
      * -EAFNOSUPPORT if this transport cannot reach an address of that family. */
     int (*peer_add_socket)(struct fcx_transport *, const union fcx_socket_address *,
@@ -333,6 +340,8 @@ struct fcx_transport {
     /* With FABCTX_MATCH: a tagged message up to this length is faster in several packs, which copy
      * it twice more, than after a round trip that finds its receive. */
     size_t max_packed;
+    size_t
+        best_pack; /* such a message is cut for packs of this length; a longer one is much slower */
     bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, and not full */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */

@@ -1,5 +1,7 @@
 #include "commands/baselines.h"
 
+#include <fabctx/base.h>
+
 /* psm2_mq_send2 blocks on long messages, so it is used only up to the size at which libfabric's
  * psm2 provider uses it. */
 #define PSM2_INJECT_BYTES 64
@@ -49,4 +51,12 @@ struct baselines add_baselines(struct comparison *comparison, const struct fabri
     if (inject && can_inject(fabric, task.size))
         baselines.inject = comparison_add(comparison, inject, raw, task);
     return baselines;
+}
+
+struct rank_group *open_matching_group(struct rank_group_opts opts)
+{
+    struct fabric_info fabric = *opts.fabric;
+    fabric.features |= FABCTX_MATCH;
+    opts.fabric = &fabric;
+    return rank_group_open(&opts);
 }

@@ -23,4 +23,9 @@ struct baselines {
 struct baselines add_baselines(struct comparison *comparison, const struct fabric_info *fabric,
                                struct rank_group *raw, struct task task);
 
+/* The name of fabctx_send on such a group. */
+#define MATCHING_SEND "fabctx_send, FABCTX_MATCH"
+/* As rank_group_open, with FABCTX_MATCH added to the features. */
+struct rank_group *open_matching_group(struct rank_group_opts opts);
+
 #endif

@@ -20,6 +20,7 @@ struct benchmark {
 
 struct groups {
     struct rank_group *ours, *raw;
+    struct rank_group *matching; /* NULL for one-sided operations */
     /* For psm2-native, the same library through libfabric. Else NULL. */
     struct rank_group *libfabric;
 };
@@ -37,6 +38,9 @@ static void measure_size(const struct benchmark *benchmark, const struct fabric_
     struct baselines raw = add_baselines(&comparison, fabric, groups->raw, task);
     struct contender *libfabric =
         groups->libfabric ? comparison_add(&comparison, "fi_tsend", groups->libfabric, task) : NULL;
+    struct contender *matching =
+        groups->matching ? comparison_add(&comparison, MATCHING_SEND, groups->matching, task)
+                         : NULL;
     task.style = STYLE_INJECT;
     struct contender *our_inject =
         !is_one_sided(&task) && raw.inject && size <= fabric->max_inject
@@ -47,6 +51,8 @@ static void measure_size(const struct benchmark *benchmark, const struct fabric_
     comparison_report(&comparison, ours, raw.inject);
     comparison_report(&comparison, ours, libfabric);
     comparison_report(&comparison, our_inject, raw.inject);
+    comparison_report(&comparison, matching, raw.send);
+    comparison_report(&comparison, matching, raw.inject);
 }
 
 static void measure(const struct benchmark *benchmark, const char *provider)
@@ -69,6 +75,8 @@ static void measure(const struct benchmark *benchmark, const char *provider)
     struct rank_group_opts opts = {
         .workload = "fabctx", .fabric = &fabric, .buffer_bytes = buffer_bytes_for(&sizes)};
     struct groups groups = {.ours = rank_group_open(&opts)};
+    if (!benchmark->features && fabric.offered & FABCTX_MATCH)
+        groups.matching = open_matching_group(opts);
     opts.workload = raw_interface_of(&fabric)->workload;
     groups.raw = rank_group_open(&opts);
     if (also_on_libfabric) {
@@ -79,6 +87,7 @@ static void measure(const struct benchmark *benchmark, const char *provider)
     for (size_t i = 0; i < sizes.count; i++)
         measure_size(benchmark, &fabric, &groups, sizes.bytes[i]);
     rank_group_close(groups.ours);
+    rank_group_close(groups.matching);
     rank_group_close(groups.raw);
     rank_group_close(groups.libfabric);
 }
@@ -126,9 +135,9 @@ static void atomic(const char *provider)
 const struct command latency_command = {
     .name = "latency",
     .summary = "one-way time of a tagged message",
-    .help = "Measures half the round trip of a tagged message, against the provider's own send\n"
-            "and inject. With several pairs of ranks, it gives the slowest. The default size is\n"
-            "8.",
+    .help = "Measures half the round trip of a tagged message, with and without FABCTX_MATCH,\n"
+            "against the provider's own send and inject. With several pairs of ranks, it gives\n"
+            "the slowest. The default size is 8.",
     .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_MEMORY,
     .run = latency,
     .layout = &figure_layout,
@@ -137,8 +146,9 @@ const struct command latency_command = {
 const struct command rate_command = {
     .name = "rate",
     .summary = "tagged messages per second, summed over all pairs",
-    .help = "Measures tagged messages per second, against the provider's own send and inject.\n"
-            "Rank i sends to rank i + n/2, and the pairs are summed. The default size is 8.",
+    .help = "Measures tagged messages per second, with and without FABCTX_MATCH, against the\n"
+            "provider's own send and inject. Rank i sends to rank i + n/2, and the pairs are\n"
+            "summed. The default size is 8.",
     .options = TAKES_COMPARISON | TAKES_SIZES | TAKES_MEMORY | TAKES_WINDOW,
     .run = rate,
     .layout = &figure_layout,

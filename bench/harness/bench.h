@@ -30,6 +30,7 @@
 #define LIST_MAX 32
 #define WINDOW_MAX 512
 #define ROUNDS_MAX 1001
+#define THREADS_MAX 256
 #define JOB_KEY_SIZE 16 /* that of a PSM2 UUID */
 #define ENVIRONMENT_SIZE 2048
 #define MS_PER_SECOND 1000
@@ -49,6 +50,8 @@ struct settings {
     char nic[NAME_SIZE];
     size_t sizes[LIST_MAX];
     size_t size_count;
+    size_t threads[LIST_MAX];
+    size_t thread_count;
     size_t ranks, rounds, round_ms, window, timeout_s, flood, clients;
     bool verify;
     bool cuda; /* --memory cuda */
@@ -82,8 +85,9 @@ struct worker_config {
     uint32_t rank, ranks;
     uint32_t gpu_ranks; /* the ranks below this have their buffers on a GPU */
     size_t buffer_bytes;
-    bool traced;  /* fabctx records a trace */
-    bool counted; /* it runs under callgrind */
+    bool traced;       /* fabctx records a trace */
+    bool counted;      /* it runs under callgrind */
+    bool pins_threads; /* the process is not pinned, and each of its threads is to be */
 };
 
 /* The traffic pattern of a task. A window is a batch of `window` operations that are in flight
@@ -99,7 +103,10 @@ enum test {
     TEST_FLOOD,
     TEST_JACOBI,
     TEST_IDLE,
-    TEST_ADD_PEERS
+    TEST_ADD_PEERS,
+    TEST_THREADS,   /* TEST_STREAM in each of `threads` threads */
+    TEST_POSTED,    /* a window whose receives are posted before it, in reverse */
+    TEST_UNEXPECTED /* and after it has arrived */
 };
 
 /* How a tagged loop posts and completes. */
@@ -121,6 +128,7 @@ struct task {
     size_t size, window;
     uint64_t count;
     size_t armed; /* STYLE_TIMED: how many other time-outs are armed meanwhile */
+    size_t threads;
     bool verify;
 };
 
@@ -146,6 +154,11 @@ enum {
 
 enum {
     IDLE_CPU_FRACTION
+};
+
+enum {
+    UNEXPECTED_PEAK_BYTES,
+    UNEXPECTED_ANNOUNCEMENTS
 };
 
 enum {

@@ -23,6 +23,7 @@ static const struct {
     {TAKES_WINDOW, "--window N", "operations in flight (64)"},
     {TAKES_FLOOD, "--flood N", "messages that `am` sends to measure memory (100000000)"},
     {TAKES_CLIENTS, "--clients N", "client processes that `clients` runs (10000)"},
+    {TAKES_THREADS, "--threads LIST", "threads in each rank, for `threads` (1,2,4,8)"},
     {0, "--timeout N", "seconds that any one step may take (60)"},
 };
 

@@ -28,7 +28,9 @@ struct settings settings = {.ranks = 2,
                             .window = 64,
                             .timeout_s = 60,
                             .flood = 100000000,
-                            .clients = 10000};
+                            .clients = 10000,
+                            .threads = {1, 2, 4, 8},
+                            .thread_count = 4};
 
 static _Noreturn void flush_and_exit(void)
 {
@@ -133,6 +135,14 @@ static size_t parse_count(const char *option, const char *text, size_t least, si
     return count;
 }
 
+static void parse_threads(const char *list)
+{
+    char items[LIST_MAX][NAME_SIZE];
+    settings.thread_count = split("--threads", list, items);
+    for (size_t i = 0; i < settings.thread_count; i++)
+        settings.threads[i] = parse_count("--threads", items[i], 1, THREADS_MAX);
+}
+
 static void parse_memory(const char *text)
 {
     char kind[NAME_SIZE];
@@ -203,6 +213,9 @@ static void parse_option(int code, const char *word)
     case 's':
         parse_sizes(optarg);
         break;
+    case 'T':
+        parse_threads(optarg);
+        break;
     case 'M':
         parse_memory(optarg);
         break;
@@ -260,7 +273,9 @@ const struct command *const *options_parse(int argc, char **argv)
         {"window", required_argument, NULL, 'w'},
         {"flood", required_argument, NULL, 'f'},
         {"clients", required_argument, NULL, 'C'},
+        {"threads", required_argument, NULL, 'T'},
         {"timeout", required_argument, NULL, 't'},
+        {"t", required_argument, NULL, 't'}, /* its shortest form in 1.0.0 */
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0}};

@@ -193,7 +193,8 @@ static void start_workers(struct rank_group *group, const struct rank_group_opts
                                    .gpu_ranks = opts->gpu_ranks,
                                    .buffer_bytes = opts->buffer_bytes,
                                    .traced = opts->traced,
-                                   .counted = opts->wrapper};
+                                   .counted = opts->wrapper,
+                                   .pins_threads = opts->threaded && !launcher.present};
     SET_TEXT(config.workload, opts->workload);
     assign_job(&config);
 
@@ -204,7 +205,7 @@ static void start_workers(struct rank_group *group, const struct rank_group_opts
 
     for (size_t i = 0; i < group->local_count; i++) {
         struct process *worker = &group->workers[i];
-        process_start(worker, wrapper, launcher.present ? NOT_PINNED : (int)i);
+        process_start(worker, wrapper, launcher.present || opts->threaded ? NOT_PINNED : (int)i);
         config.rank = group->single_process ? 0 : rank_of(i);
         channel_send(worker->channel, MESSAGE_TASK, &settings, sizeof(settings));
         channel_send(worker->channel, MESSAGE_TASK, &config, sizeof(config));

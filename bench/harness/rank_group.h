@@ -17,6 +17,7 @@ struct rank_group_opts {
     uint32_t gpu_ranks;
     /* One process that sends to itself. Under a launcher, each coordinator has its own. */
     bool single_process;
+    bool threaded;              /* its workers run TEST_THREADS */
     bool traced;                /* fabctx records a trace */
     const char *const *wrapper; /* callgrind's command line, or NULL */
     bool may_fail;

@@ -125,6 +125,9 @@ struct fabctx_ep *worker_open_endpoint(void)
      * for the probe to pass on to the baselines. */
     if (starts_with(self.fabric.provider, "psm2") || !*self.fabric.provider)
         setenv("PSM2_KASSIST_MODE", "none", 0);
+    /* Each figure names its mode, so only `check` leaves that to the variable. */
+    if (strcmp(self.workload, "fabctx-check") != 0)
+        unsetenv("FABCTX_MATCHING");
     must(fabctx_ep_open(&opts, &ep));
     return ep;
 }

@@ -1,5 +1,6 @@
 /* The loops on libpsm2's own matched queues. A module, so that the benchmark runs without it. */
 #include "workloads/tagged_loops.h"
+#include "workloads/threads.h"
 
 #include <psm2.h>
 #include <psm2_mq.h>
@@ -31,29 +32,70 @@ FCX_INLINE void poll_completions(enum style style)
     pending -= (size_t)count;
 }
 
+/* Returns whether it will complete later. */
+FCX_INLINE bool send_in(enum style style, void *context, uint32_t to, uint64_t tag, const void *buf,
+                        size_t len)
+{
+    psm2_mq_tag_t wide = {.tag = {(uint32_t)tag}};
+    psm2_mq_req_t request;
+    if (style == STYLE_INJECT)
+        check("psm2_mq_send2", psm2_mq_send2(queue, peers[to], 0, &wide, buf, (uint32_t)len));
+    else
+        check("psm2_mq_isend2",
+              psm2_mq_isend2(queue, peers[to], 0, &wide, buf, (uint32_t)len, context, &request));
+    return style != STYLE_INJECT;
+}
+
+FCX_INLINE void receive(void *context, uint64_t tag, void *buf, size_t len)
+{
+    psm2_mq_tag_t wide = {.tag = {(uint32_t)tag}}, all = {.tag = {~0u, ~0u, ~0u}};
+    psm2_mq_req_t request;
+    check("psm2_mq_irecv2", psm2_mq_irecv2(queue, PSM2_MQ_ANY_ADDR, &wide, &all, 0, buf,
+                                           (uint32_t)len, context, &request));
+}
+
 FCX_INLINE void post_send(enum style style, size_t slot, uint32_t to, uint64_t tag, const void *buf,
                           size_t len)
 {
     (void)slot;
-    psm2_mq_tag_t wide = {.tag = {(uint32_t)tag}};
-    psm2_mq_req_t request;
-    if (style == STYLE_INJECT) {
-        check("psm2_mq_send2", psm2_mq_send2(queue, peers[to], 0, &wide, buf, (uint32_t)len));
-        return;
-    }
-    check("psm2_mq_isend2",
-          psm2_mq_isend2(queue, peers[to], 0, &wide, buf, (uint32_t)len, NULL, &request));
-    pending++;
+    pending += send_in(style, NULL, to, tag, buf, len);
 }
 
 FCX_INLINE void post_recv(enum style style, size_t slot, uint64_t tag, void *buf, size_t len)
 {
     (void)style, (void)slot;
-    psm2_mq_tag_t wide = {.tag = {(uint32_t)tag}}, all = {.tag = {~0u, ~0u, ~0u}};
-    psm2_mq_req_t request;
-    check("psm2_mq_irecv2", psm2_mq_irecv2(queue, PSM2_MQ_ANY_ADDR, &wide, &all, 0, buf,
-                                           (uint32_t)len, NULL, &request));
+    receive(NULL, tag, buf, len);
     pending++;
+}
+
+/* libpsm2 takes a lock of its own in each of these. */
+static bool thread_send(struct thread_op *op, uint32_t to, uint64_t tag, const void *buf,
+                        size_t len)
+{
+    return send_in(STYLE_SEND, &op->req, to, tag, buf, len);
+}
+
+static bool thread_inject(struct thread_op *op, uint32_t to, uint64_t tag, const void *buf,
+                          size_t len)
+{
+    return send_in(STYLE_INJECT, &op->req, to, tag, buf, len);
+}
+
+static bool thread_recv(struct thread_op *op, uint64_t tag, void *buf, size_t len)
+{
+    receive(&op->req, tag, buf, len);
+    return true;
+}
+
+static int thread_completed(struct psm2_mq_req_user *request, void *unused, int index)
+{
+    thread_op_complete(request->context);
+    return check_request(request, unused, index);
+}
+
+static void thread_poll(void)
+{
+    psm2_mq_ipeek_dequeue_multi(queue, NULL, thread_completed, &(int){WINDOW_MAX});
 }
 
 static uint64_t loop(const struct task *task)
@@ -64,7 +106,12 @@ static uint64_t loop(const struct task *task)
 
 static void run(const struct task *task, struct result *result)
 {
-    stopwatch_run(loop, task, result);
+    struct thread_calls calls = {task->style == STYLE_INJECT ? thread_inject : thread_send,
+                                 thread_recv, thread_poll};
+    if (task->test == TEST_THREADS)
+        threads_run(&calls, task, result);
+    else
+        stopwatch_run(loop, task, result);
 }
 
 static void progress(void)

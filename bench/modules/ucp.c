@@ -2,6 +2,7 @@
 #include "workloads/am_loops.h"
 #include "workloads/jacobi_loops.h"
 #include "workloads/rma_loops.h"
+#include "workloads/threads.h"
 
 #include <fabctx/ep.h>
 #include <fabctx/mem.h>
@@ -55,6 +56,9 @@ static void prepare_requests(void)
     check("ucp_context_query", ucp_context_query(context, &attr));
     if (self.gpu_ranks && !(attr.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)))
         fatal("this build of UCX takes no CUDA memory");
+    if (self.fabric.features & FABCTX_THREADS && attr.request_size > REQUEST_HEADROOM)
+        fatal("this build of UCX has requests of %zu bytes, which the threads have no room for",
+              attr.request_size);
     size_t stride = slot_bytes(attr.request_size);
     char *end = requests = allocate(2 * SLOTS + 1, stride);
     uint32_t fields = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_REQUEST;
@@ -69,13 +73,17 @@ static void prepare_requests(void)
     am_send.flags = UCP_AM_SEND_FLAG_EAGER;
 }
 
+FCX_INLINE bool is_pending(const char *call, ucs_status_ptr_t request)
+{
+    if (request && fcx_unlikely(UCS_PTR_IS_ERR(request)))
+        check(call, UCS_PTR_STATUS(request));
+    return request;
+}
+
 FCX_INLINE void posted(const char *call, ucs_status_ptr_t request)
 {
-    if (!request)
-        return;
-    if (fcx_unlikely(UCS_PTR_IS_ERR(request)))
-        check(call, UCS_PTR_STATUS(request));
-    pending++;
+    if (is_pending(call, request))
+        pending++;
 }
 
 FCX_INLINE void poll_completions(enum style style)
@@ -157,9 +165,46 @@ static uint64_t loop(const struct task *task)
     return is_one_sided(task) ? rma_loop(STYLE_SEND, task) : tagged_loop(STYLE_SEND, task);
 }
 
+static void thread_sent(void *request, ucs_status_t status, void *unused)
+{
+    (void)unused;
+    check("a UCP operation", status);
+    thread_op_complete(request);
+}
+
+static void thread_received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                            void *unused)
+{
+    (void)info;
+    thread_sent(request, status, unused);
+}
+
+static bool thread_send(struct thread_op *op, uint32_t to, uint64_t tag, const void *buf,
+                        size_t len)
+{
+    ucp_request_param_t param = {
+        .op_attr_mask = sends->op_attr_mask, .request = &op->req, .cb.send = thread_sent};
+    return is_pending("ucp_tag_send_nbx", ucp_tag_send_nbx(peers[to], buf, len, tag, &param));
+}
+
+static bool thread_recv(struct thread_op *op, uint64_t tag, void *buf, size_t len)
+{
+    ucp_request_param_t param = {
+        .op_attr_mask = recvs->op_attr_mask, .request = &op->req, .cb.recv = thread_received};
+    return is_pending("ucp_tag_recv_nbx",
+                      ucp_tag_recv_nbx(worker, buf, len, tag, UINT64_MAX, &param));
+}
+
+static void progress(void)
+{
+    ucp_worker_progress(worker);
+}
+
 static void run(const struct task *task, struct result *result)
 {
-    if (task->style == STYLE_AM)
+    if (task->test == TEST_THREADS)
+        threads_run(&(struct thread_calls){thread_send, thread_recv, progress}, task, result);
+    else if (task->style == STYLE_AM)
         am_run(task, result);
     else
         stopwatch_run(loop, task, result);
@@ -180,9 +225,14 @@ static void open_worker(void)
     check("ucp_init", ucp_init(&params, config, &context));
     ucp_config_release(config);
 
-    ucp_worker_params_t single = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                  .thread_mode = UCS_THREAD_MODE_SINGLE};
-    check("ucp_worker_create", ucp_worker_create(context, &single, &worker));
+    ucp_worker_params_t mode = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                .thread_mode = wanted & FABCTX_THREADS ? UCS_THREAD_MODE_MULTI
+                                                                       : UCS_THREAD_MODE_SINGLE};
+    check("ucp_worker_create", ucp_worker_create(context, &mode, &worker));
+    ucp_worker_attr_t granted = {.field_mask = UCP_WORKER_ATTR_FIELD_THREAD_MODE};
+    check("ucp_worker_query", ucp_worker_query(worker, &granted));
+    if (granted.thread_mode < mode.thread_mode)
+        fatal("this build of UCX has no thread-safe mode");
     ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
                                                     UCP_AM_HANDLER_PARAM_FIELD_CB,
                                       .id = AM_ID,
@@ -243,11 +293,6 @@ static void open_workload(void)
     if (exposed)
         check("ucp_ep_rkey_unpack", ucp_ep_rkey_unpack(target, infos[partner()].key, &target_key));
     free(infos);
-}
-
-static void progress(void)
-{
-    ucp_worker_progress(worker);
 }
 
 static void disconnect(ucp_ep_h ep)

@@ -2,6 +2,7 @@
 #include "workloads/comm.h"
 #include "workloads/jacobi_loops.h"
 #include "workloads/rma_loops.h"
+#include "workloads/threads.h"
 
 #include <errno.h>
 
@@ -147,9 +148,22 @@ static void idle(const struct task *task, struct result *result)
     worker_barrier();
 }
 
+static bool thread_send(struct thread_op *op, uint32_t to, uint64_t tag, const void *buf,
+                        size_t len)
+{
+    return !must(fabctx_send(comm.ep, to, tag, buf, len, NULL, &op->req));
+}
+
+static bool thread_recv(struct thread_op *op, uint64_t tag, void *buf, size_t len)
+{
+    return !must(fabctx_recv(comm.ep, FABCTX_PEER_ANY, tag, 0, buf, len, NULL, &op->req));
+}
+
 static void run(const struct task *task, struct result *result)
 {
-    if (task->test == TEST_IDLE)
+    if (task->test == TEST_THREADS)
+        threads_run(&(struct thread_calls){thread_send, thread_recv, comm_progress}, task, result);
+    else if (task->test == TEST_IDLE)
         idle(task, result);
     else if (task->style == STYLE_REGISTERED)
         run_registered(task, result);

@@ -2,6 +2,7 @@
 #include "workloads/libfabric_comm.h"
 #include "workloads/peers.h"
 #include "workloads/rma_loops.h"
+#include "workloads/threads.h"
 
 #include <fabctx/cq.h>
 
@@ -231,11 +232,14 @@ static void run(const struct task *task, struct result *result)
         struct fabctx_cq_opts opts = {.size = sizeof(opts),
                                       .info = ofi.info,
                                       .format = FI_CQ_FORMAT_TAGGED,
+                                      .features = self.fabric.features & FABCTX_THREADS,
                                       .trace_events = self.traced ? TRACE_EVENTS : 0};
         must(fabctx_cq_adopt(ofi.cq, &opts, &adopted));
     }
     if (task->test == TEST_ADD_PEERS)
         add_synthetic_peers(task, ofi.own.address, ofi.own.address_len, insert_address, result);
+    else if (task->test == TEST_THREADS)
+        threads_run(ofi_thread_calls(task->style, adopted), task, result);
     else
         run_beside_timeouts(task, result);
 }

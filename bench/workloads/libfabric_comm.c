@@ -57,7 +57,8 @@ static struct fi_info *find_offer(uint64_t msg_order)
                   (self.fabric.features & FABCTX_ATOMIC ? FI_ATOMIC : 0);
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = msg_order;
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->threading =
+        self.fabric.features & FABCTX_THREADS ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
     hints->domain_attr->control_progress = hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     hints->domain_attr->av_type = FI_AV_TABLE;
     hints->domain_attr->mr_mode =

@@ -72,16 +72,24 @@ int fcx_queue_progress(struct fcx_dispatcher *d)
     return poll_locked(fcx_queue_of(d), FCX_QUEUE_BATCH);
 }
 
+static FCX_OUT_OF_LINE int poll_with_threads(struct fabctx_cq *cq, size_t max)
+{
+    if (!fcx_lock_for_progress(&cq->core))
+        return 0;
+    int result = poll_locked(cq, max);
+    fcx_unlock(&cq->core);
+    return result;
+}
+
 int fabctx_cq_poll(struct fabctx_cq *cq, int max)
 {
     if (fcx_unlikely(!cq))
         return fcx_fail_null(__func__, "the queue");
     if (fcx_unlikely(max < 0))
         return fcx_fail(-EINVAL, "%s: max is %d; it must not be negative", __func__, max);
-    fcx_lock(&cq->core);
-    int result = poll_locked(cq, (size_t)max);
-    fcx_unlock(&cq->core);
-    return result;
+    if (fcx_unlikely(cq->core.threads))
+        return poll_with_threads(cq, (size_t)max);
+    return poll_locked(cq, (size_t)max);
 }
 
 /* Older entries go first, so new ones queue behind any that are stashed. */

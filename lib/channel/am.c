@@ -43,8 +43,9 @@ static FCX_OUT_OF_LINE int enqueue(struct fcx_channels *channels, struct fcx_cha
 FCX_INLINE bool send_at_once(struct fcx_channels *channels, struct fcx_channel *channel,
                              unsigned id, const void *payload, size_t len)
 {
-    if (!channel->sends_singly || channel->lone_round == channels->round || len > FCX_LONE_MAX ||
-        !fcx_may_send_lone(channels, channel))
+    if (!channel->sends_singly || channel->head.lone_round == channels->head.round ||
+        len > FCX_LONE_MAX || channel->held ||
+        !fcx_may_send_lone(channels, channel, FCX_LEAST_COST))
         return false;
     struct {
         struct fcx_pack_header header;
@@ -52,7 +53,7 @@ FCX_INLINE bool send_at_once(struct fcx_channels *channels, struct fcx_channel *
     } pack;
     pack.header = fcx_lone_header(channels, channel, 0, id);
     fcx_copy_payload(pack.payload, payload, len);
-    if (!fcx_send_lone(channels, channel, &pack, sizeof(pack.header) + len))
+    if (!fcx_inject_lone(channels, channel, 0, &pack, sizeof(pack.header) + len))
         return false;
     channels->counters.sent++;
     return true;

@@ -37,6 +37,8 @@ struct fcx_pack {
     uint8_t size_class;
     struct fcx_channel *channel; /* which is charged for it; NULL once its peer is gone */
     unsigned matcher_messages;
+    bool is_lone;
+    uint8_t lone_kind;
     struct fcx_link riders;
     /* Arrivals. */
     bool is_copy;
@@ -71,9 +73,9 @@ struct fcx_channel {
     uint32_t ack_request_position;
     uint32_t position;             /* of the last pack sent */
     uint32_t acknowledged, window; /* as the peer last stated them */
-    uint32_t lone_round;           /* in which a message last left at once */
-    size_t held;                   /* the bytes of packs that are open, queued or at the provider */
-    unsigned unsent;               /* how many of those packs have messages */
+
+    size_t held;     /* the bytes of packs that are open, queued or at the provider */
+    unsigned unsent; /* how many of those packs have messages */
     struct fcx_link queued, at_provider;
 
     /* Receiving. */
@@ -129,10 +131,9 @@ struct fcx_channel_table {
 };
 
 struct fcx_channels {
-    struct fcx_layer layer;
+    struct fcx_channels_head head;
     struct fabctx_ep *ep;
     struct fcx_channel_table table;
-    uint32_t round;       /* counts the layer's turns of progress */
     uint32_t window;      /* what each peer may have unacknowledged here */
     size_t max_payload;   /* 0 if the layer is there only for control messages */
     size_t cap;           /* on the memory of all packs */
@@ -163,7 +164,8 @@ struct fcx_channels {
 
     const struct fcx_matcher *matcher; /* or NULL */
     size_t matcher_state_size;
-    size_t windows; /* of all peers together */
+    uint64_t word_mask; /* 0 unless the transport carries a word beside a pack */
+    size_t windows;     /* of all peers together */
 
     fabctx_peer_arrival *on_arrival;
     void *arrival_arg;
@@ -233,6 +235,24 @@ static inline void fcx_channel_update(struct fcx_channel *channel)
 static inline bool fcx_has_credit(const struct fcx_channel *channel)
 {
     return channel->position - channel->acknowledged < channel->window;
+}
+
+FCX_INLINE void fcx_take_credit(struct fcx_channel *channel, const struct fcx_pack_header *header)
+{
+    channel->window = header->window * FCX_WINDOW_UNIT;
+    /* Positions wrap round, so they are compared as distances from a known one. */
+    if (header->ack - channel->acknowledged <= channel->position - channel->acknowledged)
+        channel->acknowledged = header->ack;
+    if (channel->ack_requested && channel->position - channel->acknowledged <=
+                                      channel->position - channel->ack_request_position)
+        channel->ack_requested = false;
+}
+
+/* Those in the open pack. */
+static inline unsigned fcx_matcher_messages(const struct fcx_channel *channel)
+{
+    bool in_run = channel->run && channel->head.run_id >= FCX_MATCHER_RUNS;
+    return channel->matcher_messages + (in_run ? channel->head.run_count : 0);
 }
 
 /* Whether a long or synchronous message is under way, in either direction. */
@@ -337,6 +357,9 @@ int fcx_pass_to_matcher(struct fcx_channels *channels, struct fcx_channel *chann
 /* ---- send.c ---- */
 
 extern const struct fabctx_req_ops fcx_sent_pack_ops;
+/* Takes the pack, which is on no list, unless it gives -ENOMEM. Then nothing has changed. */
+int fcx_transmit(struct fcx_channels *channels, struct fcx_channel *channel, struct fcx_pack *pack,
+                 enum fcx_pack_kind kind);
 void fcx_send_due(struct fcx_channels *channels);
 /* Queues the open pack, and sends what credit allows. */
 void fcx_send_open_pack(struct fcx_channels *channels, struct fcx_channel *channel);
@@ -351,13 +374,17 @@ void fcx_send_refusal(struct fcx_channels *channels, const struct fcx_pack *pack
                       enum fcx_goodbye goodbye);
 void fcx_drop_outgoing(struct fcx_channels *channels, struct fcx_channel *channel);
 
-/* ---- receive.c ---- */
+/* ---- buffers.c ---- */
 
 /* Makes sure that enough buffers are free for a pack, though senders may hold some up. */
 int fcx_provide_receives(struct fcx_channels *channels);
 void fcx_post_receives(struct fcx_channels *channels);
-/* Checks the `len` bytes that a pack has received, and adds it to the arrivals. */
-void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len);
+
+/* ---- receive.c ---- */
+
+/* Checks the `len` bytes that a pack has received, and adds it to the arrivals. `word` is the one
+ * that came with it, or 0. */
+void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len, uint64_t word);
 /* Puts arrivals in order, offers unknown senders, and runs handlers. */
 void fcx_receive_due(struct fcx_channels *channels);
 /* A pack that has to wait is replaced in its list by a copy, since the pack that it waits for may

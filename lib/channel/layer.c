@@ -30,6 +30,8 @@ void fcx_channel_set_matcher(struct fabctx_ep *ep, const struct fcx_matcher *mat
     struct fcx_channels *channels = fcx_channels_of(ep);
     channels->matcher = matcher;
     channels->matcher_state_size = matcher->state_size;
+    if (fcx_ep_transport(ep)->ops.inject_with_word)
+        channels->word_mask = (UINT64_C(1) << FCX_WORD_BITS) - 1;
     channels->windows = fcx_min(channels->windows, windows);
     divide_memory(channels);
 }
@@ -71,7 +73,7 @@ static void progress(struct fcx_layer *layer)
         fcx_send_due(channels);
     if (!fcx_list_empty(&channels->unposted))
         fcx_post_receives(channels);
-    channels->round++;
+    channels->head.round++;
     /* Credit runs no callback, so a sender that waits for it would sleep on. */
     if (fcx_unlikely(channels->refused) && channels->has_new_room) {
         channels->refused = channels->has_new_room = false;
@@ -155,7 +157,7 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
         fcx_list_init(lists[i]);
     for (size_t i = 0; i < FCX_PACK_SIZES; i++)
         fcx_list_init(&channels->spare[i]);
-    fcx_ep_add_layer(ep, &channels->layer, &fcx_channel_class);
+    fcx_ep_add_layer(ep, &channels->head.layer, &fcx_channel_class);
     status = fcx_table_init(&channels->table, (uint32_t)(fcx_ep_attrs(ep)->incarnation >> 32));
     if (!status)
         status = fcx_provide_receives(channels);

@@ -1,4 +1,4 @@
-/* Sending a short message at once, from the stack, without taking a pack for it. */
+/* Sending a lone message at once. A short one needs no pack, and is put together on the stack. */
 #ifndef FCX_CHANNEL_LONE_H
 #define FCX_CHANNEL_LONE_H
 
@@ -6,14 +6,13 @@
 
 #define FCX_LONE_MAX (FCX_UNTAGGED_INJECT_MAX - sizeof(struct fcx_pack_header))
 
-/* From half of the window on, a pack must ask for an acknowledgement, which a lone one cannot. */
+/* From half of the window on, a pack must ask for an acknowledgement, which these do not. */
 FCX_INLINE bool fcx_may_send_lone(const struct fcx_channels *channels,
-                                  const struct fcx_channel *channel)
+                                  const struct fcx_channel *channel, uint32_t cost)
 {
-    return channel->steady && !channel->held &&
-           channel->position + FCX_LEAST_COST - channel->acknowledged < channel->window / 2 &&
-           !(fcx_ep_peer(channels->ep, channel->peer)->flags & ~FCX_PEER_ALIASED) &&
-           fcx_ep_transport(channels->ep)->ops.inject_untagged;
+    return channel->steady && !channel->open && fcx_list_empty(&channel->queued) &&
+           channel->position + cost - channel->acknowledged < channel->window / 2 &&
+           !(fcx_ep_peer(channels->ep, channel->peer)->flags & ~FCX_PEER_ALIASED);
 }
 
 FCX_INLINE struct fcx_pack_header fcx_lone_header(const struct fcx_channels *channels,
@@ -30,18 +29,25 @@ FCX_INLINE struct fcx_pack_header fcx_lone_header(const struct fcx_channels *cha
                                  .ack = channel->handled});
 }
 
-/* Returns whether it has left. */
-FCX_INLINE bool fcx_send_lone(struct fcx_channels *channels, struct fcx_channel *channel,
-                              const void *pack, size_t len)
+FCX_INLINE void fcx_note_lone(struct fcx_channels *channels, struct fcx_channel *channel)
+{
+    channel->head.lone_round = channels->head.round;
+    fcx_ep_ask_for_progress(channels->ep, FCX_WORK_NEXT_ROUND);
+}
+
+/* With a `word`, the pack has no header. Returns whether it has left. */
+FCX_INLINE bool fcx_inject_lone(struct fcx_channels *channels, struct fcx_channel *channel,
+                                uint64_t word, const void *pack, size_t len)
 {
     struct fcx_transport *transport = fcx_ep_transport(channels->ep);
-    if (!transport->ops.inject_untagged(transport, fcx_ep_peer(channels->ep, channel->peer)->handle,
-                                        pack, len))
+    uint64_t handle = fcx_ep_peer(channels->ep, channel->peer)->handle;
+    if (word ? !transport->ops.inject_with_word(transport, handle, word, pack, len)
+             : !transport->ops.inject_untagged ||
+                   !transport->ops.inject_untagged(transport, handle, pack, len))
         return false;
     channel->position += FCX_LEAST_COST;
-    channel->lone_round = channels->round;
-    fcx_ep_ask_for_progress(channels->ep, FCX_WORK_NEXT_ROUND);
     channels->counters.packs++;
+    fcx_note_lone(channels, channel);
     return true;
 }
 

@@ -19,28 +19,24 @@ _Static_assert((FCX_THROTTLE_ANNOUNCE | FCX_THROTTLE_STOP) == FCX_PACK_THROTTLES
 
 /* ---- Sending ---- */
 
+/* Messages wait until the provider has taken the hello, and so can still be cancelled. */
+static int greet(struct fcx_channels *channels, struct fcx_channel *channel)
+{
+    bool is_due = !channel->greeted && !channel->sending_ended && !channel->deciding;
+    return fcx_unlikely(is_due) ? fcx_send_address(channels, channel, FCX_HELLO) : 0;
+}
+
 struct fcx_channel_head *fcx_channel_connect(struct fabctx_ep *ep, uint32_t peer)
 {
     struct fcx_channel *channel = fcx_channel_of(fcx_channels_of(ep), peer);
-    if (!channel)
-        return NULL;
-    /* A message waits until the provider has taken the hello, and so can still be cancelled. */
-    bool greets = !channel->greeted && !channel->sending_ended && !channel->deciding;
-    return greets && fcx_send_address(fcx_channels_of(ep), channel, FCX_HELLO) ? NULL
-                                                                               : &channel->head;
-}
-
-static unsigned messages_in_open_pack(const struct fcx_channel *channel)
-{
-    bool in_run = channel->run && channel->head.run_id >= FCX_MATCHER_RUNS;
-    return channel->matcher_messages + (in_run ? channel->head.run_count : 0);
+    return channel && !greet(fcx_channels_of(ep), channel) ? &channel->head : NULL;
 }
 
 static bool fits_open_pack(const struct fcx_channel *channel, size_t len)
 {
     size_t used = (size_t)(channel->head.cursor - channel->open->bytes);
     return used + sizeof(struct fcx_run) + fcx_stride(len) <= FCX_FULL_PACK &&
-           messages_in_open_pack(channel) < MESSAGES_PER_PACK;
+           fcx_matcher_messages(channel) < MESSAGES_PER_PACK;
 }
 
 bool fcx_channel_has_room(struct fabctx_ep *ep, struct fcx_channel *channel, size_t len)
@@ -48,8 +44,8 @@ bool fcx_channel_has_room(struct fabctx_ep *ep, struct fcx_channel *channel, siz
     struct fcx_channels *channels = fcx_channels_of(ep);
     if (channel->open && !fits_open_pack(channel, len))
         fcx_send_open_pack(channels, channel);
-    return !fcx_ep_peer(ep, channel->peer)->flags && !channel->sending_ended &&
-           fcx_has_credit(channel) && fcx_list_empty(&channel->queued) &&
+    return !greet(channels, channel) && !fcx_ep_peer(ep, channel->peer)->flags &&
+           !channel->sending_ended && fcx_has_credit(channel) && fcx_list_empty(&channel->queued) &&
            !fcx_overdraws(channels, channel, FCX_ACCEPT_LIMIT);
 }
 
@@ -60,7 +56,7 @@ char *fcx_channel_append(struct fabctx_ep *ep, struct fcx_channel *channel, unsi
     struct fcx_channel_head *head = &channel->head;
     if (!fcx_continues_run(head, FCX_MATCHER_RUNS + kind, len)) {
         size_t least_room =
-            !channel->open && channel->lone_round == channels->round ? ROOM_FOR_MORE : 0;
+            !channel->open && channel->head.lone_round == channels->head.round ? ROOM_FOR_MORE : 0;
         if (fcx_begin_run(channels, channel, FCX_MATCHER_RUNS + kind, len, least_room))
             return NULL;
         head->end = head->cursor +
@@ -72,39 +68,74 @@ char *fcx_channel_append(struct fabctx_ep *ep, struct fcx_channel *channel, unsi
     return place;
 }
 
-void fcx_channel_send_early(struct fabctx_ep *ep, struct fcx_channel *channel, bool always)
+void fcx_channel_send_open(struct fabctx_ep *ep, struct fcx_channel *channel)
 {
-    struct fcx_channels *channels = fcx_channels_of(ep);
-    if (!always && channel->lone_round == channels->round)
-        return;
-    channel->lone_round = channels->round;
-    fcx_send_open_pack(channels, channel);
+    fcx_note_lone(fcx_channels_of(ep), channel);
+    fcx_send_open_pack(fcx_channels_of(ep), channel);
 }
 
-bool fcx_channel_send_lone(struct fabctx_ep *ep, struct fcx_channel *channel, unsigned kind,
-                           uint64_t word, const void *bytes, size_t len, bool always)
+static FCX_OUT_OF_LINE enum fcx_lone_result send_in_pack(struct fcx_channels *channels,
+                                                         struct fcx_channel *channel, unsigned kind,
+                                                         uint64_t first, const void *bytes,
+                                                         size_t len)
+{
+    size_t size = sizeof(struct fcx_pack_header) + sizeof(first) + len;
+    if (!fcx_may_send_lone(channels, channel, fcx_cost(size, 0)) ||
+        fcx_overdraws(channels, channel, FCX_ACCEPT_LIMIT))
+        return FCX_LONE_REFUSED;
+    struct fcx_pack *pack = fcx_pack_take(channels, channel, size, true);
+    if (!pack)
+        return FCX_LONE_REFUSED;
+    memcpy(pack->bytes + pack->len, &first, sizeof(first));
+    fcx_copy_payload(pack->bytes + pack->len + sizeof(first), bytes, len);
+    pack->len = size;
+    pack->matcher_messages = 1;
+    pack->is_lone = true;
+    pack->lone_kind = (uint8_t)kind;
+    fcx_list_init(&pack->riders);
+    if (fcx_transmit(channels, channel, pack, FCX_DATA)) {
+        fcx_pack_recycle(channels, pack);
+        return FCX_LONE_REFUSED;
+    }
+    fcx_note_lone(channels, channel);
+    if (channel->sending_ended)
+        return FCX_LONE_REFUSED;
+    return channel->at_provider.prev == &pack->link ? FCX_LONE_LEAVING : FCX_LONE_LEFT;
+}
+
+enum fcx_lone_result fcx_channel_send_lone(struct fabctx_ep *ep, struct fcx_channel *channel,
+                                           unsigned kind, uint64_t first, const void *bytes,
+                                           size_t len)
 {
     struct fcx_channels *channels = fcx_channels_of(ep);
     struct {
         struct fcx_pack_header header;
-        uint64_t word;
+        uint64_t first;
         char bytes[FCX_LONE_MAX - sizeof(uint64_t)];
     } pack;
-    if (len > sizeof(pack.bytes) || (!always && channel->lone_round == channels->round) ||
-        !fcx_may_send_lone(channels, channel))
-        return false;
-    pack.word = word;
+    if (len > sizeof(pack.bytes) || !fcx_ep_transport(ep)->ops.inject_untagged)
+        return send_in_pack(channels, channel, kind, first, bytes, len);
+    if (!fcx_may_send_lone(channels, channel, FCX_LEAST_COST))
+        return FCX_LONE_REFUSED;
+    pack.first = first;
     fcx_copy_payload(pack.bytes, bytes, len);
+    len += sizeof(first);
 
-    /* A brief header acknowledges nothing, so a whole one goes before the peer needs that. */
-    if (fcx_unlikely(channel->handled - channel->handled_at_lone >= channels->window / 4)) {
-        channel->handled_at_lone = channel->handled;
-        pack.header = fcx_lone_header(channels, channel, FCX_PACK_MATCHER, kind);
-        return fcx_send_lone(channels, channel, &pack, sizeof(pack.header) + sizeof(word) + len);
-    }
-    struct fcx_brief_header *brief = (struct fcx_brief_header *)&pack.word - 1;
-    *brief = fcx_brief_header(kind, channel->to, channel->position + FCX_LEAST_COST);
-    return fcx_send_lone(channels, channel, brief, sizeof(*brief) + sizeof(word) + len);
+    /* A word acknowledges nothing, so a header goes before the peer needs that. */
+    if (channels->word_mask && !kind &&
+        fcx_likely(channel->handled - channel->handled_at_lone < channels->window / 4))
+        return fcx_inject_lone(channels, channel,
+                               fcx_header_word(channel->to, channel->position + FCX_LEAST_COST),
+                               &pack.first, len);
+    channel->handled_at_lone = channel->handled;
+    pack.header = fcx_lone_header(channels, channel, FCX_PACK_MATCHER, kind);
+    return fcx_inject_lone(channels, channel, 0, &pack, sizeof(pack.header) + len);
+}
+
+void fcx_channel_add_lone_rider(struct fcx_channel *channel, struct fcx_record *record)
+{
+    fcx_list_append(&fcx_pack_at(channel->at_provider.prev)->riders,
+                    (struct fcx_link *)&record->context);
 }
 
 bool fcx_channel_is_behind(const struct fabctx_ep *ep, const struct fcx_channel *channel)

@@ -2,7 +2,7 @@
  *
  * The matcher's messages share packs, order and credit with active messages. They are handed over
  * as soon as their pack is in order, even if the sender is no peer or its active messages must
- * wait. These functions expect the lock to be held, and none runs a callback. */
+ * wait. These functions expect the lock to be held, and only `deliver` runs a callback. */
 #ifndef FCX_CHANNEL_MATCHER_H
 #define FCX_CHANNEL_MATCHER_H
 
@@ -33,8 +33,15 @@ struct fcx_channel_head {
     char *cursor, *end; /* the free space; both are NULL if no pack is open */
     size_t run_len, run_stride;
     unsigned run_id, run_count;
+    uint32_t lone_round;          /* in which a message last left at once */
     struct fcx_link riders;       /* see fcx_channel_add_rider */
     struct fcx_match_peer *match; /* the matcher's state, which lasts as long as the channel */
+};
+
+/* And the layer begins with this. */
+struct fcx_channels_head {
+    struct fcx_layer layer;
+    uint32_t round; /* counts its turns of progress */
 };
 
 struct fcx_matcher {
@@ -47,6 +54,9 @@ struct fcx_matcher {
      * sender that is no peer. */
     int (*take)(struct fcx_match_peer *, unsigned kind, const char *bytes, size_t len,
                 size_t stride, unsigned count);
+    /* In place of `take` for one message of kind 0, where a callback may run. It gives false,
+     * having done nothing, unless it can complete a receive at once. */
+    bool (*deliver)(struct fcx_match_peer *, const char *bytes, size_t len);
     /* Whether one end has begun something that the other must answer. */
     bool (*is_busy)(const struct fcx_match_peer *);
     bool (*keeps_messages)(const struct fcx_match_peer *);
@@ -76,12 +86,21 @@ bool fcx_channel_has_room(struct fabctx_ep *ep, struct fcx_channel *channel, siz
 /* Gives the place of a message in the open pack; NULL, described, without memory. */
 char *fcx_channel_append(struct fabctx_ep *ep, struct fcx_channel *channel, unsigned kind,
                          size_t len);
-/* Sends the open pack if `always`, or if it is the first since the last progress. */
-void fcx_channel_send_early(struct fabctx_ep *ep, struct fcx_channel *channel, bool always);
-/* In place of the last three, for a message of one word and a few bytes. Returns whether it has
- * left. If not, nothing has happened. */
-bool fcx_channel_send_lone(struct fabctx_ep *ep, struct fcx_channel *channel, unsigned kind,
-                           uint64_t word, const void *bytes, size_t len, bool always);
+/* Sends the open pack now, and not at the next progress. */
+void fcx_channel_send_open(struct fabctx_ep *ep, struct fcx_channel *channel);
+
+enum fcx_lone_result {
+    FCX_LONE_REFUSED,
+    FCX_LONE_LEFT,
+    FCX_LONE_LEAVING /* the provider has its pack, which fcx_channel_add_lone_rider can wait for */
+};
+
+/* In place of the last three, where that can be done. The message is `first`, and then the bytes.
+ */
+enum fcx_lone_result fcx_channel_send_lone(struct fabctx_ep *ep, struct fcx_channel *channel,
+                                           unsigned kind, uint64_t first, const void *bytes,
+                                           size_t len);
+void fcx_channel_add_lone_rider(struct fcx_channel *channel, struct fcx_record *record);
 
 /* Whether a removal of its peer would now drop packs. */
 bool fcx_channel_is_behind(const struct fabctx_ep *ep, const struct fcx_channel *channel);
@@ -89,6 +108,14 @@ bool fcx_channel_is_behind(const struct fabctx_ep *ep, const struct fcx_channel 
 void fcx_channel_throttle(struct fabctx_ep *ep, struct fcx_channel *channel, unsigned throttle);
 /* What the peer has asked of us. */
 unsigned fcx_channel_throttled(const struct fcx_channel *channel);
+
+/* Whether nothing has left at once on the channel since the last progress. */
+FCX_INLINE bool fcx_is_first_of_round(const struct fabctx_ep *ep,
+                                      const struct fcx_channel_head *head)
+{
+    return head->lone_round !=
+           ((const struct fcx_channels_head *)fcx_ep_layer(ep, FCX_CHANNEL_SLOT))->round;
+}
 
 FCX_INLINE bool fcx_continues_run(const struct fcx_channel_head *head, unsigned id, size_t len)
 {

@@ -133,6 +133,7 @@ struct fcx_pack *fcx_pack_take(struct fcx_channels *channels, struct fcx_channel
     pack->len = sizeof(struct fcx_pack_header);
     pack->has_messages = has_messages;
     pack->matcher_messages = 0;
+    pack->is_lone = false;
     pack->channel = channel;
     channel->held += footprint(pack);
     channel->unsent += has_messages;

@@ -1,4 +1,4 @@
-/* Receiving packs, finding their channels, and putting them in order. */
+/* Finding the channels of packs that have arrived, and putting them in order. */
 #include "channel/channel.h"
 
 #include "core/error.h"
@@ -15,9 +15,12 @@ void fcx_report_malformed(struct fcx_channels *channels, const char *fault, bool
                                  fault));
 }
 
-void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len)
+void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len, uint64_t word)
 {
-    if (!fcx_read_pack(pack->bytes, &len, &pack->header, &pack->introduction)) {
+    if (word) {
+        pack->header = fcx_header_of_word(word);
+        pack->introduction = (struct fcx_introduction){0};
+    } else if (!fcx_read_pack(pack->bytes, &len, &pack->header, &pack->introduction)) {
         fcx_report_malformed(channels, "its header is not one of version 2", false);
         fcx_pack_release(channels, pack);
         return;
@@ -25,8 +28,7 @@ void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len
     pack->len = len;
     pack->has_messages = pack->introduction.kind == FCX_DATA &&
                          (len > sizeof(pack->header) || pack->header.flags & FCX_PACK_LONE);
-    pack->offset = pack->matched_offset =
-        pack->header.version == FCX_BRIEF ? sizeof(struct fcx_brief_header) : sizeof(pack->header);
+    pack->offset = pack->matched_offset = word ? 0 : sizeof(pack->header);
     pack->skipped = pack->matched_count = 0;
     pack->has_handlers = false;
     struct fcx_link *before = channels->arrivals.prev;
@@ -34,208 +36,6 @@ void fcx_arrive(struct fcx_channels *channels, struct fcx_pack *pack, size_t len
         before = before->prev;
     fcx_list_append(before->next, &pack->link);
     fcx_ask_for_progress(channels);
-}
-
-FCX_INLINE void take_credit(struct fcx_channel *channel, const struct fcx_pack_header *header)
-{
-    channel->window = header->window * FCX_WINDOW_UNIT;
-    /* Positions wrap round, so they are compared as distances from a known one. */
-    if (header->ack - channel->acknowledged <= channel->position - channel->acknowledged)
-        channel->acknowledged = header->ack;
-    if (channel->ack_requested && channel->position - channel->acknowledged <=
-                                      channel->position - channel->ack_request_position)
-        channel->ack_requested = false;
-}
-
-/* A lone message that is next on a channel where nothing waits goes straight to its handler. */
-FCX_INLINE bool handle_at_once(struct fcx_channels *channels, const struct fcx_pack *pack,
-                               size_t len)
-{
-    struct fcx_pack_header header = fcx_swap_header(*(const struct fcx_pack_header *)pack->bytes);
-    if (header.version != FCX_CHANNEL_VERSION || header.flags != FCX_PACK_LONE || !header.window ||
-        len - sizeof(header) > FCX_LEAST_COST - sizeof(header))
-        return false;
-    struct fcx_channel *channel = fcx_table_find(&channels->table, header.to);
-    const struct fcx_handler *handler = &channels->handlers[header.lone_id];
-    struct fcx_dispatcher *d = fcx_ep_core(channels->ep);
-    if (!channel || !channel->steady || channel->held ||
-        header.position - FCX_LEAST_COST != channel->arrived || !fcx_list_empty(&channel->inbox) ||
-        !handler->run || d->closing)
-        return false;
-    channel->arrived = channel->handled = header.position;
-    take_credit(channel, &header);
-    channels->current = channel;
-    fcx_run_handler(channels, handler, channel->peer, pack->bytes + sizeof(header),
-                    len - sizeof(header), 1, true);
-    channels->current = NULL;
-    return true;
-}
-
-static void receive_failed(struct fcx_channels *channels, int status)
-{
-    channels->lost_pack |= status == -EIO;
-    if (status == -EMSGSIZE)
-        fcx_report_malformed(channels, "it is too long", false);
-    else if (status == -EIO && !channels->on_arrival)
-        fcx_defer_error(fcx_ep_core(channels->ep),
-                        fcx_fail(-EIO, "cannot receive active messages: %s", fabctx_last_error()));
-}
-
-static FCX_OUT_OF_LINE void receive_slowly(struct fcx_channels *channels, struct fcx_pack *pack,
-                                           const struct fabctx_event *event)
-{
-    if (event->status) {
-        receive_failed(channels, event->status);
-        fcx_pack_release(channels, pack);
-        return;
-    }
-    bool introduced = ((const struct fcx_pack_header *)pack->bytes)->flags & FCX_PACK_INTRODUCED;
-    fcx_arrive(channels, pack, event->len);
-    /* A tagged message in the same batch must find its sender added. */
-    if (introduced && fcx_ep_transport(channels->ep))
-        fcx_receive_due(channels);
-}
-
-FCX_INLINE struct fcx_pack *take_back(struct fabctx_req *req)
-{
-    struct fcx_pack *pack = fabctx_container_of(req, struct fcx_pack, req);
-    fcx_list_remove(&pack->link);
-    pack->channels->completed_serial = pack->serial;
-    return pack;
-}
-
-/* The caller may reply before the next round, and that need not wait for the new post. */
-FCX_INLINE void post_next_round(struct fcx_channels *channels, struct fcx_pack *pack)
-{
-    fcx_ep_ask_for_progress(channels->ep, FCX_WORK_NEXT_ROUND);
-    fcx_list_append(&channels->unposted, &pack->link);
-    FCX_POISON(pack->bytes, pack->capacity);
-}
-
-static void received(struct fabctx_req *req, const struct fabctx_event *event)
-{
-    struct fcx_pack *pack = take_back(req);
-    struct fcx_channels *channels = pack->channels;
-    if (fcx_likely(!event->status) && handle_at_once(channels, pack, event->len))
-        post_next_round(channels, pack);
-    else
-        receive_slowly(channels, pack, event);
-}
-
-/* The short cut of a pack that is next on a steady channel, and has one run or one lone message of
- * the matcher's. If this gives false, the matcher has taken the first `*taken` messages. */
-FCX_INLINE bool match_at_once(struct fcx_channels *channels, const struct fcx_pack *pack,
-                              size_t len, unsigned *taken)
-{
-    bool is_brief = *pack->bytes & FCX_BRIEF;
-    struct fcx_pack_header header =
-        is_brief ? fcx_read_brief_header(pack->bytes)
-                 : fcx_swap_header(*(const struct fcx_pack_header *)pack->bytes);
-    struct fcx_channel *channel = fcx_table_find(&channels->table, header.to);
-    if (len < sizeof(header) || !channel || !channel->steady || !fcx_list_empty(&channel->inbox) ||
-        !fcx_ep_transport(channels->ep))
-        return false;
-
-    size_t offset = is_brief ? sizeof(struct fcx_brief_header) : sizeof(header);
-    struct fcx_run run = {.id = header.lone_id, .len = (uint16_t)(len - offset), .count = 1};
-    unsigned surcharge = 0;
-    if (is_brief) {
-        header.position = fcx_widen_position(header.position, channel->arrived);
-    } else if (header.version != FCX_CHANNEL_VERSION || !header.window) {
-        return false;
-    } else if (header.flags != (FCX_PACK_MATCHER | FCX_PACK_LONE)) {
-        if ((header.flags & ~FCX_PACK_ACK_NOW) != FCX_PACK_MATCHER ||
-            !fcx_read_run(pack->bytes, len, offset, &run) || run.id < FCX_MATCHER_RUNS ||
-            offset + fcx_run_size(&run) != len)
-            return false;
-        run.id -= FCX_MATCHER_RUNS;
-        offset += sizeof(run);
-        surcharge = header.surcharge;
-    }
-    if (header.position - fcx_cost(len, surcharge) != channel->arrived)
-        return false;
-
-    int count = channels->matcher->take(channel->head.match, run.id, pack->bytes + offset, run.len,
-                                        fcx_stride(run.len), run.count);
-    if (fcx_unlikely(count != run.count)) {
-        *taken = count > 0 ? (unsigned)count : 0;
-        return false;
-    }
-    channel->arrived = channel->handled = header.position;
-    if (is_brief)
-        return true;
-    take_credit(channel, &header);
-    channels->has_new_room = true;
-    if (channel->open || !fcx_list_empty(&channel->queued))
-        fcx_channel_wake(channels, channel);
-    if (header.flags & FCX_PACK_ACK_NOW)
-        fcx_owe_header(channels, channel);
-    return true;
-}
-
-static void received_with_matcher(struct fabctx_req *req, const struct fabctx_event *event)
-{
-    struct fcx_pack *pack = take_back(req);
-    struct fcx_channels *channels = pack->channels;
-    /* If others are READY, this may be running from their loop. */
-    bool none_ready = fcx_list_empty(&fcx_ep_core(channels->ep)->ready);
-    unsigned taken = 0;
-    if (fcx_likely(!event->status) && (match_at_once(channels, pack, event->len, &taken) ||
-                                       handle_at_once(channels, pack, event->len))) {
-        post_next_round(channels, pack);
-        if (none_ready)
-            fcx_ep_deliver_ready(channels->ep);
-    } else if (taken) {
-        fcx_arrive(channels, pack, event->len);
-        pack->matched_count = taken;
-    } else {
-        receive_slowly(channels, pack, event);
-    }
-}
-
-static const struct fabctx_req_ops *receive_ops(const struct fcx_channels *channels)
-{
-    static const struct fabctx_req_ops plain = {.name = "pack", .complete = received};
-    static const struct fabctx_req_ops matching = {.name = "pack",
-                                                   .complete = received_with_matcher};
-    return fcx_ep_attrs(channels->ep)->features & FABCTX_MATCH ? &matching : &plain;
-}
-
-int fcx_provide_receives(struct fcx_channels *channels)
-{
-
-    size_t footprint = fcx_pack_footprint_for(FCX_MAX_PACK);
-    size_t wanted = fcx_min(fcx_part(channels, FCX_RECEIVE_PART) / footprint, FCX_RECEIVES);
-    /* One that a later receive passed a tick ago has a pack that its sender may never finish. */
-    FCX_FOR_EACH (link, &channels->posted)
-        wanted += fcx_pack_at(link)->serial < channels->completed_by_tick;
-    channels->completed_by_tick = channels->completed_serial;
-    while (channels->receives < wanted &&
-           channels->counters.memory + footprint <= fcx_part(channels, FCX_SPARE_LIMIT)) {
-        struct fcx_pack *pack = fcx_pack_new(channels, FCX_MAX_PACK, receive_ops(channels));
-        if (!pack)
-            return -ENOMEM;
-        channels->receives++;
-        fcx_pack_release(channels, pack);
-    }
-    return 0;
-}
-
-void fcx_post_receives(struct fcx_channels *channels)
-{
-    FCX_FOR_EACH (link, &channels->unposted) {
-        struct fcx_pack *pack = fcx_pack_at(link);
-        FCX_UNPOISON(pack->bytes, pack->capacity);
-        int status = fcx_ep_post_untagged(channels->ep, &pack->req, FCX_NO_PEER, pack->bytes,
-                                          pack->capacity, pack->mem);
-        if (status) {
-            fcx_defer_error(fcx_ep_core(channels->ep), -EIO);
-            return;
-        }
-        pack->serial = ++channels->last_serial;
-        fcx_list_remove(link);
-        fcx_list_append(&channels->posted, link);
-    }
 }
 
 struct fcx_pack *fcx_free_receive_buffer(struct fcx_channels *channels, struct fcx_pack *pack)
@@ -297,7 +97,7 @@ static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channe
         channel->peer == FCX_NO_PEER && !channel->hello ? channel->to : channel->their_token;
     if (!channel->sending_ended)
         channel->their_flags = header->flags & FCX_PACK_STATE;
-    take_credit(channel, header);
+    fcx_take_credit(channel, header);
     fcx_channel_update(channel);
     channels->has_new_room = true;
     if (channel->open || !fcx_list_empty(&channel->queued))
@@ -392,7 +192,8 @@ static void take_source_port(struct fcx_channels *channels, const struct fcx_cha
                                         (uint16_t)introduction->port);
 }
 
-static void complete_brief_header(struct fcx_pack_header *header, const struct fcx_channel *channel)
+static void complete_header_of_word(struct fcx_pack_header *header,
+                                    const struct fcx_channel *channel)
 {
     header->position = fcx_widen_position(header->position, channel->arrived);
     header->window = (uint8_t)(channel->window / FCX_WINDOW_UNIT);
@@ -428,8 +229,8 @@ static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pa
     if (kind == FCX_PROBE)
         take_source_port(channels, channel, introduction);
 
-    if (pack->header.version == FCX_BRIEF)
-        complete_brief_header(&pack->header, channel);
+    if (!pack->header.version)
+        complete_header_of_word(&pack->header, channel);
     uint32_t cost = cost_of(pack);
     bool follows = channel->heard && pack->header.position - cost == channel->arrived;
     /* A goodbye waits in no queue, so the hello of a later add can pass it. */

@@ -9,7 +9,7 @@ static void count_dropped(struct fcx_channels *channels, const struct fcx_pack *
 {
     struct fcx_run run;
     for (size_t offset = sizeof(struct fcx_pack_header);
-         pack->has_messages && fcx_read_run(pack->bytes, pack->len, offset, &run);
+         pack->has_messages && !pack->is_lone && fcx_read_run(pack->bytes, pack->len, offset, &run);
          offset += fcx_run_size(&run))
         channels->counters.dropped += run.id < FABCTX_AM_IDS ? run.count : 0;
 }
@@ -85,19 +85,21 @@ static struct fcx_introduction introduction_for(const struct fcx_channels *chann
                                      .port = port};
 }
 
-/* Takes the pack, which is on no list, unless it gives -ENOMEM. Then nothing has changed. */
-static int transmit(struct fcx_channels *channels, struct fcx_channel *channel,
-                    struct fcx_pack *pack, enum fcx_pack_kind kind)
+int fcx_transmit(struct fcx_channels *channels, struct fcx_channel *channel, struct fcx_pack *pack,
+                 enum fcx_pack_kind kind)
 {
-    unsigned surcharge = (pack->matcher_messages * FCX_MATCHER_OVERHEAD + FCX_SURCHARGE_UNIT - 1) /
-                         FCX_SURCHARGE_UNIT;
+    unsigned surcharge =
+        pack->is_lone ? 0
+                      : (pack->matcher_messages * FCX_MATCHER_OVERHEAD + FCX_SURCHARGE_UNIT - 1) /
+                            FCX_SURCHARGE_UNIT;
     uint32_t position =
         channel->position + (pack->has_messages ? fcx_cost(pack->len, surcharge) : 1);
     bool running_out = pack->has_messages ? position - channel->acknowledged >= channel->window / 2
                                           : must_request_ack(channel);
     uint8_t state = (channel->feeds ? FCX_PACK_BUSY : 0) | (channel->paused ? FCX_PACK_PAUSED : 0) |
                     channel->throttle;
-    unsigned flags = state | (surcharge ? FCX_PACK_MATCHER : 0) |
+    unsigned flags = state | (pack->matcher_messages ? FCX_PACK_MATCHER : 0) |
+                     (pack->is_lone ? FCX_PACK_LONE : 0) |
                      (running_out || kind == FCX_PROBE ? FCX_PACK_ACK_NOW : 0);
     size_t len = pack->len;
     if (fcx_unlikely(kind != FCX_DATA || !channel->to)) {
@@ -108,7 +110,7 @@ static int transmit(struct fcx_channels *channels, struct fcx_channel *channel,
         flags |= FCX_PACK_INTRODUCED;
     }
     struct fcx_pack_header header = header_for(channels, channel, flags, position);
-    header.surcharge = (uint8_t)surcharge;
+    header.surcharge = pack->is_lone ? pack->lone_kind : (uint8_t)surcharge;
     *(struct fcx_pack_header *)pack->bytes = fcx_swap_header(header);
     int result =
         fcx_ep_post_untagged(channels->ep, &pack->req, channel->peer, pack->bytes, len, pack->mem);
@@ -146,7 +148,7 @@ static int send_without_messages(struct fcx_channels *channels, struct fcx_chann
     if (len)
         memcpy(pack->bytes + pack->len, address, len);
     pack->len += len;
-    int status = transmit(channels, channel, pack, kind);
+    int status = fcx_transmit(channels, channel, pack, kind);
     if (status)
         fcx_pack_recycle(channels, pack);
     return status;
@@ -216,7 +218,7 @@ static int send_queued(struct fcx_channels *channels, struct fcx_channel *channe
            may_send(channel)) {
         struct fcx_pack *pack = fcx_pack_at(channel->queued.next);
         fcx_list_remove(&pack->link);
-        status = transmit(channels, channel, pack, FCX_DATA);
+        status = fcx_transmit(channels, channel, pack, FCX_DATA);
         if (status)
             fcx_list_append(channel->queued.next, &pack->link);
     }
@@ -242,7 +244,7 @@ static int send_channel(struct fcx_channels *channels, struct fcx_channel *chann
         status = send_queued(channels, channel);
     if (!status && channel->open && fcx_has_credit(channel) && may_send(channel)) {
         channel->sends_singly =
-            channel->head.run_count == 1 && channel->lone_round != channels->round &&
+            channel->head.run_count == 1 && channel->head.lone_round != channels->head.round &&
             (char *)channel->run == channel->open->bytes + sizeof(struct fcx_pack_header);
         queue_open_pack(channel);
         status = send_queued(channels, channel);

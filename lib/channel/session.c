@@ -350,7 +350,7 @@ void fcx_session_before_removal(struct fcx_layer *layer, uint32_t peer)
 {
     struct fcx_channels *channels = fcx_channels_at(layer);
     struct fcx_channel *channel = fcx_ep_peer_slot(channels->ep, peer, FCX_CHANNEL_SLOT);
-    if (channel && channel->open && channels->matcher)
+    if (channel && fcx_matcher_messages(channel))
         fcx_send_open_pack(channels, channel);
 }
 

@@ -8,8 +8,9 @@
  * A lone message has no run and no padding. One of 8 bytes then fits the 24 that psm2 carries in a
  * single cache line.
  *
- * A lone message of the matcher has a tag too. It then fits that line only with a brief header,
- * which stands for a whole one that says nothing new.
+ * A lone message of the matcher has a tag too. Where the transport can carry a word beside a
+ * message, that may stand for a header which says nothing new: it has `to`, above the low 24 bits
+ * of `position`.
  *
  * The introduction comes last, because it is only known when a pack leaves whether it needs one. */
 #ifndef FCX_CHANNEL_WIRE_H
@@ -30,8 +31,7 @@
 /* A small pack costs more than its length, since providers keep a whole buffer for it. */
 #define FCX_LEAST_COST 2048
 #define FCX_SURCHARGE_UNIT 256
-/* In place of the version, this bit marks a brief header. */
-#define FCX_BRIEF 0x80
+#define FCX_POSITION_BITS 24 /* in a word */
 
 enum {
     FCX_PACK_ACK_NOW = 1, /* the sender is running out of credit: answer with a header */
@@ -56,13 +56,6 @@ struct __attribute__((may_alias)) fcx_pack_header {
     uint32_t to;       /* the receiver's token for this channel, or 0 if it is not known yet */
     uint32_t position; /* of the last pack on this channel, plus the cost of this one */
     uint32_t ack;      /* the position of the last pack that the sender has handled */
-};
-
-struct __attribute__((may_alias)) fcx_brief_header {
-    /* From the lowest bit: the kind of the message (7), FCX_BRIEF, and the low 24 of the position.
-     */
-    uint32_t kind_and_position;
-    uint32_t to;
 };
 
 struct __attribute__((may_alias)) fcx_run {
@@ -139,28 +132,24 @@ static inline struct fcx_introduction fcx_swap_introduction(struct fcx_introduct
     return introduction;
 }
 
-static inline struct fcx_brief_header fcx_brief_header(unsigned kind, uint32_t to,
-                                                       uint32_t position)
+static inline uint64_t fcx_header_word(uint32_t to, uint32_t position)
 {
-    return (struct fcx_brief_header){htole32(kind | FCX_BRIEF | position << 8), htole32(to)};
+    return (uint64_t)to << FCX_POSITION_BITS | position % (1u << FCX_POSITION_BITS);
 }
 
-/* The whole header that a brief one stands for, but for the window, the acknowledgement and the top
- * 8 bits of the position. Its `version` is FCX_BRIEF. */
-static inline struct fcx_pack_header fcx_read_brief_header(const char *pack)
+/* The header that a word stands for, but for the window, the acknowledgement and the top bits of
+ * the position. Its `version` is 0. */
+static inline struct fcx_pack_header fcx_header_of_word(uint64_t word)
 {
-    const struct fcx_brief_header *brief = (const struct fcx_brief_header *)pack;
-    return (struct fcx_pack_header){.version = FCX_BRIEF,
-                                    .flags = FCX_PACK_LONE | FCX_PACK_MATCHER,
-                                    .lone_id = (uint8_t)(*pack & (FCX_BRIEF - 1)),
-                                    .to = le32toh(brief->to),
-                                    .position = le32toh(brief->kind_and_position) >> 8};
+    return (struct fcx_pack_header){.flags = FCX_PACK_LONE | FCX_PACK_MATCHER,
+                                    .to = (uint32_t)(word >> FCX_POSITION_BITS),
+                                    .position = (uint32_t)word};
 }
 
-/* The first position from `earlier` on that has these low 24 bits. */
+/* The first position from `earlier` on that has the same low bits as this one of a word. */
 static inline uint32_t fcx_widen_position(uint32_t position, uint32_t earlier)
 {
-    return earlier + ((position - earlier) & 0xffffff);
+    return earlier + (position - earlier) % (1u << FCX_POSITION_BITS);
 }
 
 /* Reads both ends of a pack, which is 8-byte aligned, and takes the introduction off `*len`. A pack
@@ -172,10 +161,7 @@ static inline bool fcx_read_pack(const char *pack, size_t *len, struct fcx_pack_
         return false;
     *header = fcx_swap_header(*(const struct fcx_pack_header *)pack);
     *introduction = (struct fcx_introduction){0};
-    if (header->version & FCX_BRIEF) {
-        *header = fcx_read_brief_header(pack);
-        return *len <= FCX_LEAST_COST;
-    }
+
     if (header->version != FCX_CHANNEL_VERSION || !header->window)
         return false;
     if (!(header->flags & FCX_PACK_INTRODUCED))

@@ -110,7 +110,10 @@ struct fcx_dispatcher {
     struct fcx_watchdog watchdog;
     struct fcx_waiters waiters;
     pthread_mutex_t mutex;
-    pthread_t dispatching_thread;
+    /* With threads: the one that is in a round, or 0, and a count. Others read them without the
+     * lock. */
+    _Atomic uintptr_t poller;
+    _Atomic uint32_t rounds_ended;
     char deferred_text[512];
 };
 
@@ -136,11 +139,17 @@ FCX_INLINE bool fcx_fast_path_open(const struct fcx_dispatcher *d, unsigned hand
 
 /* ---- Locking, which exists only with FABCTX_THREADS ---- */
 
+void fcx_lock_contended(struct fcx_dispatcher *d);
+
 static inline void fcx_lock(struct fcx_dispatcher *d)
 {
-    if (fcx_unlikely(d->threads))
-        pthread_mutex_lock(&d->mutex);
+    if (fcx_unlikely(d->threads) && fcx_unlikely(pthread_mutex_trylock(&d->mutex)))
+        fcx_lock_contended(d);
 }
+
+/* With threads, and without the lock. If another thread is in a round, this waits briefly for its
+ * end, and then gives false: that round has made the caller's progress. Else it takes the lock. */
+bool fcx_lock_for_progress(struct fcx_dispatcher *d);
 
 static inline void fcx_unlock(struct fcx_dispatcher *d)
 {
@@ -162,7 +171,9 @@ static inline int fcx_end_call(struct fcx_dispatcher *d, int result)
 
 static inline bool fcx_in_callback(const struct fcx_dispatcher *d)
 {
-    return d->dispatching && (!d->threads || pthread_equal(d->dispatching_thread, pthread_self()));
+    return d->dispatching &&
+           (!d->threads ||
+            atomic_load_explicit(&d->poller, memory_order_relaxed) == (uintptr_t)pthread_self());
 }
 
 /* -EDEADLK, described, inside a callback. */
@@ -235,8 +246,9 @@ void fcx_run_timers(struct fcx_dispatcher *d);
  * progress has no callbacks to report. Only the first is kept. */
 void fcx_defer_error(struct fcx_dispatcher *d, int status);
 int fcx_take_deferred_error(struct fcx_dispatcher *d);
-/* With threads: ends the waits of the others, whose requests this round may have completed. */
-void fcx_signal_round(struct fcx_dispatcher *d);
+/* With threads, at the end of a round. If it `ran` callbacks, this ends the waits of the others,
+ * whose requests it may have completed. */
+void fcx_leave_round(struct fcx_dispatcher *d, bool ran);
 /* Ends all waits, for an event that runs no callback. */
 void fcx_signal_event(struct fcx_dispatcher *d);
 
@@ -246,7 +258,7 @@ FCX_INLINE uint64_t fcx_begin_round(struct fcx_dispatcher *d)
     FCX_ASSERT(!d->dispatching);
     d->dispatching = true;
     if (fcx_unlikely(d->threads))
-        d->dispatching_thread = pthread_self();
+        atomic_store_explicit(&d->poller, (uintptr_t)pthread_self(), memory_order_relaxed);
     return d->callbacks;
 }
 
@@ -257,8 +269,8 @@ FCX_INLINE int fcx_end_round(struct fcx_dispatcher *d, uint64_t mark)
         fcx_run_timers(d);
     d->dispatching = false;
     int ran = (int)(d->callbacks - mark);
-    if (fcx_unlikely(d->threads) && ran)
-        fcx_signal_round(d);
+    if (fcx_unlikely(d->threads))
+        fcx_leave_round(d, ran);
     return fcx_unlikely(d->deferred_error) && !ran ? fcx_take_deferred_error(d) : ran;
 }
 

@@ -99,7 +99,7 @@ static void mark_round_seen(struct fcx_dispatcher *d)
     pthread_setspecific(d->waiters.seen_round, (void *)(uintptr_t)d->waiters.rounds);
 }
 
-void fcx_signal_round(struct fcx_dispatcher *d)
+static void signal_round(struct fcx_dispatcher *d)
 {
     d->waiters.rounds++;
     mark_round_seen(d);
@@ -107,11 +107,21 @@ void fcx_signal_round(struct fcx_dispatcher *d)
     signal_other_waiters(d);
 }
 
+void fcx_leave_round(struct fcx_dispatcher *d, bool ran)
+{
+    atomic_store_explicit(&d->poller, 0, memory_order_relaxed);
+    atomic_store_explicit(&d->rounds_ended,
+                          atomic_load_explicit(&d->rounds_ended, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+    if (ran)
+        signal_round(d);
+}
+
 void fcx_signal_event(struct fcx_dispatcher *d)
 {
     atomic_store(&d->waiters.wake_pending, true);
     if (d->threads)
-        fcx_signal_round(d);
+        signal_round(d);
 }
 
 /* Whether another thread has run callbacks since this one last looked. They may have completed

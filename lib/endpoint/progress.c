@@ -200,7 +200,8 @@ static FCX_OUT_OF_LINE int progress_slow(struct fabctx_ep *ep)
 {
     if (!ep)
         return fcx_fail_null("fabctx_progress", "the endpoint");
-    fcx_lock(&ep->base.core);
+    if (ep->base.core.threads && !fcx_lock_for_progress(&ep->base.core))
+        return 0;
     int result = fcx_ep_progress(&ep->base.core);
     fcx_unlock(&ep->base.core);
     return result;

@@ -1,5 +1,6 @@
 #include "endpoint/tags.h"
 
+#include "core/compiler.h"
 #include "core/error.h"
 
 #include <inttypes.h>
@@ -22,10 +23,11 @@ int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *
 {
     unsigned bits = fabric->tag_bits - transport->lost_tag_bits;
     if (fields.layers_only) {
-        *layout = (struct fcx_tag_layout){.user_mask = UINT64_MAX,
-                                          .layer_mask = low_bits(bits),
-                                          .narrow_peer_mask = UINT64_MAX,
-                                          .rank_limit = FABCTX_RANK_LIMIT};
+        *layout =
+            (struct fcx_tag_layout){.user_mask = UINT64_MAX,
+                                    .layer_mask = low_bits((unsigned)fcx_min(bits, FCX_WORD_BITS)),
+                                    .narrow_peer_mask = UINT64_MAX,
+                                    .rank_limit = FABCTX_RANK_LIMIT};
         return 0;
     }
     unsigned envelope_bits = fields.mark || fields.rank ? FCX_ENVELOPE_BITS : 0;

@@ -21,8 +21,7 @@ static void store(struct fcx_message *message, const char *bytes, size_t len)
     message->stored += (uint32_t)len;
 }
 
-static FCX_OUT_OF_LINE int keep_eager(struct fcx_match_peer *sender, uint64_t tag,
-                                      const char *bytes, size_t len)
+static int keep_eager(struct fcx_match_peer *sender, uint64_t tag, const char *bytes, size_t len)
 {
     if (fcx_unlikely(fcx_match_must_evict(sender)))
         return -ENOSPC;
@@ -34,13 +33,36 @@ static FCX_OUT_OF_LINE int keep_eager(struct fcx_match_peer *sender, uint64_t ta
     return 1;
 }
 
-FCX_INLINE int take_eager(struct fcx_match_peer *sender, const char *bytes, size_t len,
-                          size_t stride, unsigned count)
+/* For messages of one word: fills the oldest receives for as long as they match in turn, and fit.
+ * It makes no call, and so keeps all that it needs in registers. */
+static unsigned fill_in_order(struct fcx_match_peer *sender, const char *bytes, unsigned count)
+{
+    const size_t len = FCX_WORD, stride = 2 * FCX_WORD;
+    struct fabctx_ep *ep = sender->match->ep;
+    struct fcx_link *list = &sender->match->posted.list, *link = list->next;
+    uint32_t id = sender->id;
+    unsigned done = 0;
+    if (sender->match->posted.indexed)
+        return 0;
+    for (; done < count && link != list; done++, bytes += stride, link = link->next) {
+        struct fcx_record *record = (struct fcx_record *)link;
+        uint64_t tag = fcx_read_word(bytes, 0);
+        if (fcx_unlikely(!fcx_posted_matches(link, tag, id) || len > record->len))
+            break;
+        fcx_match_fill(ep, record, id, tag, bytes + FCX_WORD, len);
+    }
+    list->next = link;
+    link->prev = list;
+    return done;
+}
+
+static FCX_OUT_OF_LINE int take_eager(struct fcx_match_peer *sender, const char *bytes, size_t len,
+                                      size_t stride, unsigned done, unsigned count)
 {
     struct fcx_match *match = sender->match;
     struct fabctx_ep *ep = match->ep;
     uint32_t id = sender->id;
-    for (unsigned done = 0; done < count; done++, bytes += stride) {
+    for (bytes += done * stride; done < count; done++, bytes += stride) {
         uint64_t tag = fcx_read_word(bytes, 0);
         struct fcx_record *record = fcx_posted_take(&match->posted, tag, id);
         if (fcx_likely(record)) {
@@ -135,13 +157,40 @@ static FCX_OUT_OF_LINE int take_other(struct fcx_match_peer *sender, unsigned ki
     }
 }
 
+_Static_assert(FCX_EAGER == 0, "it is the kind that `deliver` gets");
+
+bool fcx_match_deliver(struct fcx_match_peer *sender, const char *bytes, size_t len)
+{
+    struct fcx_match *match = sender->match;
+    struct fcx_dispatcher *d = fcx_ep_core(match->ep);
+    struct fcx_link *first = match->posted.list.next;
+    struct fcx_record *record = (struct fcx_record *)first;
+    uint64_t tag = fcx_read_word(bytes, 0);
+    /* A message that is too short for its tag wraps round, and fits no receive. */
+    len -= FCX_WORD;
+    if (fcx_unlikely(match->posted.indexed || first == &match->posted.list) ||
+        fcx_unlikely(!fcx_posted_matches(first, tag, sender->id)) ||
+        fcx_unlikely(record->state != (FCX_COOKIE | FCX_HELD | FCX_RECV) || len > record->len ||
+                     !fcx_list_empty(&d->ready)))
+        return false;
+    fcx_list_remove(first);
+    match->event.len = len;
+    match->event.buf = record->buf;
+    match->event.tag = tag;
+    match->event.source = sender->id;
+    fcx_copy_payload(record->buf, bytes + FCX_WORD, len);
+    fcx_complete_plain(d, record, &match->event);
+    return true;
+}
+
 int fcx_match_take(struct fcx_match_peer *peer, unsigned kind, const char *bytes, size_t len,
                    size_t stride, unsigned count)
 {
-    if (fcx_likely(kind == FCX_EAGER && len == 2 * FCX_WORD))
-        return take_eager(peer, bytes, FCX_WORD, 2 * FCX_WORD, count);
-    if (kind == FCX_EAGER && len >= FCX_WORD)
-        return take_eager(peer, bytes, len - FCX_WORD, stride, count);
+    if (fcx_likely(kind == FCX_EAGER && len >= FCX_WORD)) {
+        unsigned done = len == 2 * FCX_WORD ? fill_in_order(peer, bytes, count) : 0;
+        return done == count ? (int)count
+                             : take_eager(peer, bytes, len - FCX_WORD, stride, done, count);
+    }
     for (unsigned done = 0; done < count; done++, bytes += stride) {
         int taken = take_other(peer, kind, bytes, len);
         if (taken <= 0)

@@ -8,6 +8,12 @@ FCX_INLINE bool is_plain(const void *buf, size_t len, const struct fabctx_mem *m
     return fcx_plain_idle(req) && fcx_likely(!mem) && (fcx_likely(buf) || !len);
 }
 
+FCX_INLINE void start_riding(struct fcx_record *record, uint32_t flags)
+{
+    fcx_record_start(record, FCX_HELD | FCX_SEND | FCX_COMMITTED | flags, &record->owner->flight);
+    ((struct fcx_held_send *)record)->stage = FCX_STAGE_RIDING;
+}
+
 /* A message that continues a run needs no other checks: the run's first one passed them. */
 FCX_INLINE bool send_in_run(struct fabctx_ep *ep, struct fcx_channel_head *head, fabctx_peer to,
                             uint64_t tag, const void *buf, size_t len, struct fabctx_req *req,
@@ -20,8 +26,7 @@ FCX_INLINE bool send_in_run(struct fabctx_ep *ep, struct fcx_channel_head *head,
     size_t stride = head->run_stride;
     char *place = fcx_extend_run(head);
     fcx_ep_store_arguments(ep, record, to, tag, buf, len);
-    fcx_record_start(record, FCX_HELD | FCX_SEND | FCX_COMMITTED | flags, &fcx_ep_core(ep)->flight);
-    ((struct fcx_held_send *)record)->stage = FCX_STAGE_RIDING;
+    start_riding(record, flags);
     fcx_channel_add_rider(head, record);
     if (fcx_unlikely(len != FCX_WORD))
         fcx_clear_padding(place, stride);
@@ -35,12 +40,21 @@ FCX_INLINE bool send_lone(struct fabctx_ep *ep, const struct fcx_channel_head *h
                           uint32_t flags)
 {
     struct fcx_record *record = fcx_record_of(req);
-    if (!fcx_list_empty(&head->match->queued) ||
-        !fcx_channel_send_lone(ep, head->match->channel, FCX_EAGER, htole64(tag), buf, len, false))
+    const struct fcx_match_peer *peer = head->match;
+    if (!fcx_is_first_of_round(ep, head) || !fcx_list_empty(&peer->queued) ||
+        len > peer->match->part)
         return false;
+    /* The record keeps the arguments, so that they need not be saved across the call. */
     fcx_ep_store_arguments(ep, record, to, tag, buf, len);
-    fcx_record_start(record, FCX_READY | FCX_SEND | flags, &fcx_ep_core(ep)->ready);
-    return true;
+    enum fcx_lone_result result =
+        fcx_channel_send_lone(ep, peer->channel, FCX_EAGER, htole64(tag), buf, len);
+    if (fcx_likely(result == FCX_LONE_LEFT)) {
+        fcx_record_start(record, FCX_READY | FCX_SEND | flags, &record->owner->ready);
+    } else if (result == FCX_LONE_LEAVING) {
+        start_riding(record, flags);
+        fcx_channel_add_lone_rider(peer->channel, record);
+    }
+    return result != FCX_LONE_REFUSED;
 }
 
 FCX_INLINE struct fcx_channel_head *find_head(struct fabctx_ep *ep, fabctx_peer to)
@@ -50,24 +64,26 @@ FCX_INLINE struct fcx_channel_head *find_head(struct fabctx_ep *ep, fabctx_peer 
                : NULL;
 }
 
-static FCX_SAME_ARGUMENTS int send_first(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag,
+static FCX_SAME_ARGUMENTS int send_other(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag,
                                          const void *buf, size_t len, struct fcx_channel_head *head,
                                          struct fabctx_req *req)
 {
-    return send_lone(ep, head, to, tag, buf, len, req, 0)
-               ? 0
-               : fcx_ep_send_slow(ep, to, tag, buf, len, NULL, req);
+    if (send_in_run(ep, head, to, tag, buf, len, req, 0) ||
+        send_lone(ep, head, to, tag, buf, len, req, 0))
+        return 0;
+    return fcx_ep_send_slow(ep, to, tag, buf, len, NULL, req);
 }
 
+/* A message of one word in a run makes no call, and so saves no register. */
 int fcx_match_send_fast(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
                         size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
 {
     struct fcx_channel_head *head = find_head(ep, to);
     if (fcx_unlikely(!head) || !is_plain(buf, len, mem, req))
         return fcx_ep_send_slow(ep, to, tag, buf, len, mem, req);
-    return fcx_likely(send_in_run(ep, head, to, tag, buf, len, req, 0))
-               ? 0
-               : send_first(ep, to, tag, buf, len, head, req);
+    if (fcx_likely(len == FCX_WORD) && send_in_run(ep, head, to, tag, buf, FCX_WORD, req, 0))
+        return 0;
+    return send_other(ep, to, tag, buf, len, head, req);
 }
 
 int fcx_match_send_locking(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
@@ -84,11 +100,10 @@ int fcx_match_send_locking(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, c
     return fcx_ep_send_slow(ep, to, tag, buf, len, mem, req);
 }
 
-FCX_INLINE bool receive(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
-                        void *buf, size_t len, const struct fabctx_mem *mem, struct fabctx_req *req,
-                        uint32_t flags)
+FCX_INLINE bool begin_receive(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, void *buf,
+                              size_t len, const struct fabctx_mem *mem, struct fabctx_req *req,
+                              uint32_t flags)
 {
-    struct fcx_match *match = fcx_match_of(ep);
     struct fcx_record *record = fcx_record_of(req);
     if (!is_plain(buf, len, mem, req) || fcx_unlikely(len > fcx_ep_attrs(ep)->max_message) ||
         (from != FABCTX_PEER_ANY && fcx_unlikely(from >= fcx_ep_peers(ep)->count ||
@@ -96,19 +111,23 @@ FCX_INLINE bool receive(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, ui
         return false;
     fcx_ep_store_arguments(ep, record, from, tag, buf, len);
     fcx_record_start(record, FCX_HELD | FCX_RECV | flags, &fcx_ep_core(ep)->flight);
-    if (fcx_likely(!match->unexpected.count))
-        fcx_posted_append(&match->posted, record, ignore);
-    else
-        fcx_match_receive(match, record, ignore);
     return true;
+}
+
+FCX_INLINE int match_or_post(struct fcx_match *match, struct fabctx_req *req, uint64_t ignore)
+{
+    if (fcx_unlikely(match->unexpected.count))
+        return fcx_match_receive(match, fcx_record_of(req), ignore);
+    fcx_posted_append(&match->posted, fcx_record_of(req), ignore);
+    return 0;
 }
 
 int fcx_match_recv_fast(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
                         void *buf, size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
 {
-    return receive(ep, from, tag, ignore, buf, len, mem, req, 0)
-               ? 0
-               : fcx_ep_recv_slow(ep, from, tag, ignore, buf, len, mem, req);
+    if (!begin_receive(ep, from, tag, buf, len, mem, req, 0))
+        return fcx_ep_recv_slow(ep, from, tag, ignore, buf, len, mem, req);
+    return match_or_post(fcx_match_of(ep), req, ignore);
 }
 
 int fcx_match_recv_locking(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
@@ -116,8 +135,8 @@ int fcx_match_recv_locking(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag,
 {
     struct fcx_dispatcher *d = fcx_ep_core(ep);
     fcx_lock(d);
-    if (!d->closing && receive(ep, from, tag, ignore, buf, len, mem, req, FCX_SLOW_COMPLETION))
-        return fcx_end_call(d, 0);
+    if (!d->closing && begin_receive(ep, from, tag, buf, len, mem, req, FCX_SLOW_COMPLETION))
+        return fcx_end_call(d, match_or_post(fcx_match_of(ep), req, ignore));
     fcx_unlock(d);
     return fcx_ep_recv_slow(ep, from, tag, ignore, buf, len, mem, req);
 }

@@ -13,6 +13,10 @@
 #define DEFAULT_ANNOUNCEMENTS ((size_t)1 << 20)
 /* This part of the cap is for what is on its way when a throttle is set. */
 #define WINDOW_DIVISOR 8
+/* On every provider, a send of this length completes without a receive. */
+#define LEAST_PACKED ((size_t)16 << 10)
+/* What a pack has beside the bytes of one part. */
+#define PACK_OVERHEAD 40
 
 static struct fcx_match *match_at(struct fcx_layer *layer)
 {
@@ -29,8 +33,7 @@ static int post(struct fcx_layer *layer, struct fcx_record *record, struct fcx_o
     if (status)
         return status;
     fcx_ep_hold(match->ep, record);
-    fcx_match_receive(match, record, op->ignore);
-    return 0;
+    return fcx_match_receive(match, record, op->ignore);
 }
 
 /* A receive that has matched ends with its sender's channel. */
@@ -127,12 +130,19 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
     if (!match)
         return fcx_fail_memory("tag matching");
     match->ep = ep;
+    match->event.valid = FABCTX_EV_LEN | FABCTX_EV_TAG | FABCTX_EV_SOURCE;
     match->memory_cap = cap;
     match->max_announcements = announcements;
-    match->part = FCX_PART_MAX;
-    match->max_packed = transport->max_packed > FCX_PART_MAX
+    match->part = transport->best_pack > PACK_OVERHEAD
+                      ? fcx_min(transport->best_pack - PACK_OVERHEAD, FCX_PART_MAX)
+                      : FCX_PART_MAX;
+    match->max_packed = transport->max_packed > LEAST_PACKED
                             ? fcx_min(transport->max_packed, FCX_PACKED_MAX)
-                            : FCX_PART_MAX;
+                            : LEAST_PACKED;
+    if (getenv("PART"))
+        match->part = atoi(getenv("PART"));
+    if (getenv("PACKED"))
+        match->max_packed = atoi(getenv("PACKED"));
     match->max_receiving = transport->max_receives ? transport->max_receives / 2 : SIZE_MAX;
     /* A message for an earlier endpoint at this address must match no receive. */
     match->last_data_tag = fcx_ep_attrs(ep)->incarnation;

@@ -6,8 +6,9 @@
  *                               \------> WITHDRAWING -> ANNOUNCED, until answered
  *     a receive:  posted -> matched -> at the provider, with its GRANT on the way -> READY
  *
- * Nothing here runs a callback: a record only becomes READY. What the channel hands over is
- * answered later, by `fcx_match_advance`, since the channel is then in the middle of its own work.
+ * Only fcx_match_deliver runs a callback; elsewhere a record just becomes READY. What the channel
+ * hands over is answered later, by `fcx_match_advance`, since the channel is then in the middle of
+ * its own work.
  *
  * Every function expects the endpoint's lock. docs/matching.md has the user's view. */
 #ifndef FCX_MATCH_H
@@ -91,7 +92,8 @@ struct fcx_match {
     size_t max_packed; /* the longest message that travels in packs */
     size_t part;       /* the most of it in one */
 
-    struct fcx_link due; /* peers that have work for fcx_match_advance */
+    struct fcx_link due;       /* peers that have work for fcx_match_advance */
+    struct fabctx_event event; /* of fcx_match_deliver */
     struct fcx_hash_index announced;
     uint64_t last_id, last_data_tag;
     size_t receiving, max_receiving; /* at the provider */
@@ -134,6 +136,13 @@ static inline void fcx_match_schedule(struct fcx_match_peer *peer)
     fcx_ep_ask_for_progress(peer->match->ep, FCX_WORK_SOON);
 }
 
+/* A peer that gets one message in each round is likely waiting for it. */
+static inline void fcx_match_send_if_first(const struct fcx_match_peer *peer)
+{
+    if (fcx_is_first_of_round(peer->match->ep, fcx_head_of(peer)))
+        fcx_channel_send_open(peer->match->ep, peer->channel);
+}
+
 /* From here on a cancel or a time-out is too late. */
 static inline void fcx_commit(struct fcx_record *record)
 {
@@ -146,7 +155,8 @@ static inline void fcx_commit(struct fcx_record *record)
 extern const struct fcx_matcher fcx_matcher;
 /* Sends what the peer has waiting, as far as there is room. What is left keeps it `due`. */
 void fcx_match_advance(struct fcx_match_peer *peer);
-/* Puts a message into the open pack. It gives -EAGAIN, not described, if there is no room. */
+/* Puts a message into the open pack, or sends it at once if it has only words. It gives -EAGAIN,
+ * not described, if there is no room. */
 int fcx_match_write(struct fcx_match_peer *peer, enum fcx_match_kind kind,
                     const uint64_t words[FCX_MOST_WORDS], const void *bytes, size_t len);
 /* Finishes a held record whose peer has ended, unless the close is about to. */
@@ -170,7 +180,8 @@ fcx_key_of fcx_match_key_of_send;
 
 /* ---- arrival.c ---- */
 
-/* The matcher's `take`. */
+/* The matcher's `deliver` and `take`. */
+bool fcx_match_deliver(struct fcx_match_peer *sender, const char *bytes, size_t len);
 int fcx_match_take(struct fcx_match_peer *peer, unsigned kind, const char *bytes, size_t len,
                    size_t stride, unsigned count);
 
@@ -179,8 +190,8 @@ int fcx_match_take(struct fcx_match_peer *peer, unsigned kind, const char *bytes
 /* The oldest message that such a receive would match, or NULL. */
 struct fcx_message *fcx_match_find(struct fcx_match *match, uint32_t from, uint64_t tag,
                                    uint64_t ignore);
-/* For a held receive: matches it, or posts it. */
-void fcx_match_receive(struct fcx_match *match, struct fcx_record *record, uint64_t ignore);
+/* For a held receive: matches it, or posts it. It gives 0, so that a fast path can jump to it. */
+int fcx_match_receive(struct fcx_match *match, struct fcx_record *record, uint64_t ignore);
 /* Gives a message that is on no list to a held receive that is on none. */
 void fcx_match_pair(struct fcx_match *match, struct fcx_record *record,
                     struct fcx_message *message);

@@ -8,6 +8,12 @@ int fcx_match_write(struct fcx_match_peer *peer, enum fcx_match_kind kind,
 {
     struct fabctx_ep *ep = peer->match->ep;
     size_t word_count = fcx_words_of(kind), size = word_count * FCX_WORD + len;
+    if (!len && kind != FCX_EAGER && fcx_is_first_of_round(ep, fcx_head_of(peer))) {
+        uint64_t rest[] = {htole64(words[1]), htole64(words[2])};
+        if (fcx_channel_send_lone(ep, peer->channel, kind, htole64(words[0]), rest,
+                                  size - FCX_WORD))
+            return 0;
+    }
     if (!fcx_channel_has_room(ep, peer->channel, size))
         return -EAGAIN;
     char *place = fcx_channel_append(ep, peer->channel, kind, size);
@@ -27,7 +33,7 @@ void fcx_match_advance(struct fcx_match_peer *peer)
     bool wrote = fcx_match_advance_receives(peer);
     wrote |= fcx_match_advance_sends(peer);
     if (wrote)
-        fcx_channel_send_early(peer->match->ep, peer->channel, false);
+        fcx_match_send_if_first(peer);
 }
 
 void fcx_match_abandon(struct fcx_match *match, struct fcx_record *record)
@@ -123,6 +129,7 @@ const struct fcx_matcher fcx_matcher = {
     .open = open_peer,
     .set_peer = set_peer,
     .take = fcx_match_take,
+    .deliver = fcx_match_deliver,
     .is_busy = is_busy,
     .keeps_messages = keeps_messages,
     .end = end,

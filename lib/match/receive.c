@@ -4,7 +4,7 @@
 #include "core/error.h"
 
 /* The most long messages that one peer moves here at a time. */
-#define TRANSFERS_PER_PEER 8
+#define TRANSFERS_PER_PEER 32
 
 struct fcx_message *fcx_match_find(struct fcx_match *match, uint32_t from, uint64_t tag,
                                    uint64_t ignore)
@@ -18,15 +18,16 @@ struct fcx_message *fcx_match_find(struct fcx_match *match, uint32_t from, uint6
     return fcx_unexpected_find(&match->unexpected, &search);
 }
 
-void fcx_match_receive(struct fcx_match *match, struct fcx_record *record, uint64_t ignore)
+int fcx_match_receive(struct fcx_match *match, struct fcx_record *record, uint64_t ignore)
 {
     struct fcx_message *message = fcx_match_find(match, record->peer, record->tag, ignore);
     if (!message) {
         fcx_posted_append(&match->posted, record, ignore);
-        return;
+        return 0;
     }
     fcx_unexpected_remove(&match->unexpected, message);
     fcx_match_pair_and_answer(match, record, message);
+    return 0;
 }
 
 void fcx_match_pair_and_answer(struct fcx_match *match, struct fcx_record *record,

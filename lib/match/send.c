@@ -65,10 +65,13 @@ static void ride(struct fcx_match_peer *peer, struct fcx_record *record)
 static int send_parts(struct fcx_match_peer *peer, struct fcx_record *record)
 {
     struct fcx_held_send *send = held(record);
+    /* With parts of one length, each is copied while the one before it travels. */
+    size_t parts = (record->len - 1) / peer->match->part + 1,
+           longest = (record->len - 1) / parts + 1;
     for (size_t part; send->packed < record->len; send->packed += part) {
-        part = fcx_min(record->len - send->packed, peer->match->part);
+        part = fcx_min(record->len - send->packed, longest);
         if (send->packed)
-            fcx_channel_send_early(peer->match->ep, peer->channel, true);
+            fcx_channel_send_open(peer->match->ep, peer->channel);
         int status = fcx_match_write(peer, send->packed ? FCX_NEXT : FCX_FIRST,
                                      (uint64_t[FCX_MOST_WORDS]){record->tag, record->len},
                                      (const char *)record->buf + send->packed, part);
@@ -78,7 +81,7 @@ static int send_parts(struct fcx_match_peer *peer, struct fcx_record *record)
         fcx_commit(record);
     }
     ride(peer, record);
-    fcx_channel_send_early(peer->match->ep, peer->channel, true);
+    fcx_channel_send_open(peer->match->ep, peer->channel);
     return 0;
 }
 
@@ -145,7 +148,7 @@ int fcx_match_send(struct fcx_match *match, struct fcx_record *record, struct fc
     *held(record) = (struct fcx_held_send){.synchronous = synchronous, .peer = peer};
     fcx_list_append(&peer->queued, &held(record)->link);
     if (is_first && !send_first_queued(peer)) {
-        fcx_channel_send_early(ep, peer->channel, false);
+        fcx_match_send_if_first(peer);
         return 0;
     }
     hold_back(peer);
@@ -162,12 +165,11 @@ static bool inject_now(struct fcx_match_peer *peer, const struct fcx_op *op)
     struct fabctx_ep *ep = peer->match->ep;
     if (!fcx_list_empty(&peer->queued) || fcx_channel_throttled(peer->channel))
         return false;
-    if (fcx_channel_send_lone(ep, peer->channel, FCX_EAGER, htole64(op->tag), op->buf, op->len,
-                              true))
+    if (fcx_channel_send_lone(ep, peer->channel, FCX_EAGER, htole64(op->tag), op->buf, op->len))
         return true;
     if (fcx_match_write(peer, FCX_EAGER, (uint64_t[FCX_MOST_WORDS]){op->tag}, op->buf, op->len))
         return false;
-    fcx_channel_send_early(ep, peer->channel, true);
+    fcx_channel_send_open(ep, peer->channel);
     return true;
 }
 

@@ -197,6 +197,33 @@ static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabc
     }
 }
 
+/* On PSM, only 24 bytes fit the cache line that carries a message, and its tag comes on top. So
+ * with FABCTX_MATCH, untagged messages travel as tagged ones that have this bit, and a word below
+ * it. */
+#define UNTAGGED_BIT (UINT64_C(1) << FCX_WORD_BITS)
+
+static bool inject_with_word(struct fcx_transport *base, uint64_t handle, uint64_t word,
+                             const void *buf, size_t len)
+{
+    return !fi_tinject(ofi_transport_of(base)->ep, buf, len, handle, UNTAGGED_BIT | word);
+}
+
+static bool inject_without_word(struct fcx_transport *base, uint64_t handle, const void *buf,
+                                size_t len)
+{
+    return inject_with_word(base, handle, 0, buf, len);
+}
+
+static int post_all_tagged(struct fcx_transport *base, const struct fcx_op *op,
+                           struct fabctx_req *req)
+{
+    if (op->code == FCX_OP_SEND_UNTAGGED)
+        return send_plain(base, op->handle, UNTAGGED_BIT, op->buf, op->len, req);
+    if (op->code == FCX_OP_RECV_UNTAGGED)
+        return recv_plain(base, UNTAGGED_BIT, UNTAGGED_BIT - 1, op->buf, op->len, req);
+    return post(base, op, req);
+}
+
 /* With FI_MR_LOCAL, even an empty receive needs the spill area's memory descriptor. */
 static int recv_with_desc(struct fcx_transport *base, uint64_t tag, uint64_t ignore, void *buf,
                           size_t len, struct fabctx_req *req)
@@ -210,12 +237,18 @@ static int inline_refusal(const struct fcx_transport *base, const char *call, ss
     return fcx_ofi_refusal((const struct ofi_transport *)base, call, result);
 }
 
-void fcx_ofi_choose_message_ops(struct ofi_transport *transport)
+void fcx_ofi_choose_message_ops(struct ofi_transport *transport, uint64_t features)
 {
     struct fcx_transport_ops *ops = &transport->base.ops;
     ops->post = post;
     if (transport->inject_limit > FCX_UNTAGGED_INJECT_MAX)
         ops->inject_untagged = inject_untagged;
+    if (features & FABCTX_MATCH && transport->fabric->quirks & FCX_QUIRK_PSM &&
+        ops->inject_untagged && !transport->fabric->base.local_mr) {
+        ops->post = post_all_tagged;
+        ops->inject_untagged = inject_without_word;
+        ops->inject_with_word = inject_with_word;
+    }
     if (transport->base.max_inject)
         ops->inject = transport->envelope_shift ? inject_enveloped : inject;
     ops->send = transport->envelope_shift ? send_enveloped : send_plain;

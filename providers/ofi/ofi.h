@@ -180,7 +180,7 @@ int fcx_ofi_shm_open_endpoint(struct ofi_transport *transport);
 int fcx_ofi_shm_choose_ops(struct ofi_transport *transport, uint64_t features);
 
 /* message.c */
-void fcx_ofi_choose_message_ops(struct ofi_transport *transport);
+void fcx_ofi_choose_message_ops(struct ofi_transport *transport, uint64_t features);
 /* A post's result when the libfabric call `call` has failed with `result`. */
 int fcx_ofi_refusal(const struct ofi_transport *transport, const char *call, ssize_t result);
 

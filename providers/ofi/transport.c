@@ -123,7 +123,7 @@ static int start(struct ofi_transport *transport, const struct fcx_transport_con
         status = fcx_ofi_check_atomics(transport);
     if (status)
         return status;
-    fcx_ofi_choose_message_ops(transport);
+    fcx_ofi_choose_message_ops(transport, config->features);
     if (fabric->base.mr_on_endpoint)
         fabric->bound_ep = transport->ep;
     return fcx_ofi_register_own(fabric);
@@ -163,6 +163,16 @@ static void set_limits(struct ofi_transport *transport)
     }
 }
 
+/* A round trip costs most on tcp. shm copies a message that it cannot inject by a system call, and
+ * then answers it. */
+static void set_packing(struct ofi_transport *transport)
+{
+    unsigned quirks = transport->fabric->quirks;
+    transport->base.max_packed = quirks & FCX_QUIRK_KERNEL_TCP ? 64 << 10 : 0;
+    if (quirks & FCX_QUIRK_SHM)
+        transport->base.best_pack = transport->base.max_inject;
+}
+
 int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_config *config,
                            struct fcx_transport **opened)
 {
@@ -182,6 +192,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         .max_inject = fcx_ofi_max_inject(fabric),
         .max_send_iov = info->tx_attr->iov_limit,
         .max_recv_iov = info->rx_attr->iov_limit - (fabric->spill.iov_len != 0),
+
         .truncation_copies_nothing = fabric->quirks & FCX_QUIRK_TRUNCATION_COPIES_NOTHING,
         .max_unmatched =
             fabric->quirks & FCX_QUIRK_SENDS_END_IN_ORDER ? fcx_ofi_max_inject(fabric) : 0,
@@ -198,6 +209,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))
         transport->envelope_shift = base->tag_bits - FCX_ENVELOPE_BITS;
     set_limits(transport);
+    set_packing(transport);
     if (fabric->quirks & FCX_QUIRK_RXM && fabric->quirks & FCX_QUIRK_KERNEL_TCP)
         transport->base.ops.reclaim = reclaim;
     fcx_ofi_choose_completion_ops(transport);

@@ -84,11 +84,17 @@ static int inject(struct fcx_transport *base, uint64_t handle, uint64_t tag, con
 
 _Static_assert(FCX_UNTAGGED_INJECT_MAX <= NATIVE_MAX_INJECT, "it must leave inside the call");
 
+static bool inject_with_word(struct fcx_transport *base, uint64_t handle, uint64_t word,
+                             const void *buf, size_t len)
+{
+    psm2_epaddr_t to = native_peer_of(handle)->epaddr;
+    return to && send_to(native_transport_of(base), to, word, UNTAGGED, buf, len, NULL) == FCX_DONE;
+}
+
 static bool inject_untagged(struct fcx_transport *base, uint64_t handle, const void *buf,
                             size_t len)
 {
-    psm2_epaddr_t to = native_peer_of(handle)->epaddr;
-    return to && send_to(native_transport_of(base), to, 0, UNTAGGED, buf, len, NULL) == FCX_DONE;
+    return inject_with_word(base, handle, 0, buf, len);
 }
 
 FCX_INLINE int receive(struct fcx_transport *base, uint64_t tag, uint64_t ignore, enum kind kind,
@@ -120,7 +126,7 @@ static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabc
     case FCX_OP_SEND_UNTAGGED:
         return connect_and_send(base, op->handle, 0, UNTAGGED, op->buf, op->len, req);
     case FCX_OP_RECV_UNTAGGED:
-        return receive(base, 0, 0, UNTAGGED, op->buf, op->len, req);
+        return receive(base, 0, UINT64_MAX, UNTAGGED, op->buf, op->len, req);
     default:
         return native_transport_of(base)->services->fail(-EOPNOTSUPP,
                                                          "psm2-native has only messages");
@@ -197,6 +203,7 @@ void fcx_native_choose_message_ops(struct fcx_transport_ops *ops)
     ops->recv = receive_tagged;
     ops->inject = inject;
     ops->inject_untagged = inject_untagged;
+    ops->inject_with_word = inject_with_word;
     ops->post = post;
     ops->poll = poll_queue;
     ops->cancel = cancel;
