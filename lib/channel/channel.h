@@ -82,7 +82,7 @@ struct fcx_channel {
     struct fcx_link inbox;     /* packs that are in order, and not yet handled */
     uint32_t arrived, handled; /* the positions of the last pack put in order, and handled */
     uint32_t feeds; /* the token of a full channel on which its handlers have sent, or 0 */
-    uint32_t handled_at_lone; /* when a lone message of the matcher last had a whole header */
+    uint32_t handled_at_word; /* when a header was last owed because words acknowledge nothing */
     uint8_t our_flags;        /* of our last header */
     uint8_t throttle;         /* enum fcx_throttle, for our next one */
     bool paused;              /* its messages are not handled, since it takes no replies */

@@ -121,19 +121,24 @@ enum fcx_lone_result fcx_channel_send_lone(struct fabctx_ep *ep, struct fcx_chan
     fcx_copy_payload(pack.bytes, bytes, len);
     len += sizeof(first);
 
-    /* A word acknowledges nothing, so a header goes before the peer needs that. */
-    if (channels->word_mask && !kind &&
-        fcx_likely(channel->handled - channel->handled_at_lone < channels->window / 4))
-        return fcx_inject_lone(channels, channel,
-                               fcx_header_word(channel->to, channel->position + FCX_LEAST_COST),
-                               &pack.first, len);
-    channel->handled_at_lone = channel->handled;
-    pack.header = fcx_lone_header(channels, channel, FCX_PACK_MATCHER, kind);
-    return fcx_inject_lone(channels, channel, 0, &pack, sizeof(pack.header) + len);
+    if (!channels->word_mask || kind) {
+        pack.header = fcx_lone_header(channels, channel, FCX_PACK_MATCHER, kind);
+        return fcx_inject_lone(channels, channel, 0, &pack, sizeof(pack.header) + len);
+    }
+    uint64_t word = fcx_header_word(channel->to, channel->position + FCX_LEAST_COST);
+    if (!fcx_inject_lone(channels, channel, word, &pack.first, len))
+        return FCX_LONE_REFUSED;
+    /* A word acknowledges nothing, so a header follows before the peer needs that. */
+    if (fcx_unlikely(channel->handled - channel->handled_at_word >= channels->window / 4)) {
+        channel->handled_at_word = channel->handled;
+        fcx_owe_header(channels, channel);
+    }
+    return FCX_LONE_LEFT;
 }
 
-void fcx_channel_add_lone_rider(struct fcx_channel *channel, struct fcx_record *record)
+void fcx_channel_add_lone_rider(struct fabctx_ep *ep, struct fcx_record *record)
 {
+    const struct fcx_channel *channel = fcx_ep_peer_slot(ep, record->peer, FCX_CHANNEL_SLOT);
     fcx_list_append(&fcx_pack_at(channel->at_provider.prev)->riders,
                     (struct fcx_link *)&record->context);
 }

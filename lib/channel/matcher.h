@@ -100,7 +100,7 @@ enum fcx_lone_result {
 enum fcx_lone_result fcx_channel_send_lone(struct fabctx_ep *ep, struct fcx_channel *channel,
                                            unsigned kind, uint64_t first, const void *bytes,
                                            size_t len);
-void fcx_channel_add_lone_rider(struct fcx_channel *channel, struct fcx_record *record);
+void fcx_channel_add_lone_rider(struct fabctx_ep *ep, struct fcx_record *record);
 
 /* Whether a removal of its peer would now drop packs. */
 bool fcx_channel_is_behind(const struct fabctx_ep *ep, const struct fcx_channel *channel);

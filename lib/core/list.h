@@ -48,6 +48,18 @@ static inline void fcx_list_move(struct fcx_link *to, struct fcx_link *from)
     fcx_list_init(from);
 }
 
+/* Moves the items from `first` to `last` of another list to the end of this one. */
+static inline void fcx_list_move_span(struct fcx_link *list, struct fcx_link *first,
+                                      struct fcx_link *last)
+{
+    first->prev->next = last->next;
+    last->next->prev = first->prev;
+    first->prev = list->prev;
+    list->prev->next = first;
+    last->next = list;
+    list->prev = last;
+}
+
 /* The next two are for items that point to themselves while they are on no list. */
 static inline void fcx_list_append_once(struct fcx_link *list, struct fcx_link *item)
 {

@@ -232,6 +232,15 @@ static inline void fcx_record_move(struct fcx_record *record, uint32_t phase, st
     }
 }
 
+/* The same in one addition, from a known phase and with `flags` that are not set. It stays on its
+ * list. */
+FCX_INLINE void fcx_record_advance(struct fcx_record *record, uint32_t from, uint32_t to,
+                                   uint32_t flags)
+{
+    FCX_ASSERT(fcx_phase(record) == from && fcx_may_enter(record, to) && !(record->state & flags));
+    record->state += to - from + flags;
+}
+
 static inline void fcx_record_make_ready(struct fcx_record *record, int status,
                                          struct fcx_link *ready)
 {

@@ -106,6 +106,14 @@ void fcx_ep_drain_cq(struct fabctx_ep *ep)
     }
 }
 
+static void read_sender(const struct fabctx_ep *ep, struct fabctx_event *event, uint32_t sender)
+{
+    if (sender == FCX_NO_PEER || fcx_ep_peer(ep, sender)->flags & FCX_PEER_REMOVED)
+        return;
+    event->source = sender;
+    event->valid |= FABCTX_EV_SOURCE;
+}
+
 static struct fabctx_event event_of(const struct fabctx_ep *ep, const struct fcx_record *record,
                                     int status)
 {
@@ -120,7 +128,7 @@ static struct fabctx_event event_of(const struct fabctx_ep *ep, const struct fcx
         if (ep->base.attrs.tags.envelope_mask)
             fcx_ep_read_envelope(ep, &event, record->tag);
         else if (record->state & FCX_COMMITTED)
-            fcx_ep_read_sender(ep, &event, record);
+            read_sender(ep, &event, record->peer);
     }
     return event;
 }

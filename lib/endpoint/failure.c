@@ -212,6 +212,10 @@ int fcx_ep_remove_peer(struct fabctx_ep *ep, fabctx_peer peer)
     FCX_FOR_EACH_LAYER (layer, ep, before_removal)
         layer->class->before_removal(layer, id);
     ep->base.peers.table[id].flags |= FCX_PEER_REMOVED;
+    /* A receive that has matched its message must not give the number as its source any more. */
+    if (fcx_ep_matches_tags(ep))
+        FCX_FOR_EACH (link, &ep->base.core.ready)
+            fcx_record_set(fcx_record_at(link), FCX_SLOW_COMPLETION);
     /* Finding a peer's records takes a pass over all records, so removals share one, later. */
     fcx_list_detach(&ext->gone);
     fcx_list_append(&ep->failures.removed, &ext->gone);

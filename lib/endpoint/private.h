@@ -232,16 +232,6 @@ FCX_INLINE void fcx_ep_read_envelope(const struct fabctx_ep *ep, struct fabctx_e
         FABCTX_EV_LEN | FABCTX_EV_TAG | (event->source == FABCTX_PEER_ANY ? 0 : FABCTX_EV_SOURCE);
 }
 
-/* Sets an event's source from a receive that is FCX_COMMITTED. */
-FCX_INLINE void fcx_ep_read_sender(const struct fabctx_ep *ep, struct fabctx_event *event,
-                                   const struct fcx_record *record)
-{
-    bool known =
-        record->peer != FCX_NO_PEER && !(fcx_ep_peer(ep, record->peer)->flags & FCX_PEER_REMOVED);
-    event->source = fcx_likely(known) ? record->peer : FABCTX_PEER_ANY;
-    event->valid = FABCTX_EV_LEN | FABCTX_EV_TAG | (fcx_likely(known) ? FABCTX_EV_SOURCE : 0);
-}
-
 /* ---- progress.c ---- */
 
 void fcx_ep_init_completions(struct fabctx_ep *ep);

@@ -17,6 +17,7 @@ void fcx_ep_init_completions(struct fabctx_ep *ep)
     ep->completions.sent = (struct fabctx_event){.valid = FABCTX_EV_LEN, .source = FABCTX_PEER_ANY};
     ep->completions.received =
         (struct fabctx_event){.valid = FABCTX_EV_LEN | FABCTX_EV_TAG, .source = FABCTX_PEER_ANY};
+    ep->completions.matched.valid = FABCTX_EV_LEN | FABCTX_EV_TAG | FABCTX_EV_SOURCE;
 }
 
 /* `general` is a constant in these inline functions. Without it, the compiler leaves out the tests
@@ -29,22 +30,27 @@ FCX_INLINE void complete_plain(struct fabctx_ep *ep, struct fcx_record *record,
     fcx_complete_plain(&ep->base.core, record, event);
 }
 
-FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *record, bool general)
+/* `buf` follows `len` in both structs, so one vector move copies the two. */
+FCX_INLINE void copy_len_and_buf(struct fabctx_event *event, const struct fcx_record *record)
 {
-    /* `buf` follows `len` in both structs, so one vector move copies the two. */
-    memcpy((char *)&ep->completions.sent + offsetof(struct fabctx_event, len),
+    memcpy((char *)event + offsetof(struct fabctx_event, len),
            (const char *)record + offsetof(struct fcx_record, len),
            sizeof(size_t) + sizeof(void *));
+}
+
+FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *record, bool general)
+{
+    copy_len_and_buf(&ep->completions.sent, record);
     complete_plain(ep, record, &ep->completions.sent, general);
 }
 
+/* A receive that a layer has matched is plain only while its sender is a peer. */
 FCX_INLINE void complete_plain_match(struct fabctx_ep *ep, struct fcx_record *record)
 {
     struct fabctx_event *event = &ep->completions.matched;
-    event->len = record->len;
-    event->buf = record->buf;
+    copy_len_and_buf(event, record);
     event->tag = record->tag;
-    fcx_ep_read_sender(ep, event, record);
+    event->source = record->peer;
     fcx_complete_plain(&ep->base.core, record, event);
 }
 

@@ -33,26 +33,36 @@ static int keep_eager(struct fcx_match_peer *sender, uint64_t tag, const char *b
     return 1;
 }
 
-/* For messages of one word: fills the oldest receives for as long as they match in turn, and fit.
- * It makes no call, and so keeps all that it needs in registers. */
-static unsigned fill_in_order(struct fcx_match_peer *sender, const char *bytes, unsigned count)
+/* Fills the oldest receives for as long as they match in turn, fit, and were posted with nothing
+ * between them. They can then move to the list of READY records in one step. */
+FCX_INLINE unsigned fill_in_order(struct fcx_match_peer *sender, const char *bytes, size_t len,
+                                  size_t stride, unsigned count)
 {
-    const size_t len = FCX_WORD, stride = 2 * FCX_WORD;
-    struct fabctx_ep *ep = sender->match->ep;
-    struct fcx_link *list = &sender->match->posted.list, *link = list->next;
+    struct fcx_posted *posted = &sender->match->posted;
+    struct fcx_link *link = posted->list.next;
     uint32_t id = sender->id;
-    unsigned done = 0;
-    if (sender->match->posted.indexed)
+    if (posted->indexed || link == &posted->list || id == FCX_NO_PEER)
         return 0;
-    for (; done < count && link != list; done++, bytes += stride, link = link->next) {
+    struct fcx_link *first = &((struct fcx_record *)link)->link, *end = first;
+    unsigned done = 0;
+    for (; done < count && end == &((struct fcx_record *)link)->link; done++, bytes += stride) {
         struct fcx_record *record = (struct fcx_record *)link;
         uint64_t tag = fcx_read_word(bytes, 0);
         if (fcx_unlikely(!fcx_posted_matches(link, tag, id) || len > record->len))
             break;
-        fcx_match_fill(ep, record, id, tag, bytes + FCX_WORD, len);
+        link = link->next;
+        end = record->link.next;
+        record->tag = tag;
+        record->peer = id;
+        record->len = len;
+        fcx_record_advance(record, FCX_HELD, FCX_READY, FCX_COMMITTED);
+        fcx_copy_payload(record->buf, bytes + FCX_WORD, len);
     }
-    list->next = link;
-    link->prev = list;
+    if (done) {
+        posted->list.next = link;
+        link->prev = &posted->list;
+        fcx_list_move_span(&fcx_ep_core(sender->match->ep)->ready, first, end->prev);
+    }
     return done;
 }
 
@@ -165,8 +175,9 @@ bool fcx_match_deliver(struct fcx_match_peer *sender, const char *bytes, size_t 
     struct fcx_dispatcher *d = fcx_ep_core(match->ep);
     struct fcx_link *first = match->posted.list.next;
     struct fcx_record *record = (struct fcx_record *)first;
+    if (fcx_unlikely(len < FCX_WORD))
+        return false;
     uint64_t tag = fcx_read_word(bytes, 0);
-    /* A message that is too short for its tag wraps round, and fits no receive. */
     len -= FCX_WORD;
     if (fcx_unlikely(match->posted.indexed || first == &match->posted.list) ||
         fcx_unlikely(!fcx_posted_matches(first, tag, sender->id)) ||
@@ -187,7 +198,9 @@ int fcx_match_take(struct fcx_match_peer *peer, unsigned kind, const char *bytes
                    size_t stride, unsigned count)
 {
     if (fcx_likely(kind == FCX_EAGER && len >= FCX_WORD)) {
-        unsigned done = len == 2 * FCX_WORD ? fill_in_order(peer, bytes, count) : 0;
+        unsigned done = len == 2 * FCX_WORD
+                            ? fill_in_order(peer, bytes, FCX_WORD, 2 * FCX_WORD, count)
+                            : fill_in_order(peer, bytes, len - FCX_WORD, stride, count);
         return done == count ? (int)count
                              : take_eager(peer, bytes, len - FCX_WORD, stride, done, count);
     }

@@ -41,20 +41,35 @@ FCX_INLINE bool send_lone(struct fabctx_ep *ep, const struct fcx_channel_head *h
 {
     struct fcx_record *record = fcx_record_of(req);
     const struct fcx_match_peer *peer = head->match;
+    /* The record keeps the arguments, so that they need not be saved across the call. */
+    fcx_ep_store_arguments(ep, record, to, tag, buf, len);
     if (!fcx_is_first_of_round(ep, head) || !fcx_list_empty(&peer->queued) ||
         len > peer->match->part)
         return false;
-    /* The record keeps the arguments, so that they need not be saved across the call. */
-    fcx_ep_store_arguments(ep, record, to, tag, buf, len);
     enum fcx_lone_result result =
         fcx_channel_send_lone(ep, peer->channel, FCX_EAGER, htole64(tag), buf, len);
     if (fcx_likely(result == FCX_LONE_LEFT)) {
         fcx_record_start(record, FCX_READY | FCX_SEND | flags, &record->owner->ready);
     } else if (result == FCX_LONE_LEAVING) {
         start_riding(record, flags);
-        fcx_channel_add_lone_rider(peer->channel, record);
+        fcx_channel_add_lone_rider((struct fabctx_ep *)record->owner, record);
     }
     return result != FCX_LONE_REFUSED;
+}
+
+/* For a record that has its arguments. */
+static bool begin_run(struct fcx_channel_head *head, struct fabctx_req *req, uint32_t flags)
+{
+    struct fcx_record *record = fcx_record_of(req);
+    struct fcx_match_peer *peer = head->match;
+    if (fcx_is_first_of_round(peer->match->ep, head) || !fcx_list_empty(&peer->queued) ||
+        record->len > peer->match->part || fcx_channel_throttled(peer->channel) ||
+        fcx_match_write(peer, FCX_EAGER, (uint64_t[FCX_MOST_WORDS]){record->tag}, record->buf,
+                        record->len))
+        return false;
+    start_riding(record, flags);
+    fcx_channel_add_rider(head, record);
+    return true;
 }
 
 FCX_INLINE struct fcx_channel_head *find_head(struct fabctx_ep *ep, fabctx_peer to)
@@ -64,14 +79,24 @@ FCX_INLINE struct fcx_channel_head *find_head(struct fabctx_ep *ep, fabctx_peer 
                : NULL;
 }
 
-static FCX_SAME_ARGUMENTS int send_other(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag,
+static FCX_SAME_ARGUMENTS int send_first(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag,
                                          const void *buf, size_t len, struct fcx_channel_head *head,
                                          struct fabctx_req *req)
 {
-    if (send_in_run(ep, head, to, tag, buf, len, req, 0) ||
-        send_lone(ep, head, to, tag, buf, len, req, 0))
+    const struct fcx_record *record = fcx_record_of(req);
+    if (fcx_likely(send_lone(ep, head, to, tag, buf, len, req, 0)) || begin_run(head, req, 0))
         return 0;
-    return fcx_ep_send_slow(ep, to, tag, buf, len, NULL, req);
+    return fcx_ep_send_slow((struct fabctx_ep *)record->owner, record->peer, record->tag,
+                            record->buf, record->len, NULL, req);
+}
+
+static FCX_SAME_ARGUMENTS int send_later(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag,
+                                         const void *buf, size_t len, struct fcx_channel_head *head,
+                                         struct fabctx_req *req)
+{
+    return send_in_run(ep, head, to, tag, buf, len, req, 0)
+               ? 0
+               : send_first(ep, to, tag, buf, len, head, req);
 }
 
 /* A message of one word in a run makes no call, and so saves no register. */
@@ -83,7 +108,8 @@ int fcx_match_send_fast(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, cons
         return fcx_ep_send_slow(ep, to, tag, buf, len, mem, req);
     if (fcx_likely(len == FCX_WORD) && send_in_run(ep, head, to, tag, buf, FCX_WORD, req, 0))
         return 0;
-    return send_other(ep, to, tag, buf, len, head, req);
+    return head->cursor ? send_later(ep, to, tag, buf, len, head, req)
+                        : send_first(ep, to, tag, buf, len, head, req);
 }
 
 int fcx_match_send_locking(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
@@ -94,7 +120,8 @@ int fcx_match_send_locking(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, c
     struct fcx_channel_head *head = find_head(ep, to);
     if (head && !d->closing && is_plain(buf, len, mem, req) &&
         (send_in_run(ep, head, to, tag, buf, len, req, FCX_SLOW_COMPLETION) ||
-         send_lone(ep, head, to, tag, buf, len, req, FCX_SLOW_COMPLETION)))
+         send_lone(ep, head, to, tag, buf, len, req, FCX_SLOW_COMPLETION) ||
+         begin_run(head, req, FCX_SLOW_COMPLETION)))
         return fcx_end_call(d, 0);
     fcx_unlock(d);
     return fcx_ep_send_slow(ep, to, tag, buf, len, mem, req);

@@ -139,10 +139,6 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
     match->max_packed = transport->max_packed > LEAST_PACKED
                             ? fcx_min(transport->max_packed, FCX_PACKED_MAX)
                             : LEAST_PACKED;
-    if (getenv("PART"))
-        match->part = atoi(getenv("PART"));
-    if (getenv("PACKED"))
-        match->max_packed = atoi(getenv("PACKED"));
     match->max_receiving = transport->max_receives ? transport->max_receives / 2 : SIZE_MAX;
     /* A message for an earlier endpoint at this address must match no receive. */
     match->last_data_tag = fcx_ep_attrs(ep)->incarnation;

@@ -209,7 +209,7 @@ FCX_INLINE void fcx_match_fill(struct fabctx_ep *ep, struct fcx_record *record, 
 {
     record->tag = tag;
     record->peer = sender;
-    fcx_record_set(record, FCX_COMMITTED);
+    fcx_record_set(record, FCX_COMMITTED | (sender == FCX_NO_PEER ? FCX_SLOW_COMPLETION : 0));
     if (fcx_unlikely(len > record->len)) {
         fcx_copy_payload(record->buf, bytes, record->len);
         fcx_ep_finish(ep, record, -EMSGSIZE);
