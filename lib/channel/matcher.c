@@ -44,6 +44,9 @@ bool fcx_channel_has_room(struct fabctx_ep *ep, struct fcx_channel *channel, siz
     struct fcx_channels *channels = fcx_channels_of(ep);
     if (channel->open && !fits_open_pack(channel, len))
         fcx_send_open_pack(channels, channel);
+    /* The peer may have stated a smaller window since, and then nothing has asked it for credit. */
+    if (!fcx_has_credit(channel) && !channel->ack_requested)
+        fcx_channel_wake(channels, channel);
     return !greet(channels, channel) && !fcx_ep_peer(ep, channel->peer)->flags &&
            !channel->sending_ended && fcx_has_credit(channel) && fcx_list_empty(&channel->queued) &&
            !fcx_overdraws(channels, channel, FCX_ACCEPT_LIMIT);

@@ -36,15 +36,12 @@ static int post(struct fcx_layer *layer, struct fcx_record *record, struct fcx_o
     return fcx_match_receive(match, record, op->ignore);
 }
 
-/* A receive that has matched ends with its sender's channel. */
 static void cancel(struct fabctx_ep *ep, struct fcx_record *record)
 {
-    if (fcx_kind(record) != FCX_RECV) {
+    if (fcx_kind(record) == FCX_RECV)
+        fcx_match_cancel_receive(fcx_match_of(ep), record);
+    else
         fcx_match_cancel_send(fcx_match_of(ep), record);
-    } else if (!(record->state & FCX_COMMITTED)) {
-        fcx_posted_remove(&fcx_match_of(ep)->posted, record);
-        fcx_ep_finish(ep, record, -ECANCELED);
-    }
 }
 
 static void progress(struct fcx_layer *layer)

@@ -200,6 +200,8 @@ void fcx_match_pair_and_answer(struct fcx_match *match, struct fcx_record *recor
                                struct fcx_message *message);
 /* Returns whether it has put anything into a pack. */
 bool fcx_match_advance_receives(struct fcx_match_peer *peer);
+/* One that is FCX_COMMITTED is left to end with its sender's channel. */
+void fcx_match_cancel_receive(struct fcx_match *match, struct fcx_record *record);
 /* Has the receives that have matched the peer's announcements name it. */
 void fcx_match_name_sender(struct fcx_match_peer *peer);
 

@@ -11,13 +11,17 @@
 
 /* While this many are in the index, a receive of another pattern and all later ones stay listed. */
 #define FCX_PATTERNS 16
+#define FCX_MATCHED UINT64_MAX
 
 /* In the `context` of a held receive. */
 struct __attribute__((may_alias)) fcx_posted_receive {
     struct fcx_link link;
     uint64_t ignore;
-    uint64_t serial; /* 0 while it is on the list */
-    struct fcx_hash_node node;
+    uint64_t serial; /* 0 while it is on the list, and FCX_MATCHED once it has `message` */
+    union {
+        struct fcx_hash_node node;
+        struct fcx_message *message;
+    };
     unsigned pattern;
 };
 

@@ -55,7 +55,7 @@ void fcx_match_pair(struct fcx_match *match, struct fcx_record *record, struct f
     bool moves = !message->has_payload && message->len && record->len;
     if (!moves) {
         fcx_match_fill(match->ep, record, id, message->tag, message->bytes, message->len);
-    } else {
+    } else if (id != FCX_NO_PEER || !answers) {
         record->peer = id;
         fcx_commit(record);
     }
@@ -70,9 +70,8 @@ void fcx_match_pair(struct fcx_match *match, struct fcx_record *record, struct f
         queue_grant(message, 0, 0);
         return;
     }
-    /* No peer can be added during a close. */
-    if (id == FCX_NO_PEER)
-        fcx_record_set(record, FCX_NOT_DRAINED);
+    ((struct fcx_posted_receive *)record)->serial = FCX_MATCHED;
+    ((struct fcx_posted_receive *)record)->message = message;
     message->receive = record;
     fcx_list_append(&sender->matched, &message->link);
 }
@@ -82,8 +81,25 @@ void fcx_match_name_sender(struct fcx_match_peer *peer)
     FCX_FOR_EACH (link, &peer->matched) {
         struct fcx_record *record = fcx_message_at(link)->receive;
         record->peer = peer->id;
-        fcx_record_clear(record, FCX_NOT_DRAINED);
+        fcx_commit(record);
     }
+}
+
+/* Nothing tells whether a sender that is no peer is alive, so a receive need not wait for it. The
+ * message cannot go back to its place in the order, and so its send fails. */
+void fcx_match_cancel_receive(struct fcx_match *match, struct fcx_record *record)
+{
+    struct fcx_posted_receive *receive = (struct fcx_posted_receive *)record;
+    if (record->state & FCX_COMMITTED)
+        return;
+    if (receive->serial == FCX_MATCHED) {
+        receive->message->answer = FCX_WITHDRAWN;
+        fcx_list_remove(&receive->message->link);
+        fcx_list_append(&receive->message->sender->answers, &receive->message->link);
+    } else {
+        fcx_posted_remove(&match->posted, record);
+    }
+    fcx_ep_finish(match->ep, record, -ECANCELED);
 }
 
 static bool transferred(struct fabctx_ep *ep, struct fcx_record *record, struct fabctx_event *event)

@@ -225,11 +225,12 @@ bool fcx_match_take_answer(struct fcx_match_peer *peer, enum fcx_match_kind kind
     struct fcx_held_send *send = send_of(node);
     struct fcx_record *record = (struct fcx_record *)send;
     uint64_t count = kind == FCX_GRANT ? fcx_read_word(message, 1) : 0;
-    if (kind == FCX_GRANT ? count > len_of(record) : !(record->state & FCX_CANCELLING))
+    if (count > len_of(record))
         return false;
     let_go(match, record);
     if (!count) {
-        fcx_ep_finish(match->ep, record, kind == FCX_GRANT ? 0 : -ECANCELED);
+        int refusal = record->state & FCX_CANCELLING ? -ECANCELED : -ECONNRESET;
+        fcx_ep_finish(match->ep, record, kind == FCX_GRANT ? 0 : refusal);
         return true;
     }
     fcx_commit(record);

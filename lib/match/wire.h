@@ -11,8 +11,8 @@
  *     WITHDRAWN   id
  *
  * Each ANNOUNCE gets one answer. GRANT says that it has matched, and asks for that many bytes,
- * which may be none, as one provider message with the data tag. WITHDRAWN says that it never will,
- * and follows a WITHDRAW that came before it matched. A later WITHDRAW is ignored. */
+ * which may be none, as one provider message with the data tag. WITHDRAWN says that it will never
+ * be received, as after a WITHDRAW that came before it matched. A later WITHDRAW is ignored. */
 #ifndef FCX_MATCH_WIRE_H
 #define FCX_MATCH_WIRE_H
 

@@ -16,7 +16,8 @@ struct sim_provider {
     int64_t connect_time; /* a new peer's posts are refused for up to this long */
     bool local_mr, no_wildcards, device_memory;
     bool has_fd, tries_inject, check_before_connect, has_peer_failed, has_peek, has_inline_calls;
-    bool has_ports, has_disconnect, injects_untagged;
+    bool has_ports, has_disconnect, injects_untagged, injects_with_word;
+    size_t max_packed, best_pack;
     bool spills;                    /* it reports a message's whole length, and never -EMSGSIZE */
     bool truncation_copies_nothing; /* as opx */
     bool checks_keys;               /* its targets refuse a late access, as on ucx */

@@ -50,6 +50,11 @@ void sim_provider_draw(uint64_t features)
         /* The library then counts receives itself, and those that hang would rightly use up all. */
         provider->silent = false;
     }
+    if (features & FABCTX_MATCH) {
+        provider->injects_with_word = provider->injects_untagged && sim_one_in(2);
+        provider->max_packed = SIM_PICK(0, 0, 18000);
+        provider->best_pack = SIM_PICK(0, 0, 1000, 4096);
+    }
     provider->device_memory &= device;
     provider->has_inline_calls &= !provider->local_mr;
 }

@@ -145,7 +145,8 @@ static int report(struct work *work, struct fcx_completion *out)
     }
     if (is_receive(&work->op))
         out->len = work->len;
-    if (work->op.code == FCX_OP_RECV || !work->req)
+    if ((work->op.code == FCX_OP_RECV || !work->req) ||
+        (work->op.code == FCX_OP_RECV_UNTAGGED && sim_provider.injects_with_word))
         out->tag = work->tag;
     if (status == -EIO)
         work->port->fabric->services->fail(status, "scripted: an operation failed");
@@ -292,6 +293,8 @@ int port_open(struct fcx_fabric *base, const struct fcx_transport_config *config
         .max_recv_iov = provider->max_iov,
         .max_receives = provider->max_receives,
         .max_sends = provider->max_sends,
+        .max_packed = provider->max_packed,
+        .best_pack = provider->best_pack,
         .max_last_piece_offset = provider->max_last_piece_offset,
         .advice = {.receives_setting = "the script's limit",
                    .sends_setting = provider->max_sends ? "the script's limit" : NULL},

@@ -203,20 +203,29 @@ static int inject(struct fcx_transport *transport, uint64_t handle, uint64_t tag
 }
 
 /* It cannot report a failure, so it meets none. */
-static bool inject_untagged(struct fcx_transport *transport, uint64_t handle, const void *buf,
-                            size_t len)
+static bool inject_with_word(struct fcx_transport *transport, uint64_t handle, uint64_t word,
+                             const void *buf, size_t len)
 {
     struct connection *connection = port_connection(port_enter(transport), handle);
     SIM_CHECK(len <= FCX_UNTAGGED_INJECT_MAX && connection->used,
               "an untagged inject is too long, or is the first post");
     if (connection->broken || sim_chance(sim.faults.refusal))
         return false;
-    SIM_REACHED("a lone active message leaves at once");
+    SIM_REACHED("a lone message leaves at once");
+    if (word)
+        SIM_REACHED("a word stands for a header");
     sim.activity++;
-    network_send(connection,
-                 &(struct fcx_op){.code = FCX_OP_SEND_UNTAGGED, .buf = (void *)buf, .len = len},
-                 NULL);
+    network_send(
+        connection,
+        &(struct fcx_op){.code = FCX_OP_SEND_UNTAGGED, .tag = word, .buf = (void *)buf, .len = len},
+        NULL);
     return true;
+}
+
+static bool inject_untagged(struct fcx_transport *transport, uint64_t handle, const void *buf,
+                            size_t len)
+{
+    return inject_with_word(transport, handle, 0, buf, len);
 }
 
 void post_fill_ops(struct port *port)
@@ -227,5 +236,6 @@ void post_fill_ops(struct port *port)
     ops->put = put;
     ops->inject = sim_provider.max_inject || sim_provider.tries_inject ? inject : NULL;
     ops->inject_untagged = sim_provider.injects_untagged ? inject_untagged : NULL;
+    ops->inject_with_word = sim_provider.injects_with_word ? inject_with_word : NULL;
     ops->post = post;
 }

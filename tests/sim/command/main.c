@@ -30,6 +30,7 @@ static const char usage[] =
     "  --ranks N      use N ranks, instead of 3 to 5\n"
     "  --steps N      take N random steps, instead of up to 300 for each rank\n"
     "  --restarts     use no ranks, and no faults but closes and kills\n"
+    "  --linear       check the order of FABCTX_MATCH against two plain lists\n"
     "  --jobs N       run N seeds at a time\n"
     "  --keep-going   go on after a seed has failed\n"
     "  --reached      count the situations reached, and fail if one was not\n";
@@ -98,15 +99,12 @@ static void read_seeds(const char *text)
 
 static void read_options(int count, char **arguments)
 {
-    static const struct option known[] = {{"log", no_argument, NULL, 'l'},
-                                          {"ranks", required_argument, NULL, 'r'},
-                                          {"steps", required_argument, NULL, 's'},
-                                          {"jobs", required_argument, NULL, 'j'},
-                                          {"keep-going", no_argument, NULL, 'k'},
-                                          {"reached", no_argument, NULL, 'c'},
-                                          {"restarts", no_argument, NULL, 'e'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+    static const struct option known[] = {
+        {"log", no_argument, NULL, 'l'},         {"ranks", required_argument, NULL, 'r'},
+        {"steps", required_argument, NULL, 's'}, {"jobs", required_argument, NULL, 'j'},
+        {"keep-going", no_argument, NULL, 'k'},  {"reached", no_argument, NULL, 'c'},
+        {"restarts", no_argument, NULL, 'e'},    {"linear", no_argument, NULL, 'L'},
+        {"help", no_argument, NULL, 'h'},        {0}};
     for (;;) {
         int option = getopt_long(count, arguments, "", known, NULL);
         if (option == -1)
@@ -119,6 +117,8 @@ static void read_options(int count, char **arguments)
             options.scenario.steps = read_count(optarg, INT32_MAX);
         else if (option == 'e')
             options.scenario.only_restarts = true;
+        else if (option == 'L')
+            options.scenario.linear = true;
         else if (option == 'j')
             options.jobs = read_count(optarg, JOBS_MAX);
         else if (option == 'k')
@@ -185,6 +185,8 @@ static void report_failure(const char *command, unsigned job, int status)
             command);
     if (options.scenario.only_restarts)
         fprintf(stderr, " --restarts");
+    if (options.scenario.linear)
+        fprintf(stderr, " --linear");
     if (options.scenario.ranks)
         fprintf(stderr, " --ranks %u", options.scenario.ranks);
     if (options.scenario.steps)

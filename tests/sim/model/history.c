@@ -48,7 +48,7 @@ static bool has_origin(const struct node *node, const struct node *target, unsig
 
 bool history_has_channel(void)
 {
-    return world.features & (FABCTX_AM | FABCTX_DEVICE);
+    return world.features & (FABCTX_AM | FABCTX_DEVICE | FABCTX_MATCH);
 }
 
 bool history_removed(const struct node *node, const struct node *target)
@@ -104,6 +104,10 @@ bool history_may_end_channel(const struct peer *peer)
     FOR_PEERS_EVER(theirs, target)
     if (theirs->target == node && (theirs->failed || (theirs->removed && theirs->cut_off)))
         return true;
+    /* A removal in the middle of a long message ends the channel at both ends. */
+    if (world.features & FABCTX_MATCH &&
+        (history_removed(node, target) || history_removed(target, node)))
+        return true;
     if (is_service && (history_removed(node, target) || history_removed(target, node) ||
                        sim.now - peer->since > CONNECT_TIMEOUT ||
                        (back && sim.now - back->since > CONNECT_TIMEOUT)))
@@ -115,6 +119,9 @@ bool history_may_end_channel(const struct peer *peer)
 
 bool history_may_lack_alias(const struct node *sender, const struct node *receiver)
 {
+    if (world.features & FABCTX_MATCH)
+        return history_renewed(sender, receiver) || has_origin(receiver, sender, 1 << BY_PORT) ||
+               has_origin(sender, receiver, 1 << BY_PORT);
     if (world.rankless)
         return history_renewed(sender, receiver);
     return has_origin(receiver, sender, 1 << BY_PORT);

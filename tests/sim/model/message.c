@@ -34,6 +34,8 @@ bool message_may_be_lost(const struct message *message)
     /* The sender has not stayed to hear of a reset. */
     if (sender->process->resets && (peer->removed || sender->state != NODE_OPEN))
         return true;
+    if (world.features & FABCTX_MATCH && message->kind != MESSAGE_ACTIVE)
+        return history_may_end_channel(peer) || peer->removed;
     if (message->kind == MESSAGE_SEND || message->kind == MESSAGE_NOTICE)
         return limit_strands_transfer(sender, receiver);
     /* An inject has no request that could fail, so progress reports its loss. */

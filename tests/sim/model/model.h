@@ -86,6 +86,7 @@ struct peer {
     fabctx_peer id;
     enum origin origin;
     int64_t since;
+    uint64_t serial;
     bool removed, failed;
     bool cut_off;            /* it was removed with a broken connection, while its target lived */
     unsigned excess_replies; /* packs that were taken for replies past half of the cap */
@@ -154,7 +155,7 @@ struct op {
     int64_t deadline;
     uint64_t faults_before; /* its process's, before the post */
     bool cancelled, overdue, in_stream;
-    bool cancelled_in_backlog;
+    bool cancelled_in_backlog, synchronous;
     struct message *message; /* of a send, until it is received */
 
     /* Receives. A later receive has taken a message that this one matches, so it has one already,
@@ -363,6 +364,7 @@ bool tagged_must_match(const struct op *receive, const struct message *message);
 bool tagged_may_be_stuck(const struct op *receive);
 void act_send(struct node *node);
 void act_receive(struct node *node);
+void act_probe(struct node *node);
 void act_inject(struct node *node);
 void act_inject_many(struct node *node);
 

@@ -190,8 +190,9 @@ static void stalled(void *arg, int stalled_ms)
 {
     struct node *node = callback_begin();
     SIM_REACHED("the watchdog calls back");
-    /* With FABCTX_DEVICE, an inject that waits its turn counts too. */
-    SIM_CHECK(arg == node && stalled_ms > 0 && (node->op_count || world.features & FABCTX_DEVICE),
+    /* With FABCTX_DEVICE or FABCTX_MATCH, an inject that waits its turn counts too. */
+    SIM_CHECK(arg == node && stalled_ms > 0 &&
+                  (node->op_count || world.features & (FABCTX_DEVICE | FABCTX_MATCH)),
               "the watchdog has no cause");
     act_in_callback(node);
     callback_end();
@@ -263,6 +264,7 @@ static struct node *open_node(unsigned rank)
                                   .connect_timeout_ms = node->impatient ? 5 : 0,
                                   .trace_events = node->traces ? 16 : 0,
                                   .am_memory = node->am_cap,
+                                  .unexpected_memory = sim_one_in(2) ? 1024 * KIB : 0,
                                   .device_path = world.device_path,
                                   .pinned_memory = 1024 * KIB,
                                   .listen = listens ? "127.0.0.1:0" : NULL};

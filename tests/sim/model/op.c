@@ -232,7 +232,8 @@ static uint64_t backlogged(const struct node *node)
 void act_cancel_in_backlog(struct node *node)
 {
     uint64_t before = backlogged(node), posted = node->posted;
-    if (sim_one_in(2))
+    /* With FABCTX_MATCH no receive waits there, though its post may start another that does. */
+    if (world.features & FABCTX_MATCH || sim_one_in(2))
         act_send(node);
     else
         act_receive(node);

@@ -37,7 +37,7 @@ struct peer *peer_of_rank(const struct node *node, unsigned rank)
 
 bool peer_has_alias(const struct peer *peer)
 {
-    return world.rankless || peer->origin == BY_PORT;
+    return world.rankless || peer->origin == BY_PORT || world.features & FABCTX_MATCH;
 }
 
 struct peer *peer_random(const struct node *node)
@@ -65,8 +65,12 @@ static struct peer *enter_peer(struct node *node, struct node *target, fabctx_pe
     }
     SIM_CHECK(!fabctx_peer_data(node->ep, id), "a new peer has the pointer of an old one");
     struct peer *peer = world_keep(sizeof(*peer));
-    *peer =
-        (struct peer){.node = node, .target = target, .id = id, .origin = origin, .since = sim.now};
+    *peer = (struct peer){.node = node,
+                          .target = target,
+                          .id = id,
+                          .origin = origin,
+                          .since = sim.now,
+                          .serial = ++world.serial};
     fcx_list_append(&node->peers, &peer->link);
     /* The shares take an eighth of the cap, until each is as small as it can be. */
     if (id >= node->am_cap / 8 / SMALLEST_AM_SHARE && id > node->highest_peer)
@@ -168,13 +172,15 @@ bool peer_may_fail(const struct peer *peer)
 void peer_check_source(const struct node *node, const struct message *message, fabctx_peer source)
 {
     const struct node *sender = message->peer->node;
-    const struct peer *named = peer_of_id(node, source);
+    const struct peer *named = peer_of_id(node, source), *back = peer_of_node(node, sender);
+    /* With FABCTX_MATCH the source is that at the time of the match. */
+    bool added_since = back && world.features & FABCTX_MATCH && back->serial > message->serial;
     bool right;
     if (named)
         right = named->target == sender || limit_takes_for_namesake(message, named);
     else
         right = source == FABCTX_PEER_ANY && message->kind != MESSAGE_ACTIVE &&
-                (!peer_of_node(node, sender) || history_may_lack_alias(sender, node));
+                (!back || added_since || history_may_lack_alias(sender, node));
     SIM_CHECK(right, "message %" PRIu64 " of p%u is credited to peer %" PRId64, message->serial,
               sender->process->index, (int64_t)source);
 }

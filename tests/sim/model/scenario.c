@@ -35,6 +35,7 @@ static const struct action {
     {act_progress, 300, ANYWHERE | ALWAYS, 0},
     {act_send, 100, ANYWHERE, 0},
     {act_receive, 120, ANYWHERE, 0},
+    {act_probe, 20, ANYWHERE, FABCTX_MATCH},
     {act_inject, 30, ANYWHERE, 0},
     {act_inject_many, 1, ANYWHERE, 0},
     {act_cancel, 25, ANYWHERE, 0},
@@ -113,6 +114,8 @@ static void draw_features(void)
             world.features |= choices[i].bits;
     if (world.rank_count > DEVICE_RANKS_MAX)
         world.features &= ~(uint64_t)FABCTX_DEVICE;
+    if (!(world.features & FABCTX_DEVICE) && sim_one_in(3))
+        world.features |= FABCTX_MATCH;
 }
 
 static void draw_faults(void)
@@ -217,6 +220,11 @@ static void free_world(void)
 void scenario_run(const struct scenario *scenario)
 {
     sim_begin(scenario->seed, scenario->log);
+    if (scenario->linear) {
+        linear_run(scenario);
+        free_world();
+        return;
+    }
     draw_world(scenario);
     unsigned steps = (unsigned)SIM_PICK(30, 100, 100, 300) * world.rank_count;
     if (scenario->steps)

@@ -15,10 +15,13 @@ struct scenario {
     /* Endpoints without ranks close and are killed, and nothing else goes wrong. No loss between
      * live peers is then excused. */
     bool only_restarts;
+    bool linear; /* see linear.c */
     FILE *log;
 };
 
 /* It returns only if every check holds. */
 void scenario_run(const struct scenario *scenario);
+/* Its part for `linear`, between the beginning and the end of a run. */
+void linear_run(const struct scenario *scenario);
 
 #endif

@@ -87,8 +87,8 @@ static void check_send(struct op *op, const struct fabctx_event *event)
 
 static bool explains_send(const struct op *op, int status)
 {
-    (void)op;
-    return transfer_may_fail(status);
+    return transfer_may_fail(status) || (status == -ECONNRESET && op->message &&
+                                         op->message->excused && world.features & FABCTX_MATCH);
 }
 
 void tagged_send(struct peer *peer)
@@ -124,8 +124,9 @@ void tagged_send(struct peer *peer)
         explicit_bzero(pieces, sizeof(pieces));
     } else {
         buffer_write(buffer, payload);
-        status =
-            fabctx_send(node->ep, peer->id, message->tag, buf, buffer->len, buffer->mem, &op->req);
+        op->synchronous = world.features & FABCTX_MATCH && sim_one_in(4);
+        status = (op->synchronous ? fabctx_send_sync : fabctx_send)(
+            node->ep, peer->id, message->tag, buf, buffer->len, buffer->mem, &op->req);
     }
     if (world.features & FABCTX_DEVICE &&
         (buffer->on_device || op->in_stream || buffer->len > EAGER_MAX)) {
@@ -169,7 +170,8 @@ void act_inject(struct node *node)
 void act_inject_many(struct node *node)
 {
     struct peer *peer = peer_random(node);
-    if (!peer || sim_provider.max_inject || world.features & FABCTX_DEVICE || !node_is_open(node))
+    if (!peer || sim_provider.max_inject || world.features & (FABCTX_DEVICE | FABCTX_MATCH) ||
+        !node_is_open(node))
         return;
     /* The first refusal would end the burst. */
     struct sim_faults faults = sim.faults;
@@ -214,7 +216,7 @@ static bool may_meet_lost_message(const struct op *receive)
         if (may_match(receive, message) &&
             (sender->state != NODE_OPEN || peer_may_fail(message->peer) ||
              limit_strands_transfer(sender, receive->node) ||
-             (world.features & FABCTX_DEVICE && back && peer_may_fail(back))))
+             (world.features & (FABCTX_DEVICE | FABCTX_MATCH) && back && peer_may_fail(back))))
             return true;
     }
     return false;
@@ -313,12 +315,28 @@ static void check_order(const struct op *op, const struct message *message)
     }
 }
 
+/* With FABCTX_MATCH, a cancel ends a receive that waits for a sender to be added, and its message.
+ */
+static bool excuse_strangers(const struct op *op)
+{
+    bool any = false;
+    FCX_FOR_EACH (link, &op->node->tagged) {
+        struct message *message = ITEM_AT(link, struct message);
+        const struct node *sender = message->peer->node;
+        const struct peer *back = peer_of_node(op->node, sender);
+        if (world.features & FABCTX_MATCH && !op->peer && may_match(op, message) &&
+            (!back || back->serial > message->serial || history_may_lack_alias(sender, op->node)))
+            any = message->excused = true;
+    }
+    return any;
+}
+
 static void check_failed_receive(const struct op *op, int status)
 {
     /* With FABCTX_DEVICE a cancel can end a transfer that has matched. */
     if (op_withdrawn(op, status) && !(world.features & FABCTX_DEVICE)) {
-        SIM_CHECK(!op->matched_before_cancel || (op->peer && op->peer->removed) ||
-                      (op->peer && peer_may_fail(op->peer)),
+        SIM_CHECK(excuse_strangers(op) || !op->matched_before_cancel ||
+                      (op->peer && op->peer->removed) || (op->peer && peer_may_fail(op->peer)),
                   "#%" PRIu64
                   " is cancelled, though a later receive took a message that it matched",
                   op->serial);
@@ -348,7 +366,7 @@ static void check_receive(struct op *op, const struct fabctx_event *event)
         return;
     SIM_LOG("#%" PRIu64 " has message %" PRIu64, op->serial, message->serial);
     SIM_CHECK(may_match(op, message), "#%" PRIu64 " does not match its message", op->serial);
-    if (world.features & FABCTX_SOURCE) {
+    if (world.features & (FABCTX_SOURCE | FABCTX_MATCH)) {
         SIM_CHECK(!(event->valid & FABCTX_EV_SOURCE) == (event->source == FABCTX_PEER_ANY),
                   "#%" PRIu64 " has the wrong flag for its source", op->serial);
         peer_check_source(op->node, message, event->source);
@@ -364,7 +382,7 @@ static void check_receive(struct op *op, const struct fabctx_event *event)
 }
 
 static void post_receive(struct node *node, struct peer *from, uint64_t tag, uint64_t ignore,
-                         size_t len, unsigned flags)
+                         size_t len, unsigned flags, struct fabctx_claim *claim)
 {
     static const struct op_kind kind = {OP_CALLBACKS("receive"), true, check_receive,
                                         explains_receive};
@@ -380,7 +398,11 @@ static void post_receive(struct node *node, struct peer *from, uint64_t tag, uin
     void *buf = buffer->pieces[0].iov_base;
 
     int status;
-    if (node->stream && !(flags & BUFFER_PIECES) && !world.calm && sim_one_in(4)) {
+    if (claim) {
+        do
+            status = fabctx_recv_claimed(node->ep, claim, buf, len, buffer->mem, &op->req);
+        while (status == -ENOMEM);
+    } else if (node->stream && !(flags & BUFFER_PIECES) && !world.calm && sim_one_in(4)) {
         op->in_stream = true;
         status = fabctx_stream_recv(node->ep, node->stream, id, tag, ignore, buf, len, buffer->mem,
                                     &op->req);
@@ -398,7 +420,25 @@ static void post_receive(struct node *node, struct peer *from, uint64_t tag, uin
 
 void tagged_receive(struct node *node, const struct message *message)
 {
-    post_receive(node, NULL, message->tag, 0, message->len, 0);
+    post_receive(node, NULL, message->tag, 0, message->len, 0, NULL);
+}
+
+/* A claim that is received at once must be in order like any receive. */
+void act_probe(struct node *node)
+{
+    struct fcx_link *link = random_link(&node->tagged);
+    uint64_t tag = link ? ITEM_AT(link, struct message)->tag : 0,
+             ignore = (uint64_t)SIM_PICK(0, 1, -1);
+    struct fabctx_event found;
+    struct fabctx_claim *claim;
+    int status = fabctx_probe(node->ep, FABCTX_PEER_ANY, tag, ignore, &found, &claim);
+    if (status) {
+        SIM_CHECK(status == (node->state == NODE_CLOSING ? -ESHUTDOWN : -ENOMSG),
+                  "a probe gives %d", status);
+        return;
+    }
+    SIM_REACHED("a message is claimed");
+    post_receive(node, NULL, tag, ignore, found.len, 0, claim);
 }
 
 /* Half of all receives are made for a message that is on its way, and the rest for one to come. */
@@ -409,7 +449,7 @@ void act_receive(struct node *node)
     struct fcx_link *link = sim_one_in(2) ? random_link(&node->tagged) : NULL;
     const struct message *message = link ? ITEM_AT(link, struct message) : NULL;
     struct peer *from = NULL;
-    if (world.features & FABCTX_SOURCE && sim_one_in(2))
+    if (world.features & (FABCTX_SOURCE | FABCTX_MATCH) && sim_one_in(2))
         from = message ? peer_of_rank(node, message->peer->node->rank) : peer_random(node);
 
     uint64_t tag = sim_one_in(4) ? numbered_tag(node, node->next_number) : sim_below(SHARED_TAGS);
@@ -417,5 +457,5 @@ void act_receive(struct node *node)
         node->info.wildcards ? (uint64_t)SIM_PICK(0, 0, 0, 1, SHARED_TAGS - 1, -1) : 0;
     size_t len =
         message && !sim_one_in(4) ? message->len + sim_below(2) : draw_length(world.longest);
-    post_receive(node, from, message ? message->tag : tag, ignore, len, draw_buffer_flags());
+    post_receive(node, from, message ? message->tag : tag, ignore, len, draw_buffer_flags(), NULL);
 }

@@ -247,6 +247,11 @@ int sim_libc_pthread_mutex_lock(pthread_mutex_t *mutex)
     return 0;
 }
 
+int sim_libc_pthread_mutex_trylock(pthread_mutex_t *mutex)
+{
+    return sim_libc_pthread_mutex_lock(mutex);
+}
+
 int sim_libc_pthread_mutex_unlock(pthread_mutex_t *mutex)
 {
     unsigned i = 0;
