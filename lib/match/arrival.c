@@ -89,7 +89,10 @@ static FCX_OUT_OF_LINE int take_eager(struct fcx_match_peer *sender, const char 
 static int take_next(struct fcx_match_peer *sender, const char *bytes, size_t len)
 {
     struct fcx_message *message = sender->partial;
-    if (!message || len > message->len - message->stored)
+    /* Its first parts went with an earlier channel. */
+    if (!message)
+        return 1;
+    if (len > message->len - message->stored)
         return -EBADMSG;
     store(message, bytes, len);
     if (message->stored == message->len) {
@@ -163,7 +166,7 @@ static FCX_OUT_OF_LINE int take_other(struct fcx_match_peer *sender, unsigned ki
         take_withdrawal(sender, fcx_read_word(words, 0));
         return 1;
     default:
-        return sender->ended || fcx_match_take_answer(sender, kind, words) ? 1 : -EBADMSG;
+        return fcx_match_take_answer(sender, kind, words) ? 1 : -EBADMSG;
     }
 }
 

@@ -220,8 +220,9 @@ bool fcx_match_take_answer(struct fcx_match_peer *peer, enum fcx_match_kind kind
     struct fcx_match *match = peer->match;
     const struct fcx_hash_node *node = fcx_hash_find(
         &match->announced, (struct fcx_hash_key){fcx_read_word(message, 0), (uintptr_t)peer});
+    /* It is meant for an earlier channel, which its sender does not know to have ended. */
     if (!node)
-        return false;
+        return true;
     struct fcx_held_send *send = send_of(node);
     struct fcx_record *record = (struct fcx_record *)send;
     uint64_t count = kind == FCX_GRANT ? fcx_read_word(message, 1) : 0;

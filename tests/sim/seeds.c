@@ -14,6 +14,11 @@ Test(seeds, the_contract_holds_and_every_fault_is_reached)
     assert_contains(outcome->out, "1500 seeds passed");
 }
 
+Test(seeds, fabctx_matches_as_two_plain_lists_do)
+{
+    assert_contains(exited_with(0, shell(SIMULATE " --linear 1-500"))->out, "500 seeds passed");
+}
+
 Test(seeds, a_thousand_ranks_come_and_go)
 {
     exited_with(0, shell(SIMULATE " --ranks 1000 --steps 20000 1"));

@@ -56,10 +56,10 @@ bool limit_strands_transfer(const struct node *sender, const struct node *receiv
 bool limit_gives_peer_up(const struct peer *peer)
 {
     const struct sim_process *process = peer->node->process;
-    /* So does a long message with FABCTX_MATCH whose buffer cannot be registered once it has
+    /* So does a long message with FABCTX_MATCH that cannot be registered or posted once it has
      * matched. */
     if (world.features & FABCTX_MATCH)
-        return sim_provider.local_mr && process->faults;
+        return sim_provider.local_mr ? process->faults : process->errors;
     return world.features & FABCTX_DEVICE && (process->faults > process->errors ||
                                               sim_network_spoiled(peer->target->process, process));
 }

@@ -362,6 +362,9 @@ void tagged_receive(struct node *node, const struct message *message);
 bool tagged_must_match(const struct op *receive, const struct message *message);
 /* Whether it may have matched a message whose sender will never finish it. */
 bool tagged_may_be_stuck(const struct op *receive);
+/* With FABCTX_MATCH: whether it may have matched a long message whose sender is not added. A cancel
+ * then ends both. */
+bool tagged_may_await_stranger(const struct op *receive);
 void act_send(struct node *node);
 void act_receive(struct node *node);
 void act_probe(struct node *node);

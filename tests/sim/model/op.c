@@ -198,7 +198,9 @@ void op_overdue(struct fabctx_req *req)
     struct op *op = op_in_flight(node, req);
     SIM_REACHED("a request is overdue");
     SIM_CHECK(!op->overdue, "#%" PRIu64 " is reported overdue twice", op->serial);
-    SIM_CHECK(sim.now >= op->deadline || peer_is_lost(op->peer),
+    SIM_CHECK(sim.now >= op->deadline || peer_is_lost(op->peer) ||
+                  (world.features & FABCTX_MATCH && op->kind->receives &&
+                   op->kind->explains(op, -ECONNRESET)),
               "#%" PRIu64 " is reported overdue without a cause", op->serial);
     op->overdue = true;
     act_in_callback(node);

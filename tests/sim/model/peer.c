@@ -180,7 +180,8 @@ void peer_check_source(const struct node *node, const struct message *message, f
         right = named->target == sender || limit_takes_for_namesake(message, named);
     else
         right = source == FABCTX_PEER_ANY && message->kind != MESSAGE_ACTIVE &&
-                (!back || added_since || history_may_lack_alias(sender, node));
+                (!back || added_since || (world.features & FABCTX_MATCH && peer_may_fail(back)) ||
+                 history_may_lack_alias(sender, node));
     SIM_CHECK(right, "message %" PRIu64 " of p%u is credited to peer %" PRId64, message->serial,
               sender->process->index, (int64_t)source);
 }

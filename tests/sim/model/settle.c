@@ -163,7 +163,7 @@ static void check_nothing_matches(const struct node *node)
         return;
     FCX_FOR_EACH (op_link, &node->ops) {
         const struct op *op = ITEM_AT(op_link, struct op);
-        if (!op->kind->receives || tagged_may_be_stuck(op))
+        if (!op->kind->receives || tagged_may_be_stuck(op) || tagged_may_await_stranger(op))
             continue;
         FCX_FOR_EACH (link, &node->tagged) {
             const struct message *message = ITEM_AT(link, struct message);

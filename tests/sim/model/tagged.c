@@ -315,27 +315,31 @@ static void check_order(const struct op *op, const struct message *message)
     }
 }
 
-/* With FABCTX_MATCH, a cancel ends a receive that waits for a sender to be added, and its message.
- */
-static bool excuse_strangers(const struct op *op)
+static bool is_from_stranger(const struct op *receive, const struct message *message)
 {
-    bool any = false;
-    FCX_FOR_EACH (link, &op->node->tagged) {
-        struct message *message = ITEM_AT(link, struct message);
-        const struct node *sender = message->peer->node;
-        const struct peer *back = peer_of_node(op->node, sender);
-        if (world.features & FABCTX_MATCH && !op->peer && may_match(op, message) &&
-            (!back || back->serial > message->serial || history_may_lack_alias(sender, op->node)))
-            any = message->excused = true;
-    }
-    return any;
+    const struct node *sender = message->peer->node;
+    const struct peer *back = peer_of_node(receive->node, sender);
+    return world.features & FABCTX_MATCH && !receive->peer && may_match(receive, message) &&
+           (!back || back->serial > message->serial ||
+            history_may_lack_alias(sender, receive->node));
+}
+
+bool tagged_may_await_stranger(const struct op *receive)
+{
+    FCX_FOR_EACH (link, &receive->node->tagged)
+        if (is_from_stranger(receive, ITEM_AT(link, struct message)))
+            return true;
+    return false;
 }
 
 static void check_failed_receive(const struct op *op, int status)
 {
     /* With FABCTX_DEVICE a cancel can end a transfer that has matched. */
     if (op_withdrawn(op, status) && !(world.features & FABCTX_DEVICE)) {
-        SIM_CHECK(excuse_strangers(op) || !op->matched_before_cancel ||
+        FCX_FOR_EACH (link, &op->node->tagged)
+            ITEM_AT(link, struct message)->excused |=
+                is_from_stranger(op, ITEM_AT(link, struct message));
+        SIM_CHECK(tagged_may_await_stranger(op) || !op->matched_before_cancel ||
                       (op->peer && op->peer->removed) || (op->peer && peer_may_fail(op->peer)),
                   "#%" PRIu64
                   " is cancelled, though a later receive took a message that it matched",
