@@ -77,6 +77,7 @@ static void *arm_slow(struct fabctx_cq *cq, struct fabctx_req *req, const struct
 {
     int status;
     if (cq) {
+        fcx_prefetch_record((uintptr_t)req);
         fcx_lock(&cq->core);
         status = fcx_end_call(&cq->core, arm_locked(cq, req, args));
     } else {

@@ -101,15 +101,15 @@ void fcx_queue_deliver_error(struct fabctx_cq *cq, const struct fi_cq_err_entry 
 }
 
 FCX_INLINE void complete_plain(struct fabctx_cq *cq, struct fcx_record *record,
-                               struct fabctx_event *event, const char *entry)
+                               struct fabctx_event *event, const char *entry, bool threads)
 {
     event->native = entry;
-    fcx_complete_plain(&cq->core, record, event);
+    fcx_complete_plain(&cq->core, record, event, threads);
 }
 
-/* The fast path. `format` and `entry_size` are constants in each copy of it. */
+/* The fast path. The last three are constants in each copy of it, but that for threads. */
 FCX_INLINE void deliver_batch(struct fabctx_cq *cq, const char *at, size_t count,
-                              enum fi_cq_format format, size_t entry_size)
+                              enum fi_cq_format format, size_t entry_size, bool threads)
 {
     const char *end = cq->batch_end = at + count * entry_size;
     for (; at != end; at += entry_size) {
@@ -123,7 +123,7 @@ FCX_INLINE void deliver_batch(struct fabctx_cq *cq, const char *at, size_t count
         if (format == FI_CQ_FORMAT_CONTEXT
                 ? (state | FCX_RECV) == (FCX_PLAIN_POSTED | FCX_RECV)
                 : state == (FCX_PLAIN_POSTED | FCX_SEND) && !(entry->flags & INCOMING)) {
-            complete_plain(cq, record, &cq->sent, at);
+            complete_plain(cq, record, &cq->sent, at, threads);
         } else if (format != FI_CQ_FORMAT_CONTEXT &&
                    fcx_likely(state == (FCX_PLAIN_POSTED | FCX_RECV))) {
             if (fcx_unlikely(entry->flags != cq->received_flags)) {
@@ -133,7 +133,7 @@ FCX_INLINE void deliver_batch(struct fabctx_cq *cq, const char *at, size_t count
             const size_t skipped = offsetof(struct fi_cq_tagged_entry, len);
             memcpy(&cq->received.len, at + skipped,
                    entry_size > skipped ? entry_size - skipped : 0);
-            complete_plain(cq, record, &cq->received, at);
+            complete_plain(cq, record, &cq->received, at, threads);
         } else {
             fcx_queue_deliver(cq, at, FI_ADDR_NOTAVAIL);
         }
@@ -148,29 +148,36 @@ _Static_assert(offsetof(struct fabctx_event, tag) - offsetof(struct fabctx_event
 
 static void deliver_contexts(struct fabctx_cq *cq, const char *entries, size_t count)
 {
-    deliver_batch(cq, entries, count, FI_CQ_FORMAT_CONTEXT, sizeof(struct fi_cq_entry));
+    deliver_batch(cq, entries, count, FI_CQ_FORMAT_CONTEXT, sizeof(struct fi_cq_entry), false);
 }
 
 static void deliver_messages(struct fabctx_cq *cq, const char *entries, size_t count)
 {
-    deliver_batch(cq, entries, count, FI_CQ_FORMAT_MSG, sizeof(struct fi_cq_msg_entry));
+    deliver_batch(cq, entries, count, FI_CQ_FORMAT_MSG, sizeof(struct fi_cq_msg_entry), false);
 }
 
 static void deliver_data(struct fabctx_cq *cq, const char *entries, size_t count)
 {
-    deliver_batch(cq, entries, count, FI_CQ_FORMAT_DATA, sizeof(struct fi_cq_data_entry));
+    deliver_batch(cq, entries, count, FI_CQ_FORMAT_DATA, sizeof(struct fi_cq_data_entry), false);
 }
 
 static void deliver_tagged(struct fabctx_cq *cq, const char *entries, size_t count)
 {
-    deliver_batch(cq, entries, count, FI_CQ_FORMAT_TAGGED, sizeof(struct fi_cq_tagged_entry));
+    deliver_batch(cq, entries, count, FI_CQ_FORMAT_TAGGED, sizeof(struct fi_cq_tagged_entry),
+                  false);
 }
 
-void fcx_queue_choose_delivery(struct fabctx_cq *cq)
+static void deliver_with_threads(struct fabctx_cq *cq, const char *entries, size_t count)
+{
+    deliver_batch(cq, entries, count, cq->format, cq->entry_size, true);
+}
+
+void fcx_queue_choose_delivery(struct fabctx_cq *cq, bool threads)
 {
     cq->sent.source = cq->received.source = FABCTX_PEER_ANY;
-    cq->deliver_batch = cq->format == FI_CQ_FORMAT_TAGGED ? deliver_tagged
-                        : cq->format == FI_CQ_FORMAT_DATA ? deliver_data
-                        : cq->format == FI_CQ_FORMAT_MSG  ? deliver_messages
-                                                          : deliver_contexts;
+    cq->deliver_batch = threads                             ? deliver_with_threads
+                        : cq->format == FI_CQ_FORMAT_TAGGED ? deliver_tagged
+                        : cq->format == FI_CQ_FORMAT_DATA   ? deliver_data
+                        : cq->format == FI_CQ_FORMAT_MSG    ? deliver_messages
+                                                            : deliver_contexts;
 }

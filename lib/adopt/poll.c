@@ -74,7 +74,7 @@ int fcx_queue_progress(struct fcx_dispatcher *d)
 
 static FCX_OUT_OF_LINE int poll_with_threads(struct fabctx_cq *cq, size_t max)
 {
-    if (!fcx_lock_for_progress(&cq->core))
+    if (!fcx_lock_take_for_progress(&cq->core.lock))
         return 0;
     int result = poll_locked(cq, max);
     fcx_unlock(&cq->core);

@@ -127,7 +127,7 @@ int fabctx_cq_adopt(struct fid_cq *queue, const struct fabctx_cq_opts *given,
     snprintf(cq->provider, sizeof(cq->provider), "%s", opts.info->fabric_attr->prov_name);
     fcx_list_init(&cq->stash);
     fcx_pool_init(&cq->stash_pool, sizeof(struct fcx_stashed));
-    fcx_queue_choose_delivery(cq);
+    fcx_queue_choose_delivery(cq, opts.features & FABCTX_THREADS);
 
     status = fcx_dispatcher_init(&cq->core,
                                  &(struct fcx_dispatcher_config){

@@ -86,7 +86,7 @@ static inline struct fcx_queue_ext *fcx_queue_ext(const struct fcx_record *recor
 }
 
 /* deliver.c */
-void fcx_queue_choose_delivery(struct fabctx_cq *cq);
+void fcx_queue_choose_delivery(struct fabctx_cq *cq, bool threads);
 void fcx_queue_deliver(struct fabctx_cq *cq, const void *entry, fi_addr_t source);
 void fcx_queue_deliver_error(struct fabctx_cq *cq, const struct fi_cq_err_entry *entry);
 

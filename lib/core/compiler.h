@@ -25,6 +25,18 @@ static inline uint64_t fcx_min(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+#define FCX_CACHE_LINE 64
+
+/* Without a -march, compilers give x86 a prefetch for reading, and the write then misses again. */
+FCX_INLINE void fcx_prefetch_to_write(uintptr_t address)
+{
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch((const void *)address, 1);
+#endif
+}
+
 /* Checks an invariant in builds for testing. A released library never aborts. */
 #ifdef FCX_ASSERTIONS
 #include <assert.h>

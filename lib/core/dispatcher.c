@@ -28,14 +28,14 @@ int fcx_dispatcher_init(struct fcx_dispatcher *d, const struct fcx_dispatcher_co
         fcx_waiters_destroy(d);
         return status;
     }
-    pthread_mutex_init(&d->mutex, NULL);
+    pthread_spin_init(&d->lock.spin, PTHREAD_PROCESS_PRIVATE);
     set_needs(d, config->needs | (d->trace ? FCX_NEEDS_TRACE : 0));
     return 0;
 }
 
 int fcx_dispatcher_destroy(struct fcx_dispatcher *d)
 {
-    pthread_mutex_destroy(&d->mutex);
+    pthread_spin_destroy(&d->lock.spin);
     fcx_waiters_destroy(d);
     fcx_wheel_destroy(&d->wheel);
     fcx_pool_destroy(&d->op_exts);
@@ -119,7 +119,7 @@ static void make_idle(struct fcx_dispatcher *d, struct fcx_record *record)
 int fcx_begin(struct fcx_dispatcher *d, struct fcx_record *record, uint32_t what)
 {
     bool timed = record->state & FCX_TIMED;
-    if (d->needs & (FCX_NEEDS_LOCK | FCX_NEEDS_TRACE))
+    if (d->needs & FCX_NEEDS_TRACE)
         what |= FCX_SLOW_COMPLETION;
     record->owner = d;
     fcx_record_start(record, FCX_AT_PROVIDER | what,

@@ -10,15 +10,13 @@
 #define FCX_DISPATCHER_H
 
 #include "core/compiler.h"
+#include "core/lock.h"
 #include "core/pool.h"
 #include "core/record.h"
 #include "core/trace.h"
 #include "core/wheel.h"
 
 #include <fabctx/observe.h>
-
-#include <pthread.h>
-#include <stdatomic.h>
 
 /* The period of the owner's `tick`, and so also the longest sleep. */
 #define FCX_TICK (250 * FCX_MS)
@@ -63,6 +61,7 @@ struct fcx_waiters {
     uint64_t rounds;          /* rounds that ran callbacks */
     pthread_key_t seen_round; /* the value of `rounds` that each thread saw last */
     pthread_cond_t changed;
+    pthread_mutex_t mutex; /* serves only `changed`, and is taken under the lock */
 };
 
 struct fcx_watchdog {
@@ -109,11 +108,7 @@ struct fcx_dispatcher {
     int64_t next_tick;
     struct fcx_watchdog watchdog;
     struct fcx_waiters waiters;
-    pthread_mutex_t mutex;
-    /* With threads: the one that is in a round, or 0, and a count. Others read them without the
-     * lock. */
-    _Atomic uintptr_t poller;
-    _Atomic uint32_t rounds_ended;
+    struct fcx_lock lock;
     char deferred_text[512];
 };
 
@@ -139,22 +134,16 @@ FCX_INLINE bool fcx_fast_path_open(const struct fcx_dispatcher *d, unsigned hand
 
 /* ---- Locking, which exists only with FABCTX_THREADS ---- */
 
-void fcx_lock_contended(struct fcx_dispatcher *d);
-
 static inline void fcx_lock(struct fcx_dispatcher *d)
 {
-    if (fcx_unlikely(d->threads) && fcx_unlikely(pthread_mutex_trylock(&d->mutex)))
-        fcx_lock_contended(d);
+    if (fcx_unlikely(d->threads))
+        fcx_lock_take(&d->lock);
 }
-
-/* With threads, and without the lock. If another thread is in a round, this waits briefly for its
- * end, and then gives false: that round has made the caller's progress. Else it takes the lock. */
-bool fcx_lock_for_progress(struct fcx_dispatcher *d);
 
 static inline void fcx_unlock(struct fcx_dispatcher *d)
 {
     if (fcx_unlikely(d->threads))
-        pthread_mutex_unlock(&d->mutex);
+        pthread_spin_unlock(&d->lock.spin);
 }
 
 void fcx_wake_sleeper(struct fcx_dispatcher *d);
@@ -163,17 +152,18 @@ void fcx_wake_sleeper(struct fcx_dispatcher *d);
 static inline int fcx_end_call(struct fcx_dispatcher *d, int result)
 {
     if (fcx_unlikely(d->threads)) {
-        fcx_wake_sleeper(d);
-        pthread_mutex_unlock(&d->mutex);
+
+        FCX_POKE(d->lock.last_user, fcx_this_thread());
+        if (fcx_unlikely(d->waiters.watched))
+            fcx_wake_sleeper(d);
+        pthread_spin_unlock(&d->lock.spin);
     }
     return result;
 }
 
 static inline bool fcx_in_callback(const struct fcx_dispatcher *d)
 {
-    return d->dispatching &&
-           (!d->threads ||
-            atomic_load_explicit(&d->poller, memory_order_relaxed) == (uintptr_t)pthread_self());
+    return d->dispatching && (!d->threads || FCX_PEEK(d->lock.poller) == fcx_this_thread());
 }
 
 /* -EDEADLK, described, inside a callback. */
@@ -218,13 +208,18 @@ struct fcx_op_ext *fcx_op_ext_get(struct fcx_dispatcher *d, struct fcx_record *r
 /* Makes the record idle and runs its `complete`. The owner has released all else that it held. */
 void fcx_complete(struct fcx_dispatcher *d, struct fcx_record *record, struct fabctx_event *event);
 
-/* The same for a plain record, which implies that there is no lock. */
+/* The same for a plain record. `may_lock` is a constant: without it there must be no lock. */
 FCX_INLINE void fcx_complete_plain(struct fcx_dispatcher *d, struct fcx_record *record,
-                                   struct fabctx_event *event)
+                                   struct fabctx_event *event, bool may_lock)
 {
+    const struct fabctx_req_ops *ops = record->ops;
     fcx_record_release(record);
     d->callbacks++;
-    record->ops->complete(fcx_req_of(record), event);
+    if (may_lock)
+        fcx_unlock(d);
+    ops->complete(fcx_req_of(record), event);
+    if (may_lock)
+        fcx_lock(d);
 }
 
 /* Whether `req` is in flight here, and so may be cancelled: 0 or a described error. */
@@ -258,7 +253,7 @@ FCX_INLINE uint64_t fcx_begin_round(struct fcx_dispatcher *d)
     FCX_ASSERT(!d->dispatching);
     d->dispatching = true;
     if (fcx_unlikely(d->threads))
-        atomic_store_explicit(&d->poller, (uintptr_t)pthread_self(), memory_order_relaxed);
+        FCX_POKE(d->lock.poller, fcx_this_thread());
     return d->callbacks;
 }
 

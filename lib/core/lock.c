@@ -1,21 +1,21 @@
-/* Taking the dispatcher's lock, for many threads that each hold it very briefly.
- *
- * A thread that meets the lock taken stays away for longer and longer, so the holder can make a run
- * of calls while the endpoint's state is in its cache. In the end it sleeps on the mutex, so a
- * holder that has lost its core gets it back. */
-#include "core/dispatcher.h"
+#include "core/lock.h"
 
-#include <stdlib.h>
+#include "core/clock.h"
 
-/* In pause instructions, which take from about 10 to 40 ns each. */
-static unsigned FIRST_PAUSE = 32, LONGEST_PAUSE = 1024, TRIES = 8, ROUND_PAUSE = 16,
-                ROUND_LONGEST = 512;
-__attribute__((constructor)) static void tune(void)
-{
-    if (getenv("TUNE"))
-        sscanf(getenv("TUNE"), "%u,%u,%u,%u,%u", &FIRST_PAUSE, &LONGEST_PAUSE, &TRIES, &ROUND_PAUSE,
-               &ROUND_LONGEST);
-}
+#include <sched.h>
+
+/* In pause instructions, which take from about 15 to 40 ns each. */
+#define FIRST_BACK_OFF 8
+#define LONGEST_BACK_OFF 128
+#define FIRST_WATCH 64
+#define LONGEST_WATCH 1024
+
+#define BACK_OFFS 14
+/* After those, a thread tries this often in a row, so that it cannot miss every gap of the holder.
+ */
+#define BURST 64
+#define YIELDS 4
+#define SLEEP (50 * FCX_US)
 
 static void pause_for(unsigned count)
 {
@@ -30,28 +30,56 @@ static void pause_for(unsigned count)
     }
 }
 
-void fcx_lock_contended(struct fcx_dispatcher *d)
+static bool try_after(struct fcx_lock *lock, unsigned pauses)
 {
-    for (unsigned tries = 0, pause = FIRST_PAUSE; tries < TRIES; tries++) {
-        pause_for(pause);
-        if (!pthread_mutex_trylock(&d->mutex))
-            return;
-        pause = (unsigned)fcx_min(2 * (uint64_t)pause, LONGEST_PAUSE);
-    }
-    pthread_mutex_lock(&d->mutex);
+    FCX_POKE(lock->wanted, true);
+    pause_for(pauses);
+    if (pthread_spin_trylock(&lock->spin))
+        return false;
+    FCX_POKE(lock->wanted, false);
+    return true;
 }
 
-bool fcx_lock_for_progress(struct fcx_dispatcher *d)
+/* In the end it sleeps, so that a holder which has lost its core gets it back at any priority. */
+void fcx_lock_wait(struct fcx_lock *lock)
 {
-    uintptr_t poller = atomic_load_explicit(&d->poller, memory_order_relaxed);
-    if (poller && poller != (uintptr_t)pthread_self()) {
-        uint32_t rounds = atomic_load_explicit(&d->rounds_ended, memory_order_relaxed);
-        for (unsigned pause = ROUND_PAUSE; pause <= ROUND_LONGEST; pause *= 2) {
-            pause_for(pause);
-            if (atomic_load_explicit(&d->rounds_ended, memory_order_relaxed) != rounds)
-                return false;
-        }
+    for (unsigned tries = 0; tries < BACK_OFFS; tries++)
+        if (try_after(lock, (unsigned)fcx_min(FIRST_BACK_OFF << tries, LONGEST_BACK_OFF)))
+            return;
+    for (unsigned waits = 0;; waits++) {
+        for (unsigned tries = 0; tries < BURST; tries++)
+            if (try_after(lock, 1))
+                return;
+        if (waits < YIELDS)
+            sched_yield();
+        else
+            nanosleep(&(struct timespec){.tv_nsec = SLEEP}, NULL);
     }
-    fcx_lock(d);
+}
+
+/* Waits until the others have no more posts or callbacks, and returns whether a round has ended. */
+static bool watch_others(struct fcx_lock *lock)
+{
+    uint32_t rounds = FCX_PEEK(lock->rounds);
+    for (unsigned pauses = FIRST_WATCH; pauses <= LONGEST_WATCH; pauses *= 2) {
+        uint32_t uses = FCX_PEEK(lock->uses);
+        pause_for(pauses);
+        if (FCX_PEEK(lock->uses) == uses && !FCX_PEEK(lock->wanted) &&
+            (FCX_PEEK(lock->rounds) != rounds || !FCX_PEEK(lock->poller)))
+            break;
+    }
+    return FCX_PEEK(lock->rounds) != rounds;
+}
+
+bool fcx_lock_take_for_progress(struct fcx_lock *lock)
+{
+    uintptr_t self = fcx_this_thread();
+    bool goes_first = FCX_PEEK(lock->poller) == self ||
+                      (FCX_PEEK(lock->last_user) == self && !FCX_PEEK(lock->wanted));
+    if (!goes_first && watch_others(lock))
+        return false;
+    if (pthread_spin_trylock(&lock->spin))
+        fcx_lock_wait(lock);
+    FCX_POKE(lock->last_user, self);
     return true;
 }

@@ -124,6 +124,13 @@ static inline struct fcx_record *fcx_record_at(struct fcx_link *link)
     return fabctx_container_of(link, struct fcx_record, link);
 }
 
+/* With threads, a record is often in another core's cache. The address need not be valid. */
+FCX_INLINE void fcx_prefetch_record(uintptr_t address)
+{
+    for (size_t offset = 0; offset < sizeof(struct fcx_record); offset += FCX_CACHE_LINE)
+        fcx_prefetch_to_write(address + offset);
+}
+
 /* ---- Reading the state ---- */
 
 static inline uint32_t fcx_kind(const struct fcx_record *record)

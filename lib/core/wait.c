@@ -46,6 +46,7 @@ int fcx_waiters_init(struct fcx_dispatcher *d, int provider_fd)
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
     pthread_cond_init(&waiters->changed, &attributes);
     pthread_condattr_destroy(&attributes);
+    pthread_mutex_init(&waiters->mutex, NULL);
     return 0;
 }
 
@@ -59,6 +60,7 @@ void fcx_waiters_destroy(struct fcx_dispatcher *d)
     if (d->threads) {
         pthread_key_delete(d->waiters.seen_round);
         pthread_cond_destroy(&d->waiters.changed);
+        pthread_mutex_destroy(&d->waiters.mutex);
     }
 }
 
@@ -90,8 +92,11 @@ void fcx_wake_sleeper(struct fcx_dispatcher *d)
 
 static void signal_other_waiters(struct fcx_dispatcher *d)
 {
-    if (d->threads && (d->waiters.count || d->closing))
-        pthread_cond_broadcast(&d->waiters.changed);
+    if (!d->threads || !(d->waiters.count || d->closing))
+        return;
+    pthread_mutex_lock(&d->waiters.mutex);
+    pthread_cond_broadcast(&d->waiters.changed);
+    pthread_mutex_unlock(&d->waiters.mutex);
 }
 
 static void mark_round_seen(struct fcx_dispatcher *d)
@@ -109,10 +114,8 @@ static void signal_round(struct fcx_dispatcher *d)
 
 void fcx_leave_round(struct fcx_dispatcher *d, bool ran)
 {
-    atomic_store_explicit(&d->poller, 0, memory_order_relaxed);
-    atomic_store_explicit(&d->rounds_ended,
-                          atomic_load_explicit(&d->rounds_ended, memory_order_relaxed) + 1,
-                          memory_order_relaxed);
+    FCX_POKE(d->lock.poller, 0);
+    FCX_POKE(d->lock.rounds, FCX_PEEK(d->lock.rounds) + 1);
     if (ran)
         signal_round(d);
 }
@@ -154,7 +157,11 @@ static void wait_for_other_thread(struct fcx_dispatcher *d, int64_t now, int64_t
 {
     int64_t longest = d->waiters.sleeping ? FCX_TICK : LONGEST_COND_WAIT;
     struct timespec until = timespec_of(fcx_earlier(deadline, now + longest));
-    pthread_cond_timedwait(&d->waiters.changed, &d->mutex, &until);
+    pthread_mutex_lock(&d->waiters.mutex);
+    fcx_unlock(d);
+    pthread_cond_timedwait(&d->waiters.changed, &d->waiters.mutex, &until);
+    pthread_mutex_unlock(&d->waiters.mutex);
+    fcx_lock(d);
 }
 
 /* How long the owner may sleep from `now`; 0 if work is due. */

@@ -195,7 +195,6 @@ void fcx_ep_add_layer(struct fabctx_ep *ep, struct fcx_layer *layer,
     ep->settings.layers = ep->base.layers[class->slot] = layer;
     if (class->interceptor)
         ep->settings.interceptor = layer;
-    fcx_ep_init_fast_paths(ep);
     fcx_ep_update_fast_paths(ep);
 }
 

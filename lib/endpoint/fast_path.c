@@ -164,49 +164,70 @@ RECV_VARIANT(recv_traced, TRACED, true)
 RECV_VARIANT(recv_inline, INLINE, false)
 RECV_VARIANT(recv_spilling, INLINE_SPILLING, false)
 
-static void choose_interceptors_variants(struct fabctx_ep *ep)
+static int send_locking(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
+                        size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
 {
-    const struct fcx_interceptor *interceptor = ep->settings.interceptor->class->interceptor;
-    bool open =
-        fcx_fast_path_open(&ep->base.core, FCX_NEEDS_LOCK | FCX_NEEDS_MR | FCX_NEEDS_MATCHER);
-    ep->fast.send = open ? interceptor->send[ep->base.core.threads] : fcx_ep_send_slow;
-    ep->fast.recv = open ? interceptor->recv[ep->base.core.threads] : fcx_ep_recv_slow;
+    fcx_prefetch_record((uintptr_t)req);
+    fcx_lock(&ep->base.core);
+    return fcx_end_call(&ep->base.core, ep->fast.under_lock.send(ep, to, tag, buf, len, mem, req));
+}
+
+static int recv_locking(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
+                        void *buf, size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
+{
+    fcx_prefetch_record((uintptr_t)req);
+    fcx_lock(&ep->base.core);
+    return fcx_end_call(&ep->base.core,
+                        ep->fast.under_lock.recv(ep, from, tag, ignore, buf, len, mem, req));
+}
+
+static bool is_open(const struct fabctx_ep *ep, unsigned handled)
+{
+    return fcx_fast_path_open(&ep->base.core, FCX_NEEDS_LOCK | handled) && !ep->base.core.closing;
+}
+
+static struct fcx_variants variants_for(const struct fabctx_ep *ep)
+{
+    const struct fcx_ep_fast *fast = &ep->fast;
+    const struct fcx_layer *layer = ep->settings.interceptor;
+    struct fcx_variants variants = {fcx_ep_send_slow, fcx_ep_recv_slow};
+    if (layer && layer->class->interceptor->send && is_open(ep, FCX_NEEDS_MR | FCX_NEEDS_MATCHER))
+        return (struct fcx_variants){layer->class->interceptor->send,
+                                     layer->class->interceptor->recv};
+    if (!is_open(ep, FCX_NEEDS_TRACE | FCX_NEEDS_ENVELOPE))
+        return variants;
+
+    bool is_inline = fast->inline_ep && ep->base.attrs.tags.user_mask == UINT64_MAX;
+    if (ep->base.core.trace)
+        variants.send = send_traced;
+    else if (is_inline)
+        variants.send = fast->inject_limit ? send_injecting : send_inline;
+    else
+        variants.send = send_through_vtable;
+
+    if (!fcx_list_empty(&ep->backlog.receives))
+        return variants;
+    if (ep->base.core.trace)
+        variants.recv = recv_traced;
+    else if (ep->base.attrs.tags.envelope_mask)
+        variants.recv = recv_enveloped;
+    else if (is_inline)
+        variants.recv = fast->pieces[1].iov_len ? recv_spilling : recv_inline;
+    else
+        variants.recv = recv_through_vtable;
+    return variants;
 }
 
 static void choose_variants(struct fabctx_ep *ep)
 {
-    struct fcx_ep_fast *fast = &ep->fast;
-    if (fcx_ep_matches_tags(ep) && ep->settings.interceptor) {
-        choose_interceptors_variants(ep);
-        return;
-    }
-    bool open = fcx_fast_path_open(&ep->base.core, FCX_NEEDS_TRACE | FCX_NEEDS_ENVELOPE);
-    bool is_inline = fast->inline_ep && ep->base.attrs.tags.user_mask == UINT64_MAX;
-    if (!open)
-        fast->send = fcx_ep_send_slow;
-    else if (ep->base.core.trace)
-        fast->send = send_traced;
-    else if (is_inline)
-        fast->send = fast->inject_limit ? send_injecting : send_inline;
-    else
-        fast->send = send_through_vtable;
-
-    if (!open || !fcx_list_empty(&ep->backlog.receives))
-        fast->recv = fcx_ep_recv_slow;
-    else if (ep->base.core.trace)
-        fast->recv = recv_traced;
-    else if (ep->base.attrs.tags.envelope_mask)
-        fast->recv = recv_enveloped;
-    else if (is_inline)
-        fast->recv = fast->pieces[1].iov_len ? recv_spilling : recv_inline;
-    else
-        fast->recv = recv_through_vtable;
+    *(ep->base.core.threads ? &ep->fast.under_lock : &ep->fast.entry) = variants_for(ep);
 }
 
 void fcx_ep_init_fast_paths(struct fabctx_ep *ep)
 {
     const struct fcx_transport *transport = ep->base.transport;
     ep->fast = (struct fcx_ep_fast){
+        .entry = {send_locking, recv_locking},
         .inline_ep = transport->inline_calls.ep,
         .inject_limit = transport->inline_calls.inject_limit,
         .pieces[1] = transport->inline_calls.spill,
@@ -224,9 +245,7 @@ void fcx_ep_update_fast_paths(struct fabctx_ep *ep)
         always |= !layer->class->asks_for_progress;
     ep->base.slow_work =
         (uint8_t)((ep->base.slow_work & ~FCX_WORK_ALWAYS) | (always ? FCX_WORK_ALWAYS : 0));
-    /* Other threads read the variants without the lock, and always get the slow ones. */
-    if (!ep->base.core.threads)
-        choose_variants(ep);
+    choose_variants(ep);
 }
 
 void fcx_ep_limit_fast_sends(struct fabctx_ep *ep, size_t len)
@@ -244,7 +263,7 @@ int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *
 {
     if (fcx_unlikely(!ep))
         return no_endpoint(__func__);
-    return ep->fast.send(ep, to, tag, buf, len, mem, req);
+    return ep->fast.entry.send(ep, to, tag, buf, len, mem, req);
 }
 
 int fabctx_recv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore, void *buf,
@@ -252,5 +271,5 @@ int fabctx_recv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t i
 {
     if (fcx_unlikely(!ep))
         return no_endpoint(__func__);
-    return ep->fast.recv(ep, from, tag, ignore, buf, len, mem, req);
+    return ep->fast.entry.recv(ep, from, tag, ignore, buf, len, mem, req);
 }

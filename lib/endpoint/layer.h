@@ -45,10 +45,9 @@ struct fcx_interceptor {
      * user's. Its `post` also takes the last step of another layer's operation. */
     /* As in struct fcx_op_hooks, for a held record whose hooks have none. */
     void (*cancel)(struct fabctx_ep *, struct fcx_record *);
-    /* The fast paths of the public calls, without and with FABCTX_THREADS. They are in use unless
-     * there is a trace. Only the second kind must look at `closing`. */
-    __typeof__(fabctx_send) *send[2];
-    __typeof__(fabctx_recv) *recv[2];
+    /* The fast paths of the public calls. They are in use unless there is a trace or a close. */
+    __typeof__(fabctx_send) *send;
+    __typeof__(fabctx_recv) *recv;
 };
 
 /* How a peer came to be one. */

@@ -20,9 +20,14 @@
 #define FCX_EP_BATCH 64
 
 /* fast_path.c */
-struct fcx_ep_fast {
-    __typeof__(fabctx_send) *send; /* the variants in use */
+struct fcx_variants {
+    __typeof__(fabctx_send) *send;
     __typeof__(fabctx_recv) *recv;
+};
+
+struct fcx_ep_fast {
+    /* Those in use. With threads, the first are fixed: they take the lock, and call the second. */
+    struct fcx_variants entry, under_lock;
     struct fid_ep *inline_ep; /* this and the next two are copies of the transport's */
     size_t inject_limit;
     struct iovec pieces[2]; /* an inline receive's buffer, and then the spill area */

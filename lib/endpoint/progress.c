@@ -21,13 +21,13 @@ void fcx_ep_init_completions(struct fabctx_ep *ep)
 }
 
 /* `general` is a constant in these inline functions. Without it, the compiler leaves out the tests
- * for an envelope and a trace. */
+ * for an envelope, a trace and the lock. */
 FCX_INLINE void complete_plain(struct fabctx_ep *ep, struct fcx_record *record,
                                struct fabctx_event *event, bool general)
 {
     if (general)
         fcx_trace_add(ep->base.core.trace, record, FCX_TRACE_COMPLETE, 0);
-    fcx_complete_plain(&ep->base.core, record, event);
+    fcx_complete_plain(&ep->base.core, record, event, general);
 }
 
 /* `buf` follows `len` in both structs, so one vector move copies the two. */
@@ -45,13 +45,13 @@ FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *rec
 }
 
 /* A receive that a layer has matched is plain only while its sender is a peer. */
-FCX_INLINE void complete_plain_match(struct fabctx_ep *ep, struct fcx_record *record)
+FCX_INLINE void complete_plain_match(struct fabctx_ep *ep, struct fcx_record *record, bool general)
 {
     struct fabctx_event *event = &ep->completions.matched;
     copy_len_and_buf(event, record);
     event->tag = record->tag;
     event->source = record->peer;
-    fcx_complete_plain(&ep->base.core, record, event);
+    fcx_complete_plain(&ep->base.core, record, event, general);
 }
 
 static FCX_OUT_OF_LINE void complete_internal_receive(struct fabctx_ep *ep,
@@ -76,7 +76,7 @@ FCX_INLINE void deliver_ready(struct fabctx_ep *ep, bool general)
         if (fcx_likely((record->state & ~(uint32_t)FCX_KIND_MASK) == FCX_PLAIN_READY))
             complete_plain_send(ep, record, general);
         else if (record->state == (FCX_PLAIN_READY | FCX_RECV | FCX_COMMITTED))
-            complete_plain_match(ep, record);
+            complete_plain_match(ep, record, general);
         else
             fcx_ep_deliver(ep, record);
     } while (link != last);
@@ -84,7 +84,11 @@ FCX_INLINE void deliver_ready(struct fabctx_ep *ep, bool general)
 
 void fcx_ep_deliver_ready(struct fabctx_ep *ep)
 {
-    if (!fcx_list_empty(&ep->base.core.ready))
+    if (fcx_list_empty(&ep->base.core.ready))
+        return;
+    if (fcx_fast_path_open(&ep->base.core, ~(unsigned)(FCX_NEEDS_LOCK | FCX_NEEDS_TRACE)))
+        deliver_ready(ep, false);
+    else
         deliver_ready(ep, true);
 }
 
@@ -206,7 +210,7 @@ static FCX_OUT_OF_LINE int progress_slow(struct fabctx_ep *ep)
 {
     if (!ep)
         return fcx_fail_null("fabctx_progress", "the endpoint");
-    if (ep->base.core.threads && !fcx_lock_for_progress(&ep->base.core))
+    if (ep->base.core.threads && !fcx_lock_take_for_progress(&ep->base.core.lock))
         return 0;
     int result = fcx_ep_progress(&ep->base.core);
     fcx_unlock(&ep->base.core);

@@ -143,12 +143,9 @@ int fcx_ep_submit_tagged(struct fabctx_ep *ep, struct fcx_record *record, struct
 static int post_slow(struct fabctx_ep *ep, const char *call, struct fabctx_req *req,
                      fabctx_peer peer, struct fcx_op *op, struct fabctx_mem *mem)
 {
-    fcx_lock(&ep->base.core);
     struct fcx_record *record = fcx_record_of(req);
     int status = fcx_ep_begin_tagged(ep, call, req, peer, op);
-    if (!status)
-        status = fcx_ep_end_post(ep, record, fcx_ep_submit_tagged(ep, record, op, mem));
-    return fcx_end_call(&ep->base.core, status);
+    return status ? status : fcx_ep_end_post(ep, record, fcx_ep_submit_tagged(ep, record, op, mem));
 }
 
 int fcx_ep_send_slow(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,

@@ -33,6 +33,16 @@ static int keep_eager(struct fcx_match_peer *sender, uint64_t tag, const char *b
     return 1;
 }
 
+/* To follow a list of records that other threads have posted would miss the cache once for each, in
+ * turn. Most come from an array, so the distance between the first two is a good guess at the rest.
+ */
+static void prefetch_receives(const struct fcx_link *first, unsigned count)
+{
+    uintptr_t distance = (uintptr_t)first->next - (uintptr_t)first;
+    for (unsigned i = 0; i < count; i++)
+        fcx_prefetch_record((uintptr_t)first + i * distance);
+}
+
 /* Fills the oldest receives for as long as they match in turn, fit, and were posted with nothing
  * between them. They can then move to the list of READY records in one step. */
 FCX_INLINE unsigned fill_in_order(struct fcx_match_peer *sender, const char *bytes, size_t len,
@@ -43,6 +53,8 @@ FCX_INLINE unsigned fill_in_order(struct fcx_match_peer *sender, const char *byt
     uint32_t id = sender->id;
     if (posted->indexed || link == &posted->list || id == FCX_NO_PEER)
         return 0;
+    if (fcx_unlikely(fcx_ep_core(sender->match->ep)->threads))
+        prefetch_receives(link, count);
     struct fcx_link *first = &((struct fcx_record *)link)->link, *end = first;
     unsigned done = 0;
     for (; done < count && end == &((struct fcx_record *)link)->link; done++, bytes += stride) {
@@ -193,7 +205,7 @@ bool fcx_match_deliver(struct fcx_match_peer *sender, const char *bytes, size_t 
     match->event.tag = tag;
     match->event.source = sender->id;
     fcx_copy_payload(record->buf, bytes + FCX_WORD, len);
-    fcx_complete_plain(d, record, &match->event);
+    fcx_complete_plain(d, record, &match->event, true);
     return true;
 }
 

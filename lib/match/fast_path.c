@@ -1,5 +1,5 @@
-/* The fast paths of fabctx_send and fabctx_recv. Each gives false, having changed nothing, for all
- * but the common case. `flags` are those that every record of the endpoint has. */
+/* The fast paths of fabctx_send and fabctx_recv. All but the common cases go to the endpoint's slow
+ * paths. */
 #include "match/match.h"
 
 FCX_INLINE bool is_plain(const void *buf, size_t len, const struct fabctx_mem *mem,
@@ -8,16 +8,15 @@ FCX_INLINE bool is_plain(const void *buf, size_t len, const struct fabctx_mem *m
     return fcx_plain_idle(req) && fcx_likely(!mem) && (fcx_likely(buf) || !len);
 }
 
-FCX_INLINE void start_riding(struct fcx_record *record, uint32_t flags)
+FCX_INLINE void start_riding(struct fcx_record *record)
 {
-    fcx_record_start(record, FCX_HELD | FCX_SEND | FCX_COMMITTED | flags, &record->owner->flight);
+    fcx_record_start(record, FCX_HELD | FCX_SEND | FCX_COMMITTED, &record->owner->flight);
     ((struct fcx_held_send *)record)->stage = FCX_STAGE_RIDING;
 }
 
 /* A message that continues a run needs no other checks: the run's first one passed them. */
 FCX_INLINE bool send_in_run(struct fabctx_ep *ep, struct fcx_channel_head *head, fabctx_peer to,
-                            uint64_t tag, const void *buf, size_t len, struct fabctx_req *req,
-                            uint32_t flags)
+                            uint64_t tag, const void *buf, size_t len, struct fabctx_req *req)
 {
     struct fcx_record *record = fcx_record_of(req);
     if (fcx_unlikely(len > FCX_PART_MAX) ||
@@ -26,7 +25,7 @@ FCX_INLINE bool send_in_run(struct fabctx_ep *ep, struct fcx_channel_head *head,
     size_t stride = head->run_stride;
     char *place = fcx_extend_run(head);
     fcx_ep_store_arguments(ep, record, to, tag, buf, len);
-    start_riding(record, flags);
+    start_riding(record);
     fcx_channel_add_rider(head, record);
     if (fcx_unlikely(len != FCX_WORD))
         fcx_clear_padding(place, stride);
@@ -36,8 +35,7 @@ FCX_INLINE bool send_in_run(struct fabctx_ep *ep, struct fcx_channel_head *head,
 }
 
 FCX_INLINE bool send_lone(struct fabctx_ep *ep, const struct fcx_channel_head *head, fabctx_peer to,
-                          uint64_t tag, const void *buf, size_t len, struct fabctx_req *req,
-                          uint32_t flags)
+                          uint64_t tag, const void *buf, size_t len, struct fabctx_req *req)
 {
     struct fcx_record *record = fcx_record_of(req);
     const struct fcx_match_peer *peer = head->match;
@@ -49,16 +47,16 @@ FCX_INLINE bool send_lone(struct fabctx_ep *ep, const struct fcx_channel_head *h
     enum fcx_lone_result result =
         fcx_channel_send_lone(ep, peer->channel, FCX_EAGER, htole64(tag), buf, len);
     if (fcx_likely(result == FCX_LONE_LEFT)) {
-        fcx_record_start(record, FCX_READY | FCX_SEND | flags, &record->owner->ready);
+        fcx_record_start(record, FCX_READY | FCX_SEND, &record->owner->ready);
     } else if (result == FCX_LONE_LEAVING) {
-        start_riding(record, flags);
+        start_riding(record);
         fcx_channel_add_lone_rider((struct fabctx_ep *)record->owner, record);
     }
     return result != FCX_LONE_REFUSED;
 }
 
 /* For a record that has its arguments. */
-static bool begin_run(struct fcx_channel_head *head, struct fabctx_req *req, uint32_t flags)
+static bool begin_run(struct fcx_channel_head *head, struct fabctx_req *req)
 {
     struct fcx_record *record = fcx_record_of(req);
     struct fcx_match_peer *peer = head->match;
@@ -67,7 +65,7 @@ static bool begin_run(struct fcx_channel_head *head, struct fabctx_req *req, uin
         fcx_match_write(peer, FCX_EAGER, (uint64_t[FCX_MOST_WORDS]){record->tag}, record->buf,
                         record->len))
         return false;
-    start_riding(record, flags);
+    start_riding(record);
     fcx_channel_add_rider(head, record);
     return true;
 }
@@ -84,7 +82,7 @@ static FCX_SAME_ARGUMENTS int send_first(struct fabctx_ep *ep, fabctx_peer to, u
                                          struct fabctx_req *req)
 {
     const struct fcx_record *record = fcx_record_of(req);
-    if (fcx_likely(send_lone(ep, head, to, tag, buf, len, req, 0)) || begin_run(head, req, 0))
+    if (fcx_likely(send_lone(ep, head, to, tag, buf, len, req)) || begin_run(head, req))
         return 0;
     return fcx_ep_send_slow((struct fabctx_ep *)record->owner, record->peer, record->tag,
                             record->buf, record->len, NULL, req);
@@ -94,7 +92,7 @@ static FCX_SAME_ARGUMENTS int send_later(struct fabctx_ep *ep, fabctx_peer to, u
                                          const void *buf, size_t len, struct fcx_channel_head *head,
                                          struct fabctx_req *req)
 {
-    return send_in_run(ep, head, to, tag, buf, len, req, 0)
+    return send_in_run(ep, head, to, tag, buf, len, req)
                ? 0
                : send_first(ep, to, tag, buf, len, head, req);
 }
@@ -106,64 +104,25 @@ int fcx_match_send_fast(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, cons
     struct fcx_channel_head *head = find_head(ep, to);
     if (fcx_unlikely(!head) || !is_plain(buf, len, mem, req))
         return fcx_ep_send_slow(ep, to, tag, buf, len, mem, req);
-    if (fcx_likely(len == FCX_WORD) && send_in_run(ep, head, to, tag, buf, FCX_WORD, req, 0))
+    if (fcx_likely(len == FCX_WORD) && send_in_run(ep, head, to, tag, buf, FCX_WORD, req))
         return 0;
     return head->cursor ? send_later(ep, to, tag, buf, len, head, req)
                         : send_first(ep, to, tag, buf, len, head, req);
 }
 
-int fcx_match_send_locking(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const void *buf,
-                           size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
-{
-    struct fcx_dispatcher *d = fcx_ep_core(ep);
-    fcx_lock(d);
-    struct fcx_channel_head *head = find_head(ep, to);
-    if (head && !d->closing && is_plain(buf, len, mem, req) &&
-        (send_in_run(ep, head, to, tag, buf, len, req, FCX_SLOW_COMPLETION) ||
-         send_lone(ep, head, to, tag, buf, len, req, FCX_SLOW_COMPLETION) ||
-         begin_run(head, req, FCX_SLOW_COMPLETION)))
-        return fcx_end_call(d, 0);
-    fcx_unlock(d);
-    return fcx_ep_send_slow(ep, to, tag, buf, len, mem, req);
-}
-
-FCX_INLINE bool begin_receive(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, void *buf,
-                              size_t len, const struct fabctx_mem *mem, struct fabctx_req *req,
-                              uint32_t flags)
+int fcx_match_recv_fast(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
+                        void *buf, size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
 {
     struct fcx_record *record = fcx_record_of(req);
     if (!is_plain(buf, len, mem, req) || fcx_unlikely(len > fcx_ep_attrs(ep)->max_message) ||
         (from != FABCTX_PEER_ANY && fcx_unlikely(from >= fcx_ep_peers(ep)->count ||
                                                  fcx_ep_peer(ep, from)->flags & FCX_PEER_GONE)))
-        return false;
-    fcx_ep_store_arguments(ep, record, from, tag, buf, len);
-    fcx_record_start(record, FCX_HELD | FCX_RECV | flags, &fcx_ep_core(ep)->flight);
-    return true;
-}
-
-FCX_INLINE int match_or_post(struct fcx_match *match, struct fabctx_req *req, uint64_t ignore)
-{
-    if (fcx_unlikely(match->unexpected.count))
-        return fcx_match_receive(match, fcx_record_of(req), ignore);
-    fcx_posted_append(&match->posted, fcx_record_of(req), ignore);
-    return 0;
-}
-
-int fcx_match_recv_fast(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
-                        void *buf, size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
-{
-    if (!begin_receive(ep, from, tag, buf, len, mem, req, 0))
         return fcx_ep_recv_slow(ep, from, tag, ignore, buf, len, mem, req);
-    return match_or_post(fcx_match_of(ep), req, ignore);
-}
-
-int fcx_match_recv_locking(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uint64_t ignore,
-                           void *buf, size_t len, struct fabctx_mem *mem, struct fabctx_req *req)
-{
-    struct fcx_dispatcher *d = fcx_ep_core(ep);
-    fcx_lock(d);
-    if (!d->closing && begin_receive(ep, from, tag, buf, len, mem, req, FCX_SLOW_COMPLETION))
-        return fcx_end_call(d, match_or_post(fcx_match_of(ep), req, ignore));
-    fcx_unlock(d);
-    return fcx_ep_recv_slow(ep, from, tag, ignore, buf, len, mem, req);
+    fcx_ep_store_arguments(ep, record, from, tag, buf, len);
+    fcx_record_start(record, FCX_HELD | FCX_RECV, &fcx_ep_core(ep)->flight);
+    struct fcx_match *match = fcx_match_of(ep);
+    if (fcx_unlikely(match->unexpected.count))
+        return fcx_match_receive(match, record, ignore);
+    fcx_posted_append(&match->posted, record, ignore);
+    return 0;
 }

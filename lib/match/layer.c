@@ -157,8 +157,8 @@ static const struct fcx_interceptor interceptor = {
     .post = post,
     .inject = fcx_match_inject,
     .cancel = cancel,
-    .send = {fcx_match_send_fast, fcx_match_send_locking},
-    .recv = {fcx_match_recv_fast, fcx_match_recv_locking},
+    .send = fcx_match_send_fast,
+    .recv = fcx_match_recv_fast,
 };
 
 const struct fcx_layer_class fcx_match_class = {

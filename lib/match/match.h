@@ -244,7 +244,7 @@ fcx_key_of fcx_match_key_of_claim;
 
 /* ---- fast_path.c ---- */
 
-__typeof__(fabctx_send) fcx_match_send_fast, fcx_match_send_locking;
-__typeof__(fabctx_recv) fcx_match_recv_fast, fcx_match_recv_locking;
+__typeof__(fabctx_send) fcx_match_send_fast;
+__typeof__(fabctx_recv) fcx_match_recv_fast;
 
 #endif

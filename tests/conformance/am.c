@@ -278,6 +278,35 @@ JOB_TEST(am, bad_sends_are_refused_and_idle_peers_cost_no_buffer, .features = FA
     free(large);
 }
 
+static void check_gathered(void *arg, fabctx_peer source, const void *payload, size_t len)
+{
+    size_t *expected = arg;
+    CHECK(source == 0 && len == *expected && pattern_holds(payload, len, 7));
+    *expected = len ? 3 * len : 1;
+}
+
+JOB_TEST(am, pieces_arrive_as_one_message, .features = FABCTX_AM)
+{
+    char *buf = patterned(rank->info.max_am, 7);
+    size_t expected = 0;
+    CHECK_OK(fabctx_am_handle(rank->ep, REQUEST, check_gathered, &expected));
+    job_barrier(rank);
+    for (size_t len = 0; rank->id == 0 && len <= rank->info.max_am; len = len ? 3 * len : 1) {
+        struct iovec pieces[] = {{buf, len / 2}, {NULL, 0}, {buf + len / 2, len - len / 2}};
+        CHECK_OK(fabctx_am_sendv(rank->ep, 1, REQUEST, pieces, len ? 3 : 0));
+        progress_once(rank);
+    }
+    while (rank->id == 1 && expected <= rank->info.max_am)
+        progress_once(rank);
+    struct iovec bad[] = {{buf, rank->info.max_am}, {buf, 1}, {NULL, 1}};
+    CHECK_ERROR(fabctx_am_sendv(rank->ep, 0, REQUEST, bad, 2), -EMSGSIZE, "max_am");
+    CHECK_ERROR(fabctx_am_sendv(rank->ep, 0, REQUEST, bad + 1, 2), -EINVAL, "piece 1 is NULL");
+    CHECK_ERROR(fabctx_am_sendv(rank->ep, 0, REQUEST, NULL, 1), -EINVAL, "NULL");
+    CHECK_ERROR(fabctx_am_sendv(rank->ep, 0, REQUEST, bad, FABCTX_IOV_MAX + 1), -EINVAL,
+                "too many");
+    free(buf);
+}
+
 static void remove_sender(void *arg, fabctx_peer source, const void *payload, size_t len)
 {
     (void)payload;

@@ -74,20 +74,19 @@ JOB_TEST(am, a_refused_sender_may_wait_for_room, .features = FABCTX_AM)
 JOB_TEST(am, a_window_smaller_than_assumed_stops_nothing, .features = FABCTX_AM,
          .configure = least_cap_on_rank_1)
 {
-    enum {
-        FIRST = 12
-    };
+    /* With FABCTX_MATCH the greeting has stated the window already. */
+    const int first = job_matches() ? 4 : 12;
     start_counting(rank);
     greet(rank);
     job_barrier_with(NULL, NULL);
-    send_many(rank, rank->other, rank->id == 0 ? FIRST : 1);
+    send_many(rank, rank->other, rank->id == 0 ? first : 1);
     job_barrier_with(NULL, NULL);
-    await_handled(rank, rank->id == 0 ? 1 : FIRST);
+    await_handled(rank, rank->id == 0 ? 1 : first);
     job_barrier(rank);
     if (rank->id == 0)
         send_many(rank, 1, 1);
     else
-        await_handled(rank, FIRST + 1);
+        await_handled(rank, first + 1);
 }
 
 JOB_TEST(am, packs_that_a_dead_peer_never_took_leave_room_for_others, .ranks = 3,

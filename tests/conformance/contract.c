@@ -137,9 +137,13 @@ JOB_TEST(contract, a_refused_post_gets_no_callback, .features = FABCTX_SOURCE)
     CHECK_ERROR(fabctx_send(ep, UINT64_C(1) << 32, 1, &byte, 1, NULL, req), -ENOENT, "no peer");
     CHECK_ERROR(fabctx_recv(ep, 2, 1, 0, &byte, 1, NULL, req), -ENOENT, "no peer 2");
     CHECK_ERROR(fabctx_inject(ep, 2, 1, &byte, 1), -ENOENT, "no peer 2");
-    CHECK_ERROR(fabctx_send(ep, rank->other, bad_tag, &byte, 1, NULL, req), -EINVAL, "tag mask");
-    CHECK_ERROR(fabctx_recv(ep, rank->other, bad_tag, 0, &byte, 1, NULL, req), -EINVAL, "tag mask");
-    CHECK_ERROR(fabctx_inject(ep, rank->other, bad_tag, &byte, 1), -EINVAL, "tag mask");
+    if (bad_tag) {
+        CHECK_ERROR(fabctx_send(ep, rank->other, bad_tag, &byte, 1, NULL, req), -EINVAL,
+                    "tag mask");
+        CHECK_ERROR(fabctx_recv(ep, rank->other, bad_tag, 0, &byte, 1, NULL, req), -EINVAL,
+                    "tag mask");
+        CHECK_ERROR(fabctx_inject(ep, rank->other, bad_tag, &byte, 1), -EINVAL, "tag mask");
+    }
     CHECK_ERROR(fabctx_send(ep, rank->other, 1, &byte, rank->info.max_message + 1, NULL, req),
                 -EMSGSIZE, "split");
     CHECK_ERROR(fabctx_send(ep, rank->other, 1, NULL, 1, NULL, req), -EINVAL, "buffer is NULL");

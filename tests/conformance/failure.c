@@ -205,7 +205,10 @@ JOB_TEST(failure, large_messages_of_a_removed_peer_do_no_harm, 0)
     greet(rank);
     /* One arrives before the removal, and one after. */
     for (int i = 0; i < 2; i++) {
-        if (rank->id == 1)
+        /* With FABCTX_MATCH, the removal drops the first and ends the channel. */
+        if (rank->id == 1 && i && job_matches())
+            CHECK_EQ(op_await(rank, &sends[0]), -ECONNRESET);
+        else if (rank->id == 1)
             CHECK_OK(fabctx_send(rank->ep, 0, 1, buf, len, NULL, op_start(&sends[i])));
         job_barrier(rank);
         progress_for(rank, 20);
@@ -213,7 +216,7 @@ JOB_TEST(failure, large_messages_of_a_removed_peer_do_no_harm, 0)
             CHECK_OK(fabctx_peer_remove(rank->ep, 1));
         job_barrier(rank);
     }
-    for (int i = 0, status = 0; rank->id == 0 && i < 2 && !status; i++) {
+    for (int i = 0, status = 0; rank->id == 0 && i < 2 && !status && !job_matches(); i++) {
         status = recv_now(rank, 1, buf, len).status;
         /* UCX closes the connection over which it would fetch them. */
         CHECK(status ? status == -ECONNRESET && job_provider_is("ucx")

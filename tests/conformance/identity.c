@@ -98,7 +98,7 @@ static void replace_often(struct rank *rank, uint64_t features)
             peer = add(rank, !rank->id);
         }
         /* Without features an address may be added twice. */
-        if (!features && round % 3 == 0)
+        if (!features && !job_matches() && round % 3 == 0)
             exchange(rank, add(rank, !rank->id), in, out);
         if (!features)
             continue;

@@ -200,6 +200,12 @@ JOB_TEST(open, a_limit_on_peers_is_stated, .ranks = 1)
 {
     struct address address = address_of(rank->ep);
     fabctx_peer peer = 0, expected = 1;
+    if (job_matches()) {
+        CHECK_ERROR(fabctx_peer_add(rank->ep, address.bytes, address.len, &peer), -EEXIST,
+                    "use that number");
+        CHECK_ERROR(fabctx_peer_add_native(rank->ep, "", 1, 0, &peer), -EOPNOTSUPP, "FABCTX_MATCH");
+        return;
+    }
     while (expected < 3000) {
         CHECK_OK(fabctx_peer_add(rank->ep, address.bytes, address.len, &peer));
         CHECK_EQ(peer, expected++);

@@ -275,8 +275,11 @@ JOB_TEST(services, a_plain_endpoint_has_a_name_but_no_arrivals, .no_endpoint = t
     fabctx_peer peer;
     service_open(rank, &opts);
     service_publish(rank);
-    CHECK_ERROR(fabctx_ep_on_peer_arrival(rank->ep, service_on_arrival, NULL), -EOPNOTSUPP,
-                "FABCTX_AM");
+    if (!job_matches())
+        CHECK_ERROR(fabctx_ep_on_peer_arrival(rank->ep, service_on_arrival, NULL), -EOPNOTSUPP,
+                    "FABCTX_AM");
+    else
+        CHECK_OK(fabctx_ep_on_peer_arrival(rank->ep, service_on_arrival, NULL));
     if (rank->id == 0) {
         CHECK_EQ(recv_now(rank, 1, word, sizeof(word)).len, sizeof(word));
         return;

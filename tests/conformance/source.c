@@ -1,6 +1,8 @@
 /* FABCTX_SOURCE: receiving from one peer, and learning the sender. */
 #include "support/op.h"
 
+#include <stdlib.h>
+
 JOB_TEST(source, a_receive_takes_only_its_own_sender, .ranks = 3, .features = FABCTX_SOURCE)
 {
     for (int round = 0; round < 2; round++) {
@@ -63,9 +65,12 @@ JOB_TEST(source, a_sender_that_is_no_peer_has_no_number, .features = FABCTX_SOUR
     }
 }
 
-JOB_TEST(source, naming_a_sender_needs_the_feature, .ranks = 1)
+JOB_TEST(source, naming_a_sender_needs_the_feature, .ranks = 1, .no_endpoint = true)
 {
+    struct fabctx_ep_opts opts = job_options(rank, 0);
     struct op op;
+    unsetenv("FABCTX_MATCHING");
+    job_open(rank, &opts);
     CHECK_ERROR(fabctx_recv(rank->ep, 0, 1, 0, NULL, 0, NULL, op_start(&op)), -EINVAL,
                 "FABCTX_SOURCE");
 }

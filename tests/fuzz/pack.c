@@ -114,7 +114,7 @@ static void feed(struct fcx_pack_header header, const void *body, size_t len,
     memcpy(pack->bytes + sizeof(header), body, len);
     if (introduction)
         memcpy(pack->bytes + sizeof(header) + len, introduction, sizeof(*introduction));
-    fcx_arrive(channels, pack, total);
+    fcx_arrive(channels, pack, total, 0);
     make_progress();
 }
 
@@ -152,8 +152,11 @@ static void feed_in_order(struct fcx_pack_header header, const uint8_t *body, si
         return;
     header.flags &= (uint8_t)~FCX_PACK_INTRODUCED;
     header.to = channel->token;
-    header.position = channel->arrived +
-                      (len || header.flags & FCX_PACK_LONE ? fcx_cost(sizeof(header) + len) : 1);
+    header.position =
+        channel->arrived +
+        (len || header.flags & FCX_PACK_LONE
+             ? fcx_cost(sizeof(header) + len, header.flags & FCX_PACK_LONE ? 0 : header.surcharge)
+             : 1);
     feed(header, body, len, NULL);
 }
 

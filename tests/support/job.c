@@ -106,6 +106,12 @@ bool job_on_psm(void)
     return job_on_psm2() || job_provider_is("psm3");
 }
 
+bool job_matches(void)
+{
+    const char *matching = getenv("FABCTX_MATCHING");
+    return matching && strcmp(matching, "fabctx") == 0;
+}
+
 bool job_has_delays(void)
 {
     const char *wrap = getenv("WRAP");

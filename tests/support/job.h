@@ -77,6 +77,8 @@ void job_allow_leaks_on(const char *provider);
 bool job_on_psm2(void);
 /* psm2, psm2-native or psm3. */
 bool job_on_psm(void);
+/* Whether FABCTX_MATCHING gives every endpoint FABCTX_MATCH. */
+bool job_matches(void);
 /* Whether the suite runs under a fabctx-strict that holds completions back. */
 bool job_has_delays(void);
 /* The options with which the job opens this rank's endpoint. */

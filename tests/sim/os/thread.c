@@ -247,11 +247,6 @@ int sim_libc_pthread_mutex_lock(pthread_mutex_t *mutex)
     return 0;
 }
 
-int sim_libc_pthread_mutex_trylock(pthread_mutex_t *mutex)
-{
-    return sim_libc_pthread_mutex_lock(mutex);
-}
-
 int sim_libc_pthread_mutex_unlock(pthread_mutex_t *mutex)
 {
     unsigned i = 0;
@@ -260,6 +255,16 @@ int sim_libc_pthread_mutex_unlock(pthread_mutex_t *mutex)
     SIM_CHECK(i < sim_self->lock_count, "a thread gives up a lock that it does not hold");
     sim_self->locks[i] = sim_self->locks[--sim_self->lock_count];
     return 0;
+}
+
+int sim_libc_pthread_spin_trylock(pthread_spinlock_t *lock)
+{
+    return sim_libc_pthread_mutex_lock((pthread_mutex_t *)lock);
+}
+
+int sim_libc_pthread_spin_unlock(pthread_spinlock_t *lock)
+{
+    return sim_libc_pthread_mutex_unlock((pthread_mutex_t *)lock);
 }
 
 int sim_libc_pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex,
