@@ -86,7 +86,10 @@ static bool take_new_token(struct fcx_channels *channels, struct fcx_channel *ch
     /* What it has not acknowledged may have been dropped with the old token. */
     bool lost_nothing =
         channel->greeted ? channel->position == channel->acknowledged : !channel->continues;
-    if (lost_nothing && !fcx_matcher_is_busy(channels, channel) && !channel->is_service &&
+    bool needs_old_end =
+        fcx_matcher_is_busy(channels, channel) ||
+        (channels->matcher && channels->matcher->keeps_announcements(channel->head.match));
+    if (lost_nothing && !needs_old_end && !channel->is_service &&
         (!pack->introduction.is_service || !channel->heard) && !channel->sending_ended) {
         channel->continues = false;
         fcx_channel_restart(channels, channel);

@@ -57,8 +57,10 @@ struct fcx_matcher {
     /* In place of `take` for one message of kind 0, where a callback may run. It gives false,
      * having done nothing, unless it can complete a receive at once. */
     bool (*deliver)(struct fcx_match_peer *, const char *bytes, size_t len);
-    /* Whether one end has begun something that the other must answer. */
+    /* Whether this end waits for the other, or owes it an answer. */
     bool (*is_busy)(const struct fcx_match_peer *);
+    /* Whether it keeps messages that are of use only while their sender remembers them. */
+    bool (*keeps_announcements)(const struct fcx_match_peer *);
     bool (*keeps_messages)(const struct fcx_match_peer *);
     /* Nothing will be answered any more, in either direction. It may be called again. */
     void (*end)(struct fcx_match_peer *);

@@ -68,10 +68,15 @@ static void set_peer(struct fcx_match_peer *peer, uint32_t id)
 
 static bool is_busy(const struct fcx_match_peer *peer)
 {
-    return peer->announcements || peer->receiving || peer->sending ||
-           !fcx_list_empty(&peer->announced) || !fcx_list_empty(&peer->withdrawing) ||
-           !fcx_list_empty(&peer->granted) ||
+    return peer->receiving || peer->sending || !fcx_list_empty(&peer->matched) ||
+           !fcx_list_empty(&peer->answers) || !fcx_list_empty(&peer->announced) ||
+           !fcx_list_empty(&peer->withdrawing) || !fcx_list_empty(&peer->granted) ||
            (peer->has_answered && fcx_channel_is_behind(peer->match->ep, peer->channel));
+}
+
+static bool keeps_announcements(const struct fcx_match_peer *peer)
+{
+    return peer->announcements;
 }
 
 static bool keeps_messages(const struct fcx_match_peer *peer)
@@ -131,6 +136,7 @@ const struct fcx_matcher fcx_matcher = {
     .take = fcx_match_take,
     .deliver = fcx_match_deliver,
     .is_busy = is_busy,
+    .keeps_announcements = keeps_announcements,
     .keeps_messages = keeps_messages,
     .end = end,
     .close = close_peer,

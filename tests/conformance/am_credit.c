@@ -134,11 +134,14 @@ JOB_TEST(am, a_peer_that_is_added_again_gets_its_credit_back, .features = FABCTX
     while (rank->id == 1 && send_large(rank, 0) == 0)
         continue;
     job_barrier_with(NULL, NULL);
+    if (rank->id == 0)
+        await_handled(rank, 1);
+    /* What has arrived by the removal is dropped with it. */
+    job_barrier(rank);
     if (rank->id == 1) {
         send_many(rank, 0, 100);
         return;
     }
-    await_handled(rank, 1);
     start_counting(rank);
     CHECK_OK(fabctx_peer_add(rank->ep, address, sizeof(address), &again));
     await_handled(rank, 101);

@@ -226,6 +226,7 @@ JOB_TEST(match, the_variable_turns_it_on_and_both_ends_must_agree, .no_endpoint 
     CHECK_ERROR(fabctx_ep_open(&opts, &other), -EOPNOTSUPP, "FABCTX_MATCH");
     opts = job_options(rank, FABCTX_MATCH | FABCTX_DEVICE);
     CHECK_ERROR(fabctx_ep_open(&opts, &other), -EOPNOTSUPP, "GPU memory");
+    job_close(rank, 0);
     opts = job_options(rank, FABCTX_MATCH);
     opts.unexpected_memory = 4096;
     CHECK_ERROR(fabctx_ep_open(&opts, &other), -EINVAL, "1 MiB");

@@ -263,7 +263,7 @@ JOB_TEST(open, psm2_copy_modes_never_mix, .no_endpoint = true)
     if (!job_on_psm2())
         return;
     CHECK_OK(fabctx_ep_native_address(rank->ep, mine.bytes, &mine.len));
-    if (rank->id == 0)
+    if (rank->id == 0 && !job_matches())
         CHECK_ERROR(fabctx_peer_add_native(rank->ep, mine.bytes, mine.len, 0, &peer), -EOPNOTSUPP,
                     "PSM2_KASSIST_MODE");
     mine = address_of(rank->ep);

@@ -52,13 +52,21 @@ JOB_TEST(ports, ipv6_is_reached, .ranks = 3, .no_endpoint = true)
     reach(rank, "[::1]:0", "[::1]:", "[::1]:0");
 }
 
+/* Where fabctx matches, a server must accept its clients. */
+static void start_plain(struct rank *rank, const struct fabctx_ep_opts *opts)
+{
+    service_open(rank, opts);
+    if (rank->id == 0 && job_matches())
+        CHECK_OK(fabctx_ep_on_peer_arrival(rank->ep, service_on_arrival, NULL));
+    service_publish(rank);
+}
+
 JOB_TEST(ports, plain_endpoints_find_each_other, .no_endpoint = true)
 {
     char word[8] = "hello";
     struct fabctx_ep_opts opts = options(rank, "127.0.0.1:0");
     opts.features = 0;
-    service_open(rank, &opts);
-    service_publish(rank);
+    start_plain(rank, &opts);
     if (rank->id == 1)
         send_now(rank, service_look_up(rank, service.port), 1, word, sizeof(word));
     else
@@ -120,8 +128,7 @@ JOB_TEST(ports, a_server_that_dies_while_it_is_idle_fails, .no_endpoint = true)
     struct op send;
     opts.features = 0;
     opts.connect_timeout_ms = -1;
-    service_open(rank, &opts);
-    service_publish(rank);
+    start_plain(rank, &opts);
     fabctx_peer server = rank->id == 1 ? service_look_up(rank, service.port) : 0;
     if (rank->id == 1)
         send_now(rank, server, 1, word, sizeof(word));
