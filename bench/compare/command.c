@@ -13,6 +13,7 @@
 struct participant {
     enum {
         OURS,
+        MATCHING, /* ours, with FABCTX_MATCH */
         RAW,
         MPI
     } kind;
@@ -27,16 +28,21 @@ static const char *const providers[] = {
 #endif
     "shm", "ucx"};
 
+static const struct sizes sizes = {6,
+                                   {SMALL_MESSAGE, 256, 4 << 10, 64 << 10, LARGE_MESSAGE, 4 << 20}};
+
 static struct fabric_info fabrics[FCX_COUNT(providers)];
 static struct participant participants[CONTENDERS_MAX];
 static size_t participant_count;
 
 static void start_participant(struct participant participant, const char *workload)
 {
-    size_t buffer_bytes = buffer_bytes_for(&(struct sizes){2, {SMALL_MESSAGE, LARGE_MESSAGE}});
+    struct rank_group_opts opts = {.workload = workload,
+                                   .fabric = participant.fabric,
+                                   .buffer_bytes = buffer_bytes_for(&sizes)};
     report_progress("%s: starting %s", participant.fabric->provider, workload);
-    participant.group = rank_group_open(&(struct rank_group_opts){
-        .workload = workload, .fabric = participant.fabric, .buffer_bytes = buffer_bytes});
+    participant.group =
+        participant.kind == MATCHING ? open_matching_group(opts) : rank_group_open(&opts);
     participants[participant_count++] = participant;
 }
 
@@ -46,6 +52,7 @@ static void start_participants(void)
         const struct fabric_info *fabric = &fabrics[i];
         fabric_probe(&fabrics[i], providers[i], 0);
         start_participant((struct participant){.kind = OURS, .fabric = fabric}, "fabctx");
+        start_participant((struct participant){.kind = MATCHING, .fabric = fabric}, "fabctx");
         start_participant((struct participant){.kind = RAW, .fabric = fabric},
                           raw_interface_of(fabric)->workload);
         for (const struct mpi_setup *setup = mpi_setups; setup->name; setup++)
@@ -64,7 +71,7 @@ static void add_contenders(struct comparison *comparison, const struct participa
         add_baselines(comparison, participant->fabric, participant->group, task);
         return;
     }
-    comparison_add(comparison, participant->kind == OURS ? "fabctx_send" : "MPI_Isend",
+    comparison_add(comparison, participant->kind == MPI ? "MPI_Isend" : "fabctx_send",
                    participant->group, task);
     task.style = STYLE_INJECT;
     if (participant->kind == MPI && task.size == SMALL_MESSAGE)
@@ -79,13 +86,14 @@ static void name_contender(char name[TEXT_SIZE], const struct participant *parti
         snprintf(name, TEXT_SIZE, "%s: %s%s", participant->setup->name, call,
                  participant->setup->workload.raw ? ", fabctx's settings" : "");
     else
-        snprintf(name, TEXT_SIZE, "%s %s: %s", participant->kind == OURS ? "fabctx" : "raw",
-                 participant->fabric->provider, call);
+        snprintf(name, TEXT_SIZE, "%s %s%s: %s", participant->kind == RAW ? "raw" : "fabctx",
+                 participant->fabric->provider, participant->kind == MATCHING ? ", MATCH" : "",
+                 call);
 }
 
 static bool are_compared(const struct participant *ours, const struct participant *other)
 {
-    return ours->kind == OURS &&
+    return (ours->kind == OURS || ours->kind == MATCHING) &&
            (other->kind == MPI || (other->kind == RAW && other->fabric == ours->fabric));
 }
 
@@ -119,9 +127,13 @@ static void compare(const char *provider)
         fatal("the comparison has its own providers, sizes and two ranks; leave out --provider, "
               "FABCTX_PROVIDER, --sizes, --ranks and any launcher");
     start_participants();
-    measure("latency", &unit_one_way_us, TEST_PING_PONG, SMALL_MESSAGE);
-    measure("rate", &unit_million_per_s, TEST_STREAM, SMALL_MESSAGE);
-    measure("bandwidth", &unit_mb_per_s, TEST_STREAM, LARGE_MESSAGE);
+    for (size_t i = 0; i < sizes.count; i++) {
+        measure("latency", &unit_one_way_us, TEST_PING_PONG, sizes.bytes[i]);
+        if (sizes.bytes[i] == SMALL_MESSAGE)
+            measure("rate", &unit_million_per_s, TEST_STREAM, sizes.bytes[i]);
+        else
+            measure("bandwidth", &unit_mb_per_s, TEST_STREAM, sizes.bytes[i]);
+    }
     for (size_t i = 0; i < participant_count; i++)
         rank_group_close(participants[i].group);
 }

@@ -4,9 +4,9 @@ def who: split(": ")[0];
 def call: split(": ")[1];
 
 def measures: [
-    {key: "latency", title: "8-byte latency", unit: "µs", better: "lower"},
-    {key: "rate", title: "8-byte rate", unit: "million/s", better: "higher"},
-    {key: "bandwidth", title: "1 MiB bandwidth", unit: "MB/s", better: "higher"}
+    {key: "latency", size: 8, title: "8-byte latency", unit: "µs", better: "lower"},
+    {key: "rate", size: 8, title: "8-byte rate", unit: "million/s", better: "higher"},
+    {key: "bandwidth", size: 1048576, title: "1 MiB bandwidth", unit: "MB/s", better: "higher"}
 ];
 
 # The best of some rows of one measure, or null.
@@ -21,24 +21,27 @@ def figure: fixed(if . >= 100 then 0 elif . >= 1 then 2 else 3 end);
 
 # Every contender's median, once.
 def contenders:
-    [.rows[] | {measure, name: .subject, value}, {measure, name: .baseline, value: .baseline_value}]
-    | unique_by([.measure, .name]);
+    [.rows[] | {measure, size} + ({name: .subject, value}, {name: .baseline, value: .baseline_value})]
+    | unique_by([.measure, .size, .name]);
+
+def is_of($measure): .measure == $measure.key and .size == $measure.size;
 
 # Who is shown, grouped by what carries the bytes.
 def groups:
     (contenders | map(.name | who)) as $ran
-    | [["fabctx psm2", "raw psm2", "fabctx psm2-native", "raw psm2-native", "Open MPI on psm2"],
-       ["fabctx ucx", "raw ucx", "MPICH on UCX", "MPICH by default"],
-       ["fabctx shm", "raw shm", "Open MPI shared memory"]]
+    | def on($provider): "fabctx \($provider), MATCH", "fabctx \($provider)", "raw \($provider)";
+      [[on("psm2"), on("psm2-native"), "Open MPI on psm2"],
+       [on("ucx"), "MPICH on UCX", "MPICH by default"],
+       [on("shm"), "Open MPI shared memory"]]
     | map(map(select(IN($ran[]))) | select(length > 0));
 
 def best_of($contender; $measure):
-    contenders | map(select(.measure == $measure and (.name | who) == $contender)) | best(.value);
+    contenders | map(select(is_of($measure) and (.name | who) == $contender)) | best(.value);
 
-# fabctx on a provider, against the other's best call.
-def against_best($provider; $other; $measure):
+# fabctx on a provider and in one mode, against the other's best call.
+def against_best($ours; $other; $measure):
     .rows
-    | map(select(.measure == $measure and .provider == $provider and (.baseline | who) == $other))
+    | map(select(is_of($measure) and (.subject | who) == $ours and (.baseline | who) == $other))
     | best(.baseline_value);
 
 def method: "\(.host). Medians of \(.rows[0].rounds) alternating rounds between two pinned processes.";

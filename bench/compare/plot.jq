@@ -1,7 +1,7 @@
 # Bar charts as SVG: one panel for each of the comma-separated $measures.
 include "figures";
 
-def label_width: 190;
+def label_width: 210;
 def row_height: 22;
 def top: 56;
 
@@ -31,7 +31,7 @@ def placed_rows:
 
 def panel($measure; $rows; $x; $width):
     . as $run
-    | ($rows | map(.who as $who | . + ($run | best_of($who; $measure.key)))) as $bars
+    | ($rows | map(.who as $who | . + ($run | best_of($who; $measure)))) as $bars
     | ($bars | map(.value) | max) as $most
     | ($measure.title | text($x; 26; "bold"; "start")),
       ("\($measure.unit), \($measure.better) is better" | text($x; 43; "note"; "start")),

@@ -2,11 +2,12 @@
 include "figures";
 
 def targets: [
-    {provider: "psm2", other: "Open MPI on psm2", measure: "rate", ratio: 1.35},
-    {provider: "psm2", other: "Open MPI on psm2", measure: "latency", ratio: 0.8},
-    {provider: "psm2-native", other: "Open MPI on psm2", measure: "rate", ratio: 1.7},
-    {provider: "ucx", other: "MPICH on UCX", measure: "rate", ratio: 1},
-    {provider: "ucx", other: "MPICH on UCX", measure: "latency", ratio: 1}
+    {ours: "fabctx psm2", other: "Open MPI on psm2", measure: "rate", ratio: 1.35},
+    {ours: "fabctx psm2", other: "Open MPI on psm2", measure: "latency", ratio: 0.8},
+    {ours: "fabctx psm2-native", other: "Open MPI on psm2", measure: "rate", ratio: 1.7},
+    {ours: "fabctx ucx", other: "MPICH on UCX", measure: "rate", ratio: 1},
+    {ours: "fabctx ucx", other: "MPICH on UCX", measure: "latency", ratio: 1},
+    {ours: "fabctx psm2, MATCH", other: "Open MPI shared memory", measure: "rate", ratio: 2}
 ];
 
 def line: "| " + join(" | ") + " |";
@@ -15,20 +16,21 @@ def ratio: "\(.ratio | fixed(2)) (\(.ratio_low | fixed(2)) to \(.ratio_high | fi
 
 def target_lines:
     . as $run | targets[] | . as $target
-    | $run | against_best($target.provider; $target.other; $target.measure) | values
+    | $run | against_best($target.ours; $target.other; measures[] | select(.key == $target.measure))
+    | values
     | (if .measure == "latency" then ["at most", .ratio <= $target.ratio]
        else ["at least", .ratio >= $target.ratio] end) as [$bound, $met]
-    | [.provider, .baseline, .measure, ratio, "\($bound) \($target.ratio)",
+    | [$target.ours, .baseline, .measure, ratio, "\($bound) \($target.ratio)",
        if $met then "met" else "missed" end]
     | line;
 
 def ratio_lines:
     groups as $groups
     | $groups[] as $group
-    | ($group[] | select(startswith("fabctx ")) | ltrimstr("fabctx ")) as $provider
-    | ("raw \($provider)", ($group[] | select(test("MPI"))),
+    | ($group[] | select(startswith("fabctx "))) as $ours
+    | ("raw \($ours | ltrimstr("fabctx ") | rtrimstr(", MATCH"))", ($group[] | select(test("MPI"))),
        ("Open MPI shared memory" | select(IN($group[]) | not))) as $other
-    | [$provider, $other, (against_best($provider; $other; measures[].key) | ratio)]
+    | [$ours, $other, (against_best($ours; $other; measures[]) | ratio)]
     | line;
 
 def value_lines:
@@ -36,9 +38,17 @@ def value_lines:
     | groups[][] as $who
     | ($all | map(.name | select(who == $who)) | unique[]) as $name
     | [$who, ($name | call),
-       (measures[].key as $key
-        | first($all[] | select(.name == $name and .measure == $key) | .value | figure) // "-")]
+       (measures[] as $measure
+        | first($all[] | select(.name == $name and is_of($measure)) | .value | figure) // "-")]
     | line;
+
+def size_text: if . >= 1048576 then "\(. / 1048576) MiB" elif . >= 1024 then "\(. / 1024) KiB" else "\(.) B" end;
+
+# Each contender's best call, at every size.
+def size_lines($key):
+    ([.rows[] | select(.measure == $key) | .size] | unique) as $sizes
+    | (measures[] | select(.key == $key) | ["Contender: \($key), \(.unit)", ($sizes[] | size_text)] | heading),
+      (groups[][] as $who | [$who, (best_of($who; {$key, size: $sizes[]}) | .value | figure)] | line);
 
 "\(method) \(libraries).",
 "Media: \(media).",
@@ -46,8 +56,12 @@ def value_lines:
 "Ratios are fabctx's value over that of the other's best call: the median of the rounds' ratios, and",
 "their quartiles.",
 "",
-(["Provider", "Against", "Measure", "Ratio", "Target", "Result"] | heading), target_lines,
+(["Contender", "Against", "Measure", "Ratio", "Target", "Result"] | heading), target_lines,
 "",
-(["Provider", "Against", measures[].title] | heading), ratio_lines,
+(["Contender", "Against", measures[].title] | heading), ratio_lines,
 "",
-(["Contender", "Call", (measures[] | "\(.title), \(.unit)")] | heading), value_lines
+(["Contender", "Call", (measures[] | "\(.title), \(.unit)")] | heading), value_lines,
+"",
+size_lines("latency"),
+"",
+size_lines("bandwidth")

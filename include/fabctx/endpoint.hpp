@@ -14,8 +14,19 @@ namespace fabctx
 /** The `drain_ms` with which an endpoint's destructor closes it, in milliseconds. */
 inline constexpr int default_drain_ms = 1000;
 
+/** What a probe has found out about a message, and the claim on it. */
+struct claimed_message : event {
+    /** The endpoint frees it at its close, unless the message has been received. */
+    fabctx_claim *claim;
+};
+
 namespace detail
 {
+
+inline bool arrived(int status)
+{
+    return status != -ENOMSG && check(status) == 0;
+}
 
 inline void destroy_endpoint(fabctx_ep *ep) noexcept
 {
@@ -255,6 +266,50 @@ public:
         check(fabctx_recvv(native(), from, tag, ignore, iov, count, req.record()));
     }
 
+    /** Call fabctx_send_sync. */
+    void send_sync(peer to, uint64_t tag, const void *buf, size_t len, request &req,
+                   const memory &mem = {})
+    {
+        check(fabctx_send_sync(native(), to, tag, buf, len, mem.native(), req.record()));
+    }
+
+    /** Call fabctx_probe without claiming. Return no value if no such message has arrived. */
+    [[nodiscard]] std::optional<event> probe(peer from, uint64_t tag, uint64_t ignore = 0)
+    {
+        event found{};
+        if (!detail::arrived(fabctx_probe(native(), from, tag, ignore, &found, nullptr)))
+            return std::nullopt;
+        return found;
+    }
+
+    /** Call fabctx_probe, and claim the message. Return no value if none has arrived. */
+    [[nodiscard]] std::optional<claimed_message> claim(peer from, uint64_t tag, uint64_t ignore = 0)
+    {
+        claimed_message message{};
+        if (!detail::arrived(fabctx_probe(native(), from, tag, ignore, &message, &message.claim)))
+            return std::nullopt;
+        return message;
+    }
+
+    /** Call fabctx_recv_claimed. Unless that fails, `message.claim` is then NULL. */
+    void recv_claimed(claimed_message &message, void *buf, size_t len, request &req,
+                      const memory &mem = {})
+    {
+        /* The completion may destroy `message`, and on another thread it may run at once. */
+        fabctx_claim *claim = std::exchange(message.claim, nullptr);
+        const int status =
+            fabctx_recv_claimed(native(), claim, buf, len, mem.native(), req.record());
+        if (status)
+            message.claim = claim;
+        check(status);
+    }
+
+    /** Return what fabctx_ep_match_counters reports. */
+    fabctx_match_counters match_counters() const
+    {
+        return detail::queried<fabctx_match_counters>(fabctx_ep_match_counters, native());
+    }
+
     /** Call fabctx_inject. Return false for -EAGAIN. */
     [[nodiscard]] bool inject(peer to, uint64_t tag, const void *buf, size_t len)
     {
@@ -280,6 +335,12 @@ public:
     [[nodiscard]] bool am_send(peer to, unsigned id, const void *payload, size_t len)
     {
         return detail::accepted(fabctx_am_send(native(), to, id, payload, len));
+    }
+
+    /** Call fabctx_am_sendv. Return false for -EAGAIN. */
+    [[nodiscard]] bool am_sendv(peer to, unsigned id, const iovec *iov, size_t count)
+    {
+        return detail::accepted(fabctx_am_sendv(native(), to, id, iov, count));
     }
 
     /** Call fabctx_am_flush. */
