@@ -453,7 +453,7 @@ struct fcx_services {
 extern const struct fcx_services fcx_services;
 
 /* Plug-ins are built with their library, and refused if this differs. */
-#define FCX_PLUGIN_ABI 4
+#define FCX_PLUGIN_ABI 5
 #define FCX_PLUGIN_ENTRY "fabctx_plugin"
 #define FCX_PLUGIN_EXPORT __attribute__((visibility("default")))
 

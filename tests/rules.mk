@@ -75,7 +75,7 @@ test: tests
 	@BUILD=$(BUILD) tests/run $(TESTS)
 
 # The cut to run before each commit: every back end, and each layer on at least one provider.
-CHECK_TESTS := conformance:shm conformance:ucx sim \
+CHECK_TESTS := conformance:shm conformance:shm+match conformance:ucx sim \
     $(if $(filter x86_64,$(shell uname -m)),conformance:psm2 psm:psm2-native adopted:psm2) \
     transfer:shm adopted:shm memory:shm shm tcp selection device unit
 CHECK_SUITES := $(sort $(foreach test,$(or $(TESTS),$(CHECK_TESTS)),$(firstword $(subst :, ,$(test)))))

@@ -27,7 +27,7 @@ static void name_features(uint64_t features, char text[NAME_SIZE])
 {
     /* In the order of the feature bits. */
     static const char *const names[] = {"threads", "sleep", "source", "rma",
-                                        "atomic",  "am",    "device"};
+                                        "atomic",  "am",    "device", "match"};
     char *end = text;
     *end = '\0';
     for (size_t bit = 0; bit < FCX_COUNT(names); bit++)

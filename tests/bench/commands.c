@@ -25,10 +25,31 @@ Test(commands, tagged_messages_race_the_raw_interface)
     const struct outcome *outcome =
         bench("latency rate --verify --sizes 8,70001", "shm,tcp,ucx" PSM2 PSM2_NATIVE);
     assert_json(outcome, "all(.rows[]; " COMPARED_AND_VERIFIED ")");
+    assert_json(outcome, "([.rows[].subject] | unique) | contains([\"FABCTX_MATCH\"])");
     assert_json(outcome, "all(.rows[] | select(.provider == \"tcp\"); .nic == \"lo\")");
     if (access("/dev/hfi1_0", F_OK))
         assert_json(outcome, "all(.rows[] | select(.provider | startswith(\"psm2\")); "
                              ".medium | contains(\"no card\"))");
+}
+
+Test(commands, threads_race_the_thread_safe_provider)
+{
+    const struct outcome *outcome = bench("threads --verify --threads 1,5", "shm,ucx");
+    assert_json(outcome, "all(.rows[]; " COMPARED_AND_VERIFIED ")");
+    assert_json(
+        outcome,
+        "[.rows[] | select(.provider == \"shm\" and .measure == \"rate, 5 threads\") | .subject] | "
+        "unique == [\"adopted queue\", \"fabctx_send\", \"fabctx_send, FABCTX_MATCH\"]");
+}
+
+Test(commands, a_flood_of_tagged_messages_keeps_the_cap)
+{
+    setenv("FABCTX_UNEXPECTED_MEMORY", "2M", 1);
+    const struct outcome *outcome = bench("matching", "ucx");
+    assert_json(outcome,
+                "[.rows[] | select(.baseline == \"10,000\") | .ratio > 0] == [true, true]");
+    assert_json(outcome, "[.rows[] | select(.subject == \"peak memory\") | .value > 1048576 and "
+                         ".value <= 2097152] == [true]");
 }
 
 Test(commands, many_pairs_add_up)

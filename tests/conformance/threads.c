@@ -3,6 +3,7 @@
 #include "support/op.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -109,6 +110,45 @@ JOB_TEST(threads, several_post_cancel_and_wait_at_once,
     join_workers(workers, WORKERS);
     while (handled < WORKERS * 200)
         progress_once(rank);
+}
+
+static void *stream_and_poll(void *arg)
+{
+    enum {
+        WINDOW = 16
+    };
+    const struct worker *worker = arg;
+    struct rank *rank = worker->rank;
+    for (int first = 0; first < 10 * WINDOW; first += WINDOW) {
+        struct flag sends[WINDOW], receives[WINDOW];
+        int out[WINDOW], in[WINDOW];
+        for (int i = 0; i < WINDOW; i++) {
+            out[i] = first + i;
+            CHECK_OK(fabctx_recv(rank->ep, FABCTX_PEER_ANY, worker->index, 0, &in[i], 4, NULL,
+                                 lower(&receives[i])));
+            CHECK_OK(fabctx_send(rank->ep, rank->other, worker->index, &out[i], 4, NULL,
+                                 lower(&sends[i])));
+        }
+        for (int i = 0; i < WINDOW; i++) {
+            while (!sends[i].done || !receives[i].done)
+                CHECK(fabctx_progress(rank->ep) >= 0);
+            CHECK(!sends[i].status && !receives[i].status && in[i] == out[i]);
+        }
+    }
+    return NULL;
+}
+
+/* The holder of the lock often loses the core, to threads that never give it up by themselves. */
+JOB_TEST(threads, eight_that_poll_share_one_core, .features = FABCTX_THREADS)
+{
+    struct worker workers[8];
+    cpu_set_t one;
+    greet(rank);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    CHECK_OK(sched_setaffinity(0, sizeof(one), &one));
+    start_workers(workers, 8, rank, stream_and_poll, NULL);
+    join_workers(workers, 8);
 }
 
 static void *wait_for_flag(void *arg)
