@@ -195,7 +195,8 @@ FABCTX_API void fabctx_disarm(struct fabctx_cq *cq, struct fabctx_req *req);
  * callbacks too, and the last entry of a multi-receive can run two. If `max` is 0, or inside a
  * callback, it drives the provider but runs no callback.
  *
- * Threads: With FABCTX_THREADS, it returns 0 while another thread is running callbacks.
+ * Threads: With FABCTX_THREADS, it returns 0 if another thread has made the progress or is running
+ * callbacks. While others are busy, it first waits for up to some tens of microseconds.
  * Errors:
  *   -EIO: The queue could not be read.
  *   -EFAULT: The context of an entry was not a request that is armed on this queue. The other

@@ -36,8 +36,9 @@ struct fabctx_ep_opts {
      */
     const char *nic;
     /**
-     * Any of FABCTX_THREADS, FABCTX_SLEEP, FABCTX_SOURCE, FABCTX_RMA, FABCTX_ATOMIC, FABCTX_AM and
-     * FABCTX_DEVICE; none by default. Tagged messages need no feature.
+     * Any of FABCTX_THREADS, FABCTX_SLEEP, FABCTX_SOURCE, FABCTX_RMA, FABCTX_ATOMIC, FABCTX_AM,
+     * FABCTX_DEVICE and FABCTX_MATCH; none by default. Tagged messages need no feature. Setting the
+     * environment variable FABCTX_MATCHING to "fabctx" adds FABCTX_MATCH.
      */
     uint64_t features;
     /** A number below FABCTX_RANK_LIMIT that no other endpoint of the job has, or FABCTX_RANK_NONE.

@@ -35,14 +35,14 @@ FABCTX_API int fabctx_ep_address(struct fabctx_ep *ep, void *buf, size_t *len);
  *
  * No connection is made until the first operation. `len` may be greater than the length of the
  * address. Both endpoints must have the same provider and job name, and must agree on
- * FABCTX_SOURCE, FABCTX_AM and FABCTX_DEVICE. An endpoint may add itself.
+ * FABCTX_SOURCE, FABCTX_AM, FABCTX_DEVICE and FABCTX_MATCH. An endpoint may add itself.
  *
  * Errors:
  *   -EINVAL: The address is truncated or damaged, or is not an address of fabctx.
  *   -EPROTO: The address has another format version, channel version, provider, job name or set of
  *     features, or a setting of the provider differs that must be equal.
- *   -EEXIST: With one of those three features, this endpoint or another with its rank is a peer
- *     already. `*peer` has been set to its number.
+ *   -EEXIST: With one of those features, this endpoint is a peer already. With one of the first
+ *     three, it may also be another with its rank. `*peer` has been set to its number.
  *   -ENOSPC: The provider's limit on peers has been reached.
  *   -ESHUTDOWN: The endpoint is being closed.
  */
@@ -70,17 +70,17 @@ FABCTX_API int fabctx_ep_name(struct fabctx_ep *ep, char *text, size_t *len);
  * "[::1]:4000". The call waits for no answer from the peer, though it does wait for the system's
  * resolver if the host is not numeric.
  *
- * With FABCTX_AM or FABCTX_DEVICE, the endpoint introduces itself at the next progress. Tagged
- * sends and one-sided operations wait until the peer has accepted it. If the peer refuses it, or
- * has not accepted it within `connect_timeout_ms`, the peer fails with the cause. Without those
- * features nothing can be checked of a peer that is given as "host:port".
+ * With FABCTX_AM, FABCTX_DEVICE or FABCTX_MATCH, the endpoint introduces itself at the next
+ * progress. Tagged sends and one-sided operations wait until the peer has accepted it. If the peer
+ * refuses it, or has not accepted it within `connect_timeout_ms`, the peer fails with the cause.
+ * Without those features nothing can be checked of a peer that is given as "host:port".
  *
  * Errors:
  *   -EINVAL: `name` is neither a whole name nor a "host:port", or its host is a wildcard.
  *   -EADDRNOTAVAIL: The host is unknown.
  *   -EAFNOSUPPORT: This endpoint cannot reach an address of that IP version.
  *   -EOPNOTSUPP: It is a "host:port", and the provider has no ports, or the endpoint has
- *     FABCTX_SOURCE with neither FABCTX_AM nor FABCTX_DEVICE.
+ *     FABCTX_SOURCE with none of the three features above.
  *   Any error of fabctx_peer_add.
  */
 FABCTX_API int fabctx_peer_lookup(struct fabctx_ep *ep, const char *name, fabctx_peer *peer);
@@ -132,8 +132,8 @@ FABCTX_API int fabctx_ep_native_address(struct fabctx_ep *ep, void *buf, size_t 
  * must do.
  *
  * Errors: It fails as fabctx_peer_add does, although it can check little of the address. It returns
- * -EOPNOTSUPP with FABCTX_DEVICE. It also does so on PSM2 unless PSM2_KASSIST_MODE is set, which
- * must have the same value in both programs.
+ * -EOPNOTSUPP with FABCTX_DEVICE or FABCTX_MATCH. It also does so on PSM2 unless PSM2_KASSIST_MODE
+ * is set, which must have the same value in both programs.
  */
 FABCTX_API int fabctx_peer_add_native(struct fabctx_ep *ep, const void *address, size_t len,
                                       uint32_t rank, fabctx_peer *peer);
@@ -146,11 +146,11 @@ FABCTX_API int fabctx_peer_add_native(struct fabctx_ep *ep, const void *address,
  * number may be given to a new peer.
  *
  * Its active messages that have not been handled are dropped, and so are yours that have not left.
- * Its tagged messages may still match a receive from any peer.
+ * Its tagged messages may still match a receive from any peer; see matching.md for FABCTX_MATCH.
  *
- * With FABCTX_AM or FABCTX_DEVICE, the peer is told. If either endpoint has no rank, or came by
- * lookup or arrival, the peer then takes this one for failed. Otherwise it does not, and what it
- * goes on to send is kept, as that of any sender which is not added yet.
+ * With FABCTX_AM, FABCTX_DEVICE or FABCTX_MATCH, the peer is told. If either endpoint has no rank,
+ * or came by lookup or arrival, the peer then takes this one for failed. Otherwise it does not, and
+ * what it goes on to send is kept, as that of any sender which is not added yet.
  *
  * Ownership: You must still release the keys that you imported from the peer.
  * Errors: It returns -ENOENT if there is no such peer.
@@ -173,8 +173,8 @@ typedef void fabctx_peer_failure(void *arg, fabctx_peer peer, int status);
  *   The peer accepts no first message within `connect_timeout_ms` of struct fabctx_ep_opts.
  *   The peer ran on this host, and its process has ended.
  *   The peer runs on this host and has closed its endpoint, and an operation is waiting for it.
- *   With FABCTX_AM or FABCTX_DEVICE, the peer has said goodbye or has refused this endpoint.
- *   A pack of active messages between the two was lost.
+ *   With FABCTX_AM, FABCTX_DEVICE or FABCTX_MATCH, it has said goodbye or refused this endpoint.
+ *   A pack of messages between the two was lost.
  *
  * Operations that wait for a failed peer end as described for fabctx_peer_remove, and new sends to
  * it fail with -ECONNRESET. Its messages that have already arrived can still be received.
@@ -209,7 +209,8 @@ typedef int fabctx_peer_arrival(void *arg, fabctx_peer peer);
  * accepted. Its tagged messages and one-sided operations can therefore get through unasked.
  *
  * Ownership: The endpoint keeps `accept` and `arg` until they are replaced, or until it is closed.
- * Errors: It returns -EOPNOTSUPP if the endpoint has neither FABCTX_AM nor FABCTX_DEVICE.
+ * Errors: It returns -EOPNOTSUPP if the endpoint has none of FABCTX_AM, FABCTX_DEVICE and
+ * FABCTX_MATCH.
  */
 FABCTX_API int fabctx_ep_on_peer_arrival(struct fabctx_ep *ep, fabctx_peer_arrival *accept,
                                          void *arg);

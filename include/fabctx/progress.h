@@ -15,10 +15,11 @@ extern "C" {
  * outstanding, here or at a peer that addresses this endpoint. It returns the number of callbacks
  * that ran. Inside a callback, it drives the provider but runs no callback.
  *
- * Threads: With FABCTX_THREADS, it returns 0 while another thread is running callbacks.
+ * Threads: With FABCTX_THREADS, it returns 0 if another thread has made the progress or is running
+ * callbacks. While others are busy, it first waits for up to some tens of microseconds.
  * Errors: The endpoint remains usable after each of these:
  *   -EIO: The provider failed, or a message that has no request was lost.
- *   -ENOBUFS: One of the provider's limits has held up traffic for several seconds.
+ *   -ENOBUFS: A limit of the provider or of FABCTX_MATCH has held up traffic for several seconds.
  *     fabctx_last_error names the limit.
  *   -EBADMSG: A peer sent a malformed message, or an active message that has no handler.
  *   -EFAULT: A request was overwritten while it was in flight.

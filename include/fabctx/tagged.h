@@ -18,7 +18,8 @@ extern "C" {
  * The request completes when the buffer may be reused, which does not mean that the message has
  * been received. Messages to one peer match receives in the order in which they were posted. The
  * call never returns -EAGAIN: a send for which the provider has no room waits in a backlog. With
- * FABCTX_DEVICE, long messages are subject to the known limits in observing.md.
+ * FABCTX_DEVICE, long messages are subject to the known limits in observing.md. With FABCTX_MATCH,
+ * the message may leave only at the next progress.
  *
  * `mem` is a registration that covers the buffer, or NULL. If it is NULL and the provider demands a
  * registration, fabctx makes one or copies the bytes. With FABCTX_DEVICE, the buffer may be in GPU
@@ -45,11 +46,12 @@ FABCTX_API int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, c
  * Receive one message into the `len` bytes at `buf`.
  *
  * A message matches if its tag equals `tag` in every bit that is not set in `ignore`. `from` is
- * FABCTX_PEER_ANY or, with FABCTX_SOURCE, the only peer whose messages match. That peer may have
- * failed, since its earlier messages can still be received. `mem` is used as in fabctx_send.
+ * FABCTX_PEER_ANY or, with FABCTX_SOURCE or FABCTX_MATCH, the only peer whose messages match. That
+ * peer may have failed, since its earlier messages can still be received. `mem` is used as in
+ * fabctx_send.
  *
  * The struct fabctx_event of the completion gives the length and the tag of the message. With
- * FABCTX_SOURCE it also gives the sender, if that has been added as a peer.
+ * either of those features it also gives the sender, if that has been added as a peer.
  *
  * A message that is too long fills the buffer, and the request completes with -EMSGSIZE. Other
  * messages are not affected. On opx, such a message leaves the buffer unchanged, and the event's
@@ -59,7 +61,7 @@ FABCTX_API int fabctx_send(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, c
  * Errors:
  *   -EBUSY: The request is already in flight.
  *   -ENOENT: There is no such peer.
- *   -EINVAL: `from` names a peer without FABCTX_SOURCE, or an argument is wrong as for fabctx_send.
+ *   -EINVAL: `from` names a peer without a feature, or an argument is wrong as for fabctx_send.
  *   -EOPNOTSUPP: `ignore` is not 0, and the endpoint has no `wildcards`; see struct fabctx_ep_info.
  *   -EFAULT, -ERANGE, -ESHUTDOWN and -EIO mean the same as for fabctx_send.
  */
@@ -77,7 +79,8 @@ FABCTX_API int fabctx_recv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag,
  *   -EAGAIN: The provider has no room, or earlier sends to this peer are waiting. Make progress,
  *     and then try again. That also works inside a callback.
  *   -EDEADLK: Inside a callback, 4,096 injected messages are already waiting behind a send of GPU
- *     memory, which cannot advance until the callback returns.
+ *     memory, which cannot advance until the callback returns. With FABCTX_MATCH, those that wait
+ *     for the peer's credit take all of `unexpected_memory`.
  *   -EMSGSIZE: The message is longer than `max_inject`.
  *   -EINVAL: The buffer is GPU memory, or the tag has bits outside `tag_mask`.
  *   -ENOENT, -ECONNRESET, -ESHUTDOWN and -EIO mean the same as for fabctx_send.
@@ -117,9 +120,10 @@ FABCTX_API int fabctx_recvv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag
  * Try to cancel an operation that was posted on an endpoint.
  *
  * An operation can be cancelled while it waits in a backlog, a receive until it has matched a
- * message, and a flush while it waits. Success does not mean that the operation was cancelled. Its
- * `complete` reports either -ECANCELED or the operation's own result. If a send completes with
- * -ECANCELED because of this call, the peer never sees it.
+ * message, and a flush while it waits. With FABCTX_MATCH, so can a long or synchronous send until
+ * it has matched, which takes progress at its receiver. Success does not mean that the operation
+ * was cancelled. Its `complete` reports either -ECANCELED or the operation's own result. If a send
+ * completes with -ECANCELED because of this call, the peer never sees it.
  *
  * Ownership: The request stays in flight until its `complete` starts.
  * Errors:

@@ -34,8 +34,9 @@ static void receive_failed(struct fcx_channels *channels, int status)
     if (status == -EMSGSIZE)
         fcx_report_malformed(channels, "it is too long", false);
     else if (status == -EIO && !channels->on_arrival)
-        fcx_defer_error(fcx_ep_core(channels->ep),
-                        fcx_fail(-EIO, "cannot receive active messages: %s", fabctx_last_error()));
+        fcx_defer_error(
+            fcx_ep_core(channels->ep),
+            fcx_fail(-EIO, "cannot receive packs of messages: %s", fabctx_last_error()));
 }
 
 static FCX_OUT_OF_LINE void receive_slowly(struct fcx_channels *channels, struct fcx_pack *pack,

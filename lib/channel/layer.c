@@ -140,10 +140,11 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
         return status;
     if (memory < LEAST_CAP)
         return fcx_fail(
-            -EINVAL, "%zu bytes are too few for active messages; allow at least 512 KiB", memory);
+            -EINVAL, "%zu bytes are too few for active messages and packs; allow at least 512 KiB",
+            memory);
     struct fcx_channels *channels = calloc(1, sizeof(*channels));
     if (!channels)
-        return fcx_fail_memory("active messages");
+        return fcx_fail_memory("packs of messages");
     channels->ep = ep;
     channels->cap = memory;
     channels->windows = fcx_part(channels, FCX_WINDOW_PART);

@@ -51,7 +51,7 @@ struct fcx_pack *fcx_pack_new(struct fcx_channels *channels, size_t capacity,
     free_spares(channels);
     struct fcx_pack *pack = malloc(sizeof(*pack) + capacity);
     if (!pack) {
-        (void)fcx_fail_memory("active messages");
+        (void)fcx_fail_memory("packs of messages");
         return NULL;
     }
     *pack = (struct fcx_pack){.channels = channels, .capacity = capacity, .is_copy = !ops};

@@ -10,7 +10,7 @@ void fcx_report_malformed(struct fcx_channels *channels, const char *fault, bool
     if (from_peer || !channels->on_arrival)
         fcx_defer_error(fcx_ep_core(channels->ep),
                         fcx_fail(-EBADMSG,
-                                 "a pack of active messages was dropped because %s; is every "
+                                 "a pack of messages was dropped because %s; is every "
                                  "peer on the same fabctx release?",
                                  fault));
 }
@@ -176,8 +176,7 @@ static enum outcome sort_stray(struct fcx_channels *channels, const struct fcx_p
     if (channel && !channel->their_token) {
         channel->to = channel->their_token = introduction->token;
         channel->owes_goodbye = channel->is_service = true;
-        fcx_channel_end(channels, channel,
-                        "its first active messages were dropped before it was added");
+        fcx_channel_end(channels, channel, "its first messages were dropped before it was added");
     }
     return ENDS;
 }
@@ -249,7 +248,7 @@ static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pa
     else if (follows)
         return accept_pack(channels, channel, pack);
     else
-        fcx_channel_end(channels, channel, "a pack of its active messages was lost");
+        fcx_channel_end(channels, channel, "a pack of its messages was lost");
     return ENDS;
 }
 

@@ -31,10 +31,9 @@ static void lose(struct fcx_channels *channels, struct fcx_pack *pack, int statu
     if (!channel || status == -ECANCELED || status == -ESHUTDOWN)
         return;
     if (status != -ECONNRESET)
-        fcx_defer_error(
-            fcx_ep_core(channels->ep),
-            fcx_fail(-EIO, "a pack of active messages was lost: %s", fabctx_last_error()));
-    fcx_channel_fail(channels, channel, "a pack of active messages for it was lost");
+        fcx_defer_error(fcx_ep_core(channels->ep),
+                        fcx_fail(-EIO, "a pack of messages was lost: %s", fabctx_last_error()));
+    fcx_channel_fail(channels, channel, "a pack of messages for it was lost");
 }
 
 static void sent(struct fabctx_req *req, const struct fabctx_event *event)

@@ -69,7 +69,7 @@ struct fcx_channel *fcx_channel_new(struct fcx_channels *channels, uint64_t inca
 {
     struct fcx_channel *channel = malloc(footprint(channels));
     if (!channel) {
-        (void)fcx_fail_memory("a peer's active messages");
+        (void)fcx_fail_memory("a peer's channel");
         return NULL;
     }
     /* The peer's window is taken to equal ours until it states one. A stride of 0 would let a
