@@ -152,7 +152,6 @@ void fcx_wake_sleeper(struct fcx_dispatcher *d);
 static inline int fcx_end_call(struct fcx_dispatcher *d, int result)
 {
     if (fcx_unlikely(d->threads)) {
-
         FCX_POKE(d->lock.last_user, fcx_this_thread());
         if (fcx_unlikely(d->waiters.watched))
             fcx_wake_sleeper(d);

@@ -44,7 +44,14 @@ FCX_INLINE void complete_plain_send(struct fabctx_ep *ep, struct fcx_record *rec
     complete_plain(ep, record, &ep->completions.sent, general);
 }
 
-/* A receive that a layer has matched is plain only while its sender is a peer. */
+/* A receive that a layer has matched is plain only while its sender is a peer. The fence has the
+ * state read anew, since keeping it in a register would cost each plain send an instruction. */
+FCX_INLINE bool is_plain_match(const struct fcx_record *record)
+{
+    atomic_signal_fence(memory_order_acquire);
+    return record->state == (FCX_PLAIN_READY | FCX_RECV | FCX_COMMITTED);
+}
+
 FCX_INLINE void complete_plain_match(struct fabctx_ep *ep, struct fcx_record *record, bool general)
 {
     struct fabctx_event *event = &ep->completions.matched;
@@ -75,7 +82,7 @@ FCX_INLINE void deliver_ready(struct fabctx_ep *ep, bool general)
         struct fcx_record *record = fcx_record_at(link);
         if (fcx_likely((record->state & ~(uint32_t)FCX_KIND_MASK) == FCX_PLAIN_READY))
             complete_plain_send(ep, record, general);
-        else if (record->state == (FCX_PLAIN_READY | FCX_RECV | FCX_COMMITTED))
+        else if (is_plain_match(record))
             complete_plain_match(ep, record, general);
         else
             fcx_ep_deliver(ep, record);

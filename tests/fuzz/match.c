@@ -60,7 +60,7 @@ static fabctx_peer add(struct fabctx_ep *at, struct fabctx_ep *other)
 {
     uint8_t address[FABCTX_ADDRESS_MAX];
     size_t len = sizeof(address);
-    fabctx_peer peer;
+    fabctx_peer peer = FABCTX_PEER_ANY;
     require(!fabctx_ep_address(other, address, &len) && !fabctx_peer_add(at, address, len, &peer));
     return peer;
 }
@@ -108,7 +108,8 @@ static struct fcx_channel *strangers_channel(void)
     if (channel->sending_ended) {
         require(!fabctx_peer_remove(ep, strangers_number));
         strangers_number = add(ep, stranger);
-        return strangers_channel();
+        channel = fcx_channel_of(fcx_channels_of(ep), (uint32_t)strangers_number);
+        require(channel);
     }
     channel->heard = true;
     channel->their_token = 1;
