@@ -340,8 +340,9 @@ struct fcx_transport {
     /* With FABCTX_MATCH: a tagged message up to this length is faster in several packs, which copy
      * it twice more, than after a round trip that finds its receive. */
     size_t max_packed;
-    size_t
-        best_pack; /* such a message is cut for packs of this length; a longer one is much slower */
+    /* Tagged messages travel in packs of at most this length, or 0 for any. A longer one is slower,
+     * and may wait behind those for other peers. */
+    size_t best_pack;
     bool truncation_copies_nothing; /* after -EMSGSIZE the buffer is untouched, and not full */
     /* Receives cannot ignore tag bits, except the envelope's. Those that name a sender go through
      * `post`. */

@@ -81,6 +81,7 @@ struct fcx_channel {
     /* Receiving. */
     struct fcx_link inbox;     /* packs that are in order, and not yet handled */
     uint32_t arrived, handled; /* the positions of the last pack put in order, and handled */
+    uint32_t uncredited;       /* the cost of the packs that came while it was no peer */
     uint32_t feeds; /* the token of a full channel on which its handlers have sent, or 0 */
     uint32_t handled_at_word; /* when a header was last owed because words acknowledge nothing */
     uint8_t our_flags;        /* of our last header */
@@ -136,6 +137,7 @@ struct fcx_channels {
     struct fcx_channel_table table;
     uint32_t window;      /* what each peer may have unacknowledged here */
     size_t max_payload;   /* 0 if the layer is there only for control messages */
+    size_t matcher_pack;  /* the length up to which the matcher fills a pack */
     size_t cap;           /* on the memory of all packs */
     size_t share;         /* of `outgoing`, which each peer may always have */
     size_t outgoing;      /* the sum of all channels' `held` */

@@ -24,8 +24,8 @@ static void divide_memory(struct fcx_channels *channels)
     channels->share = share > SMALLEST_SHARE ? share : SMALLEST_SHARE;
 }
 
-void fcx_channel_set_matcher(struct fabctx_ep *ep, const struct fcx_matcher *matcher,
-                             size_t windows)
+size_t fcx_channel_set_matcher(struct fabctx_ep *ep, const struct fcx_matcher *matcher,
+                               size_t windows)
 {
     struct fcx_channels *channels = fcx_channels_of(ep);
     channels->matcher = matcher;
@@ -34,6 +34,12 @@ void fcx_channel_set_matcher(struct fabctx_ep *ep, const struct fcx_matcher *mat
         channels->word_mask = (UINT64_C(1) << FCX_WORD_BITS) - 1;
     channels->windows = fcx_min(channels->windows, windows);
     divide_memory(channels);
+    size_t best = fcx_ep_transport(ep)->best_pack;
+    channels->matcher_pack = best > FCX_LEAST_COST
+                                 ? fcx_min(best - sizeof(struct fcx_introduction), FCX_FULL_PACK)
+                                 : FCX_FULL_PACK;
+    return (channels->matcher_pack - sizeof(struct fcx_pack_header) - sizeof(struct fcx_run)) /
+           sizeof(uint64_t) * sizeof(uint64_t);
 }
 
 void fcx_channel_drop_matcher(struct fabctx_ep *ep)
@@ -139,9 +145,10 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
     if (status)
         return status;
     if (memory < LEAST_CAP)
-        return fcx_fail(
-            -EINVAL, "%zu bytes are too few for active messages and packs; allow at least 512 KiB",
-            memory);
+        return fcx_fail(-EINVAL,
+                        "%zu bytes are too few for packs; give `am_memory` or FABCTX_AM_MEMORY at "
+                        "least 512 KiB",
+                        memory);
     struct fcx_channels *channels = calloc(1, sizeof(*channels));
     if (!channels)
         return fcx_fail_memory("packs of messages");

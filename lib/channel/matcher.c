@@ -32,17 +32,18 @@ struct fcx_channel_head *fcx_channel_connect(struct fabctx_ep *ep, uint32_t peer
     return channel && !greet(fcx_channels_of(ep), channel) ? &channel->head : NULL;
 }
 
-static bool fits_open_pack(const struct fcx_channel *channel, size_t len)
+static bool fits_open_pack(const struct fcx_channels *channels, const struct fcx_channel *channel,
+                           size_t len)
 {
     size_t used = (size_t)(channel->head.cursor - channel->open->bytes);
-    return used + sizeof(struct fcx_run) + fcx_stride(len) <= FCX_FULL_PACK &&
+    return used + sizeof(struct fcx_run) + fcx_stride(len) <= channels->matcher_pack &&
            fcx_matcher_messages(channel) < MESSAGES_PER_PACK;
 }
 
 bool fcx_channel_has_room(struct fabctx_ep *ep, struct fcx_channel *channel, size_t len)
 {
     struct fcx_channels *channels = fcx_channels_of(ep);
-    if (channel->open && !fits_open_pack(channel, len))
+    if (channel->open && !fits_open_pack(channels, channel, len))
         fcx_send_open_pack(channels, channel);
     /* The peer may have stated a smaller window since, and then nothing has asked it for credit. */
     if (!fcx_has_credit(channel) && !channel->ack_requested)
@@ -62,9 +63,10 @@ char *fcx_channel_append(struct fabctx_ep *ep, struct fcx_channel *channel, unsi
             !channel->open && channel->head.lone_round == channels->head.round ? ROOM_FOR_MORE : 0;
         if (fcx_begin_run(channels, channel, FCX_MATCHER_RUNS + kind, len, least_room))
             return NULL;
-        head->end = head->cursor +
-                    fcx_min((size_t)(head->end - head->cursor),
-                            (MESSAGES_PER_PACK - channel->matcher_messages) * head->run_stride);
+        size_t room =
+            fcx_min(channels->matcher_pack - (size_t)(head->cursor - channel->open->bytes),
+                    (MESSAGES_PER_PACK - channel->matcher_messages) * head->run_stride);
+        head->end = head->cursor + fcx_min((size_t)(head->end - head->cursor), room);
     }
     char *place = fcx_extend_run(head);
     fcx_clear_padding(place, head->run_stride);
@@ -151,6 +153,11 @@ bool fcx_channel_is_behind(const struct fabctx_ep *ep, const struct fcx_channel 
     return channel->open || !fcx_list_empty(&channel->queued) ||
            (channel->peer != FCX_NO_PEER &&
             fcx_ep_peer(ep, channel->peer)->flags & FCX_PEER_BACKLOGGED);
+}
+
+bool fcx_channel_holds_back(const struct fabctx_ep *ep, const struct fcx_channel *channel)
+{
+    return channel->uncredited >= fcx_channels_of(ep)->window;
 }
 
 void fcx_channel_throttle(struct fabctx_ep *ep, struct fcx_channel *channel, unsigned throttle)

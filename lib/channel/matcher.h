@@ -67,9 +67,10 @@ struct fcx_matcher {
     void (*close)(struct fcx_match_peer *);
 };
 
-/* Comes before any peer is added. All peers' windows together stay within `windows` bytes. */
-void fcx_channel_set_matcher(struct fabctx_ep *ep, const struct fcx_matcher *matcher,
-                             size_t windows);
+/* Comes before any peer is added. All peers' windows together stay within `windows` bytes. It gives
+ * the length of the longest message that the matcher may send. */
+size_t fcx_channel_set_matcher(struct fabctx_ep *ep, const struct fcx_matcher *matcher,
+                               size_t windows);
 /* For its `destroy`: closes the state of every channel. */
 void fcx_channel_drop_matcher(struct fabctx_ep *ep);
 
@@ -106,6 +107,9 @@ void fcx_channel_add_lone_rider(struct fabctx_ep *ep, struct fcx_record *record)
 
 /* Whether a removal of its peer would now drop packs. */
 bool fcx_channel_is_behind(const struct fabctx_ep *ep, const struct fcx_channel *channel);
+
+/* Whether a sender that has never been added has filled its window, and so must wait. */
+bool fcx_channel_holds_back(const struct fabctx_ep *ep, const struct fcx_channel *channel);
 
 void fcx_channel_throttle(struct fabctx_ep *ep, struct fcx_channel *channel, unsigned throttle);
 /* What the peer has asked of us. */

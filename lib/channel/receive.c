@@ -76,9 +76,17 @@ static enum outcome reject(struct fcx_channels *channels, struct fcx_channel *ch
     return ENDS;
 }
 
+static uint32_t cost_of(const struct fcx_pack *pack)
+{
+    if (!pack->has_messages)
+        return pack->introduction.kind != FCX_GOODBYE;
+    return fcx_cost(pack->len, pack->header.flags & FCX_PACK_LONE ? 0 : pack->header.surcharge);
+}
+
 static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channel *channel,
                                 struct fcx_pack *pack)
 {
+    uint32_t cost = cost_of(pack);
     if (pack->header.flags & FCX_PACK_MATCHER && pack->has_messages) {
         int status = fcx_pass_to_matcher(channels, channel, pack);
         if (status)
@@ -92,6 +100,8 @@ static enum outcome accept_pack(struct fcx_channels *channels, struct fcx_channe
             return NO_MEMORY;
     }
     const struct fcx_pack_header *header = &pack->header;
+    if (channel->peer == FCX_NO_PEER)
+        channel->uncredited += cost;
     channel->arrived = header->position;
     channel->to =
         channel->peer == FCX_NO_PEER && !channel->hello ? channel->to : channel->their_token;
@@ -197,13 +207,6 @@ static void complete_header_of_word(struct fcx_pack_header *header,
     header->position = fcx_widen_position(header->position, channel->arrived);
     header->window = (uint8_t)(channel->window / FCX_WINDOW_UNIT);
     header->ack = channel->acknowledged;
-}
-
-static uint32_t cost_of(const struct fcx_pack *pack)
-{
-    if (!pack->has_messages)
-        return pack->introduction.kind != FCX_GOODBYE;
-    return fcx_cost(pack->len, pack->header.flags & FCX_PACK_LONE ? 0 : pack->header.surcharge);
 }
 
 static enum outcome sort_pack(struct fcx_channels *channels, struct fcx_pack *pack)

@@ -60,6 +60,8 @@ struct fcx_waiters {
     uint64_t callbacks_at_trywait;
     uint64_t rounds;          /* rounds that ran callbacks */
     pthread_key_t seen_round; /* the value of `rounds` that each thread saw last */
+    bool worked; /* something has finished with no callback, which also starts the sleeps anew */
+    int64_t worked_at;
     pthread_cond_t changed;
     pthread_mutex_t mutex; /* serves only `changed`, and is taken under the lock */
 };

@@ -100,8 +100,9 @@ int fcx_setting_size(const char *variable, size_t *value)
     int status = fcx_setting_text(NULL, variable, text, sizeof(text));
     if (status || !*text || fcx_parse_size(text, value))
         return status;
-    return fcx_fail(-EINVAL, "%s is \"%s\"; set it to a size such as 65536, 64k or 16MiB", variable,
-                    text);
+    return fcx_fail(-EINVAL,
+                    "%s is \"%s\"; set it to a number or a size, such as 65536, 64k or 16MiB",
+                    variable, text);
 }
 
 int fcx_setting_size_or(const char *variable, size_t fallback, size_t *value)

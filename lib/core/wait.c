@@ -184,6 +184,10 @@ void fcx_idle(struct fcx_dispatcher *d, int64_t since, int64_t now, int64_t dead
 {
     struct fcx_waiters *waiters = &d->waiters;
     int64_t length = 0;
+    if (waiters->worked)
+        waiters->worked_at = now;
+    waiters->worked = false;
+    since = since > waiters->worked_at ? since : waiters->worked_at;
     if (now - since >= SPIN)
         length = fcx_earlier(
             sleep_allowed(

@@ -48,6 +48,7 @@ static void recycle(struct fabctx_req *req, const struct fabctx_event *event)
     if (event->status == -EIO)
         fcx_defer_error(&ep->base.core,
                         fcx_fail(-EIO, "an injected message was lost: %s", fabctx_last_error()));
+    ep->base.core.waiters.worked = true;
     --*copies_of(ep->base.peers.table[injection->peer].ext, injection->intercepted_size);
     fcx_ep_release_peer(ep, injection->peer);
     release(ep, injection);
@@ -168,6 +169,8 @@ static int inject_locked(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, con
 
 static int public_status(int result)
 {
+    if (result == FCX_INJECT_LATER)
+        return -EAGAIN;
     if (result == -EAGAIN)
         fcx_describe_fixed("fabctx_inject: the provider is busy; make progress, then try again");
     return result < 0 ? result : 0;

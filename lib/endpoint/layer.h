@@ -24,7 +24,8 @@ struct fcx_layer {
 
 enum fcx_inject_way {
     FCX_INJECT_DIRECT = 1, /* the endpoint gives it to the transport */
-    FCX_INJECT_COPY        /* the endpoint copies it, and gives that to `post` */
+    FCX_INJECT_COPY,       /* the endpoint copies it, and gives that to `post` */
+    FCX_INJECT_LATER       /* the call gives -EAGAIN, which the layer has described */
 };
 
 /* The copies of injected messages that an interceptor holds. */

@@ -8,6 +8,10 @@
 static void arrive(struct fcx_match_peer *sender, struct fcx_message *message)
 {
     struct fcx_match *match = sender->match;
+    if (fcx_is_out_of_reach(message) && fcx_posted_find(&match->posted, message->tag, sender->id)) {
+        fcx_match_decline(message);
+        return;
+    }
     struct fcx_record *record = fcx_posted_take(&match->posted, message->tag, sender->id);
     if (record)
         fcx_match_pair(match, record, message);
@@ -153,9 +157,7 @@ static void take_withdrawal(struct fcx_match_peer *sender, uint64_t id)
     if (!message)
         return;
     fcx_unexpected_remove(unexpected, message);
-    message->answer = FCX_WITHDRAWN;
-    fcx_list_append(&sender->answers, &message->link);
-    fcx_match_schedule(sender);
+    fcx_match_decline(message);
 }
 
 static FCX_OUT_OF_LINE int take_other(struct fcx_match_peer *sender, unsigned kind,

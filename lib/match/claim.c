@@ -5,17 +5,18 @@
 
 #include <fabctx/match.h>
 
-/* Claims are indexed so that a stale handle is refused without being read. */
-static struct fcx_hash_key key_for(const void *claim)
+/* A handle is a serial number. An address would soon be another message's, and so let a claim that
+ * is used twice take that one. */
+static struct fcx_hash_key key_for(uintptr_t handle)
 {
-    return (struct fcx_hash_key){.scope = (uintptr_t)claim};
+    return (struct fcx_hash_key){.scope = handle};
 }
 
 struct fcx_hash_key fcx_match_key_of_claim(const struct fcx_hash_index *index,
                                            const struct fcx_hash_node *node)
 {
     (void)index;
-    return key_for(fabctx_container_of(node, struct fcx_message, nodes));
+    return key_for(fabctx_container_of(node, struct fcx_message, claim.node)->claim.handle);
 }
 
 static struct fabctx_event event_of(const struct fcx_message *message)
@@ -49,8 +50,9 @@ static int probe_locked(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, ui
     if (claim) {
         fcx_unexpected_remove(&match->unexpected, message);
         fcx_list_append(&match->claims, &message->link);
-        fcx_hash_append(&match->claims_by_address, message->nodes);
-        *claim = (struct fabctx_claim *)message;
+        message->claim.handle = match->last_claim += 2;
+        fcx_hash_append(&match->claims_by_handle, &message->claim.node);
+        *claim = (struct fabctx_claim *)message->claim.handle;
     }
     return 0;
 }
@@ -74,11 +76,13 @@ static int receive_locked(struct fabctx_ep *ep, struct fabctx_claim *claim, stru
 {
     static const char call[] = "fabctx_recv_claimed";
     struct fcx_match *match = fcx_match_of(ep);
-    struct fcx_message *message = (struct fcx_message *)claim;
+
     struct fcx_record *record = fcx_record_of(req);
-    if (!fcx_hash_find(&match->claims_by_address, key_for(claim)))
+    struct fcx_hash_node *node = fcx_hash_find(&match->claims_by_handle, key_for((uintptr_t)claim));
+    if (!node)
         return fcx_fail(-EINVAL, "%s: the claim is %s; pass one from fabctx_probe, once", call,
                         claim ? "not open on this endpoint" : "NULL");
+    struct fcx_message *message = fabctx_container_of(node, struct fcx_message, claim.node);
     op->tag = message->tag;
     int status = fcx_ep_begin_tagged(ep, call, req, FABCTX_PEER_ANY, op);
     if (!status && mem)
@@ -86,9 +90,14 @@ static int receive_locked(struct fabctx_ep *ep, struct fabctx_claim *claim, stru
     if (status)
         return status;
     fcx_ep_hold(ep, record);
-    fcx_hash_remove(&match->claims_by_address, message->nodes);
+    fcx_hash_remove(&match->claims_by_handle, node);
     fcx_list_remove(&message->link);
-    fcx_match_pair_and_answer(match, record, message);
+    if (message->sender && !message->sender->ended && fcx_is_out_of_reach(message)) {
+        fcx_match_decline(message);
+        fcx_match_abandon(match, record);
+    } else {
+        fcx_match_pair_and_answer(match, record, message);
+    }
     return 0;
 }
 

@@ -15,8 +15,6 @@
 #define WINDOW_DIVISOR 8
 /* On every provider, a send of this length completes without a receive. */
 #define LEAST_PACKED ((size_t)16 << 10)
-/* What a pack has beside the bytes of one part. */
-#define PACK_OVERHEAD 40
 
 static struct fcx_match *match_at(struct fcx_layer *layer)
 {
@@ -95,7 +93,7 @@ static void destroy(struct fcx_layer *layer)
     FCX_ASSERT(!match->messages && !match->announced.keys && !match->receiving &&
                fcx_posted_empty(&match->posted));
     fcx_match_free_spares(match);
-    fcx_hash_clear(&match->claims_by_address);
+    fcx_hash_clear(&match->claims_by_handle);
     fcx_hash_clear(&match->announced);
     fcx_posted_destroy(&match->posted);
     free(match);
@@ -130,26 +128,28 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
     match->event.valid = FABCTX_EV_LEN | FABCTX_EV_TAG | FABCTX_EV_SOURCE;
     match->memory_cap = cap;
     match->max_announcements = announcements;
-    match->part = transport->best_pack > PACK_OVERHEAD
-                      ? fcx_min(transport->best_pack - PACK_OVERHEAD, FCX_PART_MAX)
-                      : FCX_PART_MAX;
+
     match->max_packed = transport->max_packed > LEAST_PACKED
                             ? fcx_min(transport->max_packed, FCX_PACKED_MAX)
                             : LEAST_PACKED;
     match->max_receiving = transport->max_receives ? transport->max_receives / 2 : SIZE_MAX;
     /* A message for an earlier endpoint at this address must match no receive. */
     match->last_data_tag = fcx_ep_attrs(ep)->incarnation;
+    /* Odd, and so never NULL, and unlike those of other endpoints. */
+    match->last_claim = fcx_ep_attrs(ep)->incarnation | 1;
     fcx_posted_init(&match->posted);
     fcx_unexpected_init(&match->unexpected);
     fcx_hash_init(&match->announced, fcx_match_key_of_send);
-    fcx_hash_init(&match->claims_by_address, fcx_match_key_of_claim);
+    fcx_hash_init(&match->claims_by_handle, fcx_match_key_of_claim);
     fcx_list_init(&match->due);
     fcx_list_init(&match->claims);
+    fcx_list_init(&match->strangers);
     fcx_list_init(&match->throttled);
     for (size_t i = 0; i < FCX_MESSAGE_SIZES; i++)
         fcx_list_init(&match->spare[i]);
     fcx_ep_add_layer(ep, &match->layer, &fcx_match_class);
-    fcx_channel_set_matcher(ep, &fcx_matcher, cap / WINDOW_DIVISOR);
+    size_t longest = fcx_channel_set_matcher(ep, &fcx_matcher, cap / WINDOW_DIVISOR);
+    match->part = fcx_min(longest - FCX_MOST_WORDS * FCX_WORD, FCX_PART_MAX);
     return 0;
 }
 

@@ -67,6 +67,7 @@ struct fcx_match_peer {
     struct fcx_channel *channel;
     uint32_t id; /* FCX_NO_PEER while its endpoint is not added */
     bool ended;
+    bool removed;      /* and not added again */
     bool has_answered; /* so a pack that is dropped may hold an answer */
 
     /* Sends. */
@@ -81,7 +82,7 @@ struct fcx_match_peer {
     size_t messages, memory, announcements; /* all that it has here, claimed ones too */
     unsigned throttle;
 
-    struct fcx_link due, throttled;
+    struct fcx_link due, throttled, stranger;
 };
 
 struct fcx_match {
@@ -99,7 +100,8 @@ struct fcx_match {
     size_t receiving, max_receiving; /* at the provider */
 
     struct fcx_link claims;
-    struct fcx_hash_index claims_by_address;
+    struct fcx_hash_index claims_by_handle;
+    uintptr_t last_claim;
 
     /* memory.c */
     size_t messages, memory, peak_memory, announcements;
@@ -107,6 +109,9 @@ struct fcx_match {
     struct fcx_link throttled;
     struct fcx_link spare[FCX_MESSAGE_SIZES];
     size_t spare_count;
+
+    /* stall.c */
+    struct fcx_link strangers; /* senders that have never been added */
     uint64_t callbacks_at_tick;
     unsigned stalled_ticks;
 };
@@ -192,6 +197,8 @@ struct fcx_message *fcx_match_find(struct fcx_match *match, uint32_t from, uint6
                                    uint64_t ignore);
 /* For a held receive: matches it, or posts it. It gives 0, so that a fast path can jump to it. */
 int fcx_match_receive(struct fcx_match *match, struct fcx_record *record, uint64_t ignore);
+/* Has the send of an announcement that is on no list fail. */
+void fcx_match_decline(struct fcx_message *message);
 /* Gives a message that is on no list to a held receive that is on none. */
 void fcx_match_pair(struct fcx_match *match, struct fcx_record *record,
                     struct fcx_message *message);
@@ -204,6 +211,13 @@ bool fcx_match_advance_receives(struct fcx_match_peer *peer);
 void fcx_match_cancel_receive(struct fcx_match *match, struct fcx_record *record);
 /* Has the receives that have matched the peer's announcements name it. */
 void fcx_match_name_sender(struct fcx_match_peer *peer);
+
+/* Nothing can fetch the bytes of such a message, unless its sender is added again. It may never be,
+ * so the message is declined when it would match. */
+static inline bool fcx_is_out_of_reach(const struct fcx_message *message)
+{
+    return fcx_unlikely(!message->has_payload) && message->len && message->sender->removed;
+}
 
 /* Finishes a held receive with a message whose bytes are all here. */
 FCX_INLINE void fcx_match_fill(struct fabctx_ep *ep, struct fcx_record *record, uint32_t sender,
@@ -235,7 +249,10 @@ void fcx_match_free_spares(struct fcx_match *match);
 bool fcx_match_must_evict(const struct fcx_match_peer *sender);
 /* Lifts the throttles that are no longer needed. */
 void fcx_match_review_throttles(struct fcx_match *match);
-/* At each tick: reports a stall at the limit of announcements. */
+
+/* ---- stall.c ---- */
+
+/* At each tick: reports a stall that only the user can end. */
 void fcx_match_check_stall(struct fcx_match *match);
 
 /* ---- claim.c ---- */

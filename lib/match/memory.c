@@ -4,14 +4,11 @@
  * credit, so what can still come is bounded by the channel's window. */
 #include "match/match.h"
 
-#include "core/error.h"
-
 #include <stdlib.h>
 
 #define SPARES_MAX 1024
 /* A sender that holds no more than its share of an eighth of a limit is never throttled. */
 #define SHARE_DIVISOR 8
-#define STALL_TICKS ((unsigned)(5 * FCX_SECOND / FCX_TICK))
 
 _Static_assert(sizeof(struct fcx_message) + FCX_MESSAGE_STEP < FCX_MATCHER_OVERHEAD,
                "the rest is for the allocator and the indexes");
@@ -145,30 +142,4 @@ void fcx_match_free_spares(struct fcx_match *match)
     for (size_t i = 0; i < FCX_MESSAGE_SIZES; i++)
         FCX_FOR_EACH (link, &match->spare[i])
             free(fcx_message_at(link));
-}
-
-static bool stops_a_sender(const struct fcx_match *match)
-{
-    FCX_FOR_EACH (link, &match->throttled)
-        if (fabctx_container_of(link, struct fcx_match_peer, throttled)->throttle &
-            FCX_THROTTLE_STOP)
-            return true;
-    return false;
-}
-
-void fcx_match_check_stall(struct fcx_match *match)
-{
-    struct fcx_dispatcher *d = fcx_ep_core(match->ep);
-    bool stalled = d->callbacks == match->callbacks_at_tick && !fcx_posted_empty(&match->posted) &&
-                   stops_a_sender(match);
-    match->callbacks_at_tick = d->callbacks;
-    match->stalled_ticks = stalled ? match->stalled_ticks + 1 : 0;
-    if (match->stalled_ticks < STALL_TICKS)
-        return;
-    match->stalled_ticks = 0;
-    fcx_defer_error(
-        d, fcx_fail(-ENOBUFS,
-                    "%zu announced messages match no receive, and later ones wait at their "
-                    "senders; receive those first, or raise FABCTX_ANNOUNCEMENTS",
-                    match->announcements));
 }

@@ -52,11 +52,14 @@ static void open_peer(struct fabctx_ep *ep, struct fcx_match_peer *peer,
                                 &peer->due,     &peer->throttled};
     for (size_t i = 0; i < FCX_COUNT(lists); i++)
         fcx_list_init(lists[i]);
+    fcx_list_append(&peer->match->strangers, &peer->stranger);
 }
 
 static void set_peer(struct fcx_match_peer *peer, uint32_t id)
 {
     peer->id = id;
+    peer->removed = id == FCX_NO_PEER;
+    fcx_list_detach(&peer->stranger);
     if (id == FCX_NO_PEER) {
         fcx_match_abandon_sends(peer);
         fcx_list_detach(&peer->due);
@@ -127,6 +130,7 @@ static void close_peer(struct fcx_match_peer *peer)
     }
     FCX_ASSERT(!peer->messages && !peer->memory && !peer->announcements);
     fcx_list_detach(&peer->throttled);
+    fcx_list_detach(&peer->stranger);
 }
 
 const struct fcx_matcher fcx_matcher = {

@@ -111,11 +111,15 @@ static struct fcx_record *search_list(struct fcx_posted *posted, uint64_t tag, u
     return link == &posted->list ? NULL : (struct fcx_record *)link;
 }
 
-struct fcx_record *fcx_posted_search(struct fcx_posted *posted, uint64_t tag, uint32_t sender)
+struct fcx_record *fcx_posted_find(struct fcx_posted *posted, uint64_t tag, uint32_t sender)
 {
     struct fcx_record *record = search_index(posted, tag, sender);
-    if (!record)
-        record = search_list(posted, tag, sender);
+    return record ? record : search_list(posted, tag, sender);
+}
+
+struct fcx_record *fcx_posted_search(struct fcx_posted *posted, uint64_t tag, uint32_t sender)
+{
+    struct fcx_record *record = fcx_posted_find(posted, tag, sender);
     if (record)
         fcx_posted_remove(posted, record);
     return record;

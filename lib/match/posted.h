@@ -42,6 +42,8 @@ _Static_assert(sizeof(struct fcx_posted_receive) <= sizeof(struct fi_context2), 
 
 void fcx_posted_init(struct fcx_posted *posted);
 void fcx_posted_destroy(struct fcx_posted *posted);
+/* The oldest receive that such a message matches, or NULL. */
+struct fcx_record *fcx_posted_find(struct fcx_posted *posted, uint64_t tag, uint32_t sender);
 void fcx_posted_remove(struct fcx_posted *posted, struct fcx_record *record);
 /* Removes and returns the oldest that matches, or gives NULL. `sender` may be FCX_NO_PEER. */
 struct fcx_record *fcx_posted_search(struct fcx_posted *posted, uint64_t tag, uint32_t sender);

@@ -15,7 +15,20 @@ struct fcx_message *fcx_match_find(struct fcx_match *match, uint32_t from, uint6
         if (!search.sender || !search.sender->messages)
             return NULL;
     }
-    return fcx_unexpected_find(&match->unexpected, &search);
+    struct fcx_message *message;
+    while ((message = fcx_unexpected_find(&match->unexpected, &search)) &&
+           fcx_is_out_of_reach(message)) {
+        fcx_unexpected_remove(&match->unexpected, message);
+        fcx_match_decline(message);
+    }
+    return message;
+}
+
+void fcx_match_decline(struct fcx_message *message)
+{
+    message->answer = FCX_WITHDRAWN;
+    fcx_list_append(&message->sender->answers, &message->link);
+    fcx_match_schedule(message->sender);
 }
 
 int fcx_match_receive(struct fcx_match *match, struct fcx_record *record, uint64_t ignore)
@@ -93,9 +106,8 @@ void fcx_match_cancel_receive(struct fcx_match *match, struct fcx_record *record
     if (record->state & FCX_COMMITTED)
         return;
     if (receive->serial == FCX_MATCHED) {
-        receive->message->answer = FCX_WITHDRAWN;
         fcx_list_remove(&receive->message->link);
-        fcx_list_append(&receive->message->sender->answers, &receive->message->link);
+        fcx_match_decline(receive->message);
     } else {
         fcx_posted_remove(&match->posted, record);
     }

@@ -163,7 +163,8 @@ int fcx_match_send(struct fcx_match *match, struct fcx_record *record, struct fc
 static bool inject_now(struct fcx_match_peer *peer, const struct fcx_op *op)
 {
     struct fabctx_ep *ep = peer->match->ep;
-    if (!fcx_list_empty(&peer->queued) || fcx_channel_throttled(peer->channel))
+    if (!fcx_list_empty(&peer->queued) || fcx_channel_throttled(peer->channel) ||
+        op->len > peer->match->part)
         return false;
     if (fcx_channel_send_lone(ep, peer->channel, FCX_EAGER, htole64(op->tag), op->buf, op->len))
         return true;
@@ -191,8 +192,14 @@ int fcx_match_inject(struct fcx_layer *layer, uint32_t id, const struct fcx_op *
     if (copies.for_peer < COPIES_PER_PEER ||
         ((in_callback || announces) && copies.memory < match->memory_cap))
         return FCX_INJECT_COPY;
-    if (!in_callback)
-        return -EAGAIN;
+    if (!in_callback) {
+        fcx_describe_fixed(
+            fcx_channel_throttled(peer->channel)
+                ? "fabctx_inject: the peer holds too many unmatched messages, and must receive "
+                  "some; make progress and try again, or use fabctx_send"
+                : "fabctx_inject: the peer has fallen behind; make progress, then try again");
+        return FCX_INJECT_LATER;
+    }
     return fcx_fail(
         -EDEADLK,
         "fabctx_inject: messages that cannot leave inside a callback take all %zu bytes "

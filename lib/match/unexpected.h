@@ -12,7 +12,7 @@
 
 struct fcx_match_peer;
 
-/* A message that has arrived or been announced. A claim is a pointer to one. */
+/* A message that has arrived or been announced. */
 struct fcx_message {
     struct fcx_link link;
     struct fcx_match_peer *sender; /* NULL in a claim that has outlasted its channel */
@@ -23,7 +23,11 @@ struct fcx_message {
     bool has_payload; /* there is room for all of them */
     uint8_t answer;   /* enum fcx_match_kind */
     union {
-        struct fcx_hash_node nodes[FCX_MESSAGE_INDEXES]; /* a claim uses the first */
+        struct fcx_hash_node nodes[FCX_MESSAGE_INDEXES];
+        struct {
+            struct fcx_hash_node node;
+            uintptr_t handle;
+        } claim;
         /* An announcement that has matched. */
         struct {
             struct fcx_record *receive;

@@ -120,10 +120,26 @@ JOB_TEST(match, a_probe_looks_and_a_claim_takes, .features = FABCTX_MATCH)
     free(buf);
 }
 
+JOB_TEST(match, a_used_claim_takes_no_later_message, .ranks = 1, .features = FABCTX_MATCH)
+{
+    struct fabctx_claim *claims[2];
+    struct op op;
+    for (int i = 0, got = -1; i < 2; i++) {
+        send_now(rank, 0, 1, &i, sizeof(i));
+        await_probe(rank, 0, 1, &claims[i]);
+        if (i)
+            CHECK_ERROR(
+                fabctx_recv_claimed(rank->ep, claims[0], &got, sizeof(got), NULL, op_start(&op)),
+                -EINVAL, "not open");
+        CHECK_OK(fabctx_recv_claimed(rank->ep, claims[i], &got, sizeof(got), NULL, op_start(&op)));
+        CHECK(op_await(rank, &op) == 0 && got == i);
+    }
+}
+
 JOB_TEST(match, a_synchronous_send_waits_for_its_receive, .features = FABCTX_MATCH)
 {
     struct fabctx_claim *claim = NULL;
-    struct op op;
+    struct op op = {0};
     int value = rank->id;
     if (rank->id)
         CHECK_OK(fabctx_send_sync(rank->ep, 0, 1, &value, sizeof(value), NULL, op_start(&op)));

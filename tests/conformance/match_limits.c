@@ -2,6 +2,7 @@
 #include "support/op.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define CAP (1 << 20)
 #define LONG 100000
@@ -153,6 +154,115 @@ JOB_TEST(match, sends_to_a_stalled_peer_wait_and_hold_up_no_other, .ranks = 3,
         CHECK_EQ(op_await(rank, &ops[count]), 0);
     }
     free(ops);
+    free(buf);
+}
+
+/* On shm, packs above 4 KiB would complete in order across all peers. */
+JOB_TEST(match, bursts_for_a_stalled_peer_hold_up_no_other, .ranks = 3, .features = FABCTX_MATCH)
+{
+    const size_t count = 20;
+    char *buf = zeroed(1000);
+    struct op *ops = NULL, others[20];
+    if (rank->id != 0)
+        send_now(rank, 0, 0, NULL, 0);
+    for (int i = 0; rank->id == 0 && i < 2; i++)
+        recv_now(rank, 0, NULL, 0);
+    job_barrier(rank);
+    job_barrier_with(NULL, NULL);
+    if (rank->id == 1) {
+        ops = send_numbered(rank, count, buf, 1000);
+        progress_once(rank);
+        for (size_t i = 0; i < count; i++)
+            CHECK_OK(fabctx_send(rank->ep, 2, 1, buf, 1000, NULL, op_start(&others[i])));
+        op_await_all(rank, others, count);
+    }
+    for (size_t i = 0; rank->id == 2 && i < count; i++)
+        recv_now(rank, 1, buf, 1000);
+    job_barrier_with(NULL, NULL);
+    if (ops)
+        op_await_all(rank, ops, count + 1);
+    else if (rank->id == 0)
+        recv_now(rank, LAST_TAG, NULL, 0);
+    free(ops);
+    free(buf);
+}
+
+JOB_TEST(match, an_inject_names_the_flood_that_holds_it_back, .features = FABCTX_MATCH,
+         .configure = least_cap)
+{
+    size_t len = rank->info.max_inject;
+    char *buf = zeroed(len);
+    if (rank->id) {
+        while (!fabctx_inject(rank->ep, 0, 1, buf, len) ||
+               !strstr(fabctx_last_error(), "too many unmatched"))
+            progress_once(rank);
+        CHECK_EQ(fabctx_inject(rank->ep, 0, 1, buf, len), -EAGAIN);
+    }
+    job_barrier(rank);
+    job_close(rank, 0);
+    free(buf);
+}
+
+JOB_TEST(match, a_removed_senders_announcements_take_no_receive, .ranks = 3,
+         .features = FABCTX_MATCH)
+{
+    char *buf = zeroed(LONG);
+    struct fabctx_claim *claim = NULL;
+    struct op ops[3];
+    if (rank->id == 1) {
+        for (int i = 0; i < 2; i++)
+            CHECK_OK(fabctx_send(rank->ep, 0, 1, buf, LONG, NULL, op_start(&ops[i])));
+    } else if (rank->id == 0) {
+        await_unexpected(rank, 2);
+        CHECK_OK(fabctx_probe(rank->ep, 1, 1, 0, NULL, &claim));
+        CHECK_OK(fabctx_peer_remove(rank->ep, 1));
+        CHECK_OK(fabctx_recv_claimed(rank->ep, claim, buf, LONG, NULL, op_start(ops)));
+        CHECK_EQ(op_await(rank, ops), -ECONNRESET);
+        CHECK_OK(fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, buf, LONG, NULL, op_start(ops)));
+    }
+    job_barrier(rank);
+    /* This one finds the receive posted. */
+    if (rank->id == 1) {
+        CHECK_OK(fabctx_send(rank->ep, 0, 1, buf, LONG, NULL, op_start(&ops[2])));
+        send_now(rank, 0, 2, NULL, 0);
+    } else if (rank->id == 0) {
+        recv_now(rank, 2, NULL, 0);
+    }
+    job_barrier(rank);
+    if (rank->id == 2)
+        send_now(rank, 0, 1, buf, 8);
+    else if (rank->id == 0)
+        CHECK(op_await(rank, ops) == 0 && ops->event.source == 2);
+    job_barrier(rank);
+    job_close(rank, 0);
+    free(buf);
+}
+
+JOB_TEST(match, a_stall_for_a_sender_that_is_not_added_is_reported, .no_endpoint = true)
+{
+    struct fabctx_ep_opts opts = job_options(rank, FABCTX_MATCH);
+    char mine[FABCTX_ADDRESS_MAX] = {0}, theirs[sizeof(mine)], *buf = zeroed(1000);
+    const size_t count = 1000;
+    fabctx_peer peer;
+    job_open_alone(rank, &opts);
+    CHECK_OK(fabctx_ep_address(rank->ep, mine, &(size_t){sizeof(mine)}));
+    job_exchange(rank, mine, !rank->id, theirs, sizeof(mine));
+    if (rank->id) {
+        CHECK_OK(fabctx_peer_add(rank->ep, theirs, sizeof(theirs), &peer));
+        struct op *ops = send_numbered(rank, count, buf, 1000);
+        op_await_all(rank, ops, count + 1);
+        free(ops);
+    } else {
+        struct op last;
+        int status;
+        CHECK_OK(
+            fabctx_recv(rank->ep, FABCTX_PEER_ANY, LAST_TAG, 0, NULL, 0, NULL, op_start(&last)));
+        while (!(status = fabctx_wait(rank->ep, 100)))
+            continue;
+        CHECK_ERROR(status, -ENOBUFS, "add every sender");
+        CHECK_OK(fabctx_peer_add(rank->ep, theirs, sizeof(theirs), &peer));
+        CHECK_EQ(op_await(rank, &last), 0);
+    }
     free(buf);
 }
 

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The library looks at its timers every so many polls. */
 #define POLLS_PER_LOOK 34
@@ -63,7 +64,9 @@ static void check_progress(struct node *node, int result)
     SIM_LOG("progress gives %d: %s", result, fabctx_last_error());
     if (result == -ENOBUFS) {
         SIM_REACHED("progress reports a stall");
-        SIM_CHECK(sim_provider.has_peek || sim_provider.max_sends, "a stall has no cause");
+        SIM_CHECK(sim_provider.has_peek || sim_provider.max_sends ||
+                      strstr(fabctx_last_error(), "has not been added"),
+                  "a stall has no cause");
     } else {
         SIM_REACHED("progress reports an error");
         SIM_CHECK(result == -EIO && node->process->faults, "progress gives %d without a cause: %s",
