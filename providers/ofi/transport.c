@@ -192,7 +192,6 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         .max_inject = fcx_ofi_max_inject(fabric),
         .max_send_iov = info->tx_attr->iov_limit,
         .max_recv_iov = info->rx_attr->iov_limit - (fabric->spill.iov_len != 0),
-
         .truncation_copies_nothing = fabric->quirks & FCX_QUIRK_TRUNCATION_COPIES_NOTHING,
         .max_unmatched =
             fabric->quirks & FCX_QUIRK_SENDS_END_IN_ORDER ? fcx_ofi_max_inject(fabric) : 0,
