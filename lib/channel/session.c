@@ -33,8 +33,8 @@ static const char *const causes[FCX_GOODBYES] = {
     [FCX_BYE_NO_ROOM] = "it has no room for another peer",
     [FCX_BYE_OTHER_JOB] =
         "it belongs to another job, so the two need the same `job` option or FABCTX_JOB",
-    [FCX_BYE_MISMATCH] = "it has other features, such as FABCTX_MATCH, another release or other "
-                         "settings of the provider",
+    [FCX_BYE_MISMATCH] =
+        "it differs in features such as FABCTX_MATCH, in release or in settings of the provider",
     [FCX_BYE_EVICTED] =
         "it had not added this endpoint, and its `am_memory` had no room left for such senders",
     [FCX_BYE_UNKNOWN] =

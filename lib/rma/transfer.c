@@ -187,10 +187,10 @@ static FCX_SAME_ARGUMENTS int put_slow(struct fabctx_ep *ep, struct fabctx_remot
 FCX_INLINE bool is_plain(struct fabctx_ep *ep, const struct fabctx_remote *remote, size_t offset,
                          size_t len, unsigned access, struct fabctx_req *req)
 {
-    return ep && fcx_fast_path_open(fcx_ep_core(ep), FCX_NEEDS_ENVELOPE | FCX_NEEDS_MATCHER) && fcx_plain_idle(req) &&
-           remote && remote->ep == ep && offset <= remote->len && len - 1 < remote->len - offset &&
-           (remote->fast_access & access) == access && !fcx_ep_peer(ep, remote->peer->id)->flags &&
-           fcx_ep_has_free_op_slot(ep);
+    return ep && fcx_fast_path_open(fcx_ep_core(ep), FCX_NEEDS_ENVELOPE | FCX_NEEDS_MATCHER) &&
+           fcx_plain_idle(req) && remote && remote->ep == ep && offset <= remote->len &&
+           len - 1 < remote->len - offset && (remote->fast_access & access) == access &&
+           !fcx_ep_peer(ep, remote->peer->id)->flags && fcx_ep_has_free_op_slot(ep);
 }
 
 /* The bookkeeping of a fast post whose record is in flight. It comes after the transport's call,
