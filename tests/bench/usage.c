@@ -123,19 +123,21 @@ Test(usage, a_launcher_without_pmix_is_refused)
 
 Test(usage, names_and_sizes_are_taken_as_people_type_them)
 {
-    assert_json(exited_with(0, shell("fabctx-bench RATE --provider ' SHM ' --json " BRIEFLY
-                                     " --sizes '0, 4k,4K,4KiB,1 MB'")),
-                "all(.rows[]; .provider == \"shm\") and "
-                "[.rows[] | select(.baseline == \"fi_tsend\") | .size] == "
-                "[0, 4096, 4096, 4096, 1048576]");
+    assert_json(
+        exited_with(0, shell("fabctx-bench RATE --provider ' SHM ' --json " BRIEFLY
+                             " --sizes '0, 4k,4K,4KiB,1 MB'")),
+        "all(.rows[]; .provider == \"shm\") and "
+        "[.rows[] | select(.subject == \"fabctx_send\" and .baseline == \"fi_tsend\") | .size] == "
+        "[0, 4096, 4096, 4096, 1048576]");
 }
 
 Test(usage, a_range_of_sizes_doubles)
 {
-    assert_json(exited_with(0, shell("fabctx-bench rate --provider shm --json " BRIEFLY
-                                     " --sizes '0-2,24 : 100,7,1k..2KiB'")),
-                "[.rows[] | select(.baseline == \"fi_tsend\") | .size] == "
-                "[0, 1, 2, 24, 48, 96, 7, 1024, 2048]");
+    assert_json(
+        exited_with(0, shell("fabctx-bench rate --provider shm --json " BRIEFLY
+                             " --sizes '0-2,24 : 100,7,1k..2KiB'")),
+        "[.rows[] | select(.subject == \"fabctx_send\" and .baseline == \"fi_tsend\") | .size] == "
+        "[0, 1, 2, 24, 48, 96, 7, 1024, 2048]");
 }
 
 Test(usage, a_failure_keeps_earlier_rows_and_leaves_valid_json)
@@ -160,7 +162,7 @@ Test(usage, csv_has_as_many_fields_as_titles)
     const char *counts = exited_with(0, shell("fabctx-bench rate --provider shm --csv " BRIEFLY
                                               " | sed 's/\"[^\"]*\"//g' | tr -cd ',\\n' | uniq -c"))
                              ->out;
-    assert_contains(counts, " 4 ,,,,");
+    assert_contains(counts, " 6 ,,,,");
     cr_assert_eq(strchr(counts, '\n')[1], '\0');
 }
 
