@@ -205,10 +205,7 @@ JOB_TEST(failure, large_messages_of_a_removed_peer_do_no_harm, 0)
     greet(rank);
     /* One arrives before the removal, and one after. */
     for (int i = 0; i < 2; i++) {
-        /* With FABCTX_MATCH, the removal drops the first and ends the channel. */
-        if (rank->id == 1 && i && job_matches())
-            CHECK_EQ(op_await(rank, &sends[0]), -ECONNRESET);
-        else if (rank->id == 1)
+        if (rank->id == 1)
             CHECK_OK(fabctx_send(rank->ep, 0, 1, buf, len, NULL, op_start(&sends[i])));
         job_barrier(rank);
         progress_for(rank, 20);
@@ -216,6 +213,9 @@ JOB_TEST(failure, large_messages_of_a_removed_peer_do_no_harm, 0)
             CHECK_OK(fabctx_peer_remove(rank->ep, 1));
         job_barrier(rank);
     }
+    /* With FABCTX_MATCH, nothing can fetch their bytes, and so they match nothing. */
+    if (rank->id == 0 && job_matches())
+        CHECK_EQ(fabctx_probe(rank->ep, FABCTX_PEER_ANY, 1, 0, NULL, NULL), -ENOMSG);
     for (int i = 0, status = 0; rank->id == 0 && i < 2 && !status && !job_matches(); i++) {
         status = recv_now(rank, 1, buf, len).status;
         /* UCX closes the connection over which it would fetch them. */
