@@ -66,9 +66,10 @@ static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 
 static bool draining(struct fcx_layer *layer, bool messages_only)
 {
+    if (messages_only)
+        return false;
     FCX_FOR_EACH (link, &match_at(layer)->due)
-        if (!messages_only &&
-            !fcx_list_empty(&fabctx_container_of(link, struct fcx_match_peer, due)->answers))
+        if (!fcx_list_empty(&fabctx_container_of(link, struct fcx_match_peer, due)->answers))
             return true;
     return false;
 }
