@@ -30,6 +30,12 @@ static struct op *send_numbered(struct rank *rank, size_t count, const void *buf
     return ops;
 }
 
+static void announce_two(struct rank *rank, fabctx_peer to, const char *buf, struct op ops[2])
+{
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(fabctx_send(rank->ep, to, 1, buf, LONG, NULL, op_start(&ops[i])));
+}
+
 static void least_cap(struct fabctx_ep_opts *opts)
 {
     opts->unexpected_memory = CAP;
@@ -210,8 +216,7 @@ JOB_TEST(match, a_removed_senders_announcements_take_no_receive, .ranks = 3,
     struct fabctx_claim *claim = NULL;
     struct op ops[3];
     if (rank->id == 1) {
-        for (int i = 0; i < 2; i++)
-            CHECK_OK(fabctx_send(rank->ep, 0, 1, buf, LONG, NULL, op_start(&ops[i])));
+        announce_two(rank, 0, buf, ops);
     } else if (rank->id == 0) {
         await_unexpected(rank, 2);
         CHECK_OK(fabctx_probe(rank->ep, 1, 1, 0, NULL, &claim));
@@ -273,8 +278,7 @@ JOB_TEST(match, a_dead_senders_announcements_go_and_its_short_messages_stay, .ra
     struct fabctx_claim *claim = NULL;
     struct op ops[3];
     if (rank->id == 1) {
-        for (int i = 0; i < 2; i++)
-            CHECK_OK(fabctx_send(rank->ep, 0, 1, buf, LONG, NULL, op_start(&ops[i])));
+        announce_two(rank, 0, buf, ops);
         send_now(rank, 0, 2, buf, 8);
     } else if (rank->id == 0) {
         await_unexpected(rank, 3);
@@ -325,8 +329,7 @@ JOB_TEST(match, a_long_message_waits_until_its_sender_is_added, .no_endpoint = t
         char servers[sizeof(address)];
         job_exchange(rank, address, 0, servers, sizeof(address));
         CHECK_OK(fabctx_peer_add(rank->ep, servers, sizeof(servers), &peer));
-        for (int i = 0; i < 2; i++)
-            CHECK_OK(fabctx_send(rank->ep, peer, 1, buf, LONG, NULL, op_start(&ops[i])));
+        announce_two(rank, peer, buf, ops);
         send_now(rank, peer, 2, address, len);
         CHECK(op_await(rank, &ops[0]) == -ECONNRESET && op_await(rank, &ops[1]) == 0);
     } else {
