@@ -151,7 +151,7 @@ include docs/generator/rules.mk
 
 # ---- The whole
 
-all: $(SHARED) $(STATIC) $(PMIX_SHARED) $(MODULES:%=$(MODULE_DIR)/%) \
+all: $(SHARED) $(STATIC) $(PMIX_SHARED) $(MTL) $(MODULES:%=$(MODULE_DIR)/%) \
     $(addprefix $(BUILD)/bin/,$(SCRIPTS) $(PROGRAMS))
 
 relative = $(shell realpath -m -s --relative-to='$(1)' '$(2)')
@@ -195,6 +195,11 @@ ifneq ($(PMIX_SHARED),)
 	chmod 644 '$(DESTDIR)$(LIBDIR)/libfabctx-pmix.so.$(VERSION)'
 	cp -Pf $(PMIX_SHARED) $(PMIX_SHARED).$(MAJOR) '$(DESTDIR)$(LIBDIR)'
 	$(call install_filled,providers/pmix/*.pc.in,pkgconfig)
+endif
+ifneq ($(MTL),)
+	install -d '$(DESTDIR)$(LIBDIR)/fabctx/openmpi'
+	$(call link_mtl,'$(DESTDIR)$(LIBDIR)/fabctx/openmpi/$(notdir $(MTL))',$(if $(RPATH),$(call search_beside,/../..)))
+	chmod 644 '$(DESTDIR)$(LIBDIR)/fabctx/openmpi/$(notdir $(MTL))'
 endif
 
 # The last commit's time, which every file of an unpacked tarball carries.

@@ -7,7 +7,7 @@ OUR_CPPFLAGS += -Iproviders
 
 # $(1) is the template, and $(2) leads from the command's folder to the modules.
 fill_script = sed -e '/^@PRELOAD@$$/{r providers/preload.sh' -e 'd}' $(1) | \
-    sed -e 's|@MODULE_DIR@|$(2)|' -e 's|@VERSION@|$(VERSION)|'
+    sed -e 's|@MODULE_DIR@|$(2)|' -e 's|@VERSION@|$(VERSION)|' -e 's|@MPIRUN@|$(OMPI_MPIRUN)|'
 
 $(BUILD)/bin/%: $$(wildcard providers/*/%.in) providers/preload.sh include/fabctx/base.h
 	@mkdir -p $(@D)
@@ -87,3 +87,29 @@ $(BUILD)/lib/libfabctx-pmix.so: $(PMIX_OBJECTS) providers/pmix/fabctx-pmix.map $
 	$(call link_pmix,$@.$(VERSION),$(call search_beside,))
 	ln -sf $(@F).$(VERSION) $@.$(MAJOR)
 	ln -sf $(@F).$(MAJOR) $@
+
+# ---- The Open MPI component and fabctx-mpirun, if Open MPI's internal headers are there
+
+OMPI_CFLAGS ?= $(call package_cflags,ompi-c)
+OMPI_LIBS ?= $(or $(call package_libs,ompi-c),-lmpi)
+# Debian's plain mpirun may be MPICH's.
+OMPI_BIN = $(shell $(PKG_CONFIG) --variable=exec_prefix ompi-c 2>/dev/null)/bin
+OMPI_MPIRUN ?= $(firstword $(wildcard $(OMPI_BIN)/mpirun.openmpi $(OMPI_BIN)/mpirun) mpirun)
+# Its headers need a keyword that C11 lacks, and must agree with its library on 16-byte atomics.
+MTL_CPPFLAGS := $(OMPI_CFLAGS) $(PMIX_CFLAGS) -Dasm=__asm__ \
+    $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mcx16)
+HAS_OMPI := $(call has_library,ompi/mca/mtl/mtl.h,$(MTL_CPPFLAGS),$(OMPI_LIBS))
+# Open MPI loads every component of a folder that it is given, so this one is alone in its folder.
+MTL := $(if $(HAS_OMPI),$(MODULE_DIR)/openmpi/mca_mtl_fabctx.so)
+MTL_OBJECTS := $(call objects,providers/ompi/*.c)
+SCRIPTS += $(if $(HAS_OMPI),fabctx-mpirun)
+
+$(BUILD)/obj/providers/ompi/%.o $(BUILD)/tidy/providers/ompi/%.ok: OUR_CPPFLAGS += $(MTL_CPPFLAGS)
+
+# $(1) is the file to make, and $(2) the flag for its run-time search path. Open MPI unloads its
+# components, but the handlers that libfabric and fabctx have left in the process must stay.
+link_mtl = $(LINK) -shared -Wl,-z,nodelete -o $(1) $(MTL_OBJECTS) -L$(BUILD)/lib -lfabctx $(2) $(OMPI_LIBS)
+
+$(MODULE_DIR)/openmpi/mca_mtl_fabctx.so: $(MTL_OBJECTS) $(SHARED)
+	@mkdir -p $(@D)
+	$(call link_mtl,$@,$(call search_beside,/../..))

@@ -31,16 +31,15 @@ $(TEST_PROGRAMS:%=$(BUILD)/tests/%): $(BUILD)/tests/%: $(BUILD)/obj/tests/progra
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $< $(GPU_SUPPORT) $(USE_FABCTX) $(SYSTEM_LIBS)
 
-# Open MPI is one of the programs on which fabctx-strict must raise no false alarm.
-OMPI_CFLAGS := $(call package_cflags,ompi-c)
-$(BUILD)/obj/tests/strict/mpi/%.o: OUR_CPPFLAGS += $(OMPI_CFLAGS)
-$(BUILD)/tests/strict: | $(if $(OMPI_CFLAGS),$(BUILD)/tests/strict_mpi)
-$(BUILD)/tests/strict_mpi: $(BUILD)/obj/tests/strict/mpi/exchange.o
+# The folder SUITE/mpi is a plain MPI program, which that suite runs as SUITE_mpi.
+MPI_PROGRAMS := $(BUILD)/tests/strict_mpi $(BUILD)/tests/ompi_mpi
+MPI_OBJECTS := $(call objects,tests/*/mpi/*.c)
+$(BUILD)/tests/strict $(BUILD)/tests/ompi: | $$(if $$(OMPI_CFLAGS),$$@_mpi)
+$(MPI_PROGRAMS): $(BUILD)/tests/%_mpi: $$(call objects,tests/$$*/mpi/*.c)
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $< $(call package_libs,ompi-c)
-$(BUILD)/obj/tests/strict/mpi/%.o $(BUILD)/tests/strict_mpi: \
-    OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
-$(BUILD)/tidy/tests/strict/mpi/%.ok: OUR_CPPFLAGS += $(OMPI_CFLAGS)
+	$(LINK) -o $@ $^ $(OMPI_LIBS)
+$(MPI_OBJECTS) $(MPI_PROGRAMS): OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
+$(MPI_OBJECTS) $(MPI_OBJECTS:$(BUILD)/obj/%.o=$(BUILD)/tidy/%.ok): OUR_CPPFLAGS += $(OMPI_CFLAGS)
 
 $(BUILD)/tests/pmix_ring: $(BUILD)/lib/libfabctx-pmix.so
 $(BUILD)/tests/pmix_ring: private USE_FABCTX += -lfabctx-pmix

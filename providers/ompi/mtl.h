@@ -1,0 +1,142 @@
+/* An MTL, which is what Open MPI calls a transport that matches messages itself. Open MPI's PML
+ * "cm" owns the MPI requests, and passes each send and receive on to the functions below. */
+#ifndef FCX_OMPI_MTL_H
+#define FCX_OMPI_MTL_H
+
+#include <ompi_config.h>
+
+#include <ompi/communicator/communicator.h>
+#include <ompi/mca/mtl/mtl.h>
+#include <ompi/message/message.h>
+#include <ompi/proc/proc.h>
+#include <opal/datatype/opal_convertor.h>
+
+#include <fabctx.h>
+
+#include <errno.h>
+
+#if OMPI_MAJOR_VERSION < 5
+#define FCX_MTL_ALL_HOSTS OPAL_PMIX_GLOBAL
+#else
+#define FCX_MTL_ALL_HOSTS PMIX_GLOBAL
+#endif
+
+/* NULL before the component is selected, and from the start of its close. */
+extern struct fabctx_ep *fcx_mtl_ep;
+extern mca_mtl_base_component_t mca_mtl_fabctx_component;
+
+/* The PML allocates this at the end of each of its requests, and fills in only `mtl`. */
+struct fcx_mtl_request {
+    mca_mtl_request_t mtl;
+    char *packed; /* a contiguous copy of a buffer that is not contiguous, or NULL */
+    opal_convertor_t *convertor;
+    const struct fcx_mtl_ranks *ranks; /* of a receive from any source, and otherwise NULL */
+    struct fcx_mtl_request *next;      /* in the queue of deferred completions */
+    struct fabctx_req req;
+};
+
+static inline struct fcx_mtl_request *fcx_mtl_request_of(mca_mtl_request_t *mtl)
+{
+    return fabctx_container_of(mtl, struct fcx_mtl_request, mtl);
+}
+
+/* ---- Tags: the communicator's id in the high half, and MPI's tag in the low ---- */
+
+static inline uint64_t fcx_mtl_tag(const ompi_communicator_t *comm, int tag)
+{
+#if OMPI_MAJOR_VERSION < 5
+    uint64_t id = comm->c_contextid;
+#else
+    uint64_t id = comm->c_index;
+#endif
+    return id << 32 | (uint32_t)tag;
+}
+
+/* ---- procs.c ---- */
+
+int fcx_mtl_add_procs(mca_mtl_base_module_t *, size_t count, ompi_proc_t **procs);
+int fcx_mtl_del_procs(mca_mtl_base_module_t *, size_t count, ompi_proc_t **procs);
+void fcx_mtl_peer_failed(void *arg, fabctx_peer peer, int status);
+
+/* Open MPI has added every process of a communicator. A process that is no peer holds NULL. */
+static inline fabctx_peer fcx_mtl_peer_of(const ompi_proc_t *proc)
+{
+    return (uintptr_t)proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_MTL] - 1;
+}
+
+static inline fabctx_peer fcx_mtl_peer_at(ompi_communicator_t *comm, int rank)
+{
+    return fcx_mtl_peer_of(ompi_comm_peer_lookup(comm, rank));
+}
+
+/* ---- ranks.c ---- */
+
+/* The table from peers to the ranks of `comm`, which is made at first use. NULL without memory. */
+const struct fcx_mtl_ranks *fcx_mtl_ranks_of(ompi_communicator_t *comm);
+/* MPI_UNDEFINED if the peer is not in the communicator. */
+int fcx_mtl_rank_of(const struct fcx_mtl_ranks *ranks, fabctx_peer peer);
+int fcx_mtl_del_comm(mca_mtl_base_module_t *, ompi_communicator_t *comm);
+
+/* ---- send.c ---- */
+
+int fcx_mtl_send(mca_mtl_base_module_t *, ompi_communicator_t *comm, int dest, int tag,
+                 opal_convertor_t *convertor, mca_pml_base_send_mode_t mode);
+int fcx_mtl_isend(mca_mtl_base_module_t *, ompi_communicator_t *comm, int dest, int tag,
+                  opal_convertor_t *convertor, mca_pml_base_send_mode_t mode, bool blocking,
+                  mca_mtl_request_t *mtl);
+
+/* ---- receive.c ---- */
+
+int fcx_mtl_irecv(mca_mtl_base_module_t *, ompi_communicator_t *comm, int source, int tag,
+                  opal_convertor_t *convertor, mca_mtl_request_t *mtl);
+int fcx_mtl_iprobe(mca_mtl_base_module_t *, ompi_communicator_t *comm, int source, int tag,
+                   int *found, ompi_status_public_t *status);
+int fcx_mtl_improbe(mca_mtl_base_module_t *, ompi_communicator_t *comm, int source, int tag,
+                    int *found, ompi_message_t **message, ompi_status_public_t *status);
+int fcx_mtl_imrecv(mca_mtl_base_module_t *, opal_convertor_t *convertor, ompi_message_t **message,
+                   mca_mtl_request_t *mtl);
+
+/* ---- progress.c ---- */
+
+int fcx_mtl_progress(void);
+void fcx_mtl_defer(struct fcx_mtl_request *request);
+int fcx_mtl_cancel(mca_mtl_base_module_t *, mca_mtl_request_t *mtl, int flag);
+
+/* MPI's error class for a status of fabctx. It prints the cause, which a class cannot carry. */
+int fcx_mtl_error(int status) __attribute__((cold));
+/* Gives a request its result from a status other than 0. */
+void fcx_mtl_set_failure(struct fcx_mtl_request *request, int status) __attribute__((cold));
+/* Prints `what` and fabctx_last_error, and ends the job. */
+_Noreturn void fcx_mtl_abort(const char *what);
+
+/* Hands a request back to Open MPI, from its callback.
+ *
+ * One-sided windows and some collectives hang a callback of their own on a request, which may wait
+ * for other requests. Those cannot complete inside a callback of fabctx, so it runs after that. */
+static inline void fcx_mtl_complete(struct fcx_mtl_request *request)
+{
+    if (OPAL_UNLIKELY(request->mtl.ompi_req->req_complete_cb))
+        fcx_mtl_defer(request);
+    else
+        request->mtl.completion_callback(&request->mtl);
+}
+
+/* ---- Buffers ---- */
+
+/* Whether the data of a prepared convertor is anything but one range of host memory. */
+static inline bool fcx_mtl_needs_packing(const opal_convertor_t *convertor)
+{
+#if OMPI_MAJOR_VERSION >= 5
+    if (opal_convertor_on_device(convertor))
+        return true;
+#endif
+    return opal_convertor_need_buffers(convertor);
+}
+
+/* The start of that range. */
+static inline char *fcx_mtl_data(const opal_convertor_t *convertor)
+{
+    return (char *)convertor->pBaseBuf + convertor->pDesc->true_lb;
+}
+
+#endif
