@@ -36,6 +36,7 @@
 #include <fabctx/cq.h>
 #include <fabctx/device.h>
 #include <fabctx/ep.h>
+#include <fabctx/log.h>
 #include <fabctx/match.h>
 #include <fabctx/mem.h>
 #include <fabctx/observe.h>

@@ -21,6 +21,7 @@
 #ifndef FCX_TRANSPORT_H
 #define FCX_TRANSPORT_H
 
+#include <fabctx/log.h>
 #include <fabctx/providers.h>
 #include <fabctx/req.h>
 #include <fabctx/rma.h>
@@ -432,6 +433,10 @@ struct fcx_fabric_config {
 struct fcx_services {
     /* Sets fabctx_last_error, and returns `status`. */
     int (*fail)(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+    /* Writes a line of the user's log, at one of the levels FABCTX_LOG_*. */
+    void (*log)(int level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+    /* setenv, with a line in the log if it changes the environment. */
+    int (*set_variable)(const char *variable, const char *value, bool overwrite);
     /* Reads a variable such as "4k" into `*value`, which it leaves alone if that is unset. */
     int (*setting_size)(const char *variable, size_t *value);
     /* Whether a context that the provider reports is a request, and not the provider's own. */
@@ -454,7 +459,7 @@ struct fcx_services {
 extern const struct fcx_services fcx_services;
 
 /* Plug-ins are built with their library, and refused if this differs. */
-#define FCX_PLUGIN_ABI 5
+#define FCX_PLUGIN_ABI 6
 #define FCX_PLUGIN_ENTRY "fabctx_plugin"
 #define FCX_PLUGIN_EXPORT __attribute__((visibility("default")))
 
@@ -479,6 +484,9 @@ struct fcx_backend {
 
 struct fcx_backend_entry {
     const char *provider; /* in lower case */
+    /* How the names of its libraries' variables begin, for the log. It is NULL, or ends with that.
+     */
+    const char *const *variable_prefixes;
     /* NULL for a plug-in: a file libfabctx-PROVIDER.so that exports a `const struct fcx_backend`
      * named FCX_PLUGIN_ENTRY. The other fields are for plug-ins. */
     const struct fcx_backend *built_in;

@@ -34,11 +34,12 @@ $(TEST_PROGRAMS:%=$(BUILD)/tests/%): $(BUILD)/tests/%: $(BUILD)/obj/tests/progra
 # The folder SUITE/mpi is a plain MPI program, which that suite runs as SUITE_mpi.
 MPI_PROGRAMS := $(BUILD)/tests/strict_mpi $(BUILD)/tests/ompi_mpi
 MPI_OBJECTS := $(call objects,tests/*/mpi/*.c)
-$(BUILD)/tests/strict $(BUILD)/tests/ompi: | $$(if $$(OMPI_CFLAGS),$$@_mpi)
+$(BUILD)/tests/strict $(BUILD)/tests/ompi $(BUILD)/tests/cluster: | $(if $(OMPI_CFLAGS),$(MPI_PROGRAMS))
 $(MPI_PROGRAMS): $(BUILD)/tests/%_mpi: $$(call objects,tests/$$*/mpi/*.c)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(OMPI_LIBS)
-$(MPI_OBJECTS) $(MPI_PROGRAMS): OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
+$(BUILD)/obj/tests/strict/mpi/%.o $(BUILD)/tests/strict_mpi: \
+    OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
 $(MPI_OBJECTS) $(MPI_OBJECTS:$(BUILD)/obj/%.o=$(BUILD)/tidy/%.ok): OUR_CPPFLAGS += $(OMPI_CFLAGS)
 
 $(BUILD)/tests/pmix_ring: $(BUILD)/lib/libfabctx-pmix.so

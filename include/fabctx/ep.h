@@ -184,7 +184,7 @@ struct fabctx_ep_info {
  *   -EBUSY: The provider allows no further endpoint.
  *   -ENOSPC: There is too little room in `/dev/shm`.
  *   -EMFILE: The process has no file descriptor left.
- *   -EINVAL: An option or its environment variable has a wrong value.
+ *   -EINVAL: An option or an environment variable has a wrong value.
  *   -EIO: The provider failed in another way.
  *   Any errno of creating the trace file.
  */

@@ -2,6 +2,7 @@
 #include "adopt/queue.h"
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/observe.h"
 #include "core/options.h"
 #include "core/wait.h"
@@ -109,6 +110,8 @@ int fabctx_cq_adopt(struct fid_cq *queue, const struct fabctx_cq_opts *given,
     int status = fcx_options_read("fabctx_cq_opts", &opts, sizeof(opts), given);
     if (!status)
         status = check_options(&opts);
+    if (!status)
+        status = fcx_log_read_level();
     if (status)
         return status;
 
@@ -142,6 +145,7 @@ int fabctx_cq_adopt(struct fid_cq *queue, const struct fabctx_cq_opts *given,
         free(cq);
         return status;
     }
+    fcx_log(FABCTX_LOG_INFO, "adopted a completion queue of the provider %s", cq->provider);
     *adopted = cq;
     return 0;
 }

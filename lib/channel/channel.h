@@ -442,6 +442,7 @@ void fcx_channel_restart(struct fcx_channels *channels, struct fcx_channel *chan
 void fcx_channel_welcome(struct fcx_channels *channels, struct fcx_channel *channel,
                          uint32_t alias);
 /* It may free the channel. */
+extern const char *const fcx_goodbye_causes[FCX_GOODBYES];
 void fcx_channel_take_goodbye(struct fcx_channels *channels, struct fcx_channel *channel,
                               unsigned goodbye, uint32_t ack);
 /* `act` may free the channel. */

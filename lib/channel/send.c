@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static void count_dropped(struct fcx_channels *channels, const struct fcx_pack *pack)
@@ -350,5 +351,8 @@ void fcx_send_refusal(struct fcx_channels *channels, const struct fcx_pack *pack
                                                .to = pack->introduction.from},
                      goodbye);
     channels->counters.refused++;
+    fcx_ep_log(channels->ep, goodbye == FCX_BYE_CLOSED ? FABCTX_LOG_INFO : FABCTX_LOG_WARN,
+               "endpoint %08" PRIx32 " of process %" PRIu32 " is refused, and told \"%s\"",
+               (uint32_t)address.incarnation, address.pid, fcx_goodbye_causes[goodbye]);
     fcx_ep_send_farewell_to(channels->ep, &address, &refusal, sizeof(refusal));
 }

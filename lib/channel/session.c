@@ -22,8 +22,8 @@
 #define GRACE_TICKS 3
 #define TICKS_PER_CHECK ((unsigned)(5 * FCX_SECOND / FCX_TICK))
 
-static const char *const causes[FCX_GOODBYES] = {
-    [FCX_BYE_CLOSED] = "it has closed its endpoint",
+const char *const fcx_goodbye_causes[FCX_GOODBYES] = {
+    [FCX_BYE_CLOSED] = fcx_peer_has_closed,
     [FCX_BYE_REMOVED] = "it has removed this endpoint",
     [FCX_BYE_RESTART] = "it has removed this endpoint",
     [FCX_BYE_FAILED] = "it has taken this endpoint for failed",
@@ -253,7 +253,7 @@ static void fail_siblings(struct fcx_channels *channels, const struct fcx_channe
     for (struct fcx_channel *at = NULL;
          (at = fcx_table_next(&channels->table, closed->incarnation, at));)
         if (at != closed && at->peer != FCX_NO_PEER && at->is_service && !at->cause)
-            fcx_channel_fail(channels, at, causes[FCX_BYE_CLOSED]);
+            fcx_channel_fail(channels, at, fcx_goodbye_causes[FCX_BYE_CLOSED]);
 }
 
 void fcx_channel_take_goodbye(struct fcx_channels *channels, struct fcx_channel *channel,
@@ -269,7 +269,7 @@ void fcx_channel_take_goodbye(struct fcx_channels *channels, struct fcx_channel 
     if (goodbye == FCX_BYE_CLOSED && channel->incarnation)
         fail_siblings(channels, channel);
     fcx_channel_end(channels, channel,
-                    goodbye < FCX_GOODBYES ? causes[goodbye] : "it has said goodbye");
+                    goodbye < FCX_GOODBYES ? fcx_goodbye_causes[goodbye] : "it has said goodbye");
     /* What an endpoint sent before it closed is still kept until it is added. */
     bool keeps_messages =
         !fcx_list_empty(&channel->inbox) ||

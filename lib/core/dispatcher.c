@@ -1,6 +1,7 @@
 #include "core/dispatcher.h"
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/wait.h"
 
 #include <string.h>
@@ -199,6 +200,7 @@ void fcx_defer_error(struct fcx_dispatcher *d, int status)
     if (d->deferred_error)
         return;
     d->deferred_error = status;
+    fcx_log(FABCTX_LOG_ERROR, "%s", fabctx_last_error());
     snprintf(d->deferred_text, sizeof(d->deferred_text), "%s", fabctx_last_error());
 }
 

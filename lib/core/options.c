@@ -80,6 +80,11 @@ int fcx_setting_text(const char *given, const char *variable, char *text, size_t
     return 0;
 }
 
+bool fcx_is_set(const char *given, const char *variable)
+{
+    return *skip_blanks(given) || (variable && *skip_blanks(getenv(variable)));
+}
+
 int fcx_setting_integer(const char *variable, int64_t *value)
 {
     char text[64], *end;

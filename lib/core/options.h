@@ -2,6 +2,7 @@
 #ifndef FCX_OPTIONS_H
 #define FCX_OPTIONS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,6 +14,9 @@ int fcx_options_write(const char *type, void *theirs, const void *ours, size_t o
 
 /* Stores `given`, or else the variable, without the blanks around it; "" if there is neither. */
 int fcx_setting_text(const char *given, const char *variable, char *text, size_t room);
+
+/* Whether that would give anything. Either may be NULL. */
+bool fcx_is_set(const char *given, const char *variable);
 
 /* These leave `*value` alone if the variable is unset or blank. */
 int fcx_setting_integer(const char *variable, int64_t *value);

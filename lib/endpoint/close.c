@@ -188,6 +188,10 @@ int fabctx_ep_close(struct fabctx_ep *ep, int drain_ms)
     depart(ep);
     take_last_completions(ep);
     bool all_sent = drained || !drain_ms || !loses_messages_unseen(ep);
+    if (all_sent)
+        fcx_ep_log(ep, FABCTX_LOG_DEBUG, "closing");
+    else
+        fcx_ep_log(ep, FABCTX_LOG_WARN, "closing before all that was sent has left this host");
     close_transport(ep);
     fcx_begin_round(d);
     /* Internal records go first, since their callbacks may finish the caller's. */

@@ -15,7 +15,7 @@ const char *fcx_ep_find_end(const struct fabctx_ep *ep, const struct fcx_peer *p
         return NULL;
     if (fcx_process_ended(peer->pid))
         return "its process has ended";
-    return find_token(ep, peer) == FCX_TOKEN_GONE ? "it has closed its endpoint" : NULL;
+    return find_token(ep, peer) == FCX_TOKEN_GONE ? fcx_peer_has_closed : NULL;
 }
 
 void fcx_ep_probe_peer(struct fabctx_ep *ep, uint32_t id)

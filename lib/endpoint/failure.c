@@ -10,6 +10,8 @@
 /* What a failed peer sent may still be on its way through the provider for this long. */
 #define LAST_MESSAGES (100 * FCX_MS)
 
+const char fcx_peer_has_closed[] = "it has closed its endpoint";
+
 int fcx_ep_check_peer(struct fabctx_ep *ep, const char *call, fabctx_peer id)
 {
     if (id >= ep->base.peers.count || ep->base.peers.table[id].flags & FCX_PEER_REMOVED)
@@ -33,6 +35,8 @@ void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause)
         return;
     ep->base.peers.table[id].flags |= FCX_PEER_FAILED;
     ext->failure_cause = cause;
+    fcx_ep_log_peer(ep, cause == fcx_peer_has_closed ? FABCTX_LOG_INFO : FABCTX_LOG_WARN, id,
+                    "has failed: ", cause);
     ep->base.core.counters.failed_peers++;
     if (fcx_list_empty(&ep->failures.failed))
         ep->failures.announce_by = fcx_now_coarse() + LAST_MESSAGES;
@@ -209,6 +213,7 @@ int fcx_ep_remove_peer(struct fabctx_ep *ep, fabctx_peer peer)
     struct fcx_peer_ext *ext = fcx_peers_ext_get(&ep->base.peers, id);
     if (!ext)
         return -ENOMEM;
+    fcx_ep_log_peer(ep, FABCTX_LOG_DEBUG, id, "is removed", "");
     FCX_FOR_EACH_LAYER (layer, ep, before_removal)
         layer->class->before_removal(layer, id);
     ep->base.peers.table[id].flags |= FCX_PEER_REMOVED;

@@ -168,6 +168,7 @@ static int notify_layers(struct fabctx_ep *ep, uint32_t id, const struct newcome
         status = layer->class->meet(layer, id, &newcomer->address, newcomer->origin);
     if (status)
         return status;
+    fcx_ep_log_peer(ep, FABCTX_LOG_DEBUG, id, "is added", "");
     FCX_FOR_EACH_LAYER (layer, ep, peer_added)
         layer->class->peer_added(layer, id);
     return 0;

@@ -8,6 +8,7 @@
 
 #include "core/dispatcher.h"
 #include "endpoint/address.h"
+#include "endpoint/log.h"
 #include "endpoint/peers.h"
 #include "endpoint/tags.h"
 
@@ -361,6 +362,8 @@ void fcx_ep_introduced(struct fabctx_ep *ep, uint32_t id);
 void fcx_ep_accepted(struct fabctx_ep *ep, uint32_t id, uint32_t alias);
 /* Fails a peer on this host if its process has ended or it has closed. It makes system calls. */
 void fcx_ep_probe_peer(struct fabctx_ep *ep, uint32_t id);
+/* The cause with which peers end when all is well. */
+extern const char fcx_peer_has_closed[];
 /* `cause` continues "peer N has failed: ", and must be static. */
 void fcx_ep_peer_failed(struct fabctx_ep *ep, uint32_t id, const char *cause);
 /* As fabctx_peer_remove. */

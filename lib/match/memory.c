@@ -50,6 +50,12 @@ static void review_throttle(struct fcx_match_peer *sender)
     if (throttle == sender->throttle)
         return;
     sender->throttle = throttle;
+    if (sender->id != FCX_NO_PEER)
+        fcx_ep_log_peer(sender->match->ep, FABCTX_LOG_DEBUG, sender->id,
+                        throttle ? "is held back by " : "is no longer held back",
+                        throttle & FCX_THROTTLE_STOP ? "the limit `announcements`"
+                        : throttle                   ? "the limit `unexpected_memory`"
+                                                     : "");
     fcx_list_detach(&sender->throttled);
     if (throttle)
         fcx_list_append(&sender->match->throttled, &sender->throttled);

@@ -1,6 +1,7 @@
 #include "open/backends.h"
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/options.h"
 #include "open/plugins.h"
 
@@ -81,6 +82,8 @@ int fcx_open_fabric(const struct fcx_fabric_config *config, fcx_fabric_user *use
         /* A bad option would fail on every other provider too. */
         if (!status || status == -EINVAL)
             return status;
+        fcx_log(FABCTX_LOG_WARN, "skipping the provider %s: %s", named.provider,
+                fabctx_last_error());
         size_t used = strlen(skipped);
         snprintf(skipped + used, sizeof(skipped) - used, "%s%s did not open (%s)",
                  used ? ", and " : "", named.provider, fabctx_last_error());

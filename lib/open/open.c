@@ -2,6 +2,7 @@
 #include "channel/layer.h"
 #include "core/blob.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "core/options.h"
 #include "endpoint/endpoint.h"
 #include "endpoint/host_port.h"
@@ -9,6 +10,7 @@
 #include "match/layer.h"
 #include "memory/domain.h"
 #include "open/backends.h"
+#include "open/report.h"
 #include "rma/layer.h"
 #include "staging/layer.h"
 
@@ -171,6 +173,8 @@ static int open_on_domain(const struct opening *opening, struct fabctx_domain *d
 {
     int status = fcx_ep_create(domain, opening->config, opening->opened);
     fcx_domain_drop(domain);
+    if (!status)
+        fcx_report_open(*opening->opened, opening->config);
     return status;
 }
 
@@ -208,13 +212,10 @@ static int open_with_new_domain(struct opening *opening)
     return fcx_open_fabric(&config, open_on_fabric, opening);
 }
 
-int fabctx_ep_open(const struct fabctx_ep_opts *given, struct fabctx_ep **opened)
+static int open_endpoint(const struct fabctx_ep_opts *given, struct fabctx_ep **opened)
 {
     struct fabctx_ep_opts opts;
     struct fcx_ep_config config;
-    if (!opened)
-        return fcx_fail_null(__func__, "the result");
-    *opened = NULL;
     int status = fcx_options_read("fabctx_ep_opts", &opts, sizeof(opts), given);
     if (!status)
         status = read_matching(&opts);
@@ -230,4 +231,19 @@ int fabctx_ep_open(const struct fabctx_ep_opts *given, struct fabctx_ep **opened
         return open_with_new_domain(&opening);
     status = share_domain(&opts, opts.domain);
     return status ? status : open_on_domain(&opening, opts.domain);
+}
+
+int fabctx_ep_open(const struct fabctx_ep_opts *opts, struct fabctx_ep **opened)
+{
+    if (!opened)
+        return fcx_fail_null(__func__, "the result");
+    *opened = NULL;
+    int status = fcx_log_read_level();
+    if (!status) {
+        fcx_report_environment();
+        status = open_endpoint(opts, opened);
+    }
+    if (status)
+        fcx_log(FABCTX_LOG_ERROR, "cannot open an endpoint: %s", fabctx_last_error());
+    return status;
 }

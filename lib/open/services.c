@@ -1,10 +1,21 @@
 /* The services that back ends get from the library. */
 #include "core/error.h"
+#include "core/log.h"
 #include "core/options.h"
 #include "core/process.h"
 #include "core/record.h"
 #include "open/backends.h"
 #include "open/plugins.h"
+
+#include <stdlib.h>
+
+static int set_variable(const char *variable, const char *value, bool overwrite)
+{
+    if (!overwrite && getenv(variable))
+        return 0;
+    fcx_log(FABCTX_LOG_INFO, "setting %s=%s", variable, value);
+    return setenv(variable, value, overwrite);
+}
 
 static bool is_request(const struct fabctx_req *req)
 {
@@ -32,6 +43,8 @@ static enum fcx_presence presence(const struct fcx_local_endpoint *local)
 
 const struct fcx_services fcx_services = {
     .fail = fcx_describe,
+    .log = fcx_log,
+    .set_variable = set_variable,
     .setting_size = fcx_setting_size,
     .is_request = is_request,
     .is_cancelling = is_cancelling,

@@ -29,7 +29,7 @@ static int set(const char *variable, const char *value, struct ofi_opx_override 
 {
     const char *old = getenv(variable);
     char *saved = old ? strdup(old) : NULL;
-    if ((old && !saved) || setenv(variable, value, 1) != 0) {
+    if ((old && !saved) || fcx_services.set_variable(variable, value, true) != 0) {
         free(saved);
         return fcx_services.fail(-ENOMEM, "out of memory for setting %s", variable);
     }

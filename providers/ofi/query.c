@@ -17,11 +17,11 @@
 static void set_environment(void)
 {
     /* By default tcp and net stop reading from a peer once 64 of its messages are unmatched. */
-    setenv("FI_TCP_MAX_SAVED", NO_SAVED_LIMIT, 0);
-    setenv("FI_NET_MAX_SAVED", NO_SAVED_LIMIT, 0);
+    fcx_services.set_variable("FI_TCP_MAX_SAVED", NO_SAVED_LIMIT, false);
+    fcx_services.set_variable("FI_NET_MAX_SAVED", NO_SAVED_LIMIT, false);
     /* By default they complete sends into a buffer of their own, which a close throws away. */
-    setenv("FI_TCP_STAGING_SBUF_SIZE", "0", 0);
-    setenv("FI_NET_STAGING_SBUF_SIZE", "0", 0);
+    fcx_services.set_variable("FI_TCP_STAGING_SBUF_SIZE", "0", false);
+    fcx_services.set_variable("FI_NET_STAGING_SBUF_SIZE", "0", false);
 }
 
 /* All providers read their variables once, at the process's first fi_getinfo. */

@@ -29,16 +29,16 @@ static void set_defaults_once(void)
     glob_t found;
     for (size_t i = 0; i < FCX_PSM_LIBRARIES; i++)
         started_multi_ep[i] = says_yes(getenv(fcx_psm_names[i].multi_ep_variable));
-    setenv("PSM3_NO_CPUAFFINITY", "1", 0);
-    setenv("FI_PSM3_NAME_SERVER", "0", 0);
-    setenv("FI_PSM3_CONN_TIMEOUT", CONNECT_TIMEOUT_SECONDS, 0);
+    fcx_services.set_variable("PSM3_NO_CPUAFFINITY", "1", false);
+    fcx_services.set_variable("FI_PSM3_NAME_SERVER", "0", false);
+    fcx_services.set_variable("FI_PSM3_CONN_TIMEOUT", CONNECT_TIMEOUT_SECONDS, false);
     psm2_present = glob("/dev/hfi[0-9]_[0-9]*", 0, NULL, &found) == 0;
     if (!psm2_present)
         return;
     globfree(&found);
-    setenv("HFI_NO_CPUAFFINITY", "1", 0);
-    setenv("FI_PSM2_NAME_SERVER", "0", 0);
-    setenv("FI_PSM2_CONN_TIMEOUT", CONNECT_TIMEOUT_SECONDS, 0);
+    fcx_services.set_variable("HFI_NO_CPUAFFINITY", "1", false);
+    fcx_services.set_variable("FI_PSM2_NAME_SERVER", "0", false);
+    fcx_services.set_variable("FI_PSM2_CONN_TIMEOUT", CONNECT_TIMEOUT_SECONDS, false);
 }
 
 void fcx_psm_set_defaults(void)
@@ -127,7 +127,7 @@ struct fcx_local_setting fcx_psm2_begin_copy_mode(void)
     const char *mode = getenv(setting.variable);
     setting.defaulted = !mode || !*mode;
     if (setting.defaulted)
-        setenv(setting.variable, "none", 1);
+        fcx_services.set_variable(setting.variable, "none", true);
     else if (strcasecmp(mode, "cma-get") == 0)
         setting.value = COPY_CMA_GET;
     else if (strcasecmp(mode, "cma-put") == 0)

@@ -50,24 +50,33 @@ static const char *transports_to_leave_out(uint64_t features)
     return cuda ? "^cuda" : NULL;
 }
 
+static void change(const struct fcx_services *services, ucp_config_t *config, const char *name,
+                   const char *value)
+{
+    services->log(FABCTX_LOG_INFO, "setting UCX_%s=%s, in fabctx's own context of UCX", name,
+                  value);
+    ucp_config_modify(config, name, value);
+}
+
 /* Changes only this context, and nothing that the user has set in the environment. */
-static void configure(ucp_config_t *config, const char *nic, uint64_t features)
+static void configure(const struct fcx_services *services, ucp_config_t *config, const char *nic,
+                      uint64_t features)
 {
     if (nic)
-        ucp_config_modify(config, "NET_DEVICES", nic);
+        change(services, config, "NET_DEVICES", nic);
     const char *transports = getenv("UCX_TLS") ? NULL : transports_to_leave_out(features);
     if (transports)
-        ucp_config_modify(config, "TLS", transports);
+        change(services, config, "TLS", transports);
     if (!may_detect_failures())
         return;
     if (!users_error_handling())
-        ucp_config_modify(config, "MM_ERROR_HANDLING", "y");
+        change(services, config, "MM_ERROR_HANDLING", "y");
     /* By default UCX looks for dead peers every 20 s. */
     if (!getenv("UCX_KEEPALIVE_INTERVAL"))
-        ucp_config_modify(config, "KEEPALIVE_INTERVAL", "500ms");
+        change(services, config, "KEEPALIVE_INTERVAL", "500ms");
     /* The newer protocols of 1.22 have no software atomics on connections that handle errors. */
     if (features & FABCTX_ATOMIC && !getenv("UCX_PROTO_ENABLE"))
-        ucp_config_modify(config, "PROTO_ENABLE", "n");
+        change(services, config, "PROTO_ENABLE", "n");
 }
 
 static uint64_t ucp_features_of(uint64_t features)
@@ -90,7 +99,7 @@ static int open_context(struct ucx_fabric *fabric, const char *nic, uint64_t fea
         return fabric->services->fail(-EINVAL,
                                       "UCX refuses one of the UCX_* settings: %s; correct it",
                                       ucs_status_string(status));
-    configure(config, nic, features);
+    configure(fabric->services, config, nic, features);
     status = ucp_init(&params, config, &fabric->context);
     ucp_config_release(config);
     if (status == UCS_ERR_NO_DEVICE)

@@ -1,10 +1,5 @@
 /* Ranks from a real launcher: Open MPI's mpirun, on one host and across two. */
-#include "support/shell.h"
-
-#include <criterion/criterion.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+#include "cluster.h"
 
 #define MPIRUN "tests/cluster/one-host -np "
 #define BRIEFLY " --json --rounds 2 --round-ms 1"
@@ -73,16 +68,6 @@ Test(mpirun, a_failure_ends_the_job)
     assert_contains(exited_with(1, shell(MPIRUN "2 fabctx-bench rate --provider smh"))->err, "smh");
 }
 
-static void require_namespaces(void)
-{
-    if (geteuid() != 0 || shell("unshare --net --mount true")->status) {
-        const char *ci = getenv("CI");
-        cr_assert(!ci || strcmp(ci, "true") != 0,
-                  "CI must run as root, to make network namespaces");
-        cr_skip_test("making network namespaces needs root");
-    }
-}
-
 static void check_across_hosts(const char *provider)
 {
     require_namespaces();
@@ -92,9 +77,7 @@ static void check_across_hosts(const char *provider)
     assert_json(outcome, ALL_PASSED);
     assert_json(outcome, "all(.rows[]; .nic | contains(\"wire\"))");
     /* The payload of the 1 MiB check alone: 8 ordered pairs of ranks, 3 messages each. */
-    const char *crossed = strstr(outcome->err, "bytes crossed: ");
-    cr_assert_not_null(crossed);
-    cr_assert_gt(strtoull(crossed + strlen("bytes crossed: "), NULL, 10), 24 << 20);
+    assert_crossed(outcome, 24 << 20);
 }
 
 Test(mpirun, check_passes_across_two_hosts_on_tcp)

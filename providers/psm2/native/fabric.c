@@ -29,8 +29,6 @@ int fcx_native_fail(const struct fcx_services *services, const char *call, psm2_
  * libfabric may start it too. */
 static void init_library(void)
 {
-    /* libpsm2 reads this once, and would otherwise allow one endpoint in a process. */
-    setenv("PSM2_MULTI_EP", "1", 0);
     /* The default handler prints the error and exits. */
     psm2_error_register_handler(NULL, PSM2_ERRHANDLER_NO_HANDLER);
     init_error = psm2_init(&major, &minor);
@@ -49,6 +47,8 @@ static int start_library(const struct fcx_services *services)
         status = psm->check_free_fd();
     if (status)
         return status;
+    /* libpsm2 reads this once, and would otherwise allow one endpoint in a process. */
+    services->set_variable("PSM2_MULTI_EP", "1", false);
     pthread_once(&once, init_library);
     if (init_error != PSM2_OK)
         return services->fail(-ENODEV,

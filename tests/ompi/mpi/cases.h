@@ -35,6 +35,7 @@ void full_width(void);
 void probes(void);
 void threads(void);
 void windows(void);
+void nested_waits(void);
 
 void spawn(void);
 void be_spawned(MPI_Comm parent);

@@ -30,6 +30,7 @@ static const struct {
              CASE(probes),
              CASE(threads),
              CASE(windows),
+             CASE(nested_waits),
              CASE(spawn),
              CASE(stall),
              CASE(death)};

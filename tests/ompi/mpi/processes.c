@@ -39,14 +39,19 @@ static void greet(MPI_Comm across)
     free(in);
 }
 
+/* Open MPI 4.1.4 fails, on any transport, to start children that are on different hosts. */
 void spawn(void)
 {
+    MPI_Info place;
+    MPI_Info_create(&place);
+    MPI_Info_set(place, "host", getenv("SPAWN_HOST") ? getenv("SPAWN_HOST") : "localhost");
     for (int generation = 0; generation < GENERATIONS; generation++) {
         MPI_Comm children;
-        MPI_Comm_spawn(program, MPI_ARGV_NULL, CHILDREN, MPI_INFO_NULL, 0, MPI_COMM_WORLD,
-                       &children, MPI_ERRCODES_IGNORE);
+        MPI_Comm_spawn(program, MPI_ARGV_NULL, CHILDREN, place, 0, MPI_COMM_WORLD, &children,
+                       MPI_ERRCODES_IGNORE);
         greet(children);
     }
+    MPI_Info_free(&place);
 }
 
 void be_spawned(MPI_Comm parent)

@@ -1,0 +1,142 @@
+/* How the Open MPI component is selected, and how fabctx-mpirun reaches every rank. */
+#include "cluster.h"
+#include "support/mpi.h"
+
+#include <string.h>
+
+#define ON_SHM ON_FABCTX "export FABCTX_PROVIDER=shm; "
+#define COMPONENT_PATH                                                                             \
+    " --mca mca_base_component_path \"SYSTEM_DEFAULT:$FABCTX_TEST_BUILD/lib/fabctx/openmpi\" "
+
+TestSuite(component, .init = require_component, .timeout = 300);
+
+static void refuses(int status, const char *line, const char *cause)
+{
+    const struct outcome *outcome = shell("%s", line);
+    if (status)
+        exited_with(status, outcome);
+    cr_assert_neq(outcome->status, 0);
+    assert_contains(outcome->err, cause);
+    cr_assert_null(strstr(outcome->out, "passed"));
+}
+
+Test(component, is_not_selected_unasked)
+{
+    static const char *const selections[] = {"^ofi,psm,psm2", "^fabctx,ofi,psm,psm2"};
+    for (size_t i = 0; i < 2; i++)
+        assert_contains(exited_with(0, shell("FABCTX_PROVIDER=none " ONE_HOST COMPONENT_PATH
+                                             "--mca pml ^ucx --mca btl self,vader --mca mtl %s "
+                                             "-np 3 " MPI_CASES " probes",
+                                             selections[i]))
+                            ->out,
+                        "probes passed");
+}
+
+Test(component, plain_mpirun_needs_only_its_folder_and_its_name)
+{
+    const struct outcome *outcome =
+        exited_with(0, shell("FABCTX_PROVIDER=shm FABCTX_LOG=info " ONE_HOST COMPONENT_PATH
+                             "--mca mtl fabctx -np 3 " MPI_CASES " cancels"));
+    assert_contains(outcome->out, "cancels passed");
+    /* A rank may compute for longer than the default before it takes its first message. */
+    assert_contains(outcome->err, "connect time-out none");
+}
+
+Test(component, a_failed_start_ends_the_job_though_another_transport_could_run)
+{
+    refuses(0,
+            "FABCTX_PROVIDER=smh " ONE_HOST COMPONENT_PATH
+            "--mca mtl fabctx --mca btl self,vader -np 3 " MPI_CASES " probes",
+            "smh");
+}
+
+Test(component, one_rank_that_cannot_start_ends_the_job)
+{
+    refuses(0,
+            ON_SHM ONE_HOST " -np 2 " MPI_CASES " probes : -np 1 env FABCTX_PROVIDER=tcp "
+                            "FABCTX_NIC=absent0 " MPI_CASES " probes",
+            "absent0");
+}
+
+Test(component, ranks_on_different_providers_are_refused)
+{
+    refuses(0,
+            ON_SHM ONE_HOST " -np 2 " MPI_CASES " probes : -np 1 env FABCTX_PROVIDER=tcp "
+                            "FABCTX_NIC=lo " MPI_CASES " probes",
+            "cannot add process");
+}
+
+Test(component, the_command_refuses_another_transport)
+{
+    refuses(2, "fabctx-mpirun --mca pml ob1 true", "--mca pml ob1 would choose another transport");
+    refuses(2, "fabctx-mpirun -mca mtl ofi true", "another transport");
+    refuses(2, "fabctx-mpirun", "Usage");
+    refuses(127, "FABCTX_MPIRUN=/no/mpirun fabctx-mpirun true", "there is no /no/mpirun");
+}
+
+Test(component, arguments_arrive_as_they_were_typed)
+{
+    cr_assert_str_eq(
+        exited_with(0, shell(ON_SHM ONE_HOST " -np 1 printf '[%%s]' 'a  b' '$HOME' '*' \"'\""))
+            ->out,
+        "[a  b][$HOME][*][']");
+}
+
+Test(component, settings_reach_every_program_on_another_host)
+{
+    require_namespaces();
+    cr_assert_str_eq(
+        exited_with(0, shell(ON_FABCTX "show='echo $(hostname) $FABCTX_PROVIDER $FABCTX_NIC "
+                                       "$FABCTX_JOB $OMPI_MCA_mtl'; "
+                                       "FABCTX_PROVIDER=tcp FABCTX_NIC=wire FABCTX_JOB='a b' "
+                                       "RANKS=3 " TWO_HOSTS " sh -c \"$show\" : -np 1 sh -c "
+                                       "\"$show again\" | sort -u"))
+            ->out,
+        "first tcp wire a b fabctx\nsecond tcp wire a b fabctx\nsecond tcp wire a b fabctx "
+        "again\n");
+}
+
+#define ACROSS ON_FABCTX "export FABCTX_PROVIDER=%s FABCTX_NIC=wire; "
+
+static void cases_pass_across_hosts(const char *provider)
+{
+    require_namespaces();
+    const struct outcome *outcome =
+        exited_with(0, shell(ACROSS "SPAWN_HOST=10.231.0.2 " TWO_HOSTS " " MPI_CASES
+                                    " send_modes cancels wildcards windows spawn",
+                             provider));
+    assert_contains(outcome->out, "spawn passed");
+    /* Two links of the ring cross, and each carries 16 messages of 1.2 MB. */
+    assert_crossed(outcome, 38000000);
+}
+
+Test(component, two_hosts_on_tcp)
+{
+    cases_pass_across_hosts("tcp");
+}
+
+Test(component, two_hosts_on_ucx)
+{
+    cases_pass_across_hosts("ucx");
+}
+
+Test(component, other_projects_programs_across_two_hosts)
+{
+    static const char *const runs[] = {"RANKS=4 tests/ompi/run-program hpcc " TWO_HOSTS,
+                                       "RANKS=4 tests/ompi/run-program mpi4py " TWO_HOSTS,
+                                       "RANKS=2 tests/ompi/run-program netpipe " TWO_HOSTS
+                                       " --map-by node"};
+    require_namespaces();
+    require_program("command -v hpcc && command -v NPopenmpi");
+    for (size_t i = 0; i < sizeof(runs) / sizeof(*runs); i++) {
+        const struct outcome *outcome = exited_with(0, shell(ACROSS "%s", "tcp", runs[i]));
+        assert_contains(outcome->out, " is correct");
+        assert_crossed(outcome, 4000000);
+    }
+}
+
+Test(component, shared_memory_is_refused_across_hosts)
+{
+    require_namespaces();
+    refuses(0, ON_SHM TWO_HOSTS " " MPI_CASES " probes", "host");
+}
