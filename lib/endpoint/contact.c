@@ -33,6 +33,8 @@ const char *fcx_ep_find_absence(const struct fabctx_ep *ep, const struct fcx_pee
     const char *cause = fcx_ep_find_end(ep, peer);
     if (cause || !transport->ops.peer_exists || transport->ops.peer_exists(transport, peer->handle))
         return cause;
+    if (find_token(ep, peer) == FCX_TOKEN_HELD)
+        return "its file is not in this process's /dev/shm, as if it were on another host";
     return peer->pid
                ? "it closed its endpoint before the first message"
                : "its endpoint is closed, or on another host, which shared memory cannot reach";

@@ -5,6 +5,10 @@
 #include "ofi.h"
 #include "shm_region.h"
 
+/* The handle of a peer whose file is missing, because it has ended or is on another host. It is
+ * never inserted: before 2.6, shm would give its handle, and its messages, to the next peer too. */
+#define SHM_NO_FILE SHM_PLACES
+
 /* Each of these replaces or wraps some of an open transport's ops, if it applies. */
 int fcx_ofi_shm_track_peers(struct ofi_transport *transport);
 int fcx_ofi_use_auxiliaries(struct ofi_transport *transport, uint64_t features);

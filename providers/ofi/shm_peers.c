@@ -47,6 +47,9 @@ static uint64_t source_of(uint64_t handle, uint32_t generation)
 
 uint64_t fcx_ofi_shm_source(const struct ofi_transport *transport, uint64_t handle)
 {
+    /* No place reaches that generation, so the source is nobody's. */
+    if (handle == SHM_NO_FILE)
+        return source_of(0, INT32_MAX / SHM_PLACES);
     return source_of(handle, transport->shm_peers->generations[handle]);
 }
 
@@ -75,6 +78,24 @@ static struct kept_address *find_by_handle(struct fcx_transport *base, uint64_t 
     while (kept && kept->handle != handle)
         kept = kept->next;
     return kept;
+}
+
+static const char *peer_at(const struct ofi_shm_peers *peers, size_t place)
+{
+    const char *peer = NULL;
+    FCX_FOR_EACH (link, &peers->regions)
+        peer = peer ? peer : fcx_shm_peer_at(region_at(link), place);
+    return peer;
+}
+
+static bool has_place(const struct ofi_shm_peers *peers, const char *name)
+{
+    for (size_t place = 0; place < SHM_PLACES; place++) {
+        const char *peer = peer_at(peers, place);
+        if (peer && strcmp(fcx_shm_peer_name(&peers->own, peer), name) == 0)
+            return true;
+    }
+    return false;
 }
 
 static int refused(const struct ofi_transport *transport)
@@ -119,7 +140,15 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
     int status = fcx_ofi_check_address(transport, address, len);
     if (status)
         return status;
-    struct kept_address *kept = find_by_name(transport->shm_peers, shm_file_name(address));
+    const char *name = shm_file_name(address);
+    struct kept_address *kept = find_by_name(transport->shm_peers, name);
+    /* A peer without a file may still have a place, and messages that wait there. */
+    if (!kept && shm_file_owner(name) != getpid() && shm_file_is_gone(name) &&
+        !has_place(transport->shm_peers, name)) {
+        base->check_before_connect = true;
+        *handle = SHM_NO_FILE;
+        return 0;
+    }
     status = kept ? 0 : insert(transport, address, &kept);
     if (!kept)
         return status;
@@ -127,6 +156,12 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
     kept->adds += kept->adds < UINT8_MAX;
     *handle = kept->handle;
     return 0;
+}
+
+static bool peer_exists(struct fcx_transport *base, uint64_t handle)
+{
+    (void)base;
+    return handle != SHM_NO_FILE;
 }
 
 static void peer_leaving(struct fcx_transport *base, uint64_t handle,
@@ -207,24 +242,6 @@ static void free_place(struct ofi_transport *transport, size_t place, struct kep
     peers->gone[place] = NULL;
 }
 
-static const char *peer_at(const struct ofi_shm_peers *peers, size_t place)
-{
-    const char *peer = NULL;
-    FCX_FOR_EACH (link, &peers->regions)
-        peer = peer ? peer : fcx_shm_peer_at(region_at(link), place);
-    return peer;
-}
-
-static bool has_place(const struct ofi_shm_peers *peers, const struct kept_address *kept)
-{
-    for (size_t place = 0; place < SHM_PLACES; place++) {
-        const char *peer = peer_at(peers, place);
-        if (peer && strcmp(fcx_shm_peer_name(&peers->own, peer), kept->name) == 0)
-            return true;
-    }
-    return false;
-}
-
 static void tick(struct fcx_transport *base)
 {
     struct ofi_transport *transport = ofi_transport_of(base);
@@ -245,7 +262,7 @@ static void tick(struct fcx_transport *base)
         return;
     for (struct kept_address *kept = peers->list, *next; kept; kept = next) {
         next = kept->next;
-        if (is_gone(kept, NULL, kept->name) && !has_place(peers, kept))
+        if (is_gone(kept, NULL, kept->name) && !has_place(peers, kept->name))
             forget(transport, kept);
     }
 }
@@ -305,6 +322,7 @@ int fcx_ofi_shm_track_peers(struct ofi_transport *transport)
     peers->close = ops->close;
     ops->peer_add = peer_add;
     ops->peer_add_all = NULL;
+    ops->peer_exists = peer_exists;
     ops->peer_leaving = peer_leaving;
     ops->peer_remove = peer_remove;
     ops->peer_unreachable = peer_unreachable;

@@ -68,17 +68,14 @@ static int peer_add(struct fcx_transport *base, const void *address, size_t len,
     bool in_process = shm_file_owner(address) == getpid();
     bool is_sibling = in_process && link_with(self, address);
     bool gone = !is_sibling && shm_file_is_gone(address);
-    /* Before 2.6, a peer that is gone shares its handle with the next one to be added, which would
-     * then get its messages. */
     if (gone || (is_sibling && strcmp(address, address_of(self)) != 0))
         base->check_before_connect = true;
     if (!gone || !in_process)
         return self->inner.peer_add(base, address, len, handle);
-    /* A closed endpoint of this process. Under its true name the provider would still find its
-     * pointer, which now dangles. */
-    char alias[SHM_ADDRESS_MAX];
-    snprintf(alias, sizeof(alias), "%.*s~", SHM_ADDRESS_MAX - 2, (const char *)address);
-    return self->inner.peer_add(base, alias, strlen(alias) + 1, handle);
+    /* A closed endpoint of this process. The provider would still find its pointer, which now
+     * dangles. */
+    *handle = SHM_NO_FILE;
+    return 0;
 }
 
 static bool any_open(uint64_t group)

@@ -85,6 +85,10 @@ int fcx_mtl_isend(mca_mtl_base_module_t *, ompi_communicator_t *comm, int dest, 
                   opal_convertor_t *convertor, mca_pml_base_send_mode_t mode, bool blocking,
                   mca_mtl_request_t *mtl);
 
+/* ---- persistent_bsend.c ---- */
+
+int fcx_mtl_start_bsend(opal_convertor_t *convertor, mca_mtl_request_t *mtl);
+
 /* ---- receive.c ---- */
 
 int fcx_mtl_irecv(mca_mtl_base_module_t *, ompi_communicator_t *comm, int source, int tag,

@@ -60,20 +60,36 @@ static void complete_isend(struct fabctx_req *req, const struct fabctx_event *ev
     fcx_mtl_complete(request);
 }
 
+static inline int start(ompi_communicator_t *comm, int dest, int tag, opal_convertor_t *convertor,
+                        mca_pml_base_send_mode_t mode, mca_mtl_request_t *mtl)
+{
+    static const struct fabctx_req_ops ops = {.name = "MPI_Isend", .complete = complete_isend};
+    struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
+    fabctx_req_init(&request->req, &ops);
+    return post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
+}
+
+static __attribute__((noinline)) int start_buffered(ompi_communicator_t *comm, int dest, int tag,
+                                                    opal_convertor_t *convertor,
+                                                    mca_mtl_request_t *mtl)
+{
+    int error = mtl->ompi_req->req_persistent
+                    ? fcx_mtl_start_bsend(convertor, mtl)
+                    : start(comm, dest, tag, convertor, MCA_PML_BASE_SEND_BUFFERED, mtl);
+    /* Nobody waits for a buffered send, so its pack must not wait for more messages. */
+    fcx_mtl_progress();
+    return error;
+}
+
 int fcx_mtl_isend(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int dest, int tag,
                   opal_convertor_t *convertor, mca_pml_base_send_mode_t mode, bool blocking,
                   mca_mtl_request_t *mtl)
 {
-    static const struct fabctx_req_ops ops = {.name = "MPI_Isend", .complete = complete_isend};
     (void)module;
     (void)blocking;
-    struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
-    fabctx_req_init(&request->req, &ops);
-    int error = post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
-    /* Nobody waits for a buffered send, so its pack must not wait for more messages. */
-    if (OPAL_UNLIKELY(mode == MCA_PML_BASE_SEND_BUFFERED))
-        fcx_mtl_progress();
-    return error;
+    return OPAL_UNLIKELY(mode == MCA_PML_BASE_SEND_BUFFERED)
+               ? start_buffered(comm, dest, tag, convertor, mtl)
+               : start(comm, dest, tag, convertor, mode, mtl);
 }
 
 #define PENDING (-1)

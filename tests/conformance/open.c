@@ -196,6 +196,20 @@ JOB_TEST(open, further_endpoints_share_a_domain_or_are_refused, .ranks = 1)
     CHECK_ERROR(fabctx_ep_open(&opts, &(struct fabctx_ep *){NULL}), -EOPNOTSUPP, "FABCTX_THREADS");
 }
 
+static int add_link_to_own_file(struct fabctx_ep *ep, int number)
+{
+    char own[256], name[64], from[300], to[100];
+    size_t len = sizeof(own), prefix = strlen("fi_shm://");
+    CHECK_OK(fabctx_ep_native_address(ep, own, &len));
+    snprintf(name, sizeof(name), "fi_shm://link.%d.%d", (int)getpid(), number);
+    snprintf(from, sizeof(from), "/dev/shm/%s", own + prefix);
+    snprintf(to, sizeof(to), "/dev/shm/%s", name + prefix);
+    CHECK_OK(link(from, to));
+    int status = fabctx_peer_add_native(ep, name, strlen(name) + 1, 0, &(fabctx_peer){0});
+    unlink(to);
+    return status;
+}
+
 JOB_TEST(open, a_limit_on_peers_is_stated, .ranks = 1)
 {
     struct address address = address_of(rank->ep);
@@ -210,11 +224,10 @@ JOB_TEST(open, a_limit_on_peers_is_stated, .ranks = 1)
         CHECK_OK(fabctx_peer_add(rank->ep, address.bytes, address.len, &peer));
         CHECK_EQ(peer, expected++);
     }
-    /* shm takes 256 different addresses, of which this endpoint's own is the first. */
+    /* shm takes 256 different addresses, of which this endpoint's own is the first. One without a
+     * file takes no place, so these are further names of its own file. */
     for (int count = 2; job_provider_is("shm") && count <= 257; count++) {
-        char name[64];
-        int len = snprintf(name, sizeof(name), "fi_shm://absent.%d.%d", (int)getpid(), count);
-        int status = fabctx_peer_add_native(rank->ep, name, (size_t)len + 1, 0, &peer);
+        int status = add_link_to_own_file(rank->ep, count);
         if (count <= 256)
             CHECK_OK(status);
         else

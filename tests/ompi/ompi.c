@@ -26,9 +26,9 @@ static const struct outcome *passes(int ranks, const char *options, const char *
 
 Test(ompi, send_modes_datatypes_truncation_and_cancels)
 {
-    passes(
-        3, "",
-        "send_modes synchronous_sends_wait sends_need_no_later_call datatypes truncation cancels");
+    passes(3, "",
+           "send_modes persistent_buffered_sends synchronous_sends_wait sends_need_no_later_call "
+           "datatypes truncation cancels");
 }
 
 Test(ompi, wildcards_probes_and_windows_over_messages)

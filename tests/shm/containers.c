@@ -1,9 +1,10 @@
-/* Ranks that share /dev/shm, but not process ids. */
+/* Ranks that share a kernel, but not process ids or not /dev/shm. */
 #include "support/op.h"
 
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -53,4 +54,26 @@ JOB_TEST(containers, also_where_some_ranks_share_one, .ranks = 3, .no_endpoint =
     if (rank->id == 2)
         enter_container();
     pass_around(rank);
+}
+
+/* Rank 0 adds rank 1, whose file it cannot see, just before rank 2. */
+JOB_TEST(containers, a_message_for_another_dev_shm_fails_and_reaches_nobody, .ranks = 3,
+         .no_endpoint = true)
+{
+    struct fabctx_ep_opts opts = job_options(rank, 0);
+    struct op op;
+    char byte = 'x';
+    if (rank->id == 1 && (unshare(CLONE_NEWNS) || mount("", "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+                          mount("none", "/dev/shm", "tmpfs", 0, NULL)))
+        job_skip("this user may not make namespaces");
+    job_open(rank, &opts);
+    if (rank->id == 0) {
+        CHECK_ERROR(fabctx_send(rank->ep, 1, 1, &byte, 1, NULL, op_start(&op)), -ECONNRESET,
+                    "/dev/shm");
+        send_now(rank, 2, 1, "y", 1);
+    } else if (rank->id == 2) {
+        CHECK_OK(recv_now(rank, 1, &byte, 1).status);
+        CHECK_EQ(byte, 'y');
+    }
+    job_barrier(rank);
 }

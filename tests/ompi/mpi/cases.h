@@ -26,6 +26,7 @@ bool is_numbered(const int *values, int count, int seed);
 void send_modes(void);
 void synchronous_sends_wait(void);
 void sends_need_no_later_call(void);
+void persistent_buffered_sends(void);
 void datatypes(void);
 void truncation(void);
 void cancels(void);

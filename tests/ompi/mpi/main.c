@@ -22,6 +22,7 @@ static const struct {
 } cases[] = {CASE(send_modes),
              CASE(synchronous_sends_wait),
              CASE(sends_need_no_later_call),
+             CASE(persistent_buffered_sends),
              CASE(datatypes),
              CASE(truncation),
              CASE(cancels),

@@ -134,6 +134,45 @@ static MPI_Datatype every(int step, int first, int count)
     return type;
 }
 
+/* Each start has new data, and comes before the earlier messages have been received. */
+static void restart_bsend(int count, int step)
+{
+    enum {
+        STARTS = 3
+    };
+    int *out = numbered(count * step, 0), *in = numbered(count + 1, -1);
+    MPI_Datatype spaced;
+    MPI_Request send;
+    MPI_Status status;
+    MPI_Type_create_resized(MPI_INT, 0, step * (MPI_Aint)sizeof(int), &spaced);
+    MPI_Type_commit(&spaced);
+    MPI_Bsend_init(out, count, spaced, right, 0, MPI_COMM_WORLD, &send);
+    for (int start = 0; start < STARTS; start++) {
+        for (int i = 0; i < count; i++)
+            out[i * step] = i * 1000 + start;
+        MPI_Start(&send);
+        MPI_Wait(&send, MPI_STATUS_IGNORE);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int start = 0; start < STARTS; start++) {
+        MPI_Recv(in, count + 1, MPI_INT, left, 0, MPI_COMM_WORLD, &status);
+        CHECK(count_of(&status, MPI_INT) == count && is_numbered(in, count, start));
+    }
+    MPI_Request_free(&send);
+    MPI_Type_free(&spaced);
+    free(out);
+    free(in);
+}
+
+void persistent_buffered_sends(void)
+{
+    for (size_t i = 0; i < 2 * COUNT(counts); i++) {
+        attach_buffer();
+        restart_bsend(counts[i / 2], 1 + (int)i % 2);
+        detach_buffer();
+    }
+}
+
 static void shift_typed(size_t way, int count, int out_step, int in_step)
 {
     enum {
