@@ -34,13 +34,14 @@ $(TEST_PROGRAMS:%=$(BUILD)/tests/%): $(BUILD)/tests/%: $(BUILD)/obj/tests/progra
 # The folder SUITE/mpi is a plain MPI program, which that suite runs as SUITE_mpi.
 MPI_PROGRAMS := $(BUILD)/tests/strict_mpi $(BUILD)/tests/ompi_mpi
 MPI_OBJECTS := $(call objects,tests/*/mpi/*.c)
-$(BUILD)/tests/strict $(BUILD)/tests/ompi $(BUILD)/tests/cluster: | $(if $(OMPI_CFLAGS),$(MPI_PROGRAMS))
+$(BUILD)/tests/strict: | $(if $(OMPI_CFLAGS),$(BUILD)/tests/strict_mpi)
+$(BUILD)/tests/ompi $(BUILD)/tests/cluster: | $(if $(HAS_OMPI),$(BUILD)/tests/ompi_mpi)
 $(MPI_PROGRAMS): $(BUILD)/tests/%_mpi: $$(call objects,tests/$$*/mpi/*.c)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(OMPI_LIBS)
 $(BUILD)/obj/tests/strict/mpi/%.o $(BUILD)/tests/strict_mpi: \
     OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
-$(MPI_OBJECTS) $(MPI_OBJECTS:$(BUILD)/obj/%.o=$(BUILD)/tidy/%.ok): OUR_CPPFLAGS += $(OMPI_CFLAGS)
+$(MPI_OBJECTS) $(MPI_OBJECTS:$(BUILD)/obj/%.o=$(BUILD)/tidy/%.ok): OUR_CPPFLAGS += $(MTL_CPPFLAGS)
 
 $(BUILD)/tests/pmix_ring: $(BUILD)/lib/libfabctx-pmix.so
 $(BUILD)/tests/pmix_ring: private USE_FABCTX += -lfabctx-pmix

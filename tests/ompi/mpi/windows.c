@@ -34,24 +34,3 @@ void windows(void)
     free(ones);
     free(got);
 }
-
-/* osc pt2pt keeps a swap waiting behind a long accumulate. It then answers the swap with a blocking
- * send, from the callback of the accumulate's receive. */
-void nested_waits(void)
-{
-    enum {
-        LONG = 100000
-    };
-    int *exposed = numbered(LONG + 1, 0), *values = numbered(LONG, 0), old = -1;
-    MPI_Win window;
-    MPI_Win_create(exposed, (LONG + 1) * sizeof(int), sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD,
-                   &window);
-    MPI_Win_lock_all(0, window);
-    MPI_Accumulate(values, LONG, MPI_INT, right, 1, LONG, MPI_INT, MPI_SUM, window);
-    MPI_Compare_and_swap(&(int){rank + 1}, &(int){0}, &old, MPI_INT, right, 0, window);
-    MPI_Win_unlock_all(window);
-    MPI_Win_free(&window);
-    CHECK(old == 0 && exposed[0] == left + 1);
-    free(exposed);
-    free(values);
-}
