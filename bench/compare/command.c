@@ -26,7 +26,7 @@ static const char *const providers[] = {
 #ifdef __x86_64__
     "psm2", "psm2-native",
 #endif
-    "shm", "ucx"};
+    "shm", "tcp", "ucx"};
 
 static const struct sizes sizes = {6,
                                    {SMALL_MESSAGE, 256, 4 << 10, 64 << 10, LARGE_MESSAGE, 4 << 20}};
@@ -93,8 +93,11 @@ static void name_contender(char name[TEXT_SIZE], const struct participant *parti
 
 static bool are_compared(const struct participant *ours, const struct participant *other)
 {
-    return (ours->kind == OURS || ours->kind == MATCHING) &&
-           (other->kind == MPI || (other->kind == RAW && other->fabric == ours->fabric));
+    bool other_is_mpi = other->kind == MPI && !other->setup->on_fabctx;
+    if (ours->kind == MPI)
+        return ours->setup->on_fabctx && other_is_mpi;
+    return ours->kind != RAW &&
+           (other_is_mpi || (other->kind == RAW && other->fabric == ours->fabric));
 }
 
 static void measure(const char *what, const struct unit *unit, enum test test, size_t size)

@@ -1,7 +1,8 @@
 # `make compare`: fabctx beside the raw interfaces, Open MPI and MPICH. See docs/benchmark.md.
 
 ROUNDS ?= 41
-OPEN_MPI_RUN ?= $(shell command -v mpirun.openmpi || echo mpirun)
+HPCC_ROUNDS ?= 5
+OPEN_MPI_RUN ?= $(OMPI_MPIRUN)
 MPICH_RUN ?= $(shell command -v mpiexec.mpich || echo mpiexec.hydra)
 
 COMPARE_OBJECTS := $(call objects,$(addprefix bench/compare/,command.c relay.c setups.c))
@@ -28,5 +29,5 @@ $(COMPARE_RANKS): bench/compare/rank.c $(wildcard bench/*/*.h) \
 
 .PHONY: compare
 compare: all $(BUILD)/bin/fabctx-compare $(COMPARE_RANKS)
-	@OPEN_MPI_RUN='$(OPEN_MPI_RUN)' MPICH_RUN='$(MPICH_RUN)' \
+	@OPEN_MPI_RUN='$(OPEN_MPI_RUN)' MPICH_RUN='$(MPICH_RUN)' HPCC_ROUNDS=$(HPCC_ROUNDS) \
 	    bench/compare/run $(BUILD) --rounds $(ROUNDS)

@@ -29,20 +29,31 @@ def is_of($measure): .measure == $measure.key and .size == $measure.size;
 # Who is shown, grouped by what carries the bytes.
 def groups:
     (contenders | map(.name | who)) as $ran
-    | def on($provider): "fabctx \($provider), MATCH", "fabctx \($provider)", "raw \($provider)";
-      [[on("psm2"), on("psm2-native"), "Open MPI on psm2"],
+    | def on($provider):
+          "fabctx \($provider), MATCH", "fabctx \($provider)", "raw \($provider)",
+          "Open MPI on fabctx \($provider)";
+      [[on("psm2"), on("psm2-native"), "Open MPI OFI on psm2"],
        [on("ucx"), "MPICH on UCX", "MPICH by default"],
-       [on("shm"), "Open MPI shared memory"]]
+       [on("shm"), "Open MPI shared memory"],
+       [on("tcp"), "Open MPI OFI on tcp", "Open MPI's own tcp"]]
     | map(map(select(IN($ran[]))) | select(length > 0));
 
 def best_of($contender; $measure):
     contenders | map(select(is_of($measure) and (.name | who) == $contender)) | best(.value);
 
-# fabctx on a provider and in one mode, against the other's best call.
+# The best call of one of ours against the other's best call.
 def against_best($ours; $other; $measure):
     .rows
     | map(select(is_of($measure) and (.subject | who) == $ours and (.baseline | who) == $other))
-    | best(.baseline_value);
+    | best([.value, .baseline_value]);
+
+# The same, with one call on both sides.
+def against_same($ours; $other; $measure; $prefix):
+    .rows |= map(select([.subject, .baseline] | all(call | startswith($prefix))))
+    | against_best($ours; $other; $measure);
+
+def line: "| " + join(" | ") + " |";
+def heading: line, (map("---") | line);
 
 def method: "\(.host). Medians of \(.rows[0].rounds) alternating rounds between two pinned processes.";
 def libraries: [(.rows | map(.library) | unique)[], .mpi] | join(", ");

@@ -1,7 +1,7 @@
 # Bar charts as SVG: one panel for each of the comma-separated $measures.
 include "figures";
 
-def label_width: 210;
+def label_width: 250;
 def row_height: 22;
 def top: 56;
 
@@ -21,7 +21,7 @@ text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 def text($x; $y; $class; $anchor):
     "<text x='\($x)' y='\($y)' class='\($class)' text-anchor='\($anchor)'>\(@html)</text>";
 
-def kind: if startswith("fabctx") then "fabctx" elif startswith("raw") then "raw" else "mpi" end;
+def kind: if contains("fabctx") then "fabctx" elif startswith("raw") then "raw" else "mpi" end;
 def weight: if kind == "fabctx" then "bold" else "" end;
 
 # Half a row lies between groups.

@@ -33,6 +33,11 @@ static void launch(void)
     words[count++] = program;
     words[count] = self.job;
 
+    if (setup->on_fabctx) {
+        setenv("FABCTX_PROVIDER", setup->provider, 1);
+        setenv("FABCTX_NIC", self.fabric.nic, 1);
+    }
+
     /* The launcher must not inherit the channel, or the coordinator would not see this process
      * exit. */
     const char *channel = getenv(WORKER_VARIABLE);

@@ -33,6 +33,7 @@ struct mpi_setup {
     const char *program;        /* in this program's folder */
     const char *const *command; /* the variable that names the launcher, then its options */
     struct workload workload;
+    bool on_fabctx; /* Open MPI on fabctx's component, and so on `provider` */
 };
 
 /* It ends with a NULL name. */

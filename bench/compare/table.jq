@@ -2,34 +2,40 @@
 include "figures";
 
 def targets: [
-    {ours: "fabctx psm2", other: "Open MPI on psm2", measure: "rate", ratio: 1.35},
-    {ours: "fabctx psm2", other: "Open MPI on psm2", measure: "latency", ratio: 0.8},
-    {ours: "fabctx psm2-native", other: "Open MPI on psm2", measure: "rate", ratio: 1.7},
+    {ours: "fabctx psm2", other: "Open MPI OFI on psm2", measure: "rate", ratio: 1.35},
+    {ours: "fabctx psm2", other: "Open MPI OFI on psm2", measure: "latency", ratio: 0.8},
+    {ours: "fabctx psm2-native", other: "Open MPI OFI on psm2", measure: "rate", ratio: 1.7},
     {ours: "fabctx ucx", other: "MPICH on UCX", measure: "rate", ratio: 1},
     {ours: "fabctx ucx", other: "MPICH on UCX", measure: "latency", ratio: 1},
-    {ours: "fabctx psm2, MATCH", other: "Open MPI shared memory", measure: "rate", ratio: 2}
+    {ours: "fabctx psm2, MATCH", other: "Open MPI shared memory", measure: "rate", ratio: 2},
+    ({ours: "Open MPI on fabctx psm2", other: "Open MPI OFI on psm2", ratio: 2.5},
+     {ours: "Open MPI on fabctx psm2", other: "Open MPI shared memory", ratio: 1.2},
+     {ours: "Open MPI on fabctx tcp", other: "Open MPI's own tcp", ratio: 5}
+     | . + {measure: "rate", call: "MPI_Isend"}),
+    (("psm2", "tcp") | {ours: "Open MPI on fabctx \(.)", other: "Open MPI OFI on \(.)"}
+     | . + ({measure: "latency", ratio: 1}, {measure: "bandwidth", ratio: 0.95}))
 ];
 
-def line: "| " + join(" | ") + " |";
-def heading: line, (map("---") | line);
 def ratio: "\(.ratio | fixed(2)) (\(.ratio_low | fixed(2)) to \(.ratio_high | fixed(2)))";
 
 def target_lines:
     . as $run | targets[] | . as $target
-    | $run | against_best($target.ours; $target.other; measures[] | select(.key == $target.measure))
+    | (measures[] | select(.key == $target.measure)) as $measure
+    | $run | against_same($target.ours; $target.other; $measure; $target.call // "")
     | values
     | (if .measure == "latency" then ["at most", .ratio <= $target.ratio]
        else ["at least", .ratio >= $target.ratio] end) as [$bound, $met]
-    | [$target.ours, .baseline, .measure, ratio, "\($bound) \($target.ratio)",
+    | [.subject, .baseline, .measure, ratio, "\($bound) \($target.ratio)",
        if $met then "met" else "missed" end]
     | line;
 
 def ratio_lines:
     groups as $groups
     | $groups[] as $group
-    | ($group[] | select(startswith("fabctx "))) as $ours
-    | ("raw \($ours | ltrimstr("fabctx ") | rtrimstr(", MATCH"))", ($group[] | select(test("MPI"))),
-       ("Open MPI shared memory" | select(IN($group[]) | not))) as $other
+    | ($group[] | select(contains("fabctx"))) as $ours
+    | (($ours | select(startswith("fabctx ")) | "raw \(ltrimstr("fabctx ") | rtrimstr(", MATCH"))"),
+       ($group[] | select(contains("MPI") and (contains("fabctx") | not))),
+       ("Open MPI shared memory" | select(IN($group[]) or ($ours | contains("tcp")) | not))) as $other
     | [$ours, $other, (against_best($ours; $other; measures[]) | ratio)]
     | line;
 
@@ -53,8 +59,8 @@ def size_lines($key):
 "\(method) \(libraries).",
 "Media: \(media).",
 "",
-"Ratios are fabctx's value over that of the other's best call: the median of the rounds' ratios, and",
-"their quartiles.",
+"Ratios are the value of the contender's best call over that of the other's: the median of the",
+"rounds' ratios, and their quartiles.",
 "",
 (["Contender", "Against", "Measure", "Ratio", "Target", "Result"] | heading), target_lines,
 "",

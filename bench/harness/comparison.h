@@ -9,7 +9,7 @@
 #include "harness/figure.h"
 #include "harness/rank_group.h"
 
-#define CONTENDERS_MAX 32
+#define CONTENDERS_MAX 64
 
 /* Turns the result of one round into a value. */
 struct unit {
