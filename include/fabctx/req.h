@@ -103,7 +103,8 @@ struct fabctx_req_ops {
  * and call fabctx_req_init. In a callback, fabctx_container_of leads back to that object.
  *
  * A request is in flight from a successful post until its `complete` starts, and is idle otherwise.
- * While it is in flight, do not move, write or free it.
+ * While it is in flight, do not move, write or free it. A copy of an idle request is an idle
+ * request too, and needs nothing of `context`.
  */
 struct fabctx_req {
     /** The 64 bytes in which the provider may keep state while the request is in flight. */

@@ -1,6 +1,8 @@
 /* Reading completions, cancelling, and noticing a provider that is stuck. */
 #include "ofi.h"
 
+#include "psm/poll.h"
+
 #include <rdma/fi_tagged.h>
 
 #include <stdlib.h>
@@ -66,6 +68,11 @@ static int poll_plain(struct fcx_transport *base, struct fcx_completion *out, in
     return fcx_likely(count == -FI_EAGAIN) ? 0 : read_failure(base, out, count);
 }
 
+static int poll_packs(struct fcx_transport *base, struct fcx_completion *out, int max)
+{
+    return fcx_psm_poll(base, poll_plain, &ofi_transport_of(base)->was_idle, out, max);
+}
+
 /* Puts each envelope back into its tag. */
 static int poll_enveloped(struct fcx_transport *base, struct fcx_completion *out, int max)
 {
@@ -128,10 +135,14 @@ static int peek(struct fcx_transport *base, struct fabctx_req *req)
                        fi_trecvmsg(transport->ep, &any, FI_PEEK | FI_COMPLETION), FCX_POSTED);
 }
 
-void fcx_ofi_choose_completion_ops(struct ofi_transport *transport)
+void fcx_ofi_choose_completion_ops(struct ofi_transport *transport, uint64_t features)
 {
     struct fcx_transport_ops *ops = &transport->base.ops;
     ops->poll = transport->envelope_shift ? poll_enveloped : poll_plain;
+    transport->polls_packs = features & FABCTX_MATCH && transport->fabric->quirks & FCX_QUIRK_PSM;
+    if (transport->polls_packs)
+        ops->poll = poll_packs;
+
     transport->base.inline_calls.read_failure = read_failure;
     ops->cancel = cancel;
     ops->trywait = trywait;

@@ -262,7 +262,7 @@ void fcx_ofi_choose_message_ops(struct ofi_transport *transport, uint64_t featur
         return;
     struct fcx_inline_calls *inline_calls = &transport->base.inline_calls;
     inline_calls->ep = transport->ep;
-    inline_calls->cq = transport->cq;
+    inline_calls->cq = transport->polls_packs ? NULL : transport->cq;
     inline_calls->inject_limit = transport->tagged_inject_limit;
     inline_calls->spill = transport->pieces[1];
     inline_calls->refusal = inline_refusal;

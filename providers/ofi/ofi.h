@@ -104,6 +104,7 @@ struct ofi_transport {
     struct ofi_fabric *fabric;
     struct fi_context2 probe; /* of the receive that tests whether shm's pool is full */
     bool probing;
+    bool polls_packs, was_idle;       /* see fcx_psm_poll */
     const struct fabctx_req *peeking; /* the last `peek`, which alone may end with FI_ENOMSG */
     struct fcx_psm_endpoint *psm;     /* NULL on other providers */
 };
@@ -191,7 +192,7 @@ static inline int ofi_outcome(const struct ofi_transport *transport, const char 
 }
 
 /* completion.c */
-void fcx_ofi_choose_completion_ops(struct ofi_transport *transport);
+void fcx_ofi_choose_completion_ops(struct ofi_transport *transport, uint64_t features);
 
 /* rma.c */
 int fcx_ofi_put(struct fcx_transport *base, const struct fcx_rkey *rkey, uint64_t offset,

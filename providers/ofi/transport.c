@@ -211,7 +211,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     set_packing(transport);
     if (fabric->quirks & FCX_QUIRK_RXM && fabric->quirks & FCX_QUIRK_KERNEL_TCP)
         transport->base.ops.reclaim = reclaim;
-    fcx_ofi_choose_completion_ops(transport);
+    fcx_ofi_choose_completion_ops(transport, config->features);
 
     int status = start(transport, config);
     if (!status && fabric->quirks & FCX_QUIRK_SHM)

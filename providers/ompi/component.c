@@ -72,6 +72,19 @@ static void name_job(char *name, size_t size)
         snprintf(name, size, "openmpi.%u", OPAL_PROC_MY_NAME.jobid >> 16);
 }
 
+/* By default fabctx has PSM2 copy a long local message twice, so that a receiver survives its
+ * sender's death. An MPI job ends with that death anyway, and so takes the single copy. */
+static int open_with_single_copy(const struct fabctx_ep_opts *opts)
+{
+    static const char variable[] = "PSM2_KASSIST_MODE";
+    if (is_set(variable))
+        return fabctx_ep_open(opts, &fcx_mtl_ep);
+    setenv(variable, "cma-get", 1);
+    int status = fabctx_ep_open(opts, &fcx_mtl_ep);
+    unsetenv(variable);
+    return status;
+}
+
 static void open_endpoint(bool threads)
 {
     char job[128];
@@ -84,7 +97,7 @@ static void open_endpoint(bool threads)
         /* MPI lets a rank compute for any time before it accepts its first message. */
         .connect_timeout_ms = is_set("FABCTX_CONNECT_TIMEOUT_MS") ? 0 : -1,
     };
-    if (fabctx_ep_open(&opts, &fcx_mtl_ep) ||
+    if (open_with_single_copy(&opts) ||
         fabctx_ep_on_peer_failure(fcx_mtl_ep, fcx_mtl_peer_failed, NULL))
         fcx_mtl_abort("cannot open an endpoint");
 }
@@ -124,6 +137,8 @@ static mca_mtl_base_module_t *init(bool progress_threads, bool threads, bool *ta
     *takes_gpu_memory = false;
 #endif
     check_version();
+    fcx_mtl_init_sends();
+    fcx_mtl_init_receives();
     open_endpoint(progress_threads || threads);
     publish_address();
     if (opal_progress_register(fcx_mtl_progress))

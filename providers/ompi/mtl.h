@@ -14,6 +14,7 @@
 #include <fabctx.h>
 
 #include <errno.h>
+#include <string.h>
 
 #if OMPI_MAJOR_VERSION < 5
 #define FCX_MTL_ALL_HOSTS OPAL_PMIX_GLOBAL
@@ -21,23 +22,39 @@
 #define FCX_MTL_ALL_HOSTS PMIX_GLOBAL
 #endif
 
+/* Keeps a function's arguments as they are, so that a fast path reaches it by a jump. */
+#ifdef __clang__
+#define FCX_MTL_SLOW_PATH __attribute__((noinline))
+#else
+#define FCX_MTL_SLOW_PATH __attribute__((noipa))
+#endif
+
 /* NULL before the component is selected, and from the start of its close. */
-extern struct fabctx_ep *fcx_mtl_ep;
+extern __attribute__((visibility("hidden"))) struct fabctx_ep *fcx_mtl_ep;
 extern mca_mtl_base_component_t mca_mtl_fabctx_component;
 
 /* The PML allocates this at the end of each of its requests, and fills in only `mtl`. */
 struct fcx_mtl_request {
     mca_mtl_request_t mtl;
+    struct fabctx_req req;
+    struct fcx_mtl_request *next; /* in the queue of deferred completions */
+    /* The fast paths leave the rest unset. */
     char *packed; /* a contiguous copy of a buffer that is not contiguous, or NULL */
     opal_convertor_t *convertor;
     const struct fcx_mtl_ranks *ranks; /* of a receive from any source, and otherwise NULL */
-    struct fcx_mtl_request *next;      /* in the queue of deferred completions */
-    struct fabctx_req req;
 };
 
 static inline struct fcx_mtl_request *fcx_mtl_request_of(mca_mtl_request_t *mtl)
 {
     return fabctx_container_of(mtl, struct fcx_mtl_request, mtl);
+}
+
+/* Initialises a request from an idle one. Unlike fabctx_req_init this makes no call, so the fast
+ * paths need not save their arguments. */
+static inline void fcx_mtl_init_like(struct fabctx_req *req, const struct fabctx_req *idle)
+{
+    size_t start = offsetof(struct fabctx_req, ops);
+    memcpy((char *)req + start, (const char *)idle + start, sizeof(*req) - start);
 }
 
 /* ---- Tags: the communicator's id in the high half, and MPI's tag in the low ---- */
@@ -69,6 +86,13 @@ static inline fabctx_peer fcx_mtl_peer_at(ompi_communicator_t *comm, int rank)
     return fcx_mtl_peer_of(ompi_comm_peer_lookup(comm, rank));
 }
 
+/* For the fast paths. Open MPI looks a rank's process up at first use, and until then this is NULL.
+ */
+static inline const ompi_proc_t *fcx_mtl_known_proc(const ompi_communicator_t *comm, int rank)
+{
+    return ompi_group_peer_lookup_existing(comm->c_remote_group, rank);
+}
+
 /* ---- ranks.c ---- */
 
 /* The table from peers to the ranks of `comm`, which is made at first use. NULL without memory. */
@@ -78,6 +102,8 @@ int fcx_mtl_rank_of(const struct fcx_mtl_ranks *ranks, fabctx_peer peer);
 int fcx_mtl_del_comm(mca_mtl_base_module_t *, ompi_communicator_t *comm);
 
 /* ---- send.c ---- */
+
+void fcx_mtl_init_sends(void);
 
 int fcx_mtl_send(mca_mtl_base_module_t *, ompi_communicator_t *comm, int dest, int tag,
                  opal_convertor_t *convertor, mca_pml_base_send_mode_t mode);
@@ -90,6 +116,8 @@ int fcx_mtl_isend(mca_mtl_base_module_t *, ompi_communicator_t *comm, int dest, 
 int fcx_mtl_start_bsend(opal_convertor_t *convertor, mca_mtl_request_t *mtl);
 
 /* ---- receive.c ---- */
+
+void fcx_mtl_init_receives(void);
 
 int fcx_mtl_irecv(mca_mtl_base_module_t *, ompi_communicator_t *comm, int source, int tag,
                   opal_convertor_t *convertor, mca_mtl_request_t *mtl);
@@ -108,8 +136,8 @@ int fcx_mtl_cancel(mca_mtl_base_module_t *, mca_mtl_request_t *mtl, int flag);
 
 /* MPI's error class for a status of fabctx. It prints the cause, which a class cannot carry. */
 int fcx_mtl_error(int status) __attribute__((cold));
-/* Gives a request its result from a status other than 0. */
-void fcx_mtl_set_failure(struct fcx_mtl_request *request, int status) __attribute__((cold));
+/* fcx_mtl_complete for a status other than 0, and at the close. */
+void fcx_mtl_complete_slowly(struct fcx_mtl_request *request, int status) __attribute__((cold));
 /* Prints `what` and fabctx_last_error, and ends the job. */
 _Noreturn void fcx_mtl_abort(const char *what);
 
@@ -117,12 +145,20 @@ _Noreturn void fcx_mtl_abort(const char *what);
  *
  * One-sided windows and some collectives hang a callback of their own on a request, which may wait
  * for other requests. Those cannot complete inside a callback of fabctx, so it runs after that. */
-static inline void fcx_mtl_complete(struct fcx_mtl_request *request)
+static inline void fcx_mtl_hand_back(struct fcx_mtl_request *request)
 {
     if (OPAL_UNLIKELY(request->mtl.ompi_req->req_complete_cb))
         fcx_mtl_defer(request);
     else
         request->mtl.completion_callback(&request->mtl);
+}
+
+static inline void fcx_mtl_complete(struct fcx_mtl_request *request, int status)
+{
+    if (OPAL_UNLIKELY(status || !fcx_mtl_ep))
+        fcx_mtl_complete_slowly(request, status);
+    else
+        fcx_mtl_hand_back(request);
 }
 
 /* ---- Buffers ---- */

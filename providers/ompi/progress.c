@@ -84,13 +84,17 @@ int fcx_mtl_error(int status)
     }
 }
 
-void fcx_mtl_set_failure(struct fcx_mtl_request *request, int status)
+void fcx_mtl_complete_slowly(struct fcx_mtl_request *request, int status)
 {
+    /* Open MPI has taken its communicators apart before the close, and wants no request back. */
+    if (!fcx_mtl_ep)
+        return;
     ompi_status_public_t *result = &request->mtl.ompi_req->req_status;
     if (status == -ECANCELED)
         result->_cancelled = true;
     else
         result->MPI_ERROR = status == -EMSGSIZE ? MPI_ERR_TRUNCATE : fcx_mtl_error(status);
+    fcx_mtl_hand_back(request);
 }
 
 void fcx_mtl_abort(const char *what)

@@ -42,23 +42,38 @@ static void unpack(const struct fcx_mtl_request *request, size_t len)
 {
     struct iovec piece = {request->packed, len};
     uint32_t count = 1;
-    if (len && fcx_mtl_ep)
+    if (len)
         opal_convertor_unpack(request->convertor, &piece, &count, &len);
-    free(request->packed);
+}
+
+static void complete_plain(struct fabctx_req *req, const struct fabctx_event *event)
+{
+    struct fcx_mtl_request *request = fabctx_container_of(req, struct fcx_mtl_request, req);
+    describe(&request->mtl.ompi_req->req_status, event, NULL);
+    fcx_mtl_complete(request, event->status);
 }
 
 static void complete(struct fabctx_req *req, const struct fabctx_event *event)
 {
     struct fcx_mtl_request *request = fabctx_container_of(req, struct fcx_mtl_request, req);
-    if (OPAL_UNLIKELY(request->packed))
-        unpack(request, event->len);
-    /* Open MPI has taken its communicators apart before the close. */
-    if (OPAL_UNLIKELY(!fcx_mtl_ep))
-        return;
-    describe(&request->mtl.ompi_req->req_status, event, request->ranks);
-    if (OPAL_UNLIKELY(event->status))
-        fcx_mtl_set_failure(request, event->status);
-    fcx_mtl_complete(request);
+    /* By the close, the datatype and the table of ranks may be gone. */
+    if (fcx_mtl_ep) {
+        describe(&request->mtl.ompi_req->req_status, event, request->ranks);
+        if (request->packed)
+            unpack(request, event->len);
+    }
+    if (request->packed)
+        free(request->packed);
+    fcx_mtl_complete(request, event->status);
+}
+
+/* Into contiguous memory, from a source that is named. */
+static struct fabctx_req plain_receive;
+
+void fcx_mtl_init_receives(void)
+{
+    static const struct fabctx_req_ops ops = {.name = "MPI_Irecv", .complete = complete_plain};
+    fabctx_req_init(&plain_receive, &ops);
 }
 
 /* Returns false without memory, and otherwise stores where the bytes are to go. */
@@ -84,8 +99,9 @@ static int refuse(const struct fcx_mtl_request *request, int status)
     return fcx_mtl_error(status);
 }
 
-int fcx_mtl_irecv(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int source, int tag,
-                  opal_convertor_t *convertor, mca_mtl_request_t *mtl)
+static FCX_MTL_SLOW_PATH int irecv_any(mca_mtl_base_module_t *module, ompi_communicator_t *comm,
+                                       int source, int tag, opal_convertor_t *convertor,
+                                       mca_mtl_request_t *mtl)
 {
     (void)module;
     struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
@@ -97,6 +113,20 @@ int fcx_mtl_irecv(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int 
     int status = fabctx_recv(fcx_mtl_ep, pattern.from, pattern.tag, pattern.ignore, data,
                              convertor->local_size, NULL, &request->req);
     return OPAL_LIKELY(!status) ? MPI_SUCCESS : refuse(request, status);
+}
+
+int fcx_mtl_irecv(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int source, int tag,
+                  opal_convertor_t *convertor, mca_mtl_request_t *mtl)
+{
+    const ompi_proc_t *proc = source == MPI_ANY_SOURCE ? NULL : fcx_mtl_known_proc(comm, source);
+    if (OPAL_UNLIKELY(!proc || tag == MPI_ANY_TAG || fcx_mtl_needs_packing(convertor)))
+        return irecv_any(module, comm, source, tag, convertor, mtl);
+    struct fabctx_req *req = &fcx_mtl_request_of(mtl)->req;
+    fcx_mtl_init_like(req, &plain_receive);
+    mtl->ompi_req->req_status.MPI_SOURCE = source;
+    int status = fabctx_recv(fcx_mtl_ep, fcx_mtl_peer_of(proc), fcx_mtl_tag(comm, tag), 0,
+                             fcx_mtl_data(convertor), convertor->local_size, NULL, req);
+    return OPAL_LIKELY(!status) ? MPI_SUCCESS : fcx_mtl_error(status);
 }
 
 static int probe(ompi_communicator_t *comm, int source, int tag, int *found,

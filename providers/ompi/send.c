@@ -6,6 +6,21 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+/* ---- Posting ---- */
+
+/* Whether the message is one range of host memory, whose start it then stores. */
+static inline bool find_data(const opal_convertor_t *convertor, const char **data)
+{
+    /* For contiguous data, Open MPI 4.1's early releases fill in a few fields and do not prepare
+     * the convertor. They have then added the lower bound themselves. */
+    if (!(convertor->flags & CONVERTOR_SEND)) {
+        *data = (const char *)convertor->pBaseBuf;
+        return true;
+    }
+    *data = fcx_mtl_data(convertor);
+    return !convertor->local_size || !fcx_mtl_needs_packing(convertor);
+}
+
 /* Returns the bytes to send, or NULL without memory. */
 static char *pack(opal_convertor_t *convertor)
 {
@@ -18,66 +33,69 @@ static char *pack(opal_convertor_t *convertor)
 }
 
 /* Returns one of MPI's error classes. After a success, the caller frees `*packed` at completion. */
-static inline int post(ompi_communicator_t *comm, int dest, int tag, opal_convertor_t *convertor,
-                       mca_pml_base_send_mode_t mode, char **packed, struct fabctx_req *req)
+static int post(ompi_communicator_t *comm, int dest, int tag, opal_convertor_t *convertor,
+                mca_pml_base_send_mode_t mode, char **packed, struct fabctx_req *req)
 {
-    size_t len = convertor->local_size;
     const char *data;
     *packed = NULL;
-    if (!(convertor->flags & CONVERTOR_SEND) || !len) {
-        /* For contiguous data, Open MPI 4.1's early releases fill in a few fields and do not
-         * prepare the convertor. They have then added the lower bound themselves. */
-        data = (char *)convertor->pBaseBuf;
-    } else if (OPAL_LIKELY(!fcx_mtl_needs_packing(convertor))) {
-        data = fcx_mtl_data(convertor);
-    } else {
+    if (!find_data(convertor, &data)) {
         data = *packed = pack(convertor);
         if (!data)
             return MPI_ERR_NO_MEM;
     }
-    fabctx_peer to = fcx_mtl_peer_at(comm, dest);
-    int status =
-        OPAL_UNLIKELY(mode == MCA_PML_BASE_SEND_SYNCHRONOUS)
-            ? fabctx_send_sync(fcx_mtl_ep, to, fcx_mtl_tag(comm, tag), data, len, NULL, req)
-            : fabctx_send(fcx_mtl_ep, to, fcx_mtl_tag(comm, tag), data, len, NULL, req);
-    if (OPAL_LIKELY(!status))
+    int status = (mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? fabctx_send_sync : fabctx_send)(
+        fcx_mtl_ep, fcx_mtl_peer_at(comm, dest), fcx_mtl_tag(comm, tag), data,
+        convertor->local_size, NULL, req);
+    if (!status)
         return MPI_SUCCESS;
     free(*packed);
     return fcx_mtl_error(status);
 }
 
-static void complete_isend(struct fabctx_req *req, const struct fabctx_event *event)
+/* The receiver of a send that the fast paths take, or NULL. */
+static inline const ompi_proc_t *plain_receiver(const ompi_communicator_t *comm, int dest,
+                                                const opal_convertor_t *convertor,
+                                                mca_pml_base_send_mode_t mode, const char **data)
+{
+    return OPAL_LIKELY(mode == MCA_PML_BASE_SEND_STANDARD && find_data(convertor, data))
+               ? fcx_mtl_known_proc(comm, dest)
+               : NULL;
+}
+
+/* ---- Sends with a request ---- */
+
+static struct fabctx_req plain_isend;
+
+static void complete_plain_isend(struct fabctx_req *req, const struct fabctx_event *event)
 {
     struct fcx_mtl_request *request = fabctx_container_of(req, struct fcx_mtl_request, req);
-    if (OPAL_UNLIKELY(request->packed))
-        free(request->packed);
-    /* Open MPI has taken its communicators apart before the close. */
-    if (OPAL_UNLIKELY(!fcx_mtl_ep))
-        return;
     request->mtl.ompi_req->req_status.MPI_ERROR = MPI_SUCCESS;
-    if (OPAL_UNLIKELY(event->status))
-        fcx_mtl_set_failure(request, event->status);
-    fcx_mtl_complete(request);
+    fcx_mtl_complete(request, event->status);
 }
 
-static inline int start(ompi_communicator_t *comm, int dest, int tag, opal_convertor_t *convertor,
-                        mca_pml_base_send_mode_t mode, mca_mtl_request_t *mtl)
+static void complete_isend(struct fabctx_req *req, const struct fabctx_event *event)
+{
+    free(fabctx_container_of(req, struct fcx_mtl_request, req)->packed);
+    complete_plain_isend(req, event);
+}
+
+static FCX_MTL_SLOW_PATH int isend_any(mca_mtl_base_module_t *module, ompi_communicator_t *comm,
+                                       int dest, int tag, opal_convertor_t *convertor,
+                                       mca_pml_base_send_mode_t mode, bool blocking,
+                                       mca_mtl_request_t *mtl)
 {
     static const struct fabctx_req_ops ops = {.name = "MPI_Isend", .complete = complete_isend};
+    (void)module;
+    (void)blocking;
     struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
+    bool buffered = mode == MCA_PML_BASE_SEND_BUFFERED;
     fabctx_req_init(&request->req, &ops);
-    return post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
-}
-
-static __attribute__((noinline)) int start_buffered(ompi_communicator_t *comm, int dest, int tag,
-                                                    opal_convertor_t *convertor,
-                                                    mca_mtl_request_t *mtl)
-{
-    int error = mtl->ompi_req->req_persistent
+    int error = buffered && mtl->ompi_req->req_persistent
                     ? fcx_mtl_start_bsend(convertor, mtl)
-                    : start(comm, dest, tag, convertor, MCA_PML_BASE_SEND_BUFFERED, mtl);
+                    : post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
     /* Nobody waits for a buffered send, so its pack must not wait for more messages. */
-    fcx_mtl_progress();
+    if (buffered)
+        fcx_mtl_progress();
     return error;
 }
 
@@ -85,12 +103,19 @@ int fcx_mtl_isend(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int 
                   opal_convertor_t *convertor, mca_pml_base_send_mode_t mode, bool blocking,
                   mca_mtl_request_t *mtl)
 {
-    (void)module;
-    (void)blocking;
-    return OPAL_UNLIKELY(mode == MCA_PML_BASE_SEND_BUFFERED)
-               ? start_buffered(comm, dest, tag, convertor, mtl)
-               : start(comm, dest, tag, convertor, mode, mtl);
+    const char *data;
+    const ompi_proc_t *proc = plain_receiver(comm, dest, convertor, mode, &data);
+    if (OPAL_UNLIKELY(!proc))
+        return isend_any(module, comm, dest, tag, convertor, mode, blocking, mtl);
+    struct fabctx_req *req = &fcx_mtl_request_of(mtl)->req;
+    fcx_mtl_init_like(req, &plain_isend);
+    int status = fabctx_send(fcx_mtl_ep, fcx_mtl_peer_of(proc), fcx_mtl_tag(comm, tag), data,
+                             convertor->local_size, NULL, req);
+    return OPAL_LIKELY(!status) ? MPI_SUCCESS : fcx_mtl_error(status);
 }
+
+/* ---- Blocking sends. An inject would not do for these: it may need later progress, and the rank
+ * may now compute for hours. ---- */
 
 #define PENDING (-1)
 
@@ -99,6 +124,8 @@ struct blocking_send {
     atomic_int result; /* PENDING, or one of MPI's error classes */
 };
 
+static struct fabctx_req idle_send;
+
 static void complete_send(struct fabctx_req *req, const struct fabctx_event *event)
 {
     atomic_store_explicit(&fabctx_container_of(req, struct blocking_send, req)->result,
@@ -106,28 +133,57 @@ static void complete_send(struct fabctx_req *req, const struct fabctx_event *eve
                           memory_order_release);
 }
 
-static int result_of(const struct blocking_send *send)
+static inline void init_send(struct blocking_send *send)
 {
-    return atomic_load_explicit(&send->result, memory_order_acquire);
+    fcx_mtl_init_like(&send->req, &idle_send);
+    atomic_init(&send->result, PENDING);
 }
 
-/* An inject would not do: it may need later progress, and the rank may now compute for hours. */
-int fcx_mtl_send(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int dest, int tag,
-                 opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
+static int await(const struct blocking_send *send)
 {
-    static const struct fabctx_req_ops ops = {.name = "MPI_Send", .complete = complete_send};
+    int result;
+    /* Most sends have left already, and the rest of Open MPI would only yield the processor. */
+    fcx_mtl_progress();
+    while ((result = atomic_load_explicit(&send->result, memory_order_acquire)) == PENDING)
+        opal_progress();
+    return result;
+}
+
+static FCX_MTL_SLOW_PATH int send_any(mca_mtl_base_module_t *module, ompi_communicator_t *comm,
+                                      int dest, int tag, opal_convertor_t *convertor,
+                                      mca_pml_base_send_mode_t mode)
+{
     (void)module;
     struct blocking_send send;
     char *packed;
-    fabctx_req_init(&send.req, &ops);
-    atomic_init(&send.result, PENDING);
+    init_send(&send);
     int error = post(comm, dest, tag, convertor, mode, &packed, &send.req);
-    if (OPAL_UNLIKELY(error))
+    if (error)
         return error;
-    fcx_mtl_progress();
-    while (result_of(&send) == PENDING)
-        opal_progress();
-    if (OPAL_UNLIKELY(packed))
-        free(packed);
-    return result_of(&send);
+    error = await(&send);
+    free(packed);
+    return error;
+}
+
+int fcx_mtl_send(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int dest, int tag,
+                 opal_convertor_t *convertor, mca_pml_base_send_mode_t mode)
+{
+    const char *data;
+    const ompi_proc_t *proc = plain_receiver(comm, dest, convertor, mode, &data);
+    if (OPAL_UNLIKELY(!proc))
+        return send_any(module, comm, dest, tag, convertor, mode);
+    struct blocking_send send;
+    init_send(&send);
+    int status = fabctx_send(fcx_mtl_ep, fcx_mtl_peer_of(proc), fcx_mtl_tag(comm, tag), data,
+                             convertor->local_size, NULL, &send.req);
+    return OPAL_LIKELY(!status) ? await(&send) : fcx_mtl_error(status);
+}
+
+void fcx_mtl_init_sends(void)
+{
+    static const struct fabctx_req_ops isend = {.name = "MPI_Isend",
+                                                .complete = complete_plain_isend};
+    static const struct fabctx_req_ops send = {.name = "MPI_Send", .complete = complete_send};
+    fabctx_req_init(&plain_isend, &isend);
+    fabctx_req_init(&idle_send, &send);
 }

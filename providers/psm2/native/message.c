@@ -2,6 +2,8 @@
  * third keeps tagged and untagged messages apart. */
 #include "native.h"
 
+#include "psm/poll.h"
+
 #include <string.h>
 
 #define KIND_WORD 2
@@ -197,7 +199,12 @@ static void cancel(struct fcx_transport *base, struct fabctx_req *req)
     queue_failure(native_transport_of(base), req, PSM2_OK);
 }
 
-void fcx_native_choose_message_ops(struct fcx_transport_ops *ops)
+static int poll_packs(struct fcx_transport *base, struct fcx_completion *out, int max)
+{
+    return fcx_psm_poll(base, poll_queue, &native_transport_of(base)->was_idle, out, max);
+}
+
+void fcx_native_choose_message_ops(struct fcx_transport_ops *ops, uint64_t features)
 {
     ops->send = send_tagged;
     ops->recv = receive_tagged;
@@ -205,6 +212,6 @@ void fcx_native_choose_message_ops(struct fcx_transport_ops *ops)
     ops->inject_untagged = inject_untagged;
     ops->inject_with_word = inject_with_word;
     ops->post = post;
-    ops->poll = poll_queue;
+    ops->poll = features & FABCTX_MATCH ? poll_packs : poll_queue;
     ops->cancel = cancel;
 }

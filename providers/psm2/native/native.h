@@ -47,6 +47,7 @@ struct native_transport {
     struct fcx_transport base;
     psm2_mq_t mq;
     struct fabctx_req *failed; /* libpsm2 is done with these, and poll reports them singly */
+    bool was_idle;             /* see fcx_psm_poll */
     psm2_ep_t ep;
     psm2_epid_t epid;
     const struct fcx_services *services;
@@ -72,6 +73,6 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
                               struct fcx_transport **opened);
 /* Gives -EAGAIN while a peer on this host does not answer. */
 int fcx_native_connect(struct native_transport *transport, struct native_peer *peer);
-void fcx_native_choose_message_ops(struct fcx_transport_ops *ops);
+void fcx_native_choose_message_ops(struct fcx_transport_ops *ops, uint64_t features);
 
 #endif

@@ -214,7 +214,7 @@ int fcx_native_open_transport(struct fcx_fabric *base, const struct fcx_transpor
                                              .max_send_iov = 1,
                                              .max_recv_iov = 1,
                                              .fd = -1};
-    fcx_native_choose_message_ops(&transport->base.ops);
+    fcx_native_choose_message_ops(&transport->base.ops, config->features);
     transport->services = fabric->services;
     transport->psm = fabric->psm;
     if (config->connect_timeout_ms > 0)
