@@ -1,4 +1,5 @@
-# make [deps] [all | test | run | compare | lint | abi-check | install | dist | deb | clean]; see the README.
+# make [deps] [all | test | run | compare | lint | abi-check | install | dist | deb | rpm | clean]
+# The README explains them.
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -14,7 +15,7 @@ LATER := $(filter-out deps,$(MAKECMDGOALS))
 .PHONY: deps $(LATER)
 LEVEL := $(if $(filter-out all run install man dist clean,$(or $(LATER),test)),test,build)
 deps:
-	@sh .ci/install-deps $(if $(filter compare lint format abi-% deb,$(LATER)),ci,$(LEVEL))
+	@sh .ci/install-deps $(if $(filter compare lint format abi-% deb rpm,$(LATER)),ci,$(LEVEL))
 	$(if $(LATER),@$(MAKE) --no-print-directory $(LATER))
 $(LATER): deps
 	@:
@@ -63,7 +64,7 @@ SCRIPTS :=
 PROGRAMS :=
 
 .DEFAULT_GOAL := all
-.PHONY: all tests test soak fuzz test-gpu run lint format install dist deb abi-check abi-baseline clean
+.PHONY: all tests test soak fuzz test-gpu run lint format install dist deb rpm abi-check abi-baseline clean
 .SECONDARY:
 .SECONDEXPANSION:
 .DELETE_ON_ERROR:
@@ -210,6 +211,10 @@ dist:
 
 deb: all
 	+@SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) BUILD=$(BUILD) .ci/deb $(VERSION)
+
+rpm: dist
+	@SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) BUILD=$(BUILD) .ci/rpm $(VERSION) \
+	    $(if $(HAS_OMPI),,--without openmpi) $(RPMBUILD_FLAGS)
 
 abi-check: $(SHARED) $(PMIX_SHARED)
 	+@BUILD=$(BUILD) .ci/abi check

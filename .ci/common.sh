@@ -40,29 +40,37 @@ run_steps() {
     done
 }
 
-# unpack_debian FOLDER SUITE ARCHITECTURE PACKAGE... unpacks packages and their dependencies from
-# this host's Debian mirror, unless FOLDER exists. apt works in a folder of its own, so nothing
-# is installed and no architecture is added.
-unpack_debian() {
-    local folder=$1 suite=$2 architecture=$3 apt=$scratch/apt-$2-$3 mirror package
-    shift 3
-    [ ! -d "$folder" ] || return 0
-    command -v apt-get >/dev/null || die "this step takes $* from Debian, so it needs a Debian host"
+# prepare_apt SUITE ARCHITECTURE sets `own_apt` to an apt-get for that part of this host's Debian
+# mirror, and `apt` to its folder. It works there alone, so nothing is installed and no architecture
+# is added.
+prepare_apt() {
+    local mirror
+    apt=$scratch/apt-$1-$2
+    command -v apt-get >/dev/null || die "this step takes packages from Debian, so it needs a Debian host"
     # shellcheck disable=SC2016 # apt expands these
     mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
         awk -v own="$(debian_suite)" '$2 == own && !found++ { print $1 }')
     [ -n "$mirror" ] || die "apt has no source for $(debian_suite); add a Debian mirror"
-    mkdir -p "$apt"/{lists,archives}/partial "${folder%/*}"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" \
-        >"$apt/sources.list"
+    mkdir -p "$apt"/{lists,archives}/partial
+    printf "%s [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] %s $1 main\n" \
+        deb "$mirror" deb-src "$mirror" >"$apt/sources.list"
     : >"$apt/status"
-    local own=(apt-get -y -o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts=-
+    own_apt=(apt-get -y -o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts=-
         -o Dir::State="$apt" -o Dir::State::status="$apt/status" -o Dir::Cache="$apt"
-        -o APT::Architecture="$architecture" -o APT::Architectures="$architecture"
+        -o APT::Architecture="$2" -o APT::Architectures="$2"
         -o Acquire::Languages=none -o Debug::NoLocking=1)
-    quietly "${own[@]}" --error-on=any update
-    quietly "${own[@]}" --download-only --no-install-recommends install "$@"
+    quietly "${own_apt[@]}" --error-on=any update
+}
+
+# unpack_debian FOLDER SUITE ARCHITECTURE PACKAGE... unpacks packages and their dependencies, unless
+# FOLDER exists.
+unpack_debian() {
+    local folder=$1 package
+    [ ! -d "$folder" ] || return 0
+    prepare_apt "$2" "$3"
+    quietly "${own_apt[@]}" --download-only --no-install-recommends install "${@:4}"
     rm -rf "$folder.partial"
+    mkdir -p "${folder%/*}"
     for package in "$apt"/archives/*.deb; do
         dpkg-deb -x "$package" "$folder.partial"
     done

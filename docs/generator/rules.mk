@@ -46,11 +46,12 @@ TO_ROFF = $(LOWDOWN) -s -tman --out-no-smarty --parse-no-intraemph --parse-no-su
     -M 'source=fabctx $(VERSION)' -M 'volume=fabctx manual' \
     -M date=$(shell date -u +%F -d @$(SOURCE_DATE_EPOCH))
 
-$(BUILD)/man/done: $(PUBLIC_HEADERS) $(GENERATOR) docs/benchmark.md docs/psm2-shm.md docs/strict.md
+$(BUILD)/man/done: $(PUBLIC_HEADERS) $(GENERATOR) $(addprefix docs/,benchmark.md open-mpi.md psm2-shm.md strict.md)
 	@rm -rf $(@D)
 	@mkdir -p $(addprefix $(@D)/,source man1 man3 man7)
 	@$(call from_headers,pages,-v folder=$(@D)/source)
 	@$(call command_page,fabctx-bench,benchmark,measure fabctx and check a cluster)
+	@$(if $(HAS_OMPI),$(call command_page,fabctx-mpirun,open-mpi,run an MPI program on fabctx))
 	@$(call command_page,fabctx-psm2-shm,psm2-shm,run a program on PSM2 with no Omni-Path adapter)
 	@$(call command_page,fabctx-strict,strict,make any libfabric provider as demanding as hardware)
 	@for source in $(@D)/source/*.md; do page=$${source##*/}; page=$${page%.md}; \
