@@ -1,6 +1,7 @@
 /* The component's selection, start and end. */
 #include "mtl.h"
 
+#include <ompi/mca/bml/base/base.h>
 #include <ompi/mca/mtl/base/base.h>
 #include <opal/mca/pmix/base/base.h>
 #include <opal/runtime/opal_progress.h>
@@ -17,13 +18,6 @@
 #define DRAIN_MS 5000
 
 struct fabctx_ep *fcx_mtl_ep;
-
-static int add_comm(mca_mtl_base_module_t *module, ompi_communicator_t *comm)
-{
-    (void)module;
-    (void)comm;
-    return OMPI_SUCCESS;
-}
 
 static int finalize(mca_mtl_base_module_t *module)
 {
@@ -51,7 +45,7 @@ static mca_mtl_base_module_t module = {
     .mtl_imrecv = fcx_mtl_imrecv,
     .mtl_improbe = fcx_mtl_improbe,
     .mtl_cancel = fcx_mtl_cancel,
-    .mtl_add_comm = add_comm,
+    .mtl_add_comm = fcx_mtl_add_comm,
     .mtl_del_comm = fcx_mtl_del_comm,
 };
 
@@ -135,6 +129,9 @@ static mca_mtl_base_module_t *init(bool progress_threads, bool threads)
 static mca_mtl_base_module_t *init(bool progress_threads, bool threads, bool *takes_gpu_memory)
 {
     *takes_gpu_memory = false;
+    /* Windows need Open MPI's own transports, which from this release on only the PML "ob1" starts.
+     * Without them, only the making of a window fails. */
+    (void)mca_bml_base_init(progress_threads, threads);
 #endif
     check_version();
     fcx_mtl_init_sends();

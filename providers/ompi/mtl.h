@@ -73,9 +73,10 @@ static inline uint64_t fcx_mtl_tag(const ompi_communicator_t *comm, int tag)
 
 int fcx_mtl_add_procs(mca_mtl_base_module_t *, size_t count, ompi_proc_t **procs);
 int fcx_mtl_del_procs(mca_mtl_base_module_t *, size_t count, ompi_proc_t **procs);
+int fcx_mtl_add_comm(mca_mtl_base_module_t *, ompi_communicator_t *comm);
 void fcx_mtl_peer_failed(void *arg, fabctx_peer peer, int status);
 
-/* Open MPI has added every process of a communicator. A process that is no peer holds NULL. */
+/* Every process of a communicator is a peer. Any other holds NULL, and gives FABCTX_PEER_ANY. */
 static inline fabctx_peer fcx_mtl_peer_of(const ompi_proc_t *proc)
 {
     return (uintptr_t)proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_MTL] - 1;

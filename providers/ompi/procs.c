@@ -55,8 +55,11 @@ static void remove_ended(bool all)
     OPAL_THREAD_UNLOCK(&ended_lock);
 }
 
+/* A failure ends the job, since the other processes would wait for this one. */
 static void add(ompi_proc_t *proc)
 {
+    if (fcx_mtl_peer_of(proc) != FABCTX_PEER_ANY)
+        return;
     uint8_t *address;
     size_t len;
     int status;
@@ -80,14 +83,21 @@ static void add(ompi_proc_t *proc)
     set_peer(proc, peer);
 }
 
-/* A failure ends the job, since the other processes would wait for this one. */
 int fcx_mtl_add_procs(mca_mtl_base_module_t *module, size_t count, ompi_proc_t **procs)
 {
     (void)module;
     remove_ended(false);
     for (size_t i = 0; i < count; i++)
-        if (fcx_mtl_peer_of(procs[i]) == FABCTX_PEER_ANY)
-            add(procs[i]);
+        add(procs[i]);
+    return OMPI_SUCCESS;
+}
+
+/* Open MPI 5 does not report all the processes of another job that it comes to know. */
+int fcx_mtl_add_comm(mca_mtl_base_module_t *module, ompi_communicator_t *comm)
+{
+    (void)module;
+    for (int rank = 0; rank < comm->c_remote_group->grp_proc_count; rank++)
+        add(ompi_comm_peer_lookup(comm, rank));
     return OMPI_SUCCESS;
 }
 

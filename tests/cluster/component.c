@@ -6,7 +6,8 @@
 
 #define ON_SHM ON_FABCTX "export FABCTX_PROVIDER=shm; "
 #define COMPONENT_PATH                                                                             \
-    " --mca mca_base_component_path \"SYSTEM_DEFAULT:$FABCTX_TEST_BUILD/lib/fabctx/openmpi\" "
+    " --mca opal_mca_base_component_path "                                                         \
+    "\"SYSTEM_DEFAULT:$FABCTX_TEST_BUILD/lib/fabctx/openmpi\" "
 
 TestSuite(component, .init = require_component, .timeout = 300);
 
