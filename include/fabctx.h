@@ -18,7 +18,7 @@
  * **Callbacks.** The library has no thread of its own. Callbacks run only inside the calls that
  * make progress, wait, close or release, on the calling thread, and one at a time for each endpoint
  * or queue. A callback may make any call, except one that waits on, closes or releases its own
- * endpoint or queue.
+ * endpoint or queue. The writer of fabctx_set_log has rules of its own.
  *
  * **Structs that begin with `size`.** Set `size` to the `sizeof` of the struct, so that later
  * releases can add fields. In a struct of options, a field that is zero or NULL takes the value of
