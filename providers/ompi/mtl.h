@@ -38,7 +38,8 @@ struct fcx_mtl_request {
     mca_mtl_request_t mtl;
     struct fabctx_req req;
     struct fcx_mtl_request *next; /* in the queue of deferred completions */
-    /* The fast paths leave the rest unset. */
+    const ompi_proc_t *receiver;  /* of a send */
+                                  /* The fast paths leave the rest unset. */
     char *packed; /* a contiguous copy of a buffer that is not contiguous, or NULL */
     opal_convertor_t *convertor;
     const struct fcx_mtl_ranks *ranks; /* of a receive from any source, and otherwise NULL */
@@ -105,6 +106,7 @@ int fcx_mtl_del_comm(mca_mtl_base_module_t *, ompi_communicator_t *comm);
 /* ---- send.c ---- */
 
 void fcx_mtl_init_sends(void);
+bool fcx_mtl_sends_to_self(const struct fcx_mtl_request *request);
 
 int fcx_mtl_send(mca_mtl_base_module_t *, ompi_communicator_t *comm, int dest, int tag,
                  opal_convertor_t *convertor, mca_pml_base_send_mode_t mode);

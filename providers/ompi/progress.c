@@ -1,6 +1,7 @@
 /* Progress, and the ways in which a request ends other than by success. */
 #include "mtl.h"
 
+#include <opal/runtime/opal_progress.h>
 #include <opal/util/output.h>
 
 #include <stdatomic.h>
@@ -67,8 +68,15 @@ int fcx_mtl_cancel(mca_mtl_base_module_t *module, mca_mtl_request_t *mtl, int fl
     /* A persistent request that was never started counts as complete, and is not initialised. */
     if (REQUEST_COMPLETE(mtl->ompi_req))
         return MPI_SUCCESS;
-    int status = fabctx_cancel(fcx_mtl_ep, &fcx_mtl_request_of(mtl)->req);
-    return status && status != -EALREADY ? fcx_mtl_error(status) : MPI_SUCCESS;
+    struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
+    int status = fabctx_cancel(fcx_mtl_ep, &request->req);
+    if (status && status != -EALREADY)
+        return fcx_mtl_error(status);
+    /* A send's cancel needs its receiver's answer. Programs expect that at once of their own rank.
+     */
+    while (fcx_mtl_sends_to_self(request) && !REQUEST_COMPLETE(mtl->ompi_req))
+        opal_progress();
+    return MPI_SUCCESS;
 }
 
 int fcx_mtl_error(int status)

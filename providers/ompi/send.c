@@ -79,17 +79,25 @@ static void complete_isend(struct fabctx_req *req, const struct fabctx_event *ev
     complete_plain_isend(req, event);
 }
 
+static const struct fabctx_req_ops isend_ops = {.name = "MPI_Isend", .complete = complete_isend};
+
+bool fcx_mtl_sends_to_self(const struct fcx_mtl_request *request)
+{
+    return (request->req.ops == &isend_ops || request->req.ops == plain_isend.ops) &&
+           request->receiver == ompi_proc_local();
+}
+
 static FCX_MTL_SLOW_PATH int isend_any(mca_mtl_base_module_t *module, ompi_communicator_t *comm,
                                        int dest, int tag, opal_convertor_t *convertor,
                                        mca_pml_base_send_mode_t mode, bool blocking,
                                        mca_mtl_request_t *mtl)
 {
-    static const struct fabctx_req_ops ops = {.name = "MPI_Isend", .complete = complete_isend};
     (void)module;
     (void)blocking;
     struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
     bool buffered = mode == MCA_PML_BASE_SEND_BUFFERED;
-    fabctx_req_init(&request->req, &ops);
+    fabctx_req_init(&request->req, &isend_ops);
+    request->receiver = ompi_comm_peer_lookup(comm, dest);
     int error = buffered && mtl->ompi_req->req_persistent
                     ? fcx_mtl_start_bsend(convertor, mtl)
                     : post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
@@ -109,6 +117,7 @@ int fcx_mtl_isend(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int 
         return isend_any(module, comm, dest, tag, convertor, mode, blocking, mtl);
     struct fabctx_req *req = &fcx_mtl_request_of(mtl)->req;
     fcx_mtl_init_like(req, &plain_isend);
+    fcx_mtl_request_of(mtl)->receiver = proc;
     int status = fabctx_send(fcx_mtl_ep, fcx_mtl_peer_of(proc), fcx_mtl_tag(comm, tag), data,
                              convertor->local_size, NULL, req);
     return OPAL_LIKELY(!status) ? MPI_SUCCESS : fcx_mtl_error(status);

@@ -260,6 +260,13 @@ void cancels(void)
     MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
     CHECK(!found);
 
+    /* As mpi4py's tests do, this takes one look at a send to its own rank for the outcome. */
+    MPI_Issend(out, 1, MPI_INT, 0, 1, MPI_COMM_SELF, &request);
+    MPI_Probe(0, 1, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    MPI_Cancel(&request);
+    MPI_Request_get_status(request, &found, MPI_STATUS_IGNORE);
+    CHECK(found && cancel(&request));
+
     /* Before its start, while it waits, and once it has matched. */
     MPI_Recv_init(&in, 1, MPI_INT, left, 2, MPI_COMM_WORLD, &request);
     CHECK(!cancel(&request));
