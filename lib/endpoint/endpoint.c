@@ -50,7 +50,7 @@ static const struct fcx_dispatcher_ops ops = {
 
 /* The sum of what the endpoint's layers declare. */
 struct layer_needs {
-    size_t op_size, urgent_receives, max_inject;
+    size_t op_size, urgent_receives, max_inject, least_inject;
     bool has_tag_bit, intercepts;
     uint8_t channel_version;
 };
@@ -67,6 +67,8 @@ static struct layer_needs needs_of_layers(const struct fcx_ep_config *config)
         needs.has_tag_bit |= class->has_tag_bit;
         needs.channel_version |= class->channel_version;
         needs.intercepts |= class->interceptor != NULL;
+        if (class->least_inject)
+            needs.least_inject = class->least_inject;
         if (class->max_inject)
             needs.max_inject = fcx_min(needs.max_inject, class->max_inject);
     }
@@ -132,6 +134,8 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
     const struct fcx_transport *transport = ep->base.transport;
     const struct fcx_fabric *fabric = ep->base.attrs.fabric;
     size_t max_inject = transport->max_inject ? transport->max_inject : FCX_COPIED_INJECT_MAX;
+    if (max_inject < needs->least_inject)
+        max_inject = needs->least_inject;
     ep->base.attrs.socket_hash = fcx_host_port_hash(&transport->listening);
     ep->settings = (struct fcx_ep_settings){
         .host = fcx_host_id(),

@@ -69,6 +69,7 @@ struct fcx_layer_class {
     bool has_tag_bit;       /* it uses fcx_tag_for_layer, as only one layer may */
     size_t urgent_receives; /* with an interceptor, the provider's room for these is kept free */
     size_t max_inject;      /* if not 0, the most that fabctx_inject may take */
+    size_t least_inject;    /* what it takes on any provider, since the layer carries the bytes */
     const struct fcx_interceptor *interceptor; /* or NULL */
     /* Not 0 for the one layer that exchanges introductions with peers: its protocol's version. */
     uint8_t channel_version;

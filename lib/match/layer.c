@@ -15,6 +15,7 @@
 #define WINDOW_DIVISOR 8
 /* On every provider, a send of this length completes without a receive. */
 #define LEAST_PACKED ((size_t)16 << 10)
+#define LEAST_INJECT 4096
 
 static struct fcx_match *match_at(struct fcx_layer *layer)
 {
@@ -168,6 +169,7 @@ const struct fcx_layer_class fcx_match_class = {
     .op_size = sizeof(struct fcx_granted_receive),
     .asks_for_progress = true,
     .max_inject = FCX_PART_MAX,
+    .least_inject = LEAST_INJECT,
     .interceptor = &interceptor,
     .create = create,
     .destroy = destroy,

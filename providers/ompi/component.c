@@ -134,9 +134,9 @@ static mca_mtl_base_module_t *init(bool progress_threads, bool threads, bool *ta
     (void)mca_bml_base_init(progress_threads, threads);
 #endif
     check_version();
+    open_endpoint(progress_threads || threads);
     fcx_mtl_init_sends();
     fcx_mtl_init_receives();
-    open_endpoint(progress_threads || threads);
     publish_address();
     if (opal_progress_register(fcx_mtl_progress))
         ompi_rte_abort(1, "fabctx: out of memory for the progress function");

@@ -38,8 +38,8 @@ struct fcx_mtl_request {
     mca_mtl_request_t mtl;
     struct fabctx_req req;
     struct fcx_mtl_request *next; /* in the queue of deferred completions */
-    const ompi_proc_t *receiver;  /* of a send */
                                   /* The fast paths leave the rest unset. */
+    bool to_self;                 /* of a send */
     char *packed; /* a contiguous copy of a buffer that is not contiguous, or NULL */
     opal_convertor_t *convertor;
     const struct fcx_mtl_ranks *ranks; /* of a receive from any source, and otherwise NULL */

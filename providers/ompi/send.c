@@ -65,6 +65,7 @@ static inline const ompi_proc_t *plain_receiver(const ompi_communicator_t *comm,
 /* ---- Sends with a request ---- */
 
 static struct fabctx_req plain_isend;
+static size_t max_inject;
 
 static void complete_plain_isend(struct fabctx_req *req, const struct fabctx_event *event)
 {
@@ -83,8 +84,17 @@ static const struct fabctx_req_ops isend_ops = {.name = "MPI_Isend", .complete =
 
 bool fcx_mtl_sends_to_self(const struct fcx_mtl_request *request)
 {
-    return (request->req.ops == &isend_ops || request->req.ops == plain_isend.ops) &&
-           request->receiver == ompi_proc_local();
+    return request->req.ops == &isend_ops && request->to_self;
+}
+
+/* Programs expect a short send to their own rank to be complete at once, as it is on Open MPI's own
+ * transports. An inject may need later progress, which this rank makes when it receives. */
+static bool inject(ompi_communicator_t *comm, int dest, int tag, const opal_convertor_t *convertor)
+{
+    const char *data;
+    return convertor->local_size <= max_inject && find_data(convertor, &data) &&
+           !fabctx_inject(fcx_mtl_ep, fcx_mtl_peer_at(comm, dest), fcx_mtl_tag(comm, tag), data,
+                          convertor->local_size);
 }
 
 static FCX_MTL_SLOW_PATH int isend_any(mca_mtl_base_module_t *module, ompi_communicator_t *comm,
@@ -96,8 +106,14 @@ static FCX_MTL_SLOW_PATH int isend_any(mca_mtl_base_module_t *module, ompi_commu
     (void)blocking;
     struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
     bool buffered = mode == MCA_PML_BASE_SEND_BUFFERED;
+    bool to_self = ompi_comm_peer_lookup(comm, dest) == ompi_proc_local();
+    if (to_self && mode == MCA_PML_BASE_SEND_STANDARD && inject(comm, dest, tag, convertor)) {
+        mtl->ompi_req->req_status.MPI_ERROR = MPI_SUCCESS;
+        mtl->completion_callback(mtl);
+        return MPI_SUCCESS;
+    }
     fabctx_req_init(&request->req, &isend_ops);
-    request->receiver = ompi_comm_peer_lookup(comm, dest);
+    request->to_self = to_self;
     int error = buffered && mtl->ompi_req->req_persistent
                     ? fcx_mtl_start_bsend(convertor, mtl)
                     : post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
@@ -113,11 +129,11 @@ int fcx_mtl_isend(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int 
 {
     const char *data;
     const ompi_proc_t *proc = plain_receiver(comm, dest, convertor, mode, &data);
-    if (OPAL_UNLIKELY(!proc))
+    if (OPAL_UNLIKELY(!proc || proc == ompi_proc_local()))
         return isend_any(module, comm, dest, tag, convertor, mode, blocking, mtl);
     struct fabctx_req *req = &fcx_mtl_request_of(mtl)->req;
     fcx_mtl_init_like(req, &plain_isend);
-    fcx_mtl_request_of(mtl)->receiver = proc;
+
     int status = fabctx_send(fcx_mtl_ep, fcx_mtl_peer_of(proc), fcx_mtl_tag(comm, tag), data,
                              convertor->local_size, NULL, req);
     return OPAL_LIKELY(!status) ? MPI_SUCCESS : fcx_mtl_error(status);
@@ -193,6 +209,9 @@ void fcx_mtl_init_sends(void)
     static const struct fabctx_req_ops isend = {.name = "MPI_Isend",
                                                 .complete = complete_plain_isend};
     static const struct fabctx_req_ops send = {.name = "MPI_Send", .complete = complete_send};
+    struct fabctx_ep_info info = {.size = sizeof(info)};
+    fabctx_ep_query(fcx_mtl_ep, &info);
+    max_inject = info.max_inject;
     fabctx_req_init(&plain_isend, &isend);
     fabctx_req_init(&idle_send, &send);
 }

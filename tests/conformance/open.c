@@ -47,7 +47,7 @@ JOB_TEST(open, names_are_taken_as_people_type_them, .ranks = 1, .no_endpoint = t
     CHECK(strncmp(info.provider, job_provider(), strlen(job_provider())) == 0 &&
           !strstr(info.provider, "rxd"));
     CHECK(*info.nic && *info.version && *info.medium && info.tag_mask >= UINT32_MAX &&
-          info.max_inject >= 8);
+          info.max_inject >= (job_matches() ? 4096 : 8));
 }
 
 JOB_TEST(open, bad_options_name_cause_and_remedy, .ranks = 1, .no_endpoint = true)

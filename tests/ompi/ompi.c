@@ -28,7 +28,7 @@ Test(ompi, send_modes_datatypes_truncation_and_cancels)
 {
     passes(3, "",
            "send_modes persistent_buffered_sends synchronous_sends_wait sends_need_no_later_call "
-           "datatypes truncation cancels");
+           "sends_to_self_complete_at_once datatypes truncation cancels");
 }
 
 Test(ompi, wildcards_probes_and_windows_over_messages)

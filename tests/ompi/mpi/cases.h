@@ -24,6 +24,7 @@ int *numbered(int count, int seed);
 bool is_numbered(const int *values, int count, int seed);
 
 void send_modes(void);
+void sends_to_self_complete_at_once(void);
 void synchronous_sends_wait(void);
 void sends_need_no_later_call(void);
 void persistent_buffered_sends(void);

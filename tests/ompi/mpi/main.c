@@ -20,6 +20,7 @@ static const struct {
     const char *text;
     void (*run)(void);
 } cases[] = {CASE(send_modes),
+             CASE(sends_to_self_complete_at_once),
              CASE(synchronous_sends_wait),
              CASE(sends_need_no_later_call),
              CASE(persistent_buffered_sends),

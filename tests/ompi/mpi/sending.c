@@ -79,6 +79,21 @@ void send_modes(void)
     detach_buffer();
 }
 
+void sends_to_self_complete_at_once(void)
+{
+    MPI_Request sends[3];
+    int done, count = 1000, *out = numbered(count, rank), *in = numbered(count, -1);
+    for (size_t i = 0; i < COUNT(sends); i++)
+        MPI_Isend(out, count, MPI_INT, 0, 0, MPI_COMM_SELF, &sends[i]);
+    MPI_Testall(COUNT(sends), sends, &done, MPI_STATUSES_IGNORE);
+    CHECK(done);
+    for (size_t i = 0; i < COUNT(sends); i++)
+        MPI_Recv(in, count, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    CHECK(is_numbered(in, count, rank));
+    free(out);
+    free(in);
+}
+
 void synchronous_sends_wait(void)
 {
     MPI_Request send;
