@@ -7,7 +7,8 @@ OUR_CPPFLAGS += -Iproviders
 
 # $(1) is the template, and $(2) leads from the command's folder to the modules.
 fill_script = sed -e '/^@PRELOAD@$$/{r providers/preload.sh' -e 'd}' $(1) | \
-    sed -e 's|@MODULE_DIR@|$(2)|' -e 's|@VERSION@|$(VERSION)|' -e 's|@MPIRUN@|$(OMPI_MPIRUN)|'
+    sed -e 's|@MODULE_DIR@|$(2)|' -e 's|@VERSION@|$(VERSION)|' \
+    -e 's|@MPIRUN@|$(OMPI_MPIRUN)|' -e 's|@OMPI_MAJOR@|$(if $(HAS_OMPI),$(OMPI_MAJOR))|'
 
 $(BUILD)/bin/%: $$(wildcard providers/*/%.in) providers/preload.sh include/fabctx/base.h
 	@mkdir -p $(@D)
@@ -95,6 +96,7 @@ OMPI_LIBS ?= $(or $(call package_libs,ompi-c),-lmpi)
 # Debian's plain mpirun may be MPICH's.
 OMPI_BIN = $(shell $(PKG_CONFIG) --variable=exec_prefix ompi-c 2>/dev/null)/bin
 OMPI_MPIRUN ?= $(firstword $(wildcard $(OMPI_BIN)/mpirun.openmpi $(OMPI_BIN)/mpirun) mpirun)
+OMPI_MAJOR = $(shell echo OMPI_MAJOR_VERSION | $(CC) $(OMPI_CFLAGS) -include mpi.h -E -P - | tail -n 1)
 # Its headers need a keyword that C11 lacks, and must agree with its library on 16-byte atomics.
 MTL_CPPFLAGS := $(OMPI_CFLAGS) $(PMIX_CFLAGS) -Dasm=__asm__ \
     $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mcx16)

@@ -32,7 +32,7 @@ void fabctx_set_log(int level, fabctx_log_writer *write, void *arg)
     pthread_mutex_unlock(&writer_lock);
 }
 
-int fcx_log_read_level(void)
+static int read_variable(void)
 {
     char text[32];
     int status = fcx_setting_text(NULL, "FABCTX_LOG", text, sizeof(text));
@@ -46,6 +46,12 @@ int fcx_log_read_level(void)
         }
     }
     return fcx_fail(-EINVAL, "FABCTX_LOG is \"%s\"; use off, error, warn, info or debug", text);
+}
+
+int fcx_log_read_level(void)
+{
+    int status = read_variable();
+    return level_of_call == FABCTX_LOG_DEFAULT ? status : 0;
 }
 
 bool fcx_logs(int level)

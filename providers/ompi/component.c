@@ -11,10 +11,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 /* Above that of every PML and MTL of Open MPI's own, since the user has named this one. */
 #define PRIORITY 100
-/* Open MPI closes its transport only when all ranks are in MPI_Finalize, so little can be left. */
+/* All ranks of the job are in MPI_Finalize by the close, so a send that is left is either for
+ * another job or never to be received. */
 #define DRAIN_MS 5000
 
 struct fabctx_ep *fcx_mtl_ep;
@@ -66,12 +68,23 @@ static void name_job(char *name, size_t size)
         snprintf(name, size, "openmpi.%u", OPAL_PROC_MY_NAME.jobid >> 16);
 }
 
+/* Whether other processes of this user may read this one's memory. PSM2 aborts if it tries in vain.
+ */
+static bool is_readable(void)
+{
+    FILE *file = fopen("/proc/sys/kernel/yama/ptrace_scope", "re");
+    bool restricted = file && fgetc(file) != '0';
+    if (file)
+        fclose(file);
+    return !restricted && prctl(PR_GET_DUMPABLE) == 1;
+}
+
 /* By default fabctx has PSM2 copy a long local message twice, so that a receiver survives its
  * sender's death. An MPI job ends with that death anyway, and so takes the single copy. */
 static int open_with_single_copy(const struct fabctx_ep_opts *opts)
 {
     static const char variable[] = "PSM2_KASSIST_MODE";
-    if (is_set(variable))
+    if (is_set(variable) || !is_readable())
         return fabctx_ep_open(opts, &fcx_mtl_ep);
     setenv(variable, "cma-get", 1);
     int status = fabctx_ep_open(opts, &fcx_mtl_ep);

@@ -76,6 +76,8 @@ int fcx_mtl_add_procs(mca_mtl_base_module_t *, size_t count, ompi_proc_t **procs
 int fcx_mtl_del_procs(mca_mtl_base_module_t *, size_t count, ompi_proc_t **procs);
 int fcx_mtl_add_comm(mca_mtl_base_module_t *, ompi_communicator_t *comm);
 void fcx_mtl_peer_failed(void *arg, fabctx_peer peer, int status);
+/* Gives an error class, and prints the cause, if the peer has failed. */
+int fcx_mtl_check_alive(fabctx_peer peer);
 
 /* Every process of a communicator is a peer. Any other holds NULL, and gives FABCTX_PEER_ANY. */
 static inline fabctx_peer fcx_mtl_peer_of(const ompi_proc_t *proc)
@@ -114,9 +116,9 @@ int fcx_mtl_isend(mca_mtl_base_module_t *, ompi_communicator_t *comm, int dest, 
                   opal_convertor_t *convertor, mca_pml_base_send_mode_t mode, bool blocking,
                   mca_mtl_request_t *mtl);
 
-/* ---- persistent_bsend.c ---- */
+/* ---- bsend.c ---- */
 
-int fcx_mtl_start_bsend(opal_convertor_t *convertor, mca_mtl_request_t *mtl);
+int fcx_mtl_bsend(opal_convertor_t *convertor, mca_mtl_request_t *mtl);
 
 /* ---- receive.c ---- */
 
@@ -137,6 +139,7 @@ int fcx_mtl_progress(void);
 void fcx_mtl_defer(struct fcx_mtl_request *request);
 int fcx_mtl_cancel(mca_mtl_base_module_t *, mca_mtl_request_t *mtl, int flag);
 
+void fcx_mtl_print(const char *cause) __attribute__((cold));
 /* MPI's error class for a status of fabctx. It prints the cause, which a class cannot carry. */
 int fcx_mtl_error(int status) __attribute__((cold));
 /* fcx_mtl_complete for a status other than 0, and at the close. */

@@ -11,6 +11,7 @@
 struct ended {
     struct ended *next;
     ompi_proc_t *proc;
+    char cause[]; /* as fabctx_last_error gave it */
 };
 
 static struct ended *ended;
@@ -27,13 +28,28 @@ void fcx_mtl_peer_failed(void *arg, fabctx_peer peer, int status)
     (void)arg;
     (void)status;
     ompi_proc_t *proc = fcx_mtl_ep ? fabctx_peer_data(fcx_mtl_ep, peer) : NULL;
-    struct ended *entry = proc ? malloc(sizeof(*entry)) : NULL;
+    const char *cause = fabctx_last_error();
+    struct ended *entry = proc ? malloc(sizeof(*entry) + strlen(cause) + 1) : NULL;
     if (!entry)
         return;
+    entry->proc = proc;
+    memcpy(entry->cause, cause, strlen(cause) + 1);
     OPAL_THREAD_LOCK(&ended_lock);
-    *entry = (struct ended){ended, proc};
+    entry->next = ended;
     ended = entry;
     OPAL_THREAD_UNLOCK(&ended_lock);
+}
+
+int fcx_mtl_check_alive(fabctx_peer peer)
+{
+    OPAL_THREAD_LOCK(&ended_lock);
+    const struct ended *entry = ended;
+    while (entry && fcx_mtl_peer_of(entry->proc) != peer)
+        entry = entry->next;
+    if (entry)
+        fcx_mtl_print(entry->cause);
+    OPAL_THREAD_UNLOCK(&ended_lock);
+    return entry ? MPI_ERR_OTHER : MPI_SUCCESS;
 }
 
 /* Open MPI keeps every process until MPI_Finalize, and a provider may have room for only a few

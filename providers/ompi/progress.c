@@ -44,7 +44,7 @@ static __attribute__((cold)) void report_progress_error(int status)
 {
     /* The job goes on once the receives come that the limit waits for. */
     if (status == -ENOBUFS)
-        fcx_mtl_error(status);
+        fcx_mtl_print(fabctx_last_error());
     else
         fcx_mtl_abort("a message was lost");
 }
@@ -79,9 +79,14 @@ int fcx_mtl_cancel(mca_mtl_base_module_t *module, mca_mtl_request_t *mtl, int fl
     return MPI_SUCCESS;
 }
 
+void fcx_mtl_print(const char *cause)
+{
+    opal_output(0, "fabctx: rank %u: %s", OPAL_PROC_MY_NAME.vpid, cause);
+}
+
 int fcx_mtl_error(int status)
 {
-    opal_output(0, "fabctx: rank %u: %s", OPAL_PROC_MY_NAME.vpid, fabctx_last_error());
+    fcx_mtl_print(fabctx_last_error());
     switch (status) {
     case -ENOMEM:
         return MPI_ERR_NO_MEM;

@@ -140,8 +140,10 @@ static int probe(ompi_communicator_t *comm, int source, int tag, int *found,
     /* The program may call nothing else while it waits, so all of Open MPI must advance here. */
     opal_progress();
     int result = fabctx_probe(fcx_mtl_ep, pattern.from, pattern.tag, pattern.ignore, &event, claim);
+    if (result == -ENOMSG)
+        return source == MPI_ANY_SOURCE ? MPI_SUCCESS : fcx_mtl_check_alive(pattern.from);
     if (result)
-        return result == -ENOMSG ? MPI_SUCCESS : fcx_mtl_error(result);
+        return fcx_mtl_error(result);
     *found = true;
     status->MPI_SOURCE = source;
     status->_cancelled = false;

@@ -1,4 +1,4 @@
-/* Sends, in all of MPI's modes. */
+/* Sends, in all of MPI's modes but the buffered one. */
 #include "mtl.h"
 
 #include <opal/runtime/opal_progress.h>
@@ -105,7 +105,8 @@ static FCX_MTL_SLOW_PATH int isend_any(mca_mtl_base_module_t *module, ompi_commu
     (void)module;
     (void)blocking;
     struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
-    bool buffered = mode == MCA_PML_BASE_SEND_BUFFERED;
+    if (mode == MCA_PML_BASE_SEND_BUFFERED)
+        return fcx_mtl_bsend(convertor, mtl);
     bool to_self = ompi_comm_peer_lookup(comm, dest) == ompi_proc_local();
     if (to_self && mode == MCA_PML_BASE_SEND_STANDARD && inject(comm, dest, tag, convertor)) {
         mtl->ompi_req->req_status.MPI_ERROR = MPI_SUCCESS;
@@ -114,13 +115,7 @@ static FCX_MTL_SLOW_PATH int isend_any(mca_mtl_base_module_t *module, ompi_commu
     }
     fabctx_req_init(&request->req, &isend_ops);
     request->to_self = to_self;
-    int error = buffered && mtl->ompi_req->req_persistent
-                    ? fcx_mtl_start_bsend(convertor, mtl)
-                    : post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
-    /* Nobody waits for a buffered send, so its pack must not wait for more messages. */
-    if (buffered)
-        fcx_mtl_progress();
-    return error;
+    return post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
 }
 
 int fcx_mtl_isend(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int dest, int tag,

@@ -71,8 +71,22 @@ Test(component, the_command_refuses_another_transport)
 {
     refuses(2, "fabctx-mpirun --mca pml ob1 true", "--mca pml ob1 would choose another transport");
     refuses(2, "fabctx-mpirun -mca mtl ofi true", "another transport");
+    refuses(2, "fabctx-mpirun --mca ompi_pml ob1 true", "another transport");
+    refuses(2, "fabctx-mpirun --mca mtl ^ofi,fabctx true", "another transport");
     refuses(2, "fabctx-mpirun", "Usage");
     refuses(127, "FABCTX_MPIRUN=/no/mpirun fabctx-mpirun true", "there is no /no/mpirun");
+}
+
+Test(component, other_settings_of_open_mpi_do_not_displace_it)
+{
+    static const char *const options[] = {"-x OMPI_MCA_pml=ob1", "--mca pml ^ucx --mca mtl ^psm2",
+                                          "--mca opal_mca_base_component_path SYSTEM_DEFAULT"};
+    for (size_t i = 0; i < sizeof(options) / sizeof(*options); i++)
+        assert_contains(
+            exited_with(
+                0, shell(ON_SHM "FABCTX_LOG=info " ONE_HOST " %s -np 1 " MPI_CASES, options[i]))
+                ->err,
+            "provider shm of");
 }
 
 Test(component, arguments_arrive_as_they_were_typed)
@@ -88,13 +102,33 @@ Test(component, settings_reach_every_program_on_another_host)
     require_namespaces();
     cr_assert_str_eq(
         exited_with(0, shell(ON_FABCTX "show='echo $(hostname) $FABCTX_PROVIDER $FABCTX_NIC "
-                                       "$FABCTX_JOB $OMPI_MCA_mtl'; "
+                                       "$FABCTX_JOB $OMPI_MCA_ompi_mtl'; "
                                        "FABCTX_PROVIDER=tcp FABCTX_NIC=wire FABCTX_JOB='a b' "
                                        "RANKS=3 " TWO_HOSTS " sh -c \"$show\" : -np 1 sh -c "
                                        "\"$show again\" | sort -u"))
             ->out,
         "first tcp wire a b fabctx\nsecond tcp wire a b fabctx\nsecond tcp wire a b fabctx "
         "again\n");
+}
+
+Test(component, settings_travel_beside_the_users_own_and_to_an_app_file)
+{
+    static const char *const ways[] = {
+        TWO_HOSTS " -x FABCTX_PSM2_SHM $show",
+        TWO_HOSTS " --mca mca_base_env_list FABCTX_PSM2_SHM $show",
+        "echo \"-H 10.231.0.1:2,10.231.0.2:2 -np 4 -x FABCTX_PSM2_SHM $show\" >$file; " TWO_HOSTS
+        " --app $file"};
+    require_namespaces();
+    /* The user's own variable is one that the remote shell drops, and the command leaves out. */
+    for (size_t i = 0; i < sizeof(ways) / sizeof(*ways); i++)
+        cr_assert_str_eq(
+            exited_with(0,
+                        shell(ON_FABCTX "export FABCTX_NIC=wire FABCTX_PSM2_SHM=own; "
+                                        "show='printenv FABCTX_NIC FABCTX_PSM2_SHM'; "
+                                        "file=$(mktemp); { %s; } | sort | tr '\\n' ' '; rm $file",
+                              ways[i]))
+                ->out,
+            "own own own own wire wire wire wire ");
 }
 
 #define ACROSS ON_FABCTX "export FABCTX_PROVIDER=%s FABCTX_NIC=wire; "

@@ -120,7 +120,8 @@ JOB_TEST(log, the_variable_applies_unless_a_call_has_set_the_level, .ranks = 1, 
     CHECK(strstr(fabctx_last_error(), "FABCTX_LOG is \"loud\"; use off, error,"));
 
     fabctx_set_log(FABCTX_LOG_OFF, NULL, NULL);
-    CHECK(!*stderr_with("debug"));
+    CHECK(!*stderr_with("debug") && !*stderr_with("loud"));
+    CHECK(strstr(fabctx_last_error(), "the size field"));
     listen_at(FABCTX_LOG_DEFAULT);
     CHECK(!*stderr_with("error") && logged(FABCTX_LOG_ERROR, "cannot open"));
 }

@@ -2,7 +2,7 @@
 #include "support/job.h"
 #include "support/mpi.h"
 
-#include <stdlib.h>
+#include <unistd.h>
 
 #define ON_PROVIDER ON_FABCTX "export FABCTX_PROVIDER=$FABCTX_TEST_PROVIDER FABCTX_NIC=lo; "
 
@@ -46,6 +46,16 @@ Test(ompi, tags_and_communicators_have_their_full_width)
     if (!job_provider_is("shm"))
         cr_skip_test("the provider never sees these bits, so shm stands for all");
     passes(3, "", "full_width");
+}
+
+/* Without that capability, root has to keep to the processes' permissions too. */
+Test(ompi, long_messages_pass_between_ranks_that_cannot_read_each_other)
+{
+    assert_contains(
+        exited_with(0, shell(ON_PROVIDER "UNREADABLE=1 %s " ONE_HOST " -np 3 " MPI_CASES " probes",
+                             geteuid() ? "" : "setpriv --bounding-set -sys_ptrace"))
+            ->out,
+        "probes passed");
 }
 
 Test(ompi, spawned_processes_come_and_go)

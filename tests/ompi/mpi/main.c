@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #define SECONDS 100
@@ -93,6 +94,8 @@ int main(int argc, char **argv)
     for (int i = 1; i < argc; i++)
         if (strcmp(argv[i], "threads") == 0)
             level = MPI_THREAD_MULTIPLE;
+    if (getenv("UNREADABLE"))
+        prctl(PR_SET_DUMPABLE, 0);
     alarm(SECONDS);
     setvbuf(stdout, NULL, _IOLBF, 0);
     program = argv[0];

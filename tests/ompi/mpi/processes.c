@@ -105,6 +105,8 @@ void death(void)
         raise(SIGKILL);
     }
     CHECK(!MPI_Send(&rank, 1, MPI_INT, 1, 1, MPI_COMM_WORLD));
+    if (rank == 2)
+        CHECK(class_of(MPI_Probe(1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)) == MPI_ERR_OTHER);
     CHECK(class_of(MPI_Recv(&in, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)) ==
           MPI_ERR_OTHER);
     CHECK(class_of(MPI_Send(&rank, 1, MPI_INT, 1, 0, MPI_COMM_WORLD)) == MPI_ERR_OTHER);

@@ -1,11 +1,13 @@
-/* Starts of a request from MPI_Bsend_init, which the PML "cm" gets wrong in Open MPI 4.1 and 5.0.
+/* Buffered sends, which the PML "cm" gets wrong in Open MPI 4.1 and 5.0.
  *
- * At a start it copies the message into the attached buffer, and points the request's convertor at
- * that copy. It never points it back, so a second start sends the old message again. If the first
- * message is still under way, it takes the length in bytes for the count, and reads too much.
+ * It copies the message into the attached buffer, points the request's convertor at that copy, and
+ * lets the program go on while the request is still in flight. Then:
  *
- * So each start hands the copy to a request of our own, and gives the PML's back at once, with its
- * convertor as it was. */
+ * - A second start of a persistent request sends the old copy again. If the first message is still
+ *   under way, it takes the length in bytes for the count, and reads too much.
+ * - If one thread frees the request while another completes it, both can recycle it.
+ *
+ * So a request of our own takes over the copy, and the PML gets its request back at once. */
 #include "mtl.h"
 
 #include <ompi/datatype/ompi_datatype.h>
@@ -46,7 +48,7 @@ static void complete(struct fabctx_req *req, const struct fabctx_event *event)
 
 static int post(const struct cm_send *send)
 {
-    static const struct fabctx_req_ops ops = {.name = "MPI_Bsend_init", .complete = complete};
+    static const struct fabctx_req_ops ops = {.name = "MPI_Bsend", .complete = complete};
     struct bsend *bsend = malloc(sizeof(*bsend));
     if (!bsend)
         return MPI_ERR_NO_MEM;
@@ -61,11 +63,11 @@ static int post(const struct cm_send *send)
     return fcx_mtl_error(status);
 }
 
-int fcx_mtl_start_bsend(opal_convertor_t *convertor, mca_mtl_request_t *mtl)
+int fcx_mtl_bsend(opal_convertor_t *convertor, mca_mtl_request_t *mtl)
 {
     struct cm_send *send = (struct cm_send *)mtl->ompi_req;
     if (convertor != &send->convertor || mtl != &send->mtl)
-        ompi_rte_abort(1, "fabctx: MPI_Bsend_init does not work with this release of Open MPI");
+        ompi_rte_abort(1, "fabctx: buffered sends do not work with this release of Open MPI");
     int error = post(send);
 
     /* With no length, the PML leaves the copy to us. */
@@ -74,8 +76,10 @@ int fcx_mtl_start_bsend(opal_convertor_t *convertor, mca_mtl_request_t *mtl)
     send->ompi.req_status.MPI_ERROR = error;
     mtl->completion_callback(mtl);
     send->len = len;
-    if (len)
+    if (len && send->ompi.req_persistent)
         opal_convertor_prepare_for_send(convertor, &send->datatype->super,
                                         len / send->datatype->super.size, send->users_buffer);
+    /* Nobody waits for the message, so its pack must not wait for more. */
+    fcx_mtl_progress();
     return error;
 }
