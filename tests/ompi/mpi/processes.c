@@ -39,6 +39,15 @@ static void greet(MPI_Comm across)
     free(in);
 }
 
+/* On any transport, Open MPI 4.1.4 can stall a child that starts while an earlier one is ending. */
+static void await_end(const int pids[CHILDREN])
+{
+    for (int i = 0; i < CHILDREN; i++)
+        while (kill(pids[i], 0) == 0)
+            usleep(10000);
+    usleep(100000);
+}
+
 /* Open MPI 4.1.4 fails, on any transport, to start children that are on different hosts. */
 void spawn(void)
 {
@@ -49,13 +58,18 @@ void spawn(void)
         MPI_Comm children;
         MPI_Comm_spawn(program, MPI_ARGV_NULL, CHILDREN, place, 0, MPI_COMM_WORLD, &children,
                        MPI_ERRCODES_IGNORE);
+        int pids[CHILDREN];
+        MPI_Allgather(NULL, 0, MPI_INT, pids, 1, MPI_INT, children);
         greet(children);
+        await_end(pids);
+        MPI_Barrier(MPI_COMM_WORLD);
     }
     MPI_Info_free(&place);
 }
 
 void be_spawned(MPI_Comm parent)
 {
+    MPI_Allgather(&(int){getpid()}, 1, MPI_INT, NULL, 0, MPI_INT, parent);
     greet(parent);
 }
 
