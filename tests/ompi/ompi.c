@@ -60,7 +60,7 @@ Test(ompi, long_messages_pass_between_ranks_that_cannot_read_each_other)
 
 Test(ompi, spawned_processes_come_and_go)
 {
-    /* The first generation of children has ended by the time that the third is added. */
+    /* The first children are removed when the next are added. */
     assert_contains(passes(3, "", "spawn")->out, " is removed");
 }
 

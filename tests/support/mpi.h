@@ -6,8 +6,9 @@
 
 #include <criterion/criterion.h>
 
-/* Beginnings of command lines. The ranks yield, since there are more of them than processors. */
-#define ON_FABCTX "export MPIRUN=fabctx-mpirun OMPI_MCA_mpi_yield_when_idle=1; "
+/* Beginnings of command lines. The ranks yield, since there are more of them than processors. With
+ * epoll, the PMIx server in mpirun now and then never answers a spawned child. */
+#define ON_FABCTX "export MPIRUN=fabctx-mpirun OMPI_MCA_mpi_yield_when_idle=1 EVENT_NOEPOLL=1; "
 #define ONE_HOST "\"$PWD/tests/cluster/one-host\""
 #define TWO_HOSTS "\"$PWD/tests/cluster/two-hosts\""
 /* The program of tests/ompi/mpi. */

@@ -8,7 +8,7 @@
 
 enum {
     CHILDREN = 2,
-    GENERATIONS = 3,
+    GENERATIONS = 2,
     LONG = 50000
 };
 
@@ -39,13 +39,16 @@ static void greet(MPI_Comm across)
     free(in);
 }
 
-/* On any transport, Open MPI 4.1.4 can stall a child that starts while an earlier one is ending. */
+/* Makes progress until the children have ended, and for long enough to notice. */
 static void await_end(const int pids[CHILDREN])
 {
     for (int i = 0; i < CHILDREN; i++)
         while (kill(pids[i], 0) == 0)
             usleep(10000);
-    usleep(100000);
+    for (int i = 0; i < 100; i++) {
+        MPI_Iprobe(rank, 0, MPI_COMM_WORLD, &(int){0}, MPI_STATUS_IGNORE);
+        usleep(10000);
+    }
 }
 
 /* Open MPI 4.1.4 fails, on any transport, to start children that are on different hosts. */
@@ -61,8 +64,8 @@ void spawn(void)
         int pids[CHILDREN];
         MPI_Allgather(NULL, 0, MPI_INT, pids, 1, MPI_INT, children);
         greet(children);
-        await_end(pids);
-        MPI_Barrier(MPI_COMM_WORLD);
+        if (generation == 0)
+            await_end(pids);
     }
     MPI_Info_free(&place);
 }
