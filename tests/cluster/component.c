@@ -114,6 +114,7 @@ Test(component, settings_reach_every_program_on_another_host)
 Test(component, settings_travel_beside_the_users_own_and_to_an_app_file)
 {
     static const char *const ways[] = {
+        "echo -x FABCTX_PSM2_SHM >$file; " TWO_HOSTS " --tune $file $show",
         TWO_HOSTS " -x FABCTX_PSM2_SHM $show",
         TWO_HOSTS " --mca mca_base_env_list FABCTX_PSM2_SHM $show",
         "echo \"-H 10.231.0.1:2,10.231.0.2:2 -np 4 -x FABCTX_PSM2_SHM $show\" >$file; " TWO_HOSTS
