@@ -32,7 +32,7 @@ static char *pack(opal_convertor_t *convertor)
     return piece.iov_base;
 }
 
-/* Returns one of MPI's error classes. After a success, the caller frees `*packed` at completion. */
+/* Returns one of MPI's error classes. The caller frees `*packed`, at completion if all is well. */
 static int post(ompi_communicator_t *comm, int dest, int tag, opal_convertor_t *convertor,
                 mca_pml_base_send_mode_t mode, char **packed, struct fabctx_req *req)
 {
@@ -46,10 +46,7 @@ static int post(ompi_communicator_t *comm, int dest, int tag, opal_convertor_t *
     int status = (mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? fabctx_send_sync : fabctx_send)(
         fcx_mtl_ep, fcx_mtl_peer_at(comm, dest), fcx_mtl_tag(comm, tag), data,
         convertor->local_size, NULL, req);
-    if (!status)
-        return MPI_SUCCESS;
-    free(*packed);
-    return fcx_mtl_error(status);
+    return status ? fcx_mtl_error(status) : MPI_SUCCESS;
 }
 
 /* The receiver of a send that the fast paths take, or NULL. */
@@ -115,7 +112,10 @@ static FCX_MTL_SLOW_PATH int isend_any(mca_mtl_base_module_t *module, ompi_commu
     }
     fabctx_req_init(&request->req, &isend_ops);
     request->to_self = to_self;
-    return post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
+    int error = post(comm, dest, tag, convertor, mode, &request->packed, &request->req);
+    if (error)
+        free(request->packed);
+    return error;
 }
 
 int fcx_mtl_isend(mca_mtl_base_module_t *module, ompi_communicator_t *comm, int dest, int tag,
@@ -178,9 +178,8 @@ static FCX_MTL_SLOW_PATH int send_any(mca_mtl_base_module_t *module, ompi_commun
     char *packed;
     init_send(&send);
     int error = post(comm, dest, tag, convertor, mode, &packed, &send.req);
-    if (error)
-        return error;
-    error = await(&send);
+    if (!error)
+        error = await(&send);
     free(packed);
     return error;
 }
