@@ -174,6 +174,7 @@ JOB_TEST(ports, stray_connections_harm_nobody, .no_endpoint = true)
 {
     static const char request[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
     struct fabctx_ep_opts opts = options(rank, rank->id == 0 ? "127.0.0.1:0" : NULL);
+    job_allow_leaks_on("tcp"); /* a connection that has sent no whole request by the close */
     service_start(rank, &opts);
     if (rank->id == 1) {
         int silent = connect_to_server(), talking = connect_to_server();

@@ -105,11 +105,11 @@ static const char *rendered(const char *name)
 Test(manual, every_call_type_and_command_has_a_well_formed_page)
 {
     exited_with(0, make_after("true", "man build/exported"));
-    exited_with(0,
-                shell("cd %s/build && test $(wc -l <exported) -gt 70 && "
-                      "while read -r call; do test -s man/man3/$call.3 || exit; done <exported && "
-                      "test $(ls man/man1 | wc -l) -eq 3 && mandoc -Tlint man/man?/* >&2",
-                      folder));
+    exited_with(
+        0, shell("cd %s/build && test $(wc -l <exported) -gt 70 && "
+                 "while read -r call; do test -s man/man3/$call.3 || exit; done <exported && "
+                 "test $(ls man/man1 | grep -c -v mpirun) -eq 3 && mandoc -Tlint man/man?/* >&2",
+                 folder));
 
     /* Each struct and callback type has a page, to which the page of some call refers. */
     exited_with(0, shell("cd %s/build && sed -n -E -e 's/^struct (fabctx_[a-z_]+)( \\{|;)$/\\1/p' "
