@@ -107,6 +107,8 @@ MTL_OBJECTS := $(call objects,providers/ompi/*.c)
 SCRIPTS += $(if $(HAS_OMPI),fabctx-mpirun)
 
 $(BUILD)/obj/providers/ompi/%.o $(BUILD)/tidy/providers/ompi/%.ok: OUR_CPPFLAGS += $(MTL_CPPFLAGS)
+# ThreadSanitizer cannot follow the fences in Open MPI's headers.
+$(BUILD)/obj/providers/ompi/%.o: OUR_CFLAGS += $(if $(findstring thread,$(SANITIZE)),-fno-sanitize=thread)
 
 # $(1) is the file to make, and $(2) the flag for its run-time search path. Open MPI unloads its
 # components, but the handlers that libfabric and fabctx have left in the process must stay.
