@@ -54,10 +54,11 @@ JOB_TEST(match, floods_stay_under_the_cap_and_a_later_message_arrives, .ranks = 
     if (rank->id == 0) {
         recv_now(rank, LAST_TAG, NULL, 0);
         recv_now(rank, LAST_TAG, NULL, 0);
+        /* A matched announcement still counts until its answer has left. */
+        await_unexpected(rank, counts[1] + counts[2]);
         struct fabctx_match_counters counters = counters_of(rank);
         CHECK(counters.peak_memory > CAP / 2 && counters.peak_memory <= CAP);
-        CHECK(counters.unexpected == counts[1] + counts[2] && counters.announcements &&
-              counters.throttled);
+        CHECK(counters.announcements && counters.throttled);
     }
     job_barrier(rank);
     /* One that has had no part in it still needs no receive. */
