@@ -13,6 +13,8 @@ long sim_live_objects;
 
 static CUresult state = CUDA_ERROR_NOT_INITIALIZED;
 static bool started, resident;
+bool sim_peer_access = true;
+static int visible_gpus = SIM_GPUS, first_visible;
 static struct CUctx_st contexts[SIM_GPUS] = {{.gpu = 0}, {.gpu = 1}};
 static _Thread_local CUcontext stack[STACK_MAX];
 static _Thread_local int depth;
@@ -121,6 +123,10 @@ CUresult cuInit(unsigned flags)
     pthread_mutex_lock(&sim_lock);
     if (!started) {
         started = true;
+        if (visible && !strchr(visible, ',')) {
+            visible_gpus = 1;
+            first_visible = *visible == '1';
+        }
         state = CUDA_SUCCESS;
         sim_space_init();
         sim_streams_start();
@@ -140,8 +146,27 @@ CUresult cuGetErrorString(CUresult result, const char **text)
 
 CUresult cuDeviceGetCount(int *count)
 {
-    *count = SIM_GPUS;
+    *count = visible_gpus;
     return sim_end(sim_begin(__func__, 0));
+}
+
+/* With CUDA_VISIBLE_DEVICES=1, a process has only the second GPU, and calls it 0. */
+int sim_physical_gpu(int gpu)
+{
+    return gpu + first_visible;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, int gpu)
+{
+    *uuid = (CUuuid){{'G', 'P', 'U', (char)sim_physical_gpu(gpu)}};
+    return sim_end(sim_begin(__func__, 0));
+}
+
+CUresult cuDeviceCanAccessPeer(int *can, int gpu, int peer)
+{
+    CUresult result = sim_begin(__func__, 0);
+    *can = sim_peer_access && gpu != peer;
+    return sim_end(result);
 }
 
 /* These GPUs export dma-bufs, and a NIC's writes to them need a flush. */
@@ -191,6 +216,18 @@ CUresult cuCtxGetCurrent(CUcontext *context)
     return sim_end(sim_begin(__func__, 0));
 }
 
+CUresult cuCtxSetCurrent(CUcontext context)
+{
+    CUresult result = sim_begin(__func__, 0);
+    if (!context)
+        sim_abort(__func__, "is not simulated for NULL");
+    if (!result) {
+        depth += !depth;
+        stack[depth - 1] = context;
+    }
+    return sim_end(result);
+}
+
 CUresult cuCtxGetDevice(int *gpu)
 {
     CUresult result = sim_begin(__func__, SIM_NEEDS_CONTEXT);
@@ -233,6 +270,13 @@ static void set_resident(bool on)
     pthread_mutex_unlock(&sim_lock);
 }
 
+static void set_peer_access(bool on)
+{
+    pthread_mutex_lock(&sim_lock);
+    sim_peer_access = on;
+    pthread_mutex_unlock(&sim_lock);
+}
+
 static void fail(const char *call, unsigned times)
 {
     pthread_mutex_lock(&sim_lock);
@@ -259,6 +303,7 @@ static long live_objects(void)
 __attribute__((visibility("default"))) const struct sim_control fabctx_sim_control = {
     .alias = sim_alias,
     .set_resident = set_resident,
+    .set_peer_access = set_peer_access,
     .hold_streams = sim_hold_streams,
     .fail = fail,
     .calls = calls,

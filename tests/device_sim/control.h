@@ -1,6 +1,6 @@
 /* A stand-in for libcuda.so.1, for machines with no GPU. It is never installed.
  *
- * It has two GPUs, or none if CUDA_VISIBLE_DEVICES is empty. Their memory faults when the CPU
+ * It has two GPUs, or what CUDA_VISIBLE_DEVICES leaves of them. Their memory faults when the CPU
  * touches it, work on their streams finishes late, and a freed address comes back with a new
  * buffer ID. Misuse that a real driver would punish later, or by a hang, aborts at once. */
 #ifndef TESTS_DEVICE_SIM_CONTROL_H
@@ -20,6 +20,8 @@ struct sim_control {
     void *(*alias)(const void *addr);
     /* While a kernel is resident, a call that would wait for it aborts. */
     void (*set_resident)(bool resident);
+    /* Whether this process finds that one GPU can map the other's memory, as it does at first. */
+    void (*set_peer_access)(bool possible);
     /* While the streams are held, no queued work runs. */
     void (*hold_streams)(bool held);
     /* The next `times` calls of the driver function of this name fail. */

@@ -240,7 +240,7 @@ CUresult cuMemGetHandleForAddressRange(void *fd, CUdeviceptr addr, size_t len, u
 }
 
 struct shared_block {
-    int pid, fd;
+    int pid, fd, gpu;
     size_t offset, size;
     unsigned long long id;
 };
@@ -251,8 +251,9 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
     const struct sim_block *block = sim_block_at(addr);
     if (result || !block || block->kind != SIM_PLAIN)
         return sim_end(result ? result : CUDA_ERROR_INVALID_VALUE);
-    struct shared_block shared = {getpid(), sim_space_fd(), sim_space_offset(block->base),
-                                  block->size, block->id};
+    struct shared_block shared = {
+        getpid(),    sim_space_fd(), sim_physical_gpu(block->gpu), sim_space_offset(block->base),
+        block->size, block->id};
     memset(handle, 0, sizeof(*handle));
     memcpy(handle, &shared, sizeof(shared));
     return sim_end(CUDA_SUCCESS);
@@ -268,6 +269,8 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *addr, CUipcMemHandle handle, unsigne
     CUresult result = sim_begin(__func__, SIM_NEEDS_CONTEXT);
     if (result || shared.pid == getpid())
         return sim_end(result ? result : CUDA_ERROR_INVALID_CONTEXT);
+    if (shared.gpu != sim_physical_gpu(sim_current()->gpu) && !sim_peer_access)
+        return sim_end(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
     snprintf(path, sizeof(path), "/proc/%d/fd/%d", shared.pid, shared.fd);
     int fd = open(path, O_RDWR | O_CLOEXEC);
     if (fd < 0)

@@ -22,6 +22,7 @@ struct CUctx_st {
 
 extern pthread_mutex_t sim_lock;
 extern long sim_live_objects;
+extern bool sim_peer_access;
 
 enum {
     SIM_NEEDS_CONTEXT = 1,
@@ -33,6 +34,7 @@ CUresult sim_begin(const char *call, unsigned traits);
 CUresult sim_end(CUresult result);
 CUcontext sim_current(void);
 CUcontext sim_context_of(int gpu);
+int sim_physical_gpu(int gpu);
 _Noreturn void sim_abort(const char *what, const char *why);
 void *sim_calloc(size_t size);
 

@@ -11,6 +11,12 @@
 static struct gpu_driver cu;
 static const struct sim_control *sim;
 static CUcontext context;
+static int selected;
+
+void gpu_select(int ordinal)
+{
+    selected = ordinal;
+}
 
 void gpu_check(CUresult result, const char *call)
 {
@@ -38,7 +44,7 @@ static void start(void)
         abort();
     }
     GPU_CHECK(cu.cuInit(0));
-    GPU_CHECK(cu.cuDevicePrimaryCtxRetain(&context, 0));
+    GPU_CHECK(cu.cuDevicePrimaryCtxRetain(&context, selected));
 }
 
 static void start_once(void)

@@ -34,7 +34,9 @@ struct gpu_driver {
     TEST_CU_KERNEL_CALLS(FCX_CU_POINTER) /* NULL on the simulated device */
 };
 
-/* Makes the first GPU's context current until gpu_leave. */
+/* Has this layer use another GPU than the first. It must be the first call. */
+void gpu_select(int ordinal);
+/* Makes that GPU's context current until gpu_leave. */
 const struct gpu_driver *gpu_enter(void);
 void gpu_leave(void);
 void gpu_check(CUresult result, const char *call);
@@ -48,6 +50,8 @@ const char *gpu_kind_name(enum gpu_kind kind);
 struct gpu_buffer gpu_alloc(enum gpu_kind kind, size_t len);
 /* For GPU_PLAIN, GPU_MANAGED and GPU_PINNED this waits for the whole GPU. */
 void gpu_free(struct gpu_buffer buffer);
+/* What all processes together have left of the GPU's memory. 0 on the simulated one. */
+size_t gpu_free_bytes(void);
 /* Puts new memory behind one segment. */
 void gpu_remap_segment(struct gpu_buffer buffer, size_t index);
 bool gpu_has_sync_memops(const void *addr);

@@ -132,6 +132,16 @@ void gpu_remap_segment(struct gpu_buffer buffer, size_t index)
     gpu_leave();
 }
 
+size_t gpu_free_bytes(void)
+{
+    size_t left = 0, total;
+    if (!gpu_sim()) {
+        GPU_CHECK(gpu_enter()->cuMemGetInfo_v2(&left, &total));
+        gpu_leave();
+    }
+    return left;
+}
+
 bool gpu_has_sync_memops(const void *addr)
 {
     unsigned set = 0;

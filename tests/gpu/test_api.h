@@ -33,6 +33,7 @@ _Static_assert(sizeof(CUmemAllocationProp) == 32 && sizeof(CUmemAccessDesc) == 1
 FCX_CU_CONSTANT(CUDA_ERROR_INVALID_VALUE, 1);
 FCX_CU_CONSTANT(CUDA_ERROR_NOT_INITIALIZED, 3);
 FCX_CU_CONSTANT(CUDA_ERROR_NO_DEVICE, 100);
+FCX_CU_CONSTANT(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217);
 FCX_CU_CONSTANT(CUDA_ERROR_INVALID_HANDLE, 400);
 FCX_CU_CONSTANT(CUDA_ERROR_UNKNOWN, 999);
 FCX_CU_CONSTANT(CU_MEM_ATTACH_GLOBAL, 1);
@@ -43,9 +44,7 @@ FCX_CU_CONSTANT(CU_STREAM_CAPTURE_MODE_GLOBAL, 0);
 FCX_CU_CONSTANT(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1);
 
 #define TEST_CU_CALLS(CALL)                                                                        \
-    CALL(cuMemAlloc_v2, CUdeviceptr *, size_t)                                                     \
     CALL(cuMemAllocManaged, CUdeviceptr *, size_t, unsigned)                                       \
-    CALL(cuMemFree_v2, CUdeviceptr)                                                                \
     CALL(cuMemAllocAsync, CUdeviceptr *, size_t, CUstream)                                         \
     CALL(cuMemFreeAsync, CUdeviceptr, CUstream)                                                    \
     CALL(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)      \
@@ -61,8 +60,9 @@ FCX_CU_CONSTANT(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1);
     CALL(cuStreamEndCapture, CUstream, CUgraph *)                                                  \
     CALL(cuLaunchHostFunc, CUstream, void (*)(void *), void *)
 
-/* The simulated device runs no kernels, and lacks these. */
+/* The simulated device runs no kernels, has no fixed size, and lacks these. */
 #define TEST_CU_KERNEL_CALLS(CALL)                                                                 \
+    CALL(cuMemGetInfo_v2, size_t *, size_t *)                                                      \
     CALL(cuModuleLoadData, CUmodule *, const void *)                                               \
     CALL(cuModuleGetFunction, CUfunction *, CUmodule, const char *)                                \
     CALL(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,   \
