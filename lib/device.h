@@ -1,9 +1,9 @@
 /* What a GPU back end implements.
  *
- * Any thread may make any call, with or without a current context, and finds its context
- * unchanged afterwards. No call launches a kernel. Only those marked STALLS wait for the whole
- * GPU, and so for a resident kernel: make those from an open, a trim or a close, and from nowhere
- * else.
+ * Any thread may make any call, with or without a current context, and, but for `bind_context`,
+ * finds its context unchanged afterwards. No call launches a kernel. Only those marked STALLS wait
+ * for the whole GPU, and so for a resident kernel: make those from an open, a trim or a close, and
+ * from nowhere else.
  *
  * A failure is described through `fail`. It is -ENOMEM, -ESHUTDOWN (the driver has shut down, as
  * it does during exit), -EIO, or one that the slot names. Slots that return nothing are safe after
@@ -48,6 +48,12 @@ struct fcx_ipc_handle {
     uint8_t bytes[64];
 };
 
+/* Names host memory to another process on this host. */
+struct fcx_shared_name {
+    uint64_t id; /* not 0, and never the same for two */
+    uint32_t pid, fd;
+};
+
 /* FCX_FROM_HOST and FCX_TO_HOST return at once only if the host's side is pinned. */
 enum fcx_direction {
     FCX_FROM_HOST,
@@ -63,17 +69,34 @@ struct fcx_device {
     bool (*unchanged)(const struct fcx_memory *);
     /* The GPU of this thread's context, else one that the process uses already, else 0. */
     int (*default_gpu)(void);
+    /* Not 0, and equal in two processes exactly when they mean the same GPU. */
+    uint64_t (*gpu_id)(int gpu);
+    /* False if the GPU with this id is known to be unable to map the memory of `gpu`. */
+    bool (*may_reach)(uint64_t id, int gpu);
+    /* Makes the GPU's primary context this thread's, if that has none. */
+    void (*bind_context)(int gpu);
 
     /* Makes synchronous copies to this memory finish before they return. Mapped segments give
      * -EOPNOTSUPP unless sync_all_memops has served for them. */
     int (*sync_memops)(const struct fcx_memory *);
-    /* The same for all memory, if the driver can. It creates no context. */
+    bool (*has_sync_memops)(const void *addr);
+    /* As `sync_memops` for all memory, if the driver can. It creates no context. */
     void (*sync_all_memops)(void); /* STALLS, the first time */
     /* A dma-buf, which the caller closes, with the range at `*offset` in it; or -EOPNOTSUPP,
      * undescribed, if the driver exports none for this memory. */
     int (*dmabuf_export)(const struct fcx_memory *, const void *addr, size_t len, size_t *offset);
     /* Makes the writes that a NIC has finished visible to running kernels. */
     int (*flush_writes)(int gpu);
+
+    /* GPU memory that ipc_export takes. */
+    int (*alloc)(int gpu, size_t len, void **addr);
+    void (*free)(int gpu, void *addr); /* STALLS */
+
+    /* Host memory that processes share. It starts as zeros, and lasts while any has it mapped. It
+     * can be opened until its creator closes it, who alone passes `own`. */
+    int (*shared_create)(size_t len, struct fcx_shared_name *, void **addr);
+    int (*shared_open)(const struct fcx_shared_name *, size_t least, void **addr, size_t *len);
+    void (*shared_close)(const struct fcx_shared_name *own, void *addr, size_t len);
 
     /* Host memory that every GPU can reach: new, or the caller's, such as a shared mapping. */
     int (*pinned_alloc)(int gpu, size_t len, void **addr);

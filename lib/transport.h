@@ -21,6 +21,8 @@
 #ifndef FCX_TRANSPORT_H
 #define FCX_TRANSPORT_H
 
+#include "device.h"
+
 #include <fabctx/log.h>
 #include <fabctx/providers.h>
 #include <fabctx/req.h>
@@ -41,8 +43,8 @@
 /* Of `inject_with_word`. With FABCTX_MATCH, no tag has more bits than this either. */
 #define FCX_WORD_BITS 56
 
-/* With FABCTX_SOURCE or FABCTX_DEVICE, the top bits of a tag are its envelope: the sender's rank,
- * and above it one bit for the empty marker that stands for a GPU transfer. */
+/* With FABCTX_SOURCE, the top bits of a tag are its envelope: an unused one, and the sender's rank.
+ */
 #define FCX_ENVELOPE_BITS 25
 
 /* An IP address and a port. Its family is 0 where there is none. */
@@ -96,8 +98,8 @@ struct fcx_region {
     unsigned access; /* FABCTX_MEM_REMOTE_* */
     bool revocable;  /* peers may still try its key after it is deregistered */
     bool on_device;
-    int device;    /* the GPU's ordinal */
-    int dmabuf_fd; /* -1 to register by address */
+    const struct fcx_memory *memory; /* with `on_device`: the allocation that holds it */
+    int dmabuf_fd;                   /* -1 to register by address */
     size_t dmabuf_offset;
 };
 
@@ -306,7 +308,10 @@ struct fcx_inline_calls {
 struct fcx_local_setting {
     const char *variable; /* NULL if the provider has none */
     uint16_t value;       /* it travels in the address */
-    bool defaulted;       /* fabctx chose the value, so a program without fabctx has another */
+    /* One more than the value by which the provider really works, which its build may fix. It
+     * travels too, and decides between two ends that both state it. */
+    uint8_t in_effect;
+    bool defaulted; /* fabctx chose the value, so a program without fabctx has another */
 };
 
 /* The back end's words for the library's error texts. Each may be NULL, but a transport with `peek`
@@ -335,8 +340,6 @@ struct fcx_transport {
     /* A send whose last piece starts later than this cannot be truncated, so the library copies
      * it into one piece. */
     size_t max_last_piece_offset;
-    /* A send above this length holds back the completions of all later ones until it is matched. */
-    size_t max_unmatched;
     size_t max_eager; /* with `sends_setting`: sends up to this finish without being matched */
     /* With FABCTX_MATCH: a tagged message up to this length is faster in several packs, which copy
      * it twice more, than after a round trip that finds its receive. */
@@ -407,8 +410,13 @@ struct fcx_fabric {
     bool local_mr;      /* every buffer must be registered */
     bool mr_on_endpoint; /* registrations belong to the fabric's only transport, and end with it */
     bool device_memory;  /* GPUDirect: it takes registered GPU memory */
-    bool waits_for_gpu;  /* even its host traffic may wait for the whole GPU */
-    bool dmabuf;         /* it can register by dma-buf */
+    /* With `device_memory`: the provider cannot be told that memory is a GPU's. A library below it
+     * finds that out for messages alone, and only if it has been started so. */
+    bool detects_device_memory;
+    bool needs_gpu_context; /* with `device_memory`: in each thread that calls it */
+    bool waits_for_gpu;     /* even its host traffic may wait for the whole GPU */
+    bool dmabuf;            /* it can register by dma-buf */
+    const char *gpu_advice; /* as in struct fcx_advice: what else `device_memory` takes */
 };
 
 /* Among a fabric's features, beside FABCTX_DEVICE: use GPUDirect even where staging carries
@@ -416,7 +424,8 @@ struct fcx_fabric {
 #define FCX_FEATURE_GPUDIRECT (UINT64_C(1) << 62)
 
 /* With FABCTX_MATCH among the features, each tagged receive is `urgent`. FABCTX_AM is then among
- * them too, and FABCTX_SOURCE is not. */
+ * them too, and FABCTX_SOURCE is not. A fabric with FABCTX_DEVICE has FABCTX_AM, and serves
+ * transports with and without FABCTX_MATCH. */
 struct fcx_fabric_config {
     const char *provider; /* trimmed and in lower case; NULL for the best */
     const char *nic;      /* trimmed; NULL for the provider's choice */
@@ -459,7 +468,7 @@ struct fcx_services {
 extern const struct fcx_services fcx_services;
 
 /* Plug-ins are built with their library, and refused if this differs. */
-#define FCX_PLUGIN_ABI 6
+#define FCX_PLUGIN_ABI 7
 #define FCX_PLUGIN_ENTRY "fabctx_plugin"
 #define FCX_PLUGIN_EXPORT __attribute__((visibility("default")))
 

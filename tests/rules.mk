@@ -39,6 +39,7 @@ $(BUILD)/tests/ompi $(BUILD)/tests/cluster: | $(if $(HAS_OMPI),$(BUILD)/tests/om
 $(MPI_PROGRAMS): $(BUILD)/tests/%_mpi: $$(call objects,tests/$$*/mpi/*.c)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(OMPI_LIBS)
+$(BUILD)/tests/ompi_mpi: $(GPU_SUPPORT)
 $(BUILD)/obj/tests/strict/mpi/%.o $(BUILD)/tests/strict_mpi: \
     OUR_CFLAGS := $(filter-out -fsanitize=%,$(OUR_CFLAGS))
 $(MPI_OBJECTS) $(MPI_OBJECTS:$(BUILD)/obj/%.o=$(BUILD)/tidy/%.ok): OUR_CPPFLAGS += $(MTL_CPPFLAGS)

@@ -82,7 +82,7 @@ enum {
     FABCTX_ATOMIC = 16,
     /** Active messages are available. */
     FABCTX_AM = 32,
-    /** Buffers may be in GPU memory. */
+    /** Buffers may be in GPU memory. This implies FABCTX_MATCH. */
     FABCTX_DEVICE = 64,
     /**
      * fabctx matches tags itself, and sends short messages in packs; see matching.md. All peers

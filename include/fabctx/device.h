@@ -19,7 +19,7 @@ enum {
     FABCTX_PATH_DIRECT = 1,
     /** The receiver maps the sender's registered memory with CUDA IPC. Both are on one host. */
     FABCTX_PATH_IPC = 2,
-    /** The data is copied through the endpoint's pinned host memory. */
+    /** The data is copied through fabctx's own memory. If forced, it also passes the provider. */
     FABCTX_PATH_STAGED = 3
 };
 
@@ -44,7 +44,7 @@ struct fabctx_device_counters {
     uint64_t received_ipc;
     /** The messages that were received on the staged path. */
     uint64_t received_staged;
-    /** The received messages that left the ipc path because their memory could not be mapped. */
+    /** The received messages that took a slower path because memory could not be mapped. */
     uint64_t ipc_fallbacks;
     /** The receives that used ordinary host memory because the pinned memory was all in use. */
     uint64_t unpinned_receives;
@@ -56,6 +56,20 @@ struct fabctx_device_counters {
     uint64_t ipc_mappings;
     /** The total size of those allocations, in bytes. */
     uint64_t ipc_bytes;
+    /** Those of the staged messages that were sent through the pinned ring. */
+    uint64_t sent_pinned_ring;
+    /** Those of the staged messages that were sent through the device ring. */
+    uint64_t sent_device_ring;
+    /** Those of the staged messages that were received from their sender's pinned ring. */
+    uint64_t received_pinned_ring;
+    /** Those of the staged messages that were received from their sender's device ring. */
+    uint64_t received_device_ring;
+    /** The long messages to this host that took a slower path, because a ring could not be had. */
+    uint64_t ring_fallbacks;
+    /** The size of the device ring that is allocated now, in bytes. */
+    uint64_t device_ring_bytes;
+    /** The puts and gets that their target's library has carried out for this endpoint. */
+    uint64_t staged_accesses;
 };
 
 /**
@@ -69,12 +83,12 @@ FABCTX_API int fabctx_ep_device_counters(struct fabctx_ep *ep,
                                          struct fabctx_device_counters *counters);
 
 /**
- * Give back the pinned memory and the mappings that an endpoint keeps for GPU messages.
+ * Give back the pinned memory, the rings and the mappings that an endpoint keeps for GPU messages.
  *
- * It unmaps the peers' memory that no transfer is reading, and frees the pinned memory if no
- * transfer is in flight. An endpoint otherwise postpones both until it is closed, because the CUDA
- * driver waits for the whole GPU to do them. The call therefore does not return while any kernel is
- * running.
+ * It unmaps the peers' memory that no transfer is reading, and frees the pinned memory and the
+ * rings if no transfer is in flight. An endpoint otherwise postpones both until it is closed,
+ * because the CUDA driver waits for the whole GPU to do them. The call therefore does not return
+ * while any kernel is running.
  *
  * Threads: With FABCTX_THREADS, other calls on the endpoint wait until it returns.
  * Errors:

@@ -112,6 +112,12 @@ struct fabctx_ep_opts {
      * is the environment variable FABCTX_ANNOUNCEMENTS, or else 1,048,576.
      */
     size_t announcements;
+    /**
+     * With FABCTX_DEVICE, the size of the ring in GPU memory through which long messages reach
+     * peers on this host, in bytes. The default is the environment variable
+     * FABCTX_DEVICE_RING_MEMORY, or else 128 MiB.
+     */
+    size_t device_ring_memory;
 };
 
 /**

@@ -33,8 +33,8 @@ enum fabctx_mem_path {
     /** The provider uses a dma-buf of the GPU memory. */
     FABCTX_MEM_BY_DMABUF,
     /**
-     * The provider cannot reach this GPU memory, so fabctx copies it. It can be used for sends and
-     * receives, but not for one-sided operations.
+     * The provider cannot reach this GPU memory, so fabctx copies it. It serves everything but
+     * atomic operations.
      */
     FABCTX_MEM_STAGED
 };
@@ -122,8 +122,8 @@ FABCTX_API void fabctx_domain_release(struct fabctx_domain *domain);
  *
  * With FABCTX_DEVICE or after fabctx_domain_enable_device, the range may be GPU memory. It must
  * then lie in one allocation, or in consecutive mapped segments. On an endpoint's domain, a
- * registration without remote access succeeds even if the provider cannot reach GPU memory.
- * fabctx_mem_query then reports FABCTX_MEM_STAGED.
+ * registration succeeds even if the provider cannot reach GPU memory. fabctx_mem_query then
+ * reports FABCTX_MEM_STAGED.
  *
  * Ownership: The handle is yours until fabctx_mem_release. Do not free the memory before then.
  * Threads: Any number of threads may call it at once if the domain is adopted or has

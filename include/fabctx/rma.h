@@ -65,8 +65,8 @@ FABCTX_API size_t fabctx_remote_size(const struct fabctx_remote *remote);
  * Errors:
  *   -ERANGE: The range does not lie within the peer's registration.
  *   -EACCES: The registration lacks FABCTX_MEM_REMOTE_WRITE, or is known to have been released.
- *   -EOPNOTSUPP: The endpoint lacks FABCTX_RMA, or `buf` is GPU memory that the provider cannot
- *     reach.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_RMA. Or one end is GPU memory that the provider cannot
+ *     reach, and an endpoint lacks FABCTX_DEVICE.
  *   -EINVAL: `remote` was imported on another endpoint.
  *   Any error of fabctx_send.
  */
@@ -140,7 +140,8 @@ enum fabctx_atomic_op {
  * Errors:
  *   -EINVAL: The word's address at the peer is not a multiple of its size, or `op` is unknown.
  *   -EACCES: The registration lacks FABCTX_MEM_REMOTE_READ or FABCTX_MEM_REMOTE_WRITE.
- *   -EOPNOTSUPP: The endpoint lacks FABCTX_ATOMIC.
+ *   -EOPNOTSUPP: The endpoint lacks FABCTX_ATOMIC, or the word is in GPU memory that the provider
+ *     cannot reach.
  *   Any error of fabctx_put.
  */
 FABCTX_API int fabctx_atomic64(struct fabctx_ep *ep, struct fabctx_remote *remote, size_t offset,

@@ -18,8 +18,7 @@ extern "C" {
  * The request completes when the buffer may be reused, which does not mean that the message has
  * been received. Messages to one peer match receives in the order in which they were posted. The
  * call never returns -EAGAIN: a send for which the provider has no room waits in a backlog. With
- * FABCTX_DEVICE, long messages are subject to the known limits in observing.md. With FABCTX_MATCH,
- * the message may leave only at the next progress.
+ * FABCTX_MATCH, the message may leave only at the next progress.
  *
  * `mem` is a registration that covers the buffer, or NULL. If it is NULL and the provider demands a
  * registration, fabctx makes one or copies the bytes. With FABCTX_DEVICE, the buffer may be in GPU
@@ -78,9 +77,8 @@ FABCTX_API int fabctx_recv(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag,
  * Errors:
  *   -EAGAIN: The provider has no room, or earlier sends to this peer are waiting. Make progress,
  *     and then try again. That also works inside a callback.
- *   -EDEADLK: Inside a callback, 4,096 injected messages are already waiting behind a send of GPU
- *     memory, which cannot advance until the callback returns. With FABCTX_MATCH, those that wait
- *     for the peer's credit take all of `unexpected_memory`.
+ *   -EDEADLK: Inside a callback, with FABCTX_MATCH, the injected messages that wait for the peer's
+ *     credit, or behind a send of GPU memory, take all of `unexpected_memory`.
  *   -EMSGSIZE: The message is longer than `max_inject`.
  *   -EINVAL: The buffer is GPU memory, or the tag has bits outside `tag_mask`.
  *   -ENOENT, -ECONNRESET, -ESHUTDOWN and -EIO mean the same as for fabctx_send.

@@ -1,4 +1,4 @@
-/* Sending active messages and control messages, and the public calls. */
+/* Sending active messages, and the public calls. */
 #include "channel/channel.h"
 #include "channel/lone.h"
 
@@ -25,7 +25,7 @@ FCX_INLINE int prepare(struct fcx_channels *channels, struct fcx_channel *channe
     int status = fcx_continues_run(&channel->head, id, len)
                      ? 0
                      : fcx_begin_run(channels, channel, id, len, 0);
-    channels->counters.sent += !status && id < FABCTX_AM_IDS;
+    channels->counters.sent += !status;
     return status;
 }
 
@@ -57,19 +57,6 @@ FCX_INLINE bool send_at_once(struct fcx_channels *channels, struct fcx_channel *
         return false;
     channels->counters.sent++;
     return true;
-}
-
-int fcx_channel_send_control(struct fabctx_ep *ep, uint32_t peer, unsigned id, const void *payload,
-                             size_t len)
-{
-    if (!fcx_ep_transport(ep))
-        return fcx_fail(-ESHUTDOWN, "the endpoint is closed");
-    int status = fcx_ep_check_peer(ep, "cannot send", peer);
-    if (status)
-        return status;
-    struct fcx_channel *channel = fcx_channel_of(fcx_channels_of(ep), peer);
-    return channel ? enqueue(fcx_channels_of(ep), channel, FABCTX_AM_IDS + id, payload, len)
-                   : -ENOMEM;
 }
 
 static int check_id(const char *call, unsigned id)
@@ -196,7 +183,7 @@ int fabctx_am_sendv(struct fabctx_ep *ep, fabctx_peer to, unsigned id, const str
     return fcx_end_call(fcx_ep_core(ep), send_pieces(ep, __func__, to, id, iov, len));
 }
 
-void fcx_channel_push(struct fabctx_ep *ep)
+static void push(struct fabctx_ep *ep)
 {
     if (fcx_ep_transport(ep))
         fcx_send_due(fcx_channels_of(ep));
@@ -208,7 +195,7 @@ int fabctx_am_flush(struct fabctx_ep *ep)
     if (status)
         return status;
     fcx_lock(fcx_ep_core(ep));
-    fcx_channel_push(ep);
+    push(ep);
     return fcx_end_call(fcx_ep_core(ep), 0);
 }
 
@@ -237,14 +224,8 @@ int fabctx_am_test_sent(struct fabctx_ep *ep, fabctx_peer to)
     if (status)
         return status;
     fcx_lock(fcx_ep_core(ep));
-    fcx_channel_push(ep);
+    push(ep);
     return fcx_end_call(fcx_ep_core(ep), test_sent(ep, to));
-}
-
-void fcx_channel_handle_control(struct fabctx_ep *ep, unsigned id, fabctx_am_handler *handler,
-                                void *arg)
-{
-    fcx_channels_of(ep)->handlers[FABCTX_AM_IDS + id] = (struct fcx_handler){handler, arg};
 }
 
 int fabctx_am_handle(struct fabctx_ep *ep, unsigned id, fabctx_am_handler *handler, void *arg)

@@ -136,7 +136,7 @@ struct fcx_channels {
     struct fabctx_ep *ep;
     struct fcx_channel_table table;
     uint32_t window;      /* what each peer may have unacknowledged here */
-    size_t max_payload;   /* 0 if the layer is there only for control messages */
+    size_t max_payload;   /* 0 if the layer is there only for the matcher */
     size_t matcher_pack;  /* the length up to which the matcher fills a pack */
     size_t cap;           /* on the memory of all packs */
     size_t share;         /* of `outgoing`, which each peer may always have */
@@ -173,7 +173,7 @@ struct fcx_channels {
     void *arrival_arg;
     struct fcx_channel *arriving; /* the one that is being added */
 
-    struct fcx_handler handlers[FABCTX_AM_IDS + FCX_CONTROL_IDS];
+    struct fcx_handler handlers[FABCTX_AM_IDS];
 };
 
 #define FCX_LARGEST_WINDOW ((size_t)256 << 10)

@@ -41,9 +41,9 @@ static char *end_of(struct fcx_pack *pack)
 
 /* Replaces the open pack by a larger one, or by a new one once it is full. */
 static FCX_OUT_OF_LINE int make_room(struct fcx_channels *channels, struct fcx_channel *channel,
-                                     size_t room, bool control)
+                                     size_t room, bool for_matcher)
 {
-    bool may_refuse = !control && !fcx_in_callback(fcx_ep_core(channels->ep));
+    bool may_refuse = !for_matcher && !fcx_in_callback(fcx_ep_core(channels->ep));
     /* The memory may be taken by open packs that are nearly empty, and sending those frees it. */
     if (fcx_past(channels, FCX_ACCEPT_LIMIT))
         fcx_send_due(channels);

@@ -35,10 +35,6 @@ static unsigned handle_some(struct fcx_channels *channels, uint32_t peer, const 
         return count;
     }
     const struct fcx_handler *handler = &channels->handlers[run->id];
-    if (run->id >= FABCTX_AM_IDS) {
-        handler->run(handler->arg, peer, payload, run->len);
-        return 1;
-    }
     channels->recheck = false;
     return fcx_ep_core(channels->ep)->threads
                ? fcx_run_handler(channels, handler, peer, payload, run->len, count, true)

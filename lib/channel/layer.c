@@ -175,10 +175,9 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 }
 
 const struct fcx_layer_class fcx_channel_class = {
-    .features = FABCTX_AM | FABCTX_DEVICE | FABCTX_MATCH,
+    .features = FABCTX_AM | FABCTX_MATCH,
     .slot = FCX_CHANNEL_SLOT,
     .asks_for_progress = true,
-    .urgent_receives = FCX_RECEIVES,
     .channel_version = FCX_CHANNEL_VERSION,
     .create = create,
     .destroy = destroy,

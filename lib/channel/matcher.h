@@ -50,8 +50,8 @@ struct fcx_matcher {
     /* The channel has become this peer's, or with FCX_NO_PEER has lost its peer and goes on. */
     void (*set_peer)(struct fcx_match_peer *, uint32_t peer);
     /* Takes up to `count` messages of `len` bytes, `stride` apart. It gives how many, which is 0
-     * without memory. It gives -EBADMSG for a malformed one, and -ENOSPC if it has no room for a
-     * sender that is no peer. */
+     * without memory. It gives -EBADMSG for a malformed one, -ECONNRESET for one that is lost, and
+     * -ENOSPC if it has no room for a sender that is no peer. */
     int (*take)(struct fcx_match_peer *, unsigned kind, const char *bytes, size_t len,
                 size_t stride, unsigned count);
     /* In place of `take` for one message of kind 0, where a callback may run. It gives false,

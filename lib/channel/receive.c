@@ -66,6 +66,11 @@ static bool may_have_overtaken(const struct fcx_channels *channels, const struct
 
 static enum outcome reject(struct fcx_channels *channels, struct fcx_channel *channel, int status)
 {
+    if (status == -ECONNRESET && channel->peer != FCX_NO_PEER) {
+        fcx_channel_end(channels, channel,
+                        "it has given this endpoint up, and taken a message back");
+        return ENDS;
+    }
     if (status == -EBADMSG)
         fcx_report_malformed(channels, "a tagged message in it is malformed",
                              channel->peer != FCX_NO_PEER);

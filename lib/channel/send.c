@@ -98,9 +98,13 @@ int fcx_transmit(struct fcx_channels *channels, struct fcx_channel *channel, str
                                           : must_request_ack(channel);
     uint8_t state = (channel->feeds ? FCX_PACK_BUSY : 0) | (channel->paused ? FCX_PACK_PAUSED : 0) |
                     channel->throttle;
+    /* A receiver that never adds us gives no credit, and with FABCTX_DEVICE it need not add us. One
+     * that has added us answers the first pack, and flow control starts then. */
+    bool is_free = fcx_unlikely(!channel->heard) && pack->matcher_messages &&
+                   fcx_ep_attrs(channels->ep)->features & FABCTX_DEVICE;
     unsigned flags = state | (pack->matcher_messages ? FCX_PACK_MATCHER : 0) |
                      (pack->is_lone ? FCX_PACK_LONE : 0) |
-                     (running_out || kind == FCX_PROBE ? FCX_PACK_ACK_NOW : 0);
+                     (running_out || is_free || kind == FCX_PROBE ? FCX_PACK_ACK_NOW : 0);
     size_t len = pack->len;
     if (fcx_unlikely(kind != FCX_DATA || !channel->to)) {
         struct fcx_introduction introduction =
@@ -117,10 +121,11 @@ int fcx_transmit(struct fcx_channels *channels, struct fcx_channel *channel, str
     if (fcx_unlikely(result == -ENOMEM))
         return result;
 
+    channel->acknowledged += is_free ? position - channel->position : 0;
     channel->position = position;
     channel->our_flags = state;
     channel->owes_header = false;
-    if (running_out) {
+    if (running_out && !is_free) {
         channel->ack_requested = true;
         channel->ack_request_position = position;
     }

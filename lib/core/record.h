@@ -78,8 +78,9 @@ enum {
     FCX_NO_STATE = FCX_COOKIE | FCX_PHASE_MASK /* no record ever has this one */
 };
 
-/* In flight: it counts against the endpoint's `max_receives`. Bit 31 does not fit an enum. */
-#define FCX_COUNTED (UINT32_C(1) << 31)
+/* In flight: the matcher leaves its buffer to the mover of match/mover.h. Bit 31 does not fit an
+ * enum. */
+#define FCX_INDIRECT (UINT32_C(1) << 31)
 
 _Static_assert((ECANCELED | ECONNRESET | ETIMEDOUT | EMSGSIZE | ENOMSG) <= FCX_STATUS_MASK >>
                    FCX_STATUS_SHIFT,

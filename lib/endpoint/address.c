@@ -69,6 +69,8 @@ size_t fcx_address_encode(const struct fcx_address *address, uint8_t out[FABCTX_
         fcx_write_number(&writer, address->socket_hash, 8);
         fcx_write_number(&writer, address->window, 4);
         fcx_write_number(&writer, address->channel_version, 1);
+        if (address->setting_in_effect)
+            fcx_write_number(&writer, address->setting_in_effect, 1);
     }
     return fcx_blob_end_write(&writer);
 }
@@ -97,6 +99,7 @@ int fcx_address_decode(const void *bytes, size_t len, struct fcx_address *addres
     address->socket_hash = read_appended(&reader, 8);
     address->window = (uint32_t)read_appended(&reader, 4);
     address->channel_version = (uint8_t)read_appended(&reader, 1);
+    address->setting_in_effect = (uint8_t)read_appended(&reader, 1);
     if (!address->incarnation)
         address->incarnation = hash | 1;
     if (!address->channel_version && address->features & (FABCTX_AM | FABCTX_DEVICE))

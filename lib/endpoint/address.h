@@ -30,6 +30,7 @@ struct fcx_address {
     /* 0 without a channel. It also follows `wire` as text, so that release 1.0.0, whose channel is
      * version 1, refuses the address. */
     uint8_t channel_version;
+    uint8_t setting_in_effect; /* of struct fcx_local_setting */
 };
 
 size_t fcx_address_encode(const struct fcx_address *address, uint8_t out[FABCTX_ADDRESS_MAX]);

@@ -20,24 +20,10 @@ static struct fcx_ep_ext *ext_at(struct fcx_link *link)
     return fabctx_container_of(link, struct fcx_ep_ext, backlog);
 }
 
-/* Keeps the user's receives below `max_receives`, which leaves room for the urgent ones. */
-static int attempt_counted(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
-{
-    if (ep->backlog.max_receives && ep->backlog.counted_receives >= ep->backlog.max_receives)
-        return -EAGAIN;
-    int result = fcx_ep_call_transport(ep, record, op);
-    if (result >= 0) {
-        fcx_record_set(record, FCX_COUNTED);
-        ep->backlog.counted_receives++;
-    }
-    return result;
-}
-
 static int attempt(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op)
 {
     if (fcx_op_is_receive(op))
-        return ep->settings.interceptor && !is_urgent(op) ? attempt_counted(ep, record, op)
-                                                          : fcx_ep_call_transport(ep, record, op);
+        return fcx_ep_call_transport(ep, record, op);
     unsigned flags = ep->base.peers.table[record->peer].flags;
     struct fcx_op aliased;
     if (fcx_unlikely(flags) && op->code != FCX_OP_SEND_UNTAGGED) {

@@ -27,7 +27,6 @@ static int apply_completion(struct fabctx_ep *ep, struct fcx_record *record,
                             const struct fcx_completion *completion, int status)
 {
     struct fcx_transport *transport = ep->base.transport;
-    fcx_ep_uncount(ep, record);
     if (status == -EMSGSIZE && transport->truncation_copies_nothing)
         record->len = 0;
     if (fcx_kind(record) == FCX_RECV && (!status || status == -EMSGSIZE)) {

@@ -50,8 +50,7 @@ static const struct fcx_dispatcher_ops ops = {
 
 /* The sum of what the endpoint's layers declare. */
 struct layer_needs {
-    size_t op_size, urgent_receives, max_inject, least_inject;
-    bool has_tag_bit, intercepts;
+    size_t op_size, max_inject, least_inject;
     uint8_t channel_version;
 };
 
@@ -63,10 +62,7 @@ static struct layer_needs needs_of_layers(const struct fcx_ep_config *config)
         if (!(class->features & config->opts->features))
             continue;
         needs.op_size = class->op_size > needs.op_size ? class->op_size : needs.op_size;
-        needs.urgent_receives += class->urgent_receives;
-        needs.has_tag_bit |= class->has_tag_bit;
         needs.channel_version |= class->channel_version;
-        needs.intercepts |= class->interceptor != NULL;
         if (class->least_inject)
             needs.least_inject = class->least_inject;
         if (class->max_inject)
@@ -105,11 +101,8 @@ static int open_base(struct fcx_ep_base *base, struct fabctx_domain *domain,
     int status = fabric->ops->open(fabric, &config->transport, &base->transport);
     if (status)
         return status;
-    struct fcx_tag_fields fields = {.rank = opts->features & FABCTX_SOURCE,
-                                    .mark = needs->intercepts,
-                                    .layer_bit = needs->has_tag_bit,
-                                    .layers_only = opts->features & FABCTX_MATCH};
-    status = fcx_tag_layout_init(&base->attrs.tags, fabric, base->transport, fields, opts->rank);
+    status =
+        fcx_tag_layout_init(&base->attrs.tags, fabric, base->transport, opts->features, opts->rank);
     struct fcx_dispatcher_config core = {
         .ops = &ops,
         .ext_size = sizeof(struct fcx_ep_ext) + needs->op_size,
@@ -152,8 +145,6 @@ static void init_parts(struct fabctx_ep *ep, const struct fcx_ep_config *config,
     fcx_host_port_format(&transport->listening, ep->settings.listening);
     ep->last_alias = (uint32_t)ep->base.attrs.incarnation;
     ep->backlog.max_receives = transport->max_receives;
-    if (needs->intercepts && transport->max_receives > needs->urgent_receives)
-        ep->backlog.max_receives -= needs->urgent_receives;
     fcx_list_init(&ep->backlog.peers);
     fcx_list_init(&ep->backlog.receives);
     fcx_list_init(&ep->failures.failed);

@@ -191,7 +191,8 @@ static struct fcx_variants variants_for(const struct fabctx_ep *ep)
     const struct fcx_ep_fast *fast = &ep->fast;
     const struct fcx_layer *layer = ep->settings.interceptor;
     struct fcx_variants variants = {fcx_ep_send_slow, fcx_ep_recv_slow};
-    if (layer && layer->class->interceptor->send && is_open(ep, FCX_NEEDS_MR | FCX_NEEDS_MATCHER))
+    if (layer && !(ep->base.attrs.features & FABCTX_DEVICE) &&
+        is_open(ep, FCX_NEEDS_MR | FCX_NEEDS_MATCHER))
         return (struct fcx_variants){layer->class->interceptor->send,
                                      layer->class->interceptor->recv};
     if (!is_open(ep, FCX_NEEDS_TRACE | FCX_NEEDS_ENVELOPE))

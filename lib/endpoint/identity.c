@@ -15,6 +15,7 @@ size_t fcx_ep_write_address(const struct fabctx_ep *ep, uint8_t bytes[FABCTX_ADD
     struct fcx_address address = {
         .features = (uint16_t)ep->base.attrs.features,
         .local_setting = ep->settings.local_setting.value,
+        .setting_in_effect = ep->settings.local_setting.in_effect,
         .rank = ep->base.attrs.rank,
         .job = ep->base.attrs.job,
         .host = ep->settings.host,
@@ -73,7 +74,7 @@ int fabctx_ep_name(struct fabctx_ep *ep, char *text, size_t *len)
  * other messages in the bits above the tag, as psm2 does. */
 static int check_tag_width(const struct fabctx_ep *ep, const struct fcx_address *address)
 {
-    const uint64_t beyond_plain = FABCTX_AM | FABCTX_DEVICE | FABCTX_RMA | FABCTX_MATCH;
+    const uint64_t beyond_plain = FABCTX_AM | FABCTX_RMA | FABCTX_MATCH;
     if (address->lost_tag_bits == ep->settings.lost_tag_bits ||
         !(ep->base.attrs.features & address->features & beyond_plain))
         return 0;
@@ -84,8 +85,12 @@ static int check_tag_width(const struct fabctx_ep *ep, const struct fcx_address 
 
 int fcx_ep_check_address(const struct fabctx_ep *ep, const struct fcx_address *address)
 {
-    /* This comes first, since it may also give the two another wire. */
-    if ((address->features ^ ep->base.attrs.features) & FABCTX_MATCH)
+    /* These come first, since they may also give the two another wire. */
+    uint64_t differing = address->features ^ ep->base.attrs.features;
+    if (differing & FABCTX_MATCH && address->features & ep->base.attrs.features & FABCTX_DEVICE)
+        return fcx_fail(-EPROTO, "the peer has an earlier protocol for GPU messages; with "
+                                 "FABCTX_DEVICE, run the same fabctx release on both sides");
+    if (differing & FABCTX_MATCH && !(differing & FABCTX_DEVICE))
         return fcx_fail(-EPROTO, "only one of the two endpoints has FABCTX_MATCH; open both with "
                                  "it, or neither, and give both the same FABCTX_MATCHING");
     if (strcmp(address->wire, ep->base.attrs.fabric->wire) != 0)
@@ -99,16 +104,17 @@ int fcx_ep_check_address(const struct fabctx_ep *ep, const struct fcx_address *a
         return fcx_fail(-EPROTO, "the address belongs to another job; if the two should meet, "
                                  "give both the same `job` option or FABCTX_JOB");
     if (ep->settings.local_setting.variable && address->host == ep->settings.host &&
-        address->local_setting != ep->settings.local_setting.value)
+        (address->setting_in_effect
+             ? address->setting_in_effect != ep->settings.local_setting.in_effect
+             : address->local_setting != ep->settings.local_setting.value))
         return fcx_fail(-EPROTO,
-                        "the peer is on this host but has another %s, which would corrupt "
-                        "large messages; give both the same",
+                        "the peer is on this host but has another %s, which would corrupt large "
+                        "messages; give both the same, and the same build of the provider",
                         ep->settings.local_setting.variable);
-    uint64_t differing = (address->features ^ ep->base.attrs.features) & FCX_RANKED_FEATURES;
-    if (differing)
+    if (differing & FCX_RANKED_FEATURES)
         return fcx_fail(-EPROTO,
                         "only one of the two endpoints has %s; open both with it, or neither",
-                        fcx_feature_name(differing));
+                        fcx_feature_name(differing & FCX_RANKED_FEATURES));
     if (address->channel_version != ep->settings.channel_version)
         return fcx_fail(
             -EPROTO,

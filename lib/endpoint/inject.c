@@ -125,8 +125,7 @@ static int inject_checked(struct fabctx_ep *ep, uint32_t to, uint64_t tag, const
         struct fcx_copies copies = {peer->ext ? peer->ext->intercepted_injections : 0,
                                     ep->intercepted_memory};
         int way = layer->class->interceptor->inject(layer, to, &op, copies);
-        if (way != FCX_INJECT_DIRECT)
-            return way == FCX_INJECT_COPY ? send_copy(ep, to, tag, buf, len, true) : way;
+        return way == FCX_INJECT_COPY ? send_copy(ep, to, tag, buf, len, true) : way;
     }
     /* A copy can wait behind an introduction. */
     if (peer->flags & (FCX_PEER_UNINTRODUCED | FCX_PEER_UNACCEPTED))

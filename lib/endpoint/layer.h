@@ -24,9 +24,8 @@ struct fcx_layer {
 };
 
 enum fcx_inject_way {
-    FCX_INJECT_DIRECT = 1, /* the endpoint gives it to the transport */
-    FCX_INJECT_COPY,       /* the endpoint copies it, and gives that to `post` */
-    FCX_INJECT_LATER       /* the call gives -EAGAIN, which the layer has described */
+    FCX_INJECT_COPY = 1, /* the endpoint copies it, and gives that to `post` */
+    FCX_INJECT_LATER     /* the call gives -EAGAIN, which the layer has described */
 };
 
 /* The copies of injected messages that an interceptor holds. */
@@ -35,19 +34,19 @@ struct fcx_copies {
     size_t memory; /* of all peers' */
 };
 
-/* An interceptor takes over every tagged operation of the user. An endpoint has one at most. */
+/* An interceptor takes over every tagged operation of the user, so that the provider sees none of
+ * the user's tags. An endpoint has one at most. */
 struct fcx_interceptor {
-    /* The record is in flight. The layer submits or holds it and gives 0, or gives an error. */
+    /* The record is in flight. The layer holds it and gives 0, or gives an error. It may be the
+     * last step of another layer's operation. */
     int (*post)(struct fcx_layer *, struct fcx_record *, struct fcx_op *, struct fabctx_mem *);
     /* For a send that has been checked. It gives 0 if it has sent it, an fcx_inject_way, -EAGAIN or
      * a described error. */
     int (*inject)(struct fcx_layer *, uint32_t peer, const struct fcx_op *, struct fcx_copies);
-
-    /* The rest is for a layer that matches tags itself, so that the provider sees none of the
-     * user's. Its `post` also takes the last step of another layer's operation. */
     /* As in struct fcx_op_hooks, for a held record whose hooks have none. */
     void (*cancel)(struct fabctx_ep *, struct fcx_record *);
-    /* The fast paths of the public calls. They are in use unless there is a trace or a close. */
+    /* The fast paths of the public calls. They are in use unless there is a trace, a close or
+     * FABCTX_DEVICE. */
     __typeof__(fabctx_send) *send;
     __typeof__(fabctx_recv) *recv;
 };
@@ -66,8 +65,6 @@ struct fcx_layer_class {
 
     size_t op_size;         /* of its slot in an operation; see fcx_ep_op_slot */
     bool asks_for_progress; /* see `progress` */
-    bool has_tag_bit;       /* it uses fcx_tag_for_layer, as only one layer may */
-    size_t urgent_receives; /* with an interceptor, the provider's room for these is kept free */
     size_t max_inject;      /* if not 0, the most that fabctx_inject may take */
     size_t least_inject;    /* what it takes on any provider, since the layer carries the bytes */
     const struct fcx_interceptor *interceptor; /* or NULL */
@@ -89,6 +86,11 @@ struct fcx_layer_class {
     /* Whether a closing endpoint should go on draining for its sake. With `messages_only`, whether
      * the reason is that some of the user's messages have not left. */
     bool (*draining)(struct fcx_layer *, bool messages_only);
+    /* Holds a put or a get in flight that the provider cannot carry out, and has its target's
+     * library do so on the registration with this `staging_id`. The record finishes when its effect
+     * is visible. Only one layer has this hook. */
+    int (*access)(struct fcx_layer *, struct fcx_record *, const struct fcx_op *,
+                  struct fabctx_mem *, uint64_t staging_id);
     /* Runs about once every FCX_TICK, inside a round. */
     void (*tick)(struct fcx_layer *);
     /* Fills in the layer's fields of the endpoint's address. */
@@ -277,6 +279,9 @@ int fcx_ep_get_mr(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op
 struct fabctx_mem *fcx_ep_held_mem(const struct fcx_record *record);
 /* Gives a record in flight to the transport, or to a backlog. It sets `op->handle`. */
 int fcx_ep_submit(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op);
+/* Gives a record in flight to the layer that has `access`. -EOPNOTSUPP, described, without one. */
+int fcx_ep_submit_staged(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op,
+                         struct fabctx_mem *mem, uint64_t staging_id);
 /* Takes a record for the layer to work on, at its post or in `before_complete`. */
 void fcx_ep_hold(struct fabctx_ep *ep, struct fcx_record *record);
 /* Undoes the begin if `status` is an error. Returns `status`. */

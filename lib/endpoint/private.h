@@ -52,8 +52,7 @@ struct fcx_ep_completions {
 struct fcx_ep_backlog {
     struct fcx_link peers;    /* those that have a backlog of their own */
     struct fcx_link receives; /* the urgent ones first */
-    size_t max_receives;      /* of the user's, at the provider; 0 for no limit */
-    size_t counted_receives;  /* with an interceptor: how many of those the provider has */
+    size_t max_receives;      /* at the provider; 0 for no limit */
 };
 
 /* failure.c */
@@ -209,12 +208,6 @@ void fcx_ep_overtake_receives(struct fabctx_ep *ep);
 static inline bool fcx_ep_has_backlog(const struct fabctx_ep *ep)
 {
     return !fcx_list_empty(&ep->backlog.peers) || !fcx_list_empty(&ep->backlog.receives);
-}
-
-/* The provider has given the record back. */
-static inline void fcx_ep_uncount(struct fabctx_ep *ep, const struct fcx_record *record)
-{
-    ep->backlog.counted_receives -= (record->state & FCX_COUNTED) != 0;
 }
 
 /* ---- completion.c ---- */

@@ -114,6 +114,14 @@ int fcx_ep_submit(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op
     return fcx_ep_post_in_order(ep, record, op);
 }
 
+int fcx_ep_submit_staged(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op,
+                         struct fabctx_mem *mem, uint64_t staging_id)
+{
+    FCX_FOR_EACH_LAYER (layer, ep, access)
+        return layer->class->access(layer, record, op, mem, staging_id);
+    return fcx_ep_require(ep, "a put or a get that is staged", FABCTX_DEVICE);
+}
+
 void fcx_ep_hold(struct fabctx_ep *ep, struct fcx_record *record)
 {
     fcx_record_move(record, FCX_HELD, &ep->base.core.flight);

@@ -121,7 +121,7 @@ int fcx_ep_begin_tagged(struct fabctx_ep *ep, const char *call, struct fabctx_re
         op->tag = fcx_tag_to_send(tags, op->tag);
         return 0;
     }
-    op->ignore = fcx_tag_add_mark(tags, fcx_tag_ignore(tags, op->ignore, peer == FABCTX_PEER_ANY));
+    op->ignore = fcx_tag_ignore(tags, op->ignore, peer == FABCTX_PEER_ANY);
     if (peer != FABCTX_PEER_ANY && tags->envelope_mask)
         op->tag = fcx_tag_from_rank(tags, op->tag, fcx_ep_peer(ep, peer)->rank);
     return 0;

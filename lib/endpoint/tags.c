@@ -18,11 +18,10 @@ bool fcx_tag_has_room_for_envelope(uint64_t provider_mask)
 }
 
 int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *fabric,
-                        const struct fcx_transport *transport, struct fcx_tag_fields fields,
-                        uint32_t rank)
+                        const struct fcx_transport *transport, uint64_t features, uint32_t rank)
 {
     unsigned bits = fabric->tag_bits - transport->lost_tag_bits;
-    if (fields.layers_only) {
+    if (features & FABCTX_MATCH) {
         *layout =
             (struct fcx_tag_layout){.user_mask = UINT64_MAX,
                                     .layer_mask = low_bits((unsigned)fcx_min(bits, FCX_WORD_BITS)),
@@ -30,12 +29,11 @@ int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *
                                     .rank_limit = FABCTX_RANK_LIMIT};
         return 0;
     }
-    unsigned envelope_bits = fields.mark || fields.rank ? FCX_ENVELOPE_BITS : 0;
     /* Bits that only this process lacks come out of the rank, so that the fields stay where its
-     * peers have them. That would cut off a mark, so with one all fields move down instead. */
-    if (fields.rank && !fields.mark)
-        envelope_bits -= transport->lost_tag_bits;
-    unsigned needed = GUARANTEED_USER_BITS + fields.layer_bit + envelope_bits;
+     * peers have them. */
+    unsigned envelope_bits =
+        features & FABCTX_SOURCE ? FCX_ENVELOPE_BITS - transport->lost_tag_bits : 0;
+    unsigned needed = GUARANTEED_USER_BITS + envelope_bits;
     bool narrow_rank = envelope_bits && envelope_bits < FCX_ENVELOPE_BITS;
     *layout = (struct fcx_tag_layout){.rank_limit =
                                           narrow_rank ? 1u << envelope_bits : FABCTX_RANK_LIMIT};
@@ -50,17 +48,14 @@ int fcx_tag_layout_init(struct fcx_tag_layout *layout, const struct fcx_fabric *
     if (bits < needed)
         return fcx_fail(-EOPNOTSUPP, "%s has tags of %u bits, and these features need %u%s",
                         fabric->provider, bits, needed,
-                        envelope_bits ? "; do without FABCTX_SOURCE and FABCTX_DEVICE" : "");
-    layout->user_mask = low_bits(bits - envelope_bits - fields.layer_bit);
-    layout->layer_mask = layout->user_mask;
-    layout->layer_bit = layout->user_mask + 1;
+                        envelope_bits ? "; do without FABCTX_SOURCE, or add FABCTX_MATCH" : "");
+    layout->user_mask = low_bits(bits - envelope_bits);
     layout->forbidden_ignore = transport->no_wildcards ? layout->user_mask : 0;
     layout->narrow_peer_mask = transport->narrow_tag_mask ? transport->narrow_tag_mask : UINT64_MAX;
     if (envelope_bits) {
         layout->rank_shift = bits - envelope_bits;
         layout->envelope = fcx_tag_from_rank(layout, 0, rank);
         layout->envelope_mask = low_bits(bits) & ~low_bits(layout->rank_shift);
-        layout->mark = fields.mark ? fcx_tag_from_rank(layout, 0, FABCTX_RANK_LIMIT) : 0;
     }
     return 0;
 }

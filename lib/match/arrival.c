@@ -55,7 +55,7 @@ FCX_INLINE unsigned fill_in_order(struct fcx_match_peer *sender, const char *byt
     struct fcx_posted *posted = &sender->match->posted;
     struct fcx_link *link = posted->list.next;
     uint32_t id = sender->id;
-    if (posted->indexed || link == &posted->list || id == FCX_NO_PEER)
+    if (posted->indexed || link == &posted->list || id == FCX_NO_PEER || sender->match->mover)
         return 0;
     if (fcx_unlikely(fcx_ep_core(sender->match->ep)->threads))
         prefetch_receives(link, count);
@@ -82,24 +82,30 @@ FCX_INLINE unsigned fill_in_order(struct fcx_match_peer *sender, const char *byt
     return done;
 }
 
+FCX_INLINE int take_one_eager(struct fcx_match_peer *sender, uint64_t tag, const char *bytes,
+                              size_t len)
+{
+    struct fcx_record *record = fcx_posted_take(&sender->match->posted, tag, sender->id);
+    if (fcx_unlikely(!record))
+        return keep_eager(sender, tag, bytes, len);
+    fcx_match_fill(sender->match->ep, record, sender->id, tag, bytes, len);
+    return 1;
+}
+
 static FCX_OUT_OF_LINE int take_eager(struct fcx_match_peer *sender, const char *bytes, size_t len,
                                       size_t stride, unsigned done, unsigned count)
 {
-    struct fcx_match *match = sender->match;
-    struct fabctx_ep *ep = match->ep;
-    uint32_t id = sender->id;
     for (bytes += done * stride; done < count; done++, bytes += stride) {
-        uint64_t tag = fcx_read_word(bytes, 0);
-        struct fcx_record *record = fcx_posted_take(&match->posted, tag, id);
-        if (fcx_likely(record)) {
-            fcx_match_fill(ep, record, id, tag, bytes + FCX_WORD, len);
-            continue;
-        }
-        int kept = keep_eager(sender, tag, bytes + FCX_WORD, len);
-        if (kept <= 0)
-            return done ? (int)done : kept;
+        int taken = take_one_eager(sender, fcx_read_word(bytes, 0), bytes + FCX_WORD, len);
+        if (fcx_unlikely(taken <= 0))
+            return done ? (int)done : taken;
     }
     return (int)count;
+}
+
+int fcx_match_arrive(struct fcx_match_peer *sender, uint64_t tag, const char *bytes, size_t len)
+{
+    return take_one_eager(sender, tag, bytes, len);
 }
 
 static int take_next(struct fcx_match_peer *sender, const char *bytes, size_t len)
@@ -131,17 +137,18 @@ static int take_first(struct fcx_match_peer *sender, const char *words, const ch
     return sender->partial ? take_next(sender, bytes, len) : 0;
 }
 
-static int take_announcement(struct fcx_match_peer *sender, const char *words, const char *bytes,
-                             size_t len)
+static int take_announcement(struct fcx_match_peer *sender, bool indirect, const char *words,
+                             const char *bytes, size_t len)
 {
     uint64_t total = fcx_read_word(words, 1), id = fcx_read_word(words, 2);
-    if (!id || total > PTRDIFF_MAX || (len && len != total))
+    if (!id || total > PTRDIFF_MAX || (len && (len != total || indirect)))
         return -EBADMSG;
     if (sender->ended)
         return 1;
     struct fcx_message *message = fcx_message_new(sender, fcx_read_word(words, 0), total, id, len);
     if (!message)
         return 0;
+    message->indirect = indirect;
     store(message, bytes, len);
     arrive(sender, message);
     return 1;
@@ -163,7 +170,9 @@ static void take_withdrawal(struct fcx_match_peer *sender, uint64_t id)
 static FCX_OUT_OF_LINE int take_other(struct fcx_match_peer *sender, unsigned kind,
                                       const char *words, size_t size)
 {
-    if (kind >= FCX_MATCH_KINDS || size < fcx_words_of(kind) * FCX_WORD)
+    const struct fcx_mover *mover = sender->match->mover;
+    if (kind >= (mover ? FCX_MATCH_KINDS : FCX_ANNOUNCE_INDIRECT) ||
+        size < fcx_words_of(kind) * FCX_WORD)
         return -EBADMSG;
     const char *bytes = words + fcx_words_of(kind) * FCX_WORD;
     size_t len = size - fcx_words_of(kind) * FCX_WORD;
@@ -175,7 +184,10 @@ static FCX_OUT_OF_LINE int take_other(struct fcx_match_peer *sender, unsigned ki
     case FCX_NEXT:
         return take_next(sender, bytes, len);
     case FCX_ANNOUNCE:
-        return take_announcement(sender, words, bytes, len);
+    case FCX_ANNOUNCE_INDIRECT:
+        return take_announcement(sender, kind == FCX_ANNOUNCE_INDIRECT, words, bytes, len);
+    case FCX_FOR_MOVER:
+        return mover->take(sender->match->ep, sender, bytes, len);
     case FCX_WITHDRAW:
         take_withdrawal(sender, fcx_read_word(words, 0));
         return 1;

@@ -85,8 +85,8 @@ static int receive_locked(struct fabctx_ep *ep, struct fabctx_claim *claim, stru
     struct fcx_message *message = fabctx_container_of(node, struct fcx_message, claim.node);
     op->tag = message->tag;
     int status = fcx_ep_begin_tagged(ep, call, req, FABCTX_PEER_ANY, op);
-    if (!status && mem)
-        status = fcx_ep_end_post(ep, record, fcx_ep_get_mr(ep, record, op, mem));
+    if (!status)
+        status = fcx_ep_end_post(ep, record, fcx_match_prepare(match, record, op, mem, false));
     if (status)
         return status;
     fcx_ep_hold(ep, record);

@@ -25,18 +25,22 @@ static struct fcx_match *match_at(struct fcx_layer *layer)
 static int post(struct fcx_layer *layer, struct fcx_record *record, struct fcx_op *op,
                 struct fabctx_mem *mem)
 {
-    struct fcx_match *match = match_at(layer);
-    if (op->code == FCX_OP_SEND)
-        return fcx_match_send(match, record, op, mem, false);
-    int status = mem ? fcx_ep_get_mr(match->ep, record, op, mem) : 0;
-    if (status)
-        return status;
-    fcx_ep_hold(match->ep, record);
-    return fcx_match_receive(match, record, op->ignore);
+    int status = fcx_match_prepare(match_at(layer), record, op, mem, false);
+    return status ? status : fcx_match_start(match_at(layer)->ep, record, op->ignore);
+}
+
+int fcx_match_start(struct fabctx_ep *ep, struct fcx_record *record, uint64_t ignore)
+{
+    if (fcx_kind(record) != FCX_RECV)
+        return fcx_match_send(fcx_match_of(ep), record, false);
+    fcx_ep_hold(ep, record);
+    return fcx_match_receive(fcx_match_of(ep), record, ignore);
 }
 
 static void cancel(struct fabctx_ep *ep, struct fcx_record *record)
 {
+    if (record->state & FCX_INDIRECT && fcx_match_of(ep)->mover->cancel(record))
+        return;
     if (fcx_kind(record) == FCX_RECV)
         fcx_match_cancel_receive(fcx_match_of(ep), record);
     else
@@ -190,10 +194,12 @@ int fabctx_send_sync(struct fabctx_ep *ep, fabctx_peer to, uint64_t tag, const v
         return status;
     fcx_lock(fcx_ep_core(ep));
     status = fcx_ep_begin_tagged(ep, __func__, req, to, &op);
+    if (status)
+        return fcx_end_call(fcx_ep_core(ep), status);
+    status = fcx_match_prepare(fcx_match_of(ep), record, &op, mem, true);
     if (!status)
-        status =
-            fcx_ep_end_post(ep, record, fcx_match_send(fcx_match_of(ep), record, &op, mem, true));
-    return fcx_end_call(fcx_ep_core(ep), status);
+        status = fcx_match_send(fcx_match_of(ep), record, true);
+    return fcx_end_call(fcx_ep_core(ep), fcx_ep_end_post(ep, record, status));
 }
 
 int fabctx_ep_match_counters(struct fabctx_ep *ep, struct fabctx_match_counters *counters)

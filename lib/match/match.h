@@ -16,6 +16,7 @@
 
 #include "channel/matcher.h"
 #include "match/layer.h"
+#include "match/mover.h"
 #include "match/posted.h"
 #include "match/unexpected.h"
 #include "match/wire.h"
@@ -67,8 +68,9 @@ struct fcx_match_peer {
     struct fcx_channel *channel;
     uint32_t id; /* FCX_NO_PEER while its endpoint is not added */
     bool ended;
-    bool removed;      /* and not added again */
-    bool has_answered; /* so a pack that is dropped may hold an answer */
+    bool removed;       /* and not added again */
+    bool has_abandoned; /* an announcement, for which only the mover will answer */
+    bool has_answered;  /* so a pack that is dropped may hold an answer */
 
     /* Sends. */
     struct fcx_link queued, announced, withdrawing, granted;
@@ -83,6 +85,7 @@ struct fcx_match_peer {
     unsigned throttle;
 
     struct fcx_link due, throttled, stranger;
+    struct fcx_mover_peer *mover; /* NULL until that needs one */
 };
 
 struct fcx_match {
@@ -102,6 +105,8 @@ struct fcx_match {
     struct fcx_link claims;
     struct fcx_hash_index claims_by_handle;
     uintptr_t last_claim;
+
+    const struct fcx_mover *mover; /* NULL without FABCTX_DEVICE */
 
     /* memory.c */
     size_t messages, memory, peak_memory, announcements;
@@ -148,11 +153,14 @@ static inline void fcx_match_send_if_first(const struct fcx_match_peer *peer)
         fcx_channel_send_open(peer->match->ep, peer->channel);
 }
 
-/* From here on a cancel or a time-out is too late. */
-static inline void fcx_commit(struct fcx_record *record)
+/* The first step for a user's send or receive. It may make the record FCX_INDIRECT. */
+static inline int fcx_match_prepare(struct fcx_match *match, struct fcx_record *record,
+                                    struct fcx_op *op, struct fabctx_mem *mem, bool synchronous)
 {
-    fcx_record_clear(record, FCX_CANCELLING | FCX_TIMED_OUT | FCX_QUEUED);
-    fcx_record_set(record, FCX_COMMITTED);
+    int status = match->mover ? match->mover->prepare(match->ep, record, op, mem, synchronous) : 0;
+    return status || !mem || record->state & FCX_INDIRECT
+               ? status
+               : fcx_ep_get_mr(match->ep, record, op, mem);
 }
 
 /* ---- peer.c ---- */
@@ -169,12 +177,13 @@ void fcx_match_abandon(struct fcx_match *match, struct fcx_record *record);
 
 /* ---- send.c ---- */
 
-/* Holds a send that has begun. */
-int fcx_match_send(struct fcx_match *match, struct fcx_record *record, struct fcx_op *op,
-                   struct fabctx_mem *mem, bool synchronous);
+/* Holds a send that has begun, and that fcx_match_prepare has passed. */
+int fcx_match_send(struct fcx_match *match, struct fcx_record *record, bool synchronous);
 int fcx_match_inject(struct fcx_layer *layer, uint32_t id, const struct fcx_op *op,
                      struct fcx_copies copies);
 void fcx_match_cancel_send(struct fcx_match *match, struct fcx_record *record);
+/* Takes a send that has not committed out of the matcher. */
+void fcx_match_release_send(struct fcx_match *match, struct fcx_record *record);
 /* Returns whether it has put anything into a pack. */
 bool fcx_match_advance_sends(struct fcx_match_peer *peer);
 /* For a GRANT or a WITHDRAWN. False if it is malformed. */
@@ -207,6 +216,8 @@ void fcx_match_pair_and_answer(struct fcx_match *match, struct fcx_record *recor
                                struct fcx_message *message);
 /* Returns whether it has put anything into a pack. */
 bool fcx_match_advance_receives(struct fcx_match_peer *peer);
+/* Takes a receive that has not committed out of the matcher. */
+void fcx_match_release_receive(struct fcx_match *match, struct fcx_record *record);
 /* One that is FCX_COMMITTED is left to end with its sender's channel. */
 void fcx_match_cancel_receive(struct fcx_match *match, struct fcx_record *record);
 /* Has the receives that have matched the peer's announcements name it. */
@@ -226,6 +237,10 @@ FCX_INLINE void fcx_match_fill(struct fabctx_ep *ep, struct fcx_record *record, 
     record->tag = tag;
     record->peer = sender;
     fcx_record_set(record, FCX_COMMITTED | (sender == FCX_NO_PEER ? FCX_SLOW_COMPLETION : 0));
+    if (fcx_unlikely(record->state & FCX_INDIRECT)) {
+        fcx_match_of(ep)->mover->fill(record, bytes, len);
+        return;
+    }
     if (fcx_unlikely(len > record->len)) {
         fcx_copy_payload(record->buf, bytes, record->len);
         fcx_ep_finish(ep, record, -EMSGSIZE);

@@ -101,6 +101,7 @@ struct fcx_message *fcx_message_new(struct fcx_match_peer *sender, uint64_t tag,
     message->len = len;
     message->stored = 0;
     message->has_payload = has_payload;
+    message->indirect = false;
     sender->messages++;
     sender->memory += charge_of(message);
     sender->announcements += id != 0;

@@ -34,6 +34,8 @@ void fcx_match_advance(struct fcx_match_peer *peer)
     wrote |= fcx_match_advance_sends(peer);
     if (wrote)
         fcx_match_send_if_first(peer);
+    if (peer->mover)
+        peer->match->mover->run(peer->match->ep);
 }
 
 void fcx_match_abandon(struct fcx_match *match, struct fcx_record *record)
@@ -60,6 +62,8 @@ static void set_peer(struct fcx_match_peer *peer, uint32_t id)
     peer->id = id;
     peer->removed = id == FCX_NO_PEER;
     fcx_list_detach(&peer->stranger);
+    if (peer->mover)
+        peer->match->mover->set_peer(peer->mover, id);
     if (id == FCX_NO_PEER) {
         fcx_match_abandon_sends(peer);
         fcx_list_detach(&peer->due);
@@ -74,6 +78,7 @@ static bool is_busy(const struct fcx_match_peer *peer)
     return peer->receiving || peer->sending || !fcx_list_empty(&peer->matched) ||
            !fcx_list_empty(&peer->answers) || !fcx_list_empty(&peer->announced) ||
            !fcx_list_empty(&peer->withdrawing) || !fcx_list_empty(&peer->granted) ||
+           peer->has_abandoned || (peer->mover && peer->match->mover->is_busy(peer->mover)) ||
            (peer->has_answered && fcx_channel_is_behind(peer->match->ep, peer->channel));
 }
 
@@ -104,6 +109,8 @@ static void drop_unexpected(struct fcx_match_peer *peer, bool announcements_only
 static void end(struct fcx_match_peer *peer)
 {
     peer->ended = true;
+    if (peer->mover)
+        peer->match->mover->end(peer->mover);
     fcx_match_abandon_sends(peer);
     FCX_FOR_EACH (link, &peer->matched) {
         fcx_match_abandon(peer->match, fcx_message_at(link)->receive);
@@ -119,6 +126,8 @@ static void end(struct fcx_match_peer *peer)
 
 static void close_peer(struct fcx_match_peer *peer)
 {
+    if (peer->mover)
+        peer->match->mover->close(peer->mover);
     if (peer->partial)
         fcx_message_free(peer->match, peer->partial);
     drop_unexpected(peer, false);

@@ -60,6 +60,22 @@ static void queue_grant(struct fcx_message *message, uint64_t count, uint64_t da
     fcx_list_append(&message->sender->answers, &message->link);
 }
 
+static bool is_for_mover(const struct fcx_message *message)
+{
+    return message->indirect || message->receive->state & FCX_INDIRECT;
+}
+
+/* Returns false without memory, and then nothing has changed. */
+static bool pass_to_mover(struct fcx_match *match, struct fcx_message *message)
+{
+    if (!match->mover->fetch(message->sender, message->receive, message->tag, message->id,
+                             message->len))
+        return false;
+    fcx_list_remove(&message->link);
+    fcx_message_free(match, message);
+    return true;
+}
+
 void fcx_match_pair(struct fcx_match *match, struct fcx_record *record, struct fcx_message *message)
 {
     struct fcx_match_peer *sender = message->sender;
@@ -87,6 +103,8 @@ void fcx_match_pair(struct fcx_match *match, struct fcx_record *record, struct f
     ((struct fcx_posted_receive *)record)->message = message;
     message->receive = record;
     fcx_list_append(&sender->matched, &message->link);
+    if (is_for_mover(message) && id != FCX_NO_PEER)
+        pass_to_mover(match, message);
 }
 
 void fcx_match_name_sender(struct fcx_match_peer *peer)
@@ -100,17 +118,22 @@ void fcx_match_name_sender(struct fcx_match_peer *peer)
 
 /* Nothing tells whether a sender that is no peer is alive, so a receive need not wait for it. The
  * message cannot go back to its place in the order, and so its send fails. */
-void fcx_match_cancel_receive(struct fcx_match *match, struct fcx_record *record)
+void fcx_match_release_receive(struct fcx_match *match, struct fcx_record *record)
 {
     struct fcx_posted_receive *receive = (struct fcx_posted_receive *)record;
-    if (record->state & FCX_COMMITTED)
-        return;
     if (receive->serial == FCX_MATCHED) {
         fcx_list_remove(&receive->message->link);
         fcx_match_decline(receive->message);
     } else {
         fcx_posted_remove(&match->posted, record);
     }
+}
+
+void fcx_match_cancel_receive(struct fcx_match *match, struct fcx_record *record)
+{
+    if (record->state & FCX_COMMITTED)
+        return;
+    fcx_match_release_receive(match, record);
     fcx_ep_finish(match->ep, record, -ECANCELED);
 }
 
@@ -138,6 +161,11 @@ static bool transferred(struct fabctx_ep *ep, struct fcx_record *record, struct 
     return false;
 }
 
+uint64_t fcx_match_new_data_tag(struct fabctx_ep *ep)
+{
+    return fcx_tag_for_layer(&fcx_ep_attrs(ep)->tags, ++fcx_match_of(ep)->last_data_tag);
+}
+
 /* Returns false without memory, and then nothing has changed. */
 static bool start_transfer(struct fcx_match *match, struct fcx_message *message)
 {
@@ -146,7 +174,7 @@ static bool start_transfer(struct fcx_match *match, struct fcx_message *message)
     struct fcx_record *record = message->receive;
     struct fcx_granted_receive *granted = fcx_ep_get_op_slot(ep, record);
     struct fcx_op op = {.code = FCX_OP_RECV,
-                        .tag = fcx_tag_for_layer(&fcx_ep_attrs(ep)->tags, ++match->last_data_tag),
+                        .tag = fcx_match_new_data_tag(ep),
                         .buf = record->buf,
                         .len = fcx_min(message->len, record->len),
                         .urgent = true};
@@ -181,8 +209,11 @@ static bool may_start_transfer(const struct fcx_match_peer *peer)
 bool fcx_match_advance_receives(struct fcx_match_peer *peer)
 {
     bool wrote = false;
-    while (!fcx_list_empty(&peer->matched) && may_start_transfer(peer)) {
-        if (!start_transfer(peer->match, fcx_message_at(peer->matched.next))) {
+    FCX_FOR_EACH (link, &peer->matched) {
+        struct fcx_message *message = fcx_message_at(link);
+        if (!is_for_mover(message) && !may_start_transfer(peer))
+            break;
+        if (!(is_for_mover(message) ? pass_to_mover : start_transfer)(peer->match, message)) {
             fcx_match_schedule(peer);
             break;
         }

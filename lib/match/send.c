@@ -41,8 +41,7 @@ struct fcx_hash_key fcx_match_key_of_send(const struct fcx_hash_index *index,
     return (struct fcx_hash_key){send_of(node)->id, (uintptr_t)send_of(node)->peer};
 }
 
-/* Takes it off its list, and out of the index. */
-static void let_go(struct fcx_match *match, struct fcx_record *record)
+void fcx_match_release_send(struct fcx_match *match, struct fcx_record *record)
 {
     struct fcx_held_send *send = held(record);
     if (send->stage == FCX_STAGE_ANNOUNCED || send->stage == FCX_STAGE_WITHDRAWING)
@@ -85,11 +84,12 @@ static int send_parts(struct fcx_match_peer *peer, struct fcx_record *record)
     return 0;
 }
 
-static int announce(struct fcx_match_peer *peer, struct fcx_record *record, bool with_payload)
+static int announce(struct fcx_match_peer *peer, struct fcx_record *record,
+                    enum fcx_match_kind kind, bool with_payload)
 {
     struct fcx_held_send *send = held(record);
     send->id = ++peer->match->last_id;
-    int status = fcx_match_write(peer, FCX_ANNOUNCE,
+    int status = fcx_match_write(peer, kind,
                                  (uint64_t[FCX_MOST_WORDS]){record->tag, len_of(record), send->id},
                                  record->buf, with_payload ? len_of(record) : 0);
     if (status)
@@ -100,17 +100,9 @@ static int announce(struct fcx_match_peer *peer, struct fcx_record *record, bool
     return 0;
 }
 
-static int send_first_queued(struct fcx_match_peer *peer)
+static int send_eager(struct fcx_match_peer *peer, struct fcx_record *record)
 {
-    struct fcx_record *record = record_at(peer->queued.next);
-    if (held(record)->stage == FCX_STAGE_PARTS)
-        return send_parts(peer, record);
-    unsigned throttle = fcx_channel_throttled(peer->channel);
-    if (throttle & FCX_THROTTLE_STOP)
-        return -EAGAIN;
     size_t len = len_of(record);
-    if (throttle || held(record)->synchronous || len > peer->match->max_packed)
-        return announce(peer, record, !throttle && len <= peer->match->part);
     if (len > peer->match->part)
         return send_parts(peer, record);
     int status =
@@ -120,6 +112,41 @@ static int send_first_queued(struct fcx_match_peer *peer)
     return status;
 }
 
+static FCX_OUT_OF_LINE int send_indirect(struct fcx_match_peer *peer, struct fcx_record *record,
+                                         bool throttled)
+{
+    struct iovec substitute;
+    enum fcx_send_way way = peer->match->mover->way(record, throttled, &substitute);
+    if (way == FCX_WAY_WAIT)
+        return -EAGAIN;
+    if (way == FCX_WAY_ANNOUNCE)
+        return announce(peer, record, FCX_ANNOUNCE_INDIRECT, false);
+    int status = way == FCX_WAY_PACK ? send_eager(peer, record)
+                                     : fcx_match_write(peer, FCX_FOR_MOVER, NULL,
+                                                       substitute.iov_base, substitute.iov_len);
+    if (!status && way == FCX_WAY_SUBSTITUTE)
+        ride(peer, record);
+    if (!status || held(record)->stage == FCX_STAGE_PARTS)
+        peer->match->mover->committed(record);
+    return status;
+}
+
+static int send_first_queued(struct fcx_match_peer *peer)
+{
+    struct fcx_record *record = record_at(peer->queued.next);
+    if (held(record)->stage == FCX_STAGE_PARTS)
+        return send_parts(peer, record);
+    unsigned throttle = fcx_channel_throttled(peer->channel);
+    if (throttle & FCX_THROTTLE_STOP)
+        return -EAGAIN;
+    if (fcx_unlikely(record->state & FCX_INDIRECT))
+        return send_indirect(peer, record, throttle);
+    size_t len = len_of(record);
+    if (throttle || held(record)->synchronous || len > peer->match->max_packed)
+        return announce(peer, record, FCX_ANNOUNCE, !throttle && len <= peer->match->part);
+    return send_eager(peer, record);
+}
+
 /* Sends that come later wait behind what is left in the queue. */
 static void hold_back(struct fcx_match_peer *peer)
 {
@@ -127,22 +154,27 @@ static void hold_back(struct fcx_match_peer *peer)
     fcx_match_schedule(peer);
 }
 
-int fcx_match_send(struct fcx_match *match, struct fcx_record *record, struct fcx_op *op,
-                   struct fabctx_mem *mem, bool synchronous)
+int fcx_match_connect(struct fabctx_ep *ep, uint32_t id, struct fcx_match_peer **peer)
+{
+    static const char what[] = "cannot send";
+    int status = fcx_ep_check_peer(ep, what, id);
+    if (status)
+        return status;
+    struct fcx_channel_head *head = fcx_channel_connect(ep, id);
+    if (!head)
+        return -ENOMEM;
+    *peer = head->match;
+    return fcx_ep_check_peer(ep, what, id);
+}
+
+int fcx_match_send(struct fcx_match *match, struct fcx_record *record, bool synchronous)
 {
     struct fabctx_ep *ep = match->ep;
-    static const char what[] = "cannot send";
-    int status = mem ? fcx_ep_get_mr(ep, record, op, mem) : 0;
-    if (!status)
-        status = fcx_ep_check_peer(ep, what, record->peer);
+    /* The mover has connected for its own, which cannot be refused any more. */
+    struct fcx_match_peer *peer = fcx_match_find_peer(ep, record->peer);
+    int status = record->state & FCX_INDIRECT ? 0 : fcx_match_connect(ep, record->peer, &peer);
     if (status)
         return status;
-    struct fcx_channel_head *head = fcx_channel_connect(ep, record->peer);
-    status = head ? fcx_ep_check_peer(ep, what, record->peer) : -ENOMEM;
-    if (status)
-        return status;
-
-    struct fcx_match_peer *peer = head->match;
     bool is_first = fcx_list_empty(&peer->queued);
     fcx_ep_hold(ep, record);
     *held(record) = (struct fcx_held_send){.synchronous = synchronous, .peer = peer};
@@ -152,7 +184,7 @@ int fcx_match_send(struct fcx_match *match, struct fcx_record *record, struct fc
         return 0;
     }
     hold_back(peer);
-    if (held(record)->stage == FCX_STAGE_QUEUED) {
+    if (held(record)->stage == FCX_STAGE_QUEUED && !(record->state & FCX_INDIRECT)) {
         fcx_record_set(record, FCX_QUEUED);
         fcx_ep_note_backlog(ep, record);
     }
@@ -217,25 +249,30 @@ void fcx_match_cancel_send(struct fcx_match *match, struct fcx_record *record)
         fcx_match_advance(send->peer);
         return;
     }
-    let_go(match, record);
+    fcx_match_release_send(match, record);
     fcx_ep_finish(match->ep, record, -ECANCELED);
+}
+
+struct fcx_record *fcx_match_find_announced(const struct fcx_match_peer *peer, uint64_t id)
+{
+    const struct fcx_hash_node *node =
+        fcx_hash_find(&peer->match->announced, (struct fcx_hash_key){id, (uintptr_t)peer});
+    return node ? (struct fcx_record *)send_of(node) : NULL;
 }
 
 bool fcx_match_take_answer(struct fcx_match_peer *peer, enum fcx_match_kind kind,
                            const char *message)
 {
     struct fcx_match *match = peer->match;
-    const struct fcx_hash_node *node = fcx_hash_find(
-        &match->announced, (struct fcx_hash_key){fcx_read_word(message, 0), (uintptr_t)peer});
+    struct fcx_record *record = fcx_match_find_announced(peer, fcx_read_word(message, 0));
     /* It is meant for an earlier channel, which its sender does not know to have ended. */
-    if (!node)
+    if (!record)
         return true;
-    struct fcx_held_send *send = send_of(node);
-    struct fcx_record *record = (struct fcx_record *)send;
+    struct fcx_held_send *send = held(record);
     uint64_t count = kind == FCX_GRANT ? fcx_read_word(message, 1) : 0;
-    if (count > len_of(record))
+    if (count > len_of(record) || (count && record->state & FCX_INDIRECT))
         return false;
-    let_go(match, record);
+    fcx_match_release_send(match, record);
     if (!count) {
         int refusal = record->state & FCX_CANCELLING ? -ECANCELED : -ECONNRESET;
         fcx_ep_finish(match->ep, record, kind == FCX_GRANT ? 0 : refusal);
@@ -273,7 +310,7 @@ static bool start_transfer(struct fcx_match_peer *peer, struct fcx_record *recor
     int status = fcx_ep_get_op_slot(ep, record) ? fcx_ep_get_mr(ep, record, &op, NULL) : -ENOMEM;
     if (status == -ENOMEM)
         return false;
-    let_go(peer->match, record);
+    fcx_match_release_send(peer->match, record);
     fcx_ep_set_hooks(record, &hooks);
     peer->sending++;
     if (status)
@@ -310,7 +347,7 @@ void fcx_match_abandon_sends(struct fcx_match_peer *peer)
                                 &peer->queued};
     for (size_t i = 0; i < FCX_COUNT(lists); i++) {
         FCX_FOR_EACH (link, lists[i]) {
-            let_go(peer->match, record_at(link));
+            fcx_match_release_send(peer->match, record_at(link));
             fcx_match_abandon(peer->match, record_at(link));
         }
     }

@@ -20,7 +20,7 @@ static bool waits_for_a_stranger(const struct fcx_match *match)
         const struct fcx_match_peer *sender =
             fabctx_container_of(link, struct fcx_match_peer, stranger);
         if (!fcx_list_empty(&sender->matched) ||
-            (!sender->ended && !fcx_posted_empty(&match->posted) &&
+            (!sender->ended && !match->mover && !fcx_posted_empty(&match->posted) &&
              fcx_channel_holds_back(match->ep, sender->channel)))
             return true;
     }

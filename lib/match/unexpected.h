@@ -21,6 +21,7 @@ struct fcx_message {
     size_t len;
     uint32_t stored;  /* how many of its bytes are here */
     bool has_payload; /* there is room for all of them */
+    bool indirect;    /* only its sender's mover can read its bytes */
     uint8_t answer;   /* enum fcx_match_kind */
     union {
         struct fcx_hash_node nodes[FCX_MESSAGE_INDEXES];

@@ -9,10 +9,15 @@
  *     GRANT       id, length, data tag
  *     WITHDRAW    id
  *     WITHDRAWN   id
+ *     INDIRECT    tag, length, id
+ *     MOVER                              the mover's own
  *
  * Each ANNOUNCE gets one answer. GRANT says that it has matched, and asks for that many bytes,
  * which may be none, as one provider message with the data tag. WITHDRAWN says that it will never
- * be received, as after a WITHDRAW that came before it matched. A later WITHDRAW is ignored. */
+ * be received, as after a WITHDRAW that came before it matched. A later WITHDRAW is ignored.
+ *
+ * INDIRECT is the ANNOUNCE of a buffer that only the mover can read. If either buffer is such, and
+ * bytes are to move, the receiver's mover answers in place of the GRANT. */
 #ifndef FCX_MATCH_WIRE_H
 #define FCX_MATCH_WIRE_H
 
@@ -27,6 +32,8 @@ enum fcx_match_kind {
     FCX_GRANT,
     FCX_WITHDRAW,
     FCX_WITHDRAWN,
+    FCX_ANNOUNCE_INDIRECT,
+    FCX_FOR_MOVER,
     FCX_MATCH_KINDS
 };
 
@@ -39,8 +46,8 @@ enum fcx_match_kind {
 static inline size_t fcx_words_of(enum fcx_match_kind kind)
 {
     static const uint8_t words[FCX_MATCH_KINDS] = {
-        [FCX_EAGER] = 1, [FCX_FIRST] = 2,    [FCX_ANNOUNCE] = 3,
-        [FCX_GRANT] = 3, [FCX_WITHDRAW] = 1, [FCX_WITHDRAWN] = 1};
+        [FCX_EAGER] = 1,    [FCX_FIRST] = 2,     [FCX_ANNOUNCE] = 3,         [FCX_GRANT] = 3,
+        [FCX_WITHDRAW] = 1, [FCX_WITHDRAWN] = 1, [FCX_ANNOUNCE_INDIRECT] = 3};
     return words[kind];
 }
 

@@ -56,7 +56,17 @@ struct fabctx_mem {
     unsigned access;
     atomic_uint refs; /* one until it is released, and one for each operation in flight */
     bool released;
-    bool on_device; /* device or managed memory, which `entry->memory` describes */
+    bool on_device;      /* device or managed memory, which `entry->memory` describes */
+    uint64_t staging_id; /* see staged.h; 0 until it is exported */
+};
+
+/* staged.c */
+struct fcx_staged_table {
+    struct fcx_staged_place {
+        struct fabctx_mem *mem; /* NULL if it is free */
+        uint32_t uses, next_free;
+    } * places;
+    uint32_t count, first_free;
 };
 
 struct fcx_cache_limits {
@@ -80,6 +90,8 @@ struct fcx_cache {
     pthread_cond_t entry_ready; /* an entry is no longer pending */
     struct fcx_index index;
     struct fcx_guards guards;
+    struct fcx_staged_table staged;
+    atomic_int context_gpu; /* one more than that of fcx_cache_bind_context, or 0 */
 };
 
 /* Starts with one holder. The environment gives the limits. */
@@ -104,6 +116,29 @@ static inline bool fcx_cache_leave(struct fcx_cache *cache)
     bool last = --cache->holders == 0;
     fcx_cache_unlock(cache);
     return last;
+}
+
+/* For a provider with `needs_gpu_context`, which is about to get memory of this GPU. */
+static inline void fcx_cache_bind_context(struct fcx_cache *cache, int gpu)
+{
+    if (!cache->fabric->needs_gpu_context)
+        return;
+    atomic_store_explicit(&cache->context_gpu, gpu + 1, memory_order_relaxed);
+    cache->device->bind_context(gpu);
+}
+
+/* From then on, any thread that drives the provider needs the context too. */
+static inline void fcx_cache_renew_context(struct fcx_cache *cache)
+{
+    int gpu = atomic_load_explicit(&cache->context_gpu, memory_order_relaxed) - 1;
+    if (gpu >= 0)
+        cache->device->bind_context(gpu);
+}
+
+/* Whether the provider can carry out puts and gets on it. */
+static inline bool fcx_mem_is_one_sided(const struct fabctx_mem *mem)
+{
+    return mem->mr && !(mem->on_device && mem->cache->fabric->detects_device_memory);
 }
 
 /* ---- cache.c ---- */

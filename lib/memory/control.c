@@ -2,7 +2,9 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/options.h"
+
 #include "memory/domain.h"
+#include <stdlib.h>
 
 #include <inttypes.h>
 
@@ -61,6 +63,7 @@ int fcx_cache_init(struct fcx_cache *cache, struct fcx_fabric *fabric, bool thre
 void fcx_cache_destroy(struct fcx_cache *cache)
 {
     fcx_cache_empty(cache);
+    free(cache->staged.places);
     fcx_guards_destroy(&cache->guards, cache->fabric);
     fcx_index_destroy(&cache->index);
     fcx_pool_destroy(&cache->handles);

@@ -38,7 +38,7 @@ void fcx_domain_use_device(struct fabctx_domain *domain, const struct fcx_device
     domain->cache.device = device;
     /* Providers need this setting before they register mapped segments. Making it waits for the
      * whole GPU, which is harmless now, and would hang later beside a resident kernel. */
-    if (domain->fabric->device_memory)
+    if (domain->fabric->device_memory && !domain->fabric->detects_device_memory)
         device->sync_all_memops();
 }
 

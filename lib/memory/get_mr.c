@@ -61,12 +61,15 @@ int fcx_mem_get_mr(struct fabctx_domain *domain, struct fabctx_mem *given, bool 
         return status;
     if (given)
         fcx_mem_hold(given);
-    if (mem->on_device && !mem->mr) {
+    bool one_sided = op->code == FCX_OP_PUT || op->code == FCX_OP_GET;
+    if (mem->on_device && !(one_sided ? fcx_mem_is_one_sided(mem) : mem->mr != NULL)) {
         status = fcx_entry_refuse(mem->cache, mem->entry, "this operation on GPU memory");
         fcx_mem_drop(mem);
         return status;
     }
     op->on_device = mem->on_device;
+    if (mem->on_device)
+        fcx_cache_bind_context(mem->cache, mem->entry->memory.gpu);
     if (mem->on_device || domain->fabric->local_mr)
         op->mr = mem->mr;
     *held = mem;

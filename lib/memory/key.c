@@ -18,13 +18,15 @@ size_t fcx_key_encode(const struct fcx_key *key, uint8_t out[FABCTX_KEY_MAX])
     fcx_write_number(&writer, key->offset, 8);
     fcx_write_bytes(&writer, key->wire, strlen(key->wire));
     fcx_write_bytes(&writer, key->native, key->native_len);
-    if (key->access & FABCTX_MEM_UNCACHED || key->region_id)
+    if (key->access & FABCTX_MEM_UNCACHED || key->region_id || key->staging_id)
         fcx_write_number(&writer, key->region_id, 8);
     if (key->access & FABCTX_MEM_UNCACHED) {
         fcx_write_number(&writer, key->guard_value, 8);
         fcx_write_number(&writer, key->guard_offset, 8);
         fcx_write_bytes(&writer, key->guard_native, key->guard_native_len);
     }
+    if (key->staging_id)
+        fcx_write_number(&writer, key->staging_id, 8);
     return fcx_blob_end_write(&writer);
 }
 
@@ -49,6 +51,8 @@ int fcx_key_decode(const void *bytes, size_t len, struct fcx_key *key)
         key->guard_offset = fcx_read_number(&reader, 8);
         key->guard_native = fcx_read_bytes(&reader, &key->guard_native_len);
     }
+    if (reader.end - reader.at >= 8)
+        key->staging_id = fcx_read_number(&reader, 8);
     reader.overrun |= key->len > UINT64_MAX - key->addr || key->offset > key->addr ||
                       key->native_len > FCX_NATIVE_KEY_MAX ||
                       key->native_len + key->guard_native_len > FCX_KEY_NATIVE_ROOM;

@@ -22,7 +22,12 @@ struct fcx_key {
     uint64_t guard_offset;
     const void *guard_native;
     size_t guard_native_len;
+
+    uint64_t staging_id; /* see staged.h; left out if it is 0 */
 };
+
+/* In `access`: the provider does not have the memory, so there is no native key. */
+#define FCX_KEY_STAGED_ONLY (1u << 16)
 
 /* A bound on the bytes of all other fields, with the blob's head and checksum. */
 #define FCX_KEY_FIXED_MAX 96

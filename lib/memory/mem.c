@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/options.h"
 #include "memory/key.h"
+#include "memory/staged.h"
 
 #include <endian.h>
 #include <string.h>
@@ -69,6 +70,8 @@ void fabctx_mem_release(struct fabctx_mem *mem)
     if (!mem || mem->released)
         return;
     struct fabctx_domain *domain = domain_of(mem);
+    if (fcx_unlikely(mem->staging_id))
+        fcx_staged_remove(mem);
     if (fcx_cache_release(mem))
         fcx_domain_destroy(domain);
 }
@@ -142,20 +145,29 @@ int fabctx_mem_export(const struct fabctx_mem *mem, void *out, size_t *len)
                         __func__);
     struct fcx_fabric *fabric = mem->cache->fabric;
     uint8_t native[FCX_NATIVE_KEY_MAX], guard_native[FCX_NATIVE_KEY_MAX], bytes[FABCTX_KEY_MAX];
-    int native_len = fabric->ops->key_export(fabric, mem->mr, native);
+    bool is_native = fcx_mem_is_one_sided(mem);
+    int native_len = is_native ? fabric->ops->key_export(fabric, mem->mr, native) : 0;
     if (native_len < 0)
         return native_len;
+    /* Even host memory needs staging, if the initiator's buffer is on a GPU. */
+    status = domain_of(mem)->features & FABCTX_DEVICE && mem->cache->can_stage
+                 ? fcx_staged_add((struct fabctx_mem *)mem)
+                 : 0;
+    if (status)
+        return status;
     struct fcx_key key = {.domain_id = domain_of(mem)->id,
-                          .access = mem->access & FCX_MEM_REMOTE,
+                          .access = (mem->access & FCX_MEM_REMOTE) |
+                                    (is_native ? 0 : FCX_KEY_STAGED_ONLY),
                           .addr = (uintptr_t)mem->addr,
                           .len = mem->len,
                           .offset = offset_of(mem),
-                          .region_id = mem->mr->region_id,
+                          .region_id = is_native ? mem->mr->region_id : 0,
+                          .staging_id = mem->staging_id,
                           .native = native,
                           .native_len = (size_t)native_len};
     memcpy(key.wire, fabric->wire, sizeof(key.wire));
     /* An adopted domain's endpoints may not allow the read of a guard. */
-    if (mem->access & FABCTX_MEM_UNCACHED && key.domain_id)
+    if (mem->access & FABCTX_MEM_UNCACHED && key.domain_id && is_native)
         status = make_revocable(mem, &key, guard_native);
     return status ? status : fcx_copy_out("key", out, len, bytes, fcx_key_encode(&key, bytes));
 }

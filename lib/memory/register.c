@@ -28,7 +28,7 @@ static int try_register(struct fcx_cache *cache, struct fcx_cache_entry *entry)
                                       .access = entry->range.flags,
                                       .revocable = entry->revocable,
                                       .on_device = fcx_entry_on_device(entry),
-                                      .device = entry->memory.gpu,
+                                      .memory = &entry->memory,
                                       .dmabuf_fd = -1};
     entry->by_dmabuf = cache->device && cache->fabric->dmabuf && entry->memory.rdma &&
                        try_dmabuf(cache, entry, region) == 0;
@@ -74,7 +74,7 @@ int fcx_entry_refuse(const struct fcx_cache *cache, const struct fcx_cache_entry
 
 static int register_device_memory(struct fcx_cache *cache, struct fcx_cache_entry *entry)
 {
-    bool may_stage = cache->can_stage && !entry->range.flags;
+    bool may_stage = cache->can_stage;
     struct fcx_link to_close;
 
     fcx_list_init(&to_close);
@@ -90,6 +90,7 @@ static int register_device_memory(struct fcx_cache *cache, struct fcx_cache_entr
                          : fcx_entry_refuse(cache, entry,
                                             entry->range.flags ? "remote access to GPU memory"
                                                                : "registering GPU memory");
+    fcx_cache_bind_context(cache, entry->memory.gpu);
     if (!status)
         status = register_or_make_room(cache, entry);
     if (!status || !may_stage)

@@ -22,10 +22,10 @@ static void complete_and_visit(void *arg, const struct fabctx_provider_info *par
         snprintf(reason, sizeof(reason), "%s", fabctx_last_error());
         info.missing = reason;
     } else {
-        info.features |=
-            FABCTX_THREADS | FABCTX_SLEEP | (info.features & FABCTX_AM ? FABCTX_MATCH : 0);
+        info.features |= FABCTX_THREADS | FABCTX_SLEEP |
+                         (info.features & FABCTX_AM ? FABCTX_MATCH | FABCTX_DEVICE : 0);
         if (fcx_tag_has_room_for_envelope(info.tag_mask))
-            info.features |= FABCTX_SOURCE | (info.features & FABCTX_AM ? FABCTX_DEVICE : 0);
+            info.features |= FABCTX_SOURCE;
         if (!info.max_inject)
             info.max_inject = FCX_COPIED_INJECT_MAX;
     }

@@ -38,8 +38,7 @@ static int read_matching(struct fabctx_ep_opts *opts)
         return status;
     if (strcasecmp(text, "fabctx") != 0)
         return fcx_fail(-EINVAL, "FABCTX_MATCHING is \"%s\"; use fabctx or provider", text);
-    if (!(opts->features & FABCTX_DEVICE) &&
-        (!opts->domain || opts->domain->features & FABCTX_MATCH))
+    if (!opts->domain || opts->domain->features & FABCTX_MATCH)
         opts->features |= FABCTX_MATCH;
     return 0;
 }
@@ -50,15 +49,23 @@ static uint64_t features_for_backend(uint64_t features)
     return features & FABCTX_MATCH ? (features & ~(uint64_t)FABCTX_SOURCE) | FABCTX_AM : features;
 }
 
+/* FABCTX_DEVICE only implies FABCTX_MATCH, so endpoints without either may share its domain. */
+static uint64_t features_for_fabric(const struct fabctx_ep_opts *opts)
+{
+    if (!(opts->features & FABCTX_DEVICE))
+        return features_for_backend(opts->features);
+    return (opts->features & ~(uint64_t)FABCTX_MATCH) | FABCTX_AM |
+           (opts->device_path == FABCTX_PATH_DIRECT ? FCX_FEATURE_GPUDIRECT : 0);
+}
+
 static int check_features(struct fabctx_ep_opts *opts)
 {
     if (opts->features & ~ALL_FEATURES)
         return fcx_fail(-EINVAL,
                         "features 0x%" PRIx64 " are unknown to fabctx %s; use the FABCTX_* flags",
                         opts->features & ~ALL_FEATURES, fabctx_version());
-    if (opts->features & FABCTX_MATCH && opts->features & FABCTX_DEVICE)
-        return fcx_fail(-EOPNOTSUPP,
-                        "FABCTX_MATCH does not carry GPU memory; leave out that or FABCTX_DEVICE");
+    if (opts->features & FABCTX_DEVICE)
+        opts->features |= FABCTX_MATCH;
     if (opts->features & FABCTX_ATOMIC)
         opts->features |= FABCTX_RMA;
     /* With no rank, a sender is known by an alias, which comes through the channel. */
@@ -148,7 +155,7 @@ static int share_domain(const struct fabctx_ep_opts *opts, struct fabctx_domain 
             -EOPNOTSUPP,
             "the domain to share was opened without %s; add it to its first endpoint too",
             fcx_feature_name(lacking));
-    if (domain->features & ~opts->features & FABCTX_MATCH)
+    if (domain->features & ~opts->features & FABCTX_MATCH && !(domain->features & FABCTX_DEVICE))
         return fcx_fail(
             -EOPNOTSUPP,
             "the domain to share was opened with FABCTX_MATCH; add it to this endpoint too");
@@ -201,11 +208,10 @@ static int open_with_new_domain(struct opening *opening)
         status = fcx_device_open(fcx_describe, &opening->device);
     if (status)
         return status;
-    bool direct = opts->features & FABCTX_DEVICE && opts->device_path == FABCTX_PATH_DIRECT;
     struct fcx_fabric_config config = {
         .provider = *provider ? provider : NULL,
         .nic = *nic ? nic : NULL,
-        .features = opening->config->transport.features | (direct ? FCX_FEATURE_GPUDIRECT : 0),
+        .features = features_for_fabric(opts),
         .job = opening->config->transport.job,
         .listen = opening->config->transport.listen,
     };

@@ -20,7 +20,10 @@ static struct fcx_rma_peer *hold_peer(struct fcx_rma *rma, uint32_t id)
         peer = fcx_ep_create_peer_slot(rma->ep, id, FCX_RMA_SLOT, sizeof(*peer), "an imported key");
         if (!peer)
             return NULL;
-        *peer = (struct fcx_rma_peer){.id = id, .references = 1, .ep = rma->ep};
+        *peer = (struct fcx_rma_peer){.id = id,
+                                      .references = 1,
+                                      .ep = rma->ep,
+                                      .flush_key.handle = fcx_ep_peer(rma->ep, id)->handle};
         fcx_list_init(&peer->active);
         fcx_list_init(&peer->parts);
         fcx_list_append(&rma->peers, &peer->link);
@@ -75,7 +78,8 @@ static int import_keys(struct fabctx_remote *remote, uint64_t handle, const stru
 static void release_keys(struct fabctx_remote *remote)
 {
     struct fcx_transport *transport = fcx_ep_transport(remote->ep);
-    transport->ops.key_release(transport, &remote->rkey);
+    if (!remote->staged_only)
+        transport->ops.key_release(transport, &remote->rkey);
     if (remote->guard_value)
         transport->ops.key_release(transport, &remote->guard);
 }
@@ -96,22 +100,25 @@ static int import_locked(struct fabctx_ep *ep, fabctx_peer id, const struct fcx_
         free(remote);
         return fcx_fail_memory("an imported key");
     }
-    *remote =
-        (struct fabctx_remote){.ep = ep,
-                               .len = key->len,
-                               .addr = key->addr,
-                               .access = key->access,
-                               .fast_access = key->access & FABCTX_MEM_UNCACHED ? 0 : key->access,
-                               .guard_value = key->guard_value,
-                               .references = 1,
-                               .peer = peer};
-    status = import_keys(remote, fcx_ep_peer(ep, id)->handle, key);
+    *remote = (struct fabctx_remote){
+        .ep = ep,
+        .len = key->len,
+        .addr = key->addr,
+        .access = key->access,
+        .fast_access = key->access & (FABCTX_MEM_UNCACHED | FCX_KEY_STAGED_ONLY) ? 0 : key->access,
+        .staging_id = key->staging_id,
+        .staged_only = key->access & FCX_KEY_STAGED_ONLY,
+        .guard_value = key->guard_value,
+        .references = 1,
+        .peer = peer};
+    status = remote->staged_only ? 0 : import_keys(remote, fcx_ep_peer(ep, id)->handle, key);
     if (status) {
         fcx_rma_peer_drop(fcx_rma_of(ep), peer);
         free(remote);
         return status;
     }
-    peer->flush_key = remote->rkey;
+    if (!remote->staged_only)
+        peer->flush_key = remote->rkey;
     fcx_list_append(&fcx_rma_of(ep)->remotes, &remote->link);
     *imported = remote;
     return 0;
@@ -143,6 +150,13 @@ void fcx_remote_drop(struct fabctx_remote *remote)
     fcx_list_remove(&remote->link);
     fcx_rma_peer_drop(fcx_rma_of(ep), remote->peer);
     free(remote);
+}
+
+void fcx_remote_note_release(struct fabctx_remote *remote, const struct fcx_record *record)
+{
+    remote->released = true;
+    fcx_describe(0, "the %s \"%s\" came too late: the peer has released the registration",
+                 fcx_kind_name(record->state), fcx_record_name(record));
 }
 
 void fabctx_remote_release(struct fabctx_remote *remote)

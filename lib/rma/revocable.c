@@ -87,11 +87,8 @@ static bool before_complete(struct fabctx_ep *ep, struct fcx_record *record,
             fcx_ep_finish_refused(ep, record, status);
         return true;
     }
-    if (event->status == -EACCES) {
-        remote->released = true;
-        fcx_describe(0, "the %s \"%s\" came too late: the peer has released the registration",
-                     fcx_kind_name(record->state), fcx_record_name(record));
-    }
+    if (event->status == -EACCES)
+        fcx_remote_note_release(remote, record);
     access->record = NULL;
     if (!fcx_in_flight(fcx_record_of(&access->check)))
         free_access(access);

@@ -49,6 +49,8 @@ struct fabctx_remote {
     bool released;        /* an operation has found that the peer has released it */
     uint64_t guard_value; /* 0 if it has no guard */
     struct fcx_rkey guard;
+    uint64_t staging_id; /* 0 if its owner's library cannot be asked */
+    bool staged_only;    /* it has no `rkey` */
 };
 
 /* The layer's slot in an operation. */
@@ -59,6 +61,8 @@ struct fcx_rma_op {
             struct fcx_revocable_access *access; /* while revocable.c's hooks are set */
             uint64_t serial;
             bool notifies;
+            bool staged;   /* the target's library carries it out */
+            int flush_gpu; /* of a get that the provider writes to a GPU, and else negative */
             enum fcx_op_code step; /* of a put that notifies: what is at the provider now */
             uint64_t notify_tag;
             size_t put_len;
@@ -83,6 +87,8 @@ static inline struct fcx_rma *fcx_rma_of(const struct fabctx_ep *ep)
 
 /* ---- remote.c ---- */
 
+/* For an operation that has ended with -EACCES. It sets the error text. */
+void fcx_remote_note_release(struct fabctx_remote *remote, const struct fcx_record *record);
 void fcx_remote_drop(struct fabctx_remote *remote);
 void fcx_rma_peer_drop(struct fcx_rma *rma, struct fcx_rma_peer *peer);
 

@@ -2,6 +2,7 @@
 #include "rma/rma.h"
 
 #include "core/error.h"
+#include "memory/domain.h"
 
 #include <fabctx/mem.h>
 
@@ -22,7 +23,7 @@ static FCX_OUT_OF_LINE bool take_next_step(struct fabctx_ep *ep, struct fcx_reco
     else if (state->step == FCX_OP_SEND || event->status)
         return false;
     else
-        state->step = state->step == FCX_OP_PUT ? FCX_OP_FLUSH : FCX_OP_SEND;
+        state->step = state->step == FCX_OP_PUT && !state->staged ? FCX_OP_FLUSH : FCX_OP_SEND;
 
     if (state->step == FCX_OP_SEND)
         fcx_ep_continue_with_notice(ep, record, state->notify_tag);
@@ -38,6 +39,11 @@ static bool before_complete(struct fabctx_ep *ep, struct fcx_record *record,
     struct fcx_rma_op *state = fcx_rma_op(record);
     if (state->notifies && take_next_step(ep, record, event))
         return true;
+    if (fcx_unlikely(state->staged && event->status == -EACCES))
+        fcx_remote_note_release(state->remote, record);
+    /* Running kernels must see the data. A GPU that cannot flush leaves that to later ones. */
+    if (fcx_unlikely(state->flush_gpu >= 0) && !event->status)
+        fcx_ep_attrs(ep)->domain->cache.device->flush_writes(state->flush_gpu);
     if (fcx_kind(record) == FCX_ATOMIC && !event->status && record->buf)
         memcpy(record->buf, &state->words.result, record->len);
     /* A time-out cannot withdraw a notice, so it must not be named as the cause of its failure. */
@@ -59,7 +65,7 @@ static void track(struct fabctx_ep *ep, struct fcx_record *record, struct fabctx
     fcx_rma_op(record)->serial = rma->next_serial++;
     remote->references++;
     remote->peer->outstanding++;
-    remote->peer->dirty |= fcx_kind(record) == FCX_PUT;
+    remote->peer->dirty |= fcx_kind(record) == FCX_PUT && !fcx_rma_op(record)->staged;
     fcx_list_append_once(&rma->active, &remote->peer->active);
 }
 
@@ -95,6 +101,11 @@ static int check(struct fabctx_ep *ep, const struct post_args *args)
         return fcx_fail(-EACCES, "%s: the peer registered this memory without %s", call,
                         lacking & FABCTX_MEM_REMOTE_WRITE ? "FABCTX_MEM_REMOTE_WRITE"
                                                           : "FABCTX_MEM_REMOTE_READ");
+    if (args->kind == FCX_ATOMIC && remote->staged_only)
+        return fcx_fail(-EOPNOTSUPP,
+                        "%s: the word is in GPU memory that %s cannot reach, and only puts and "
+                        "gets are staged; keep it in host memory",
+                        call, fcx_ep_attrs(ep)->fabric->provider);
     if (args->kind == FCX_ATOMIC && (remote->addr + op->offset) % op->len)
         return fcx_fail(
             -EINVAL,
@@ -128,13 +139,19 @@ static int submit(struct fabctx_ep *ep, struct fcx_record *record, struct post_a
     /* An atomic's registration must cover all its words, and its length is that of one. */
     size_t len = op->len;
     op->len = args->kind == FCX_ATOMIC ? sizeof(args->words) : len;
-    int status = fcx_ep_get_mr(ep, record, op, args->mem);
+    int status = args->remote->staged_only ? 0 : fcx_ep_get_mr(ep, record, op, args->mem);
     op->len = len;
-    if (status)
+    state->staged =
+        args->remote->staged_only || (status == -EOPNOTSUPP && args->remote->staging_id);
+    state->flush_gpu =
+        op->on_device && args->kind == FCX_GET ? fcx_ep_held_mem(record)->entry->memory.gpu : -1;
+    if (status && !state->staged)
         return status;
     fcx_ep_set_hooks(record, &fcx_rma_hooks);
     if (!len)
         fcx_ep_finish(ep, record, 0);
+    else if (state->staged)
+        status = fcx_ep_submit_staged(ep, record, op, args->mem, args->remote->staging_id);
     else if (args->remote->access & FABCTX_MEM_UNCACHED)
         status = fcx_revocable_submit(args->remote, record, op);
     else
@@ -200,7 +217,8 @@ static int after_fast_post(struct fcx_record *record, struct fabctx_remote *remo
 {
     struct fabctx_ep *ep = remote->ep;
     struct fcx_rma_op *state = fcx_ep_get_op_slot(ep, record);
-    state->notifies = false;
+    state->notifies = state->staged = false;
+    state->flush_gpu = -1;
     if (result == FCX_DONE)
         fcx_ep_finish(ep, record, 0);
     int status = result < 0 ? fcx_ep_refused(ep, record, op, result) : 0;

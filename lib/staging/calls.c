@@ -9,11 +9,8 @@ static int prepare(struct fabctx_ep *ep, const char *call, enum fcx_op_code code
 {
     struct fcx_record *record = fcx_record_of(message->req);
     struct fcx_memory memory;
-    struct fcx_op op = {.code = code,
-                        .tag = message->tag,
-                        .ignore = code == FCX_OP_RECV ? message->ignore : 0,
-                        .buf = message->buf,
-                        .len = message->len};
+    struct fcx_op op = {
+        .code = code, .tag = message->tag, .buf = message->buf, .len = message->len};
     int status = fcx_ep_begin_tagged(ep, call, message->req, message->peer, &op);
     if (status)
         return status;
@@ -33,10 +30,12 @@ static void undo(struct fabctx_ep *ep, struct fcx_transfer *transfer, int status
     fcx_ep_end_post(ep, record, status);
 }
 
-static void start(struct fabctx_ep *ep, struct fcx_transfer *transfer)
+static void start(struct fabctx_ep *ep, struct fcx_transfer *transfer, uint64_t ignore)
 {
     struct fcx_record *record = transfer->record;
-    fcx_transfer_start(transfer);
+    if (!transfer->receives)
+        fcx_outbox_enter(transfer);
+    fcx_match_start(ep, record, ignore);
     fcx_ep_check_peer_lost(ep, record);
 }
 
@@ -83,7 +82,7 @@ static int post_locked(struct fabctx_ep *ep, const struct exchange *exchange)
             fcx_fence_join(fence, transfers[i]);
     }
     for (size_t i = 0; !status && i < count; i++)
-        start(ep, transfers[i]);
+        start(ep, transfers[i], i < exchange->recv_count ? exchange->recvs[i].ignore : 0);
     return status;
 }
 
@@ -168,6 +167,6 @@ int fabctx_recv_signal(struct fabctx_ep *ep, fabctx_peer from, uint64_t tag, uin
     if (status)
         undo(ep, transfer, status);
     else
-        start(ep, transfer);
+        start(ep, transfer, ignore);
     return fcx_end_call(fcx_ep_core(ep), status);
 }

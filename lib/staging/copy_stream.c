@@ -75,7 +75,7 @@ void fcx_subop_copy(struct fcx_subop *subop, int gpu, enum fcx_direction directi
     subop->callback = callback;
     int status = get_copy_stream(staging, gpu, direction, &copy_stream);
     if (status) {
-        fcx_subop_finish(subop, &(struct fabctx_event){.status = status});
+        fcx_subop_finish(subop, status);
         return;
     }
 
@@ -92,7 +92,6 @@ void fcx_subop_copy(struct fcx_subop *subop, int gpu, enum fcx_direction directi
     (void)write_sequence(staging, copy_stream);
     subop->uses_user_buffer = true;
     transfer->user_buffer_refs++;
-    transfer->copies++;
     staging->copies++;
     fcx_list_append(&copy_stream->subops, &subop->link);
 }
@@ -106,9 +105,8 @@ static void retire(struct fcx_staging *staging, struct copy_stream *copy_stream,
         if (!status && !has_completed(copy_stream, subop->sequence))
             return;
         fcx_list_remove(&subop->link);
-        subop->transfer->copies--;
         staging->copies--;
-        fcx_subop_finish(subop, &(struct fabctx_event){.status = status});
+        fcx_subop_finish(subop, status);
     }
 }
 

@@ -10,109 +10,22 @@
 #include <strings.h>
 
 #define DEFAULT_PINNED ((size_t)64 << 20)
+#define DEFAULT_DEVICE_RING ((size_t)128 << 20)
+#define DEVICE_RING_LEAST ((size_t)256 << 10)
+/* This part of the pinned memory is the ring's. */
+#define RING_DIVISOR 4
 #define DEFAULT_IPC (SIZE_MAX > UINT32_MAX ? (size_t)(UINT64_C(16) << 30) : SIZE_MAX)
 /* Chunks run no callbacks, so a wait would go to sleep in the middle of a transfer. It keeps
  * polling until no transfer has advanced for this long. */
 #define BUSY_FOR (2 * FCX_MS)
-/* The provider's room that is kept for chunks, so that transfers which have matched can finish. */
-#define CHUNK_RECEIVES 4
-/* The most injected messages that wait for one peer. */
-#define COPIES_MAX 4096
 
 static struct fcx_staging *from_layer(struct fcx_layer *layer)
 {
     return fabctx_container_of(layer, struct fcx_staging, layer);
 }
 
-/* A host receive becomes a transfer only if a marker matches it. */
-static bool check_for_marker(struct fabctx_ep *ep, struct fcx_record *record,
-                             struct fabctx_event *event)
+static void poll_gpus(struct fcx_staging *staging)
 {
-    struct fcx_staging *staging = fcx_staging_of(ep);
-    if (event->status || !fcx_tag_is_marked(staging->tags, record->tag))
-        return false;
-    struct fcx_op op = {
-        .code = FCX_OP_RECV, .buf = record->buf, .len = fcx_staging_op(record)->capacity};
-    struct fcx_transfer *transfer = NULL;
-    if (staging->closed || fcx_transfer_create(staging, record, &op, fcx_ep_held_mem(record),
-                                               &(struct fcx_memory){0}, &transfer)) {
-        if (event->valid & FABCTX_EV_SOURCE)
-            fcx_ep_peer_failed(ep, (uint32_t)event->source, "there was no memory to receive");
-        *event = (struct fabctx_event){.status = staging->closed ? -ECANCELED : -ECONNRESET,
-                                       .buf = event->buf,
-                                       .source = FABCTX_PEER_ANY};
-        return false;
-    }
-    transfer->cancelling = record->state & FCX_CANCELLING;
-    fcx_receive_marked(transfer, record->tag);
-    fcx_staging_run(staging);
-    return true;
-}
-
-static int submit_plain(struct fabctx_ep *ep, struct fcx_record *record, struct fcx_op *op,
-                        struct fabctx_mem *mem)
-{
-    static const struct fcx_op_hooks hooks = {.before_complete = check_for_marker};
-    if (op->code == FCX_OP_RECV) {
-        union fcx_staging_op *state = fcx_ep_get_op_slot(ep, record);
-        if (!state)
-            return -ENOMEM;
-        state->capacity = op->len;
-        fcx_ep_set_hooks(record, &hooks);
-    }
-    int status = mem || fcx_ep_attrs(ep)->fabric->local_mr ? fcx_ep_get_mr(ep, record, op, mem) : 0;
-    return status ? status : fcx_ep_submit(ep, record, op);
-}
-
-static bool delays_sends(struct fcx_layer *layer, uint32_t id)
-{
-    const struct fcx_staging_peer *peer =
-        fcx_ep_peer_slot(from_layer(layer)->ep, id, FCX_STAGING_SLOT);
-    return peer && !fcx_list_empty(&peer->outbox);
-}
-
-static int inject(struct fcx_layer *layer, uint32_t peer, const struct fcx_op *op,
-                  struct fcx_copies copies)
-{
-    (void)op;
-    if (!delays_sends(layer, peer))
-        return FCX_INJECT_DIRECT;
-    /* Layers make no progress inside a callback, so there -EAGAIN would never end. */
-    if (!fcx_in_callback(fcx_ep_core(from_layer(layer)->ep)))
-        return -EAGAIN;
-    if (copies.for_peer < COPIES_MAX)
-        return FCX_INJECT_COPY;
-    return fcx_fail(-EDEADLK,
-                    "fabctx_inject: %d messages wait behind a send of GPU memory, which "
-                    "cannot go on inside a callback; return from it, or use fabctx_send",
-                    COPIES_MAX);
-}
-
-static int intercept(struct fcx_layer *layer, struct fcx_record *record, struct fcx_op *op,
-                     struct fabctx_mem *mem)
-{
-    struct fcx_staging *staging = from_layer(layer);
-    struct fcx_memory memory;
-    int status = fcx_staging_classify(staging, op, mem, &memory);
-    if (status)
-        return status;
-    if ((memory.kind == FCX_MEMORY_HOST || memory.kind == FCX_MEMORY_PINNED) &&
-        (op->code == FCX_OP_RECV ||
-         (op->len <= staging->eager_max && !delays_sends(layer, record->peer))))
-        return submit_plain(staging->ep, record, op, mem);
-
-    struct fcx_transfer *transfer = NULL;
-    status = fcx_transfer_create(staging, record, op, mem, &memory, &transfer);
-    if (!status)
-        fcx_transfer_start(transfer);
-    return status;
-}
-
-static void progress(struct fcx_layer *layer)
-{
-    struct fcx_staging *staging = from_layer(layer);
-    if (!staging->copies && !staging->fence_count)
-        return;
     fcx_fences_poll(staging);
     fcx_copy_streams_poll(staging);
     int64_t now = fcx_now_coarse();
@@ -121,12 +34,29 @@ static void progress(struct fcx_layer *layer)
         fcx_copy_streams_check_health(staging);
         fcx_fences_check_health(staging);
     }
+}
+
+static void progress(struct fcx_layer *layer)
+{
+    struct fcx_staging *staging = from_layer(layer);
+    fcx_cache_renew_context(&fcx_ep_attrs(staging->ep)->domain->cache);
+    if (staging->copies || staging->fence_count)
+        poll_gpus(staging);
+    unsigned slots = staging->pinned.short_in.free;
+    FCX_FOR_EACH (link, &staging->stashed) {
+        if (!slots--)
+            break;
+        fcx_transfer_wake(FCX_TRANSFER_AT(link, queue));
+    }
+    if (!fcx_list_empty(&staging->blocked))
+        fcx_list_move_span(&staging->runnable, staging->blocked.next, staging->blocked.prev);
     fcx_staging_run(staging);
 }
 
 static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
 {
     struct fcx_staging *staging = from_layer(layer);
+    *poll_soon |= !fcx_list_empty(&staging->owing);
     if (fcx_list_empty(&staging->all))
         return true;
     int64_t now = fcx_now();
@@ -135,29 +65,19 @@ static bool may_sleep(struct fcx_layer *layer, bool *poll_soon)
         staging->quiet_since = now;
     }
     /* No file descriptor says when the GPU has written a word. */
-    *poll_soon |= staging->copies || staging->fence_count;
-    return now - staging->quiet_since > BUSY_FOR;
-}
-
-static void peer_added(struct fcx_layer *layer, uint32_t id)
-{
-    struct fcx_staging *staging = from_layer(layer);
-    (void)id;
-    FCX_FOR_EACH (link, &staging->unknown_senders)
-        fcx_receive_marked(FCX_TRANSFER_AT(link, queue), FCX_TRANSFER_AT(link, queue)->tag);
-    fcx_staging_run(staging);
-}
-
-static void peer_gone(struct fcx_layer *layer, uint32_t id)
-{
-    fcx_staging_peer_gone(from_layer(layer), id);
-    fcx_staging_run(from_layer(layer));
+    *poll_soon |= staging->copies || staging->fence_count || !fcx_list_empty(&staging->blocked);
+    return fcx_list_empty(&staging->runnable) && now - staging->quiet_since > BUSY_FOR;
 }
 
 static void before_transport_close(struct fcx_layer *layer)
 {
-    from_layer(layer)->closed = true;
-    fcx_fences_cancel(from_layer(layer));
+    struct fcx_staging *staging = from_layer(layer);
+    staging->closed = true;
+    /* The buffers are about to be the user's again. */
+    FCX_FOR_EACH (link, &staging->all)
+        if (!FCX_TRANSFER_AT(link, all)->receives)
+            fcx_send_withdraw(FCX_TRANSFER_AT(link, all));
+    fcx_fences_cancel(staging);
 }
 
 static void after_transport_close(struct fcx_layer *layer)
@@ -165,10 +85,11 @@ static void after_transport_close(struct fcx_layer *layer)
     fcx_copy_streams_destroy(from_layer(layer));
 }
 
-static void free_pinned(struct fcx_staging *staging)
+static void free_own_memory(struct fcx_staging *staging)
 {
     fcx_copy_streams_destroy(staging);
     fcx_pinned_free(&staging->pinned, staging->device);
+    fcx_rings_free(staging);
     free(staging->fence_table);
     staging->fence_table = NULL;
 }
@@ -178,15 +99,14 @@ static void destroy(struct fcx_layer *layer)
     struct fcx_staging *staging = from_layer(layer);
     FCX_FOR_EACH (link, &staging->all)
         fcx_transfer_destroy(FCX_TRANSFER_AT(link, all));
-    for (uint32_t id = 0; id < fcx_ep_peers(staging->ep)->count; id++)
-        fcx_staging_peer_gone(staging, id);
-    FCX_FOR_EACH (link, &staging->stale_offers)
-        fcx_pool_give(&staging->offers, fabctx_container_of(link, struct fcx_offer, link));
-    fcx_ipc_trim(staging);
-    free_pinned(staging);
+    fcx_staging_close_peers(staging);
+    fcx_mappings_trim(staging, true);
+    free_own_memory(staging);
+    if (staging->probe)
+        staging->device->free(staging->probe_gpu, staging->probe);
+    free(staging->exports);
     fcx_pool_destroy(&staging->transfers);
     fcx_pool_destroy(&staging->subops);
-    fcx_pool_destroy(&staging->offers);
     free(staging);
 }
 
@@ -212,8 +132,16 @@ int fcx_staging_resolve_options(struct fabctx_ep_opts *opts)
         status = fcx_setting_size_or("FABCTX_IPC_MEMORY", DEFAULT_IPC, &opts->ipc_memory);
     if (!status)
         status = fcx_setting_size_or("FABCTX_PINNED_MEMORY", DEFAULT_PINNED, &opts->pinned_memory);
+    if (!status)
+        status = fcx_setting_size_or("FABCTX_DEVICE_RING_MEMORY", DEFAULT_DEVICE_RING,
+                                     &opts->device_ring_memory);
     if (status)
         return status;
+    if (opts->device_ring_memory < DEVICE_RING_LEAST)
+        return fcx_fail(-EINVAL,
+                        "a device ring of %zu bytes is too small; give `device_ring_memory` or "
+                        "FABCTX_DEVICE_RING_MEMORY 256 KiB at least",
+                        opts->device_ring_memory);
     if (opts->pinned_memory < FCX_PINNED_LEAST)
         return fcx_fail(-EINVAL,
                         "a cap of %zu bytes on pinned memory is too small; give `pinned_memory` or "
@@ -224,54 +152,40 @@ int fcx_staging_resolve_options(struct fabctx_ep_opts *opts)
 
 static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 {
-    if (opts->device_path == FABCTX_PATH_DIRECT && !fcx_ep_attrs(ep)->fabric->device_memory)
-        return fcx_fail(-EOPNOTSUPP,
-                        "the path is forced to direct, but %s of %s takes no GPU memory; leave the "
-                        "path to fabctx, or use a provider that was built with CUDA",
-                        fcx_ep_attrs(ep)->fabric->provider, fcx_ep_attrs(ep)->fabric->version);
     struct fcx_staging *staging = calloc(1, sizeof(*staging));
     if (!staging)
         return fcx_fail_memory("the state of GPU transfers");
 
     staging->ep = ep;
-    staging->tags = &fcx_ep_attrs(ep)->tags;
     staging->device = fcx_ep_attrs(ep)->domain->cache.device;
     staging->forced = (unsigned)opts->device_path;
-    /* Where an unmatched message holds up later sends, it could keep chunks from freeing their
-     * slots. So there only shorter ones are eager. */
-    size_t max_unmatched = fcx_ep_transport(ep)->max_unmatched;
-    staging->eager_max = max_unmatched ? fcx_min(max_unmatched, FCX_EAGER_MAX) : FCX_EAGER_MAX;
-    staging->pinned.limit = opts->pinned_memory;
+    staging->rings.pinned_size = opts->pinned_memory / RING_DIVISOR / FCX_SHORT_MAX * FCX_SHORT_MAX;
+    staging->rings.device_size = opts->device_ring_memory;
+    staging->pinned.size = opts->pinned_memory - staging->rings.pinned_size;
     staging->ipc_limit = opts->ipc_memory;
-    struct fcx_link *lists[] = {&staging->runnable,     &staging->all,    &staging->unknown_senders,
-                                &staging->copy_streams, &staging->fences, &staging->mappings,
-                                &staging->stale_offers};
+    size_t max_receives = fcx_ep_transport(ep)->max_receives;
+    staging->max_posted_chunks = max_receives ? max_receives / 4 : SIZE_MAX;
+    struct fcx_link *lists[] = {&staging->runnable, &staging->all,          &staging->blocked,
+                                &staging->stashed,  &staging->copy_streams, &staging->fences,
+                                &staging->mappings, &staging->peers,        &staging->owing};
     for (size_t i = 0; i < FCX_COUNT(lists); i++)
         fcx_list_init(lists[i]);
-    for (size_t i = 0; i < FCX_SLOT_CLASSES; i++)
-        fcx_list_init(&staging->slot_waiters[i]);
     fcx_pool_init(&staging->transfers, sizeof(struct fcx_transfer));
     fcx_pool_init(&staging->subops, sizeof(struct fcx_subop));
-    fcx_pool_init(&staging->offers, sizeof(struct fcx_offer));
     fcx_ep_add_layer(ep, &staging->layer, &fcx_staging_class);
-    fcx_staging_set_ctrl_handler(staging);
-    return 0;
+    fcx_match_set_mover(ep, &fcx_staging_mover, FCX_SHORT_MAX);
+    return fcx_gpudirect_check(staging);
 }
 
 const struct fcx_layer_class fcx_staging_class = {
     .features = FABCTX_DEVICE,
     .slot = FCX_STAGING_SLOT,
-    .op_size = sizeof(union fcx_staging_op),
-    .has_tag_bit = true, /* for chunks */
-    .urgent_receives = CHUNK_RECEIVES,
-    .max_inject = FCX_EAGER_MAX,
-    .interceptor = &(const struct fcx_interceptor){.post = intercept, .inject = inject},
+    .op_size = sizeof(struct fcx_transfer *),
     .create = create,
     .destroy = destroy,
     .progress = progress,
     .may_sleep = may_sleep,
-    .peer_added = peer_added,
-    .peer_gone = peer_gone,
+    .access = fcx_access_post,
     .before_transport_close = before_transport_close,
     .after_transport_close = after_transport_close,
 };
@@ -282,8 +196,11 @@ int fabctx_ep_device_counters(struct fabctx_ep *ep, struct fabctx_device_counter
     if (status)
         return status;
     fcx_lock(fcx_ep_core(ep));
-    struct fabctx_device_counters ours = fcx_staging_of(ep)->counters;
-    ours.pinned_bytes = fcx_staging_of(ep)->pinned.words ? fcx_staging_of(ep)->pinned.limit : 0;
+    const struct fcx_staging *staging = fcx_staging_of(ep);
+    struct fabctx_device_counters ours = staging->counters;
+    ours.pinned_bytes = (staging->pinned.words ? staging->pinned.size : 0) +
+                        (staging->rings.pinned ? staging->rings.pinned_size : 0);
+    ours.device_ring_bytes = staging->rings.device.base ? staging->rings.device_size : 0;
     fcx_unlock(fcx_ep_core(ep));
     return fcx_options_write("fabctx_device_counters", counters, &ours, sizeof(ours));
 }
@@ -297,9 +214,10 @@ static int trim_locked(struct fcx_staging *staging)
     if (staging->fence_count)
         return fcx_fail(-EBUSY, "fabctx_ep_trim would wait for a stream that may be waiting "
                                 "for progress; call it once the work in stream order has finished");
-    fcx_ipc_trim(staging);
+    fcx_mappings_trim(staging, true);
+    staging->stranded = 0;
     if (fcx_list_empty(&staging->all))
-        free_pinned(staging);
+        free_own_memory(staging);
     return 0;
 }
 

@@ -4,7 +4,7 @@
 
 #include "endpoint/layer.h"
 
-/* It needs the layer of active messages below it. Creating it creates no GPU context. */
+/* It needs the matcher below it. Creating it creates no GPU context. */
 extern const struct fcx_layer_class fcx_staging_class;
 
 /* Checks the options of GPU transfers, and fills those that are zero from the environment. */

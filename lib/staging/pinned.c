@@ -5,42 +5,30 @@
 
 #include <string.h>
 
-#define TINY ((size_t)4 << 10)
-#define CHUNK_MAX ((size_t)1 << 20)
-/* For each direction, if the cap allows chunks of FCX_EAGER_MAX at least. */
-#define CHUNKS_WANTED 16
-#define WORDS_ROOM ((sizeof(struct fcx_words) + TINY - 1) / TINY * TINY)
+#define PAGE ((size_t)4 << 10)
+/* For each direction, if the cap allows chunks of FCX_SHORT_MAX at least. */
+#define CHUNKS_WANTED 15
+#define WORDS_ROOM ((sizeof(struct fcx_words) + PAGE - 1) / PAGE * PAGE)
 
-/* Returns the end of the last slot. */
-static char *carve(struct fcx_slots *slots, char *start, size_t room, size_t size)
-{
-    *slots = (struct fcx_slots){.size = size, .count = room / size};
-    for (size_t i = slots->count; i-- > 0;)
-        fcx_slot_give(slots, start + i * size);
-    return start + slots->count * size;
-}
-
-/* A quarter goes to the chunks of each direction, three eighths to eager slots, and the rest to
- * tiny ones. */
+/* A third goes to the chunks of each direction, and a sixth to its short messages. */
 static void divide(struct fcx_pinned *pinned, char *block)
 {
-    size_t quarter = pinned->limit / 4;
-    size_t chunk = quarter / CHUNKS_WANTED / TINY * TINY;
-    chunk = chunk < FCX_EAGER_MAX ? FCX_EAGER_MAX : chunk > CHUNK_MAX ? CHUNK_MAX : chunk;
+    size_t third = (pinned->size - WORDS_ROOM) / 3;
+    size_t chunk = third / CHUNKS_WANTED / PAGE * PAGE;
+    chunk = chunk < FCX_SHORT_MAX ? FCX_SHORT_MAX : fcx_min(chunk, FCX_CHUNK_MAX);
 
     pinned->words = memset(block, 0, WORDS_ROOM);
-    char *at = block + WORDS_ROOM;
-    at = carve(&pinned->slots[FCX_SLOT_OUT], at, quarter, chunk);
-    at = carve(&pinned->slots[FCX_SLOT_IN], at, quarter, chunk);
-    at = carve(&pinned->slots[FCX_SLOT_EAGER], at, quarter + quarter / 2, FCX_EAGER_MAX);
-    carve(&pinned->slots[FCX_SLOT_TINY], at, pinned->limit - (size_t)(at - block), TINY);
+    char *at = fcx_area_init(&pinned->chunks_out, block + WORDS_ROOM, third, chunk);
+    at = fcx_area_init(&pinned->chunks_in, at, third, chunk);
+    at = fcx_area_init(&pinned->short_out, at, third / 2, FCX_SHORT_MAX);
+    fcx_area_init(&pinned->short_in, at, third / 2, FCX_SHORT_MAX);
 }
 
 int fcx_pinned_ensure(struct fcx_pinned *pinned, struct fabctx_domain *domain, int gpu)
 {
     if (!pinned->words) {
         void *block;
-        int status = domain->cache.device->pinned_alloc(gpu, pinned->limit, &block);
+        int status = domain->cache.device->pinned_alloc(gpu, pinned->size, &block);
         if (status)
             return fcx_fail(status, "%s; `pinned_memory` or FABCTX_PINNED_MEMORY sets how much",
                             fabctx_last_error());
@@ -49,7 +37,7 @@ int fcx_pinned_ensure(struct fcx_pinned *pinned, struct fabctx_domain *domain, i
     }
     if (pinned->mem || !domain->fabric->local_mr)
         return 0;
-    return fcx_cache_acquire(&domain->cache, (char *)pinned->words, pinned->limit,
+    return fcx_cache_acquire(&domain->cache, (char *)pinned->words, pinned->size,
                              FABCTX_MEM_UNCACHED, &pinned->mem);
 }
 
@@ -57,9 +45,7 @@ void fcx_pinned_free(struct fcx_pinned *pinned, const struct fcx_device *device)
 {
     if (pinned->mem)
         fcx_mem_drop(pinned->mem);
-    if (pinned->words) {
-        FCX_UNPOISON(pinned->words, pinned->limit);
+    if (pinned->words)
         device->pinned_free(pinned->gpu, pinned->words);
-    }
-    *pinned = (struct fcx_pinned){.limit = pinned->limit};
+    *pinned = (struct fcx_pinned){.size = pinned->size};
 }

@@ -1,32 +1,18 @@
-/* An endpoint's pinned memory: one block of the capped size, allocated at the first need. It begins
- * with the words that streams write, and the rest is cut into slots of four classes. */
+/* An endpoint's private pinned memory: one block, allocated at the first need. It begins with the
+ * words that streams write, and the rest is cut into four areas. */
 #ifndef FCX_STAGING_PINNED_H
 #define FCX_STAGING_PINNED_H
 
-#include "core/pool.h"
 #include "memory/domain.h"
+#include "staging/area.h"
 
 #include <fabctx/stream.h>
 
-/* Up to this size a message may be sent eagerly, with no marker. It is part of the protocol. */
-#define FCX_EAGER_MAX ((size_t)64 << 10)
+/* A send of up to this length needs no receive to complete. */
+#define FCX_SHORT_MAX ((size_t)64 << 10)
+#define FCX_CHUNK_MAX ((size_t)1 << 20)
 #define FCX_PINNED_LEAST ((size_t)1 << 20)
 #define FCX_COPY_STREAMS_MAX 96
-
-/* Eager messages do without a slot if there is none. Chunks wait for one, which is safe because
- * only matched transfers hold those, and the two directions do not compete. */
-enum fcx_slot_class {
-    FCX_SLOT_TINY, /* short eager messages */
-    FCX_SLOT_EAGER,
-    FCX_SLOT_OUT, /* chunks that are sent */
-    FCX_SLOT_IN,  /* chunks that are received */
-    FCX_SLOT_CLASSES
-};
-
-struct fcx_slots {
-    struct fcx_pool_item *free;
-    size_t size, count;
-};
 
 /* What streams write and wait for. */
 struct fcx_words {
@@ -39,35 +25,17 @@ struct fcx_words {
 };
 
 struct fcx_pinned {
-    size_t limit;
+    size_t size;
     struct fcx_words *words; /* the start of the block, or NULL */
     int gpu;
     struct fabctx_mem *mem; /* if the provider wants every buffer registered */
-    struct fcx_slots slots[FCX_SLOT_CLASSES];
+    /* Each kind of use has an area to itself, so that none waits for another. */
+    struct fcx_area short_out, short_in, chunks_out, chunks_in;
 };
 
 /* Does nothing if the block exists. */
 int fcx_pinned_ensure(struct fcx_pinned *pinned, struct fabctx_domain *domain, int gpu);
 /* Waits for the whole GPU. */
 void fcx_pinned_free(struct fcx_pinned *pinned, const struct fcx_device *device);
-
-/* NULL if there is none. */
-static inline char *fcx_slot_take(struct fcx_slots *slots)
-{
-    struct fcx_pool_item *item = slots->free;
-    if (item) {
-        FCX_UNPOISON(item, slots->size);
-        slots->free = item->next;
-    }
-    return (char *)item;
-}
-
-static inline void fcx_slot_give(struct fcx_slots *slots, void *slot)
-{
-    struct fcx_pool_item *item = slot;
-    item->next = slots->free;
-    slots->free = item;
-    FCX_POISON(item, slots->size);
-}
 
 #endif

@@ -1,267 +1,177 @@
-/* The sender's side of a transfer. */
+/* The sender's side of a long message, from its receiver's first answer on. */
 #include "staging/staging.h"
 
-#include "core/error.h"
-
-#include <string.h>
-
-int fcx_send_prepare(struct fcx_transfer *transfer, const struct fcx_memory *memory)
+bool fcx_send_withdraw(struct fcx_transfer *transfer)
 {
-    unsigned forced = transfer->staging->forced;
-    int status = fcx_transfer_set_peer(transfer, transfer->named_peer);
-    if (status || !transfer->on_device)
-        return status;
-    if (forced == FABCTX_PATH_IPC) {
-        const char *reason = fcx_ipc_share(transfer, memory);
-        transfer->offer.flags |= FCX_CTRL_FORCED;
-        return reason ? fcx_fail(-EOPNOTSUPP, "the path is forced to ipc, but %s", reason) : 0;
-    }
-    if (!forced && transfer->len <= FCX_EAGER_MAX)
-        return 0;
-    if (!forced)
-        fcx_ipc_share(transfer, memory);
-    return fcx_transfer_try_gpudirect(transfer);
+    if (transfer->ticket_lease.area)
+        return fcx_ticket_revoke(transfer->staging->rings.pinned, transfer->ticket);
+    /* Through the provider, `told` counts the chunks that have been posted. */
+    return transfer->stage != FCX_SEND_MOVING || !transfer->chunks ||
+           transfer->told < transfer->chunks;
 }
 
-void fcx_send_start(struct fcx_transfer *transfer)
+static void post_chunk(struct fcx_subop *subop)
 {
-    /* In these cases the buffer may be given back before the receiver has read it: when a stream is
-     * released early, or at a close while the peer has it mapped. The ack says whether it was. */
-    transfer->needs_sender_ack =
-        (transfer->fence && transfer->fence->holding) || transfer->offer.flags & FCX_CTRL_IPC;
-    fcx_transfer_move(transfer, FCX_SEND_WAITING, &transfer->peer->outbox);
-    fcx_transfer_wake(transfer);
-}
-
-static void eager_copied(struct fcx_subop *subop, const struct fabctx_event *event)
-{
-    (void)event;
-    if (subop->transfer->stage == FCX_SEND_COPYING)
-        subop->transfer->stage = FCX_SEND_READY;
-    fcx_fence_leave(subop->transfer);
-}
-
-/* Makes `first` the whole message, if it can be sent eagerly. */
-static void prepare_eager(struct fcx_transfer *transfer)
-{
-    transfer->stage = FCX_SEND_READY;
-    bool needs_rendezvous = transfer->offer.flags & FCX_CTRL_IPC ||
-                            (transfer->on_device && transfer->path == FABCTX_PATH_DIRECT);
-    if (transfer->len > transfer->staging->eager_max || needs_rendezvous)
-        return;
-    struct fcx_subop *subop = transfer->first = fcx_subop_create(transfer, 0, transfer->len);
-    /* An empty message reads nothing. While it held its stream, a cancel could end it in flight. */
-    if (!transfer->len)
-        fcx_fence_leave(transfer);
-    /* Host memory is copied too if a stream waits for the send, since the stream is released at
-     * once, and may then write to it. */
-    if (!subop || !transfer->len || !(transfer->on_device || transfer->needs_sender_ack))
-        return;
-    if (!fcx_subop_take_eager_slot(subop)) {
-        /* Use the rendezvous. Waiting for a slot could deadlock: slots come back only as the peer
-         * receives, and it may be waiting for this very message. */
-        fcx_subop_destroy(subop);
-    } else if (transfer->on_device) {
-        transfer->stage = FCX_SEND_COPYING;
-        fcx_subop_copy(subop, transfer->gpu, FCX_TO_HOST, subop->buffer, transfer->buf, false,
-                       eager_copied);
-    } else {
-        memcpy(subop->buffer, transfer->buf, transfer->len);
-        fcx_fence_leave(transfer);
-    }
-}
-
-static void leave_outbox(struct fcx_transfer *transfer, enum fcx_stage stage, struct fcx_link *list)
-{
-    struct fcx_link *outbox = &transfer->peer->outbox;
-    fcx_transfer_move(transfer, stage, list);
-    if (!fcx_list_empty(outbox))
-        fcx_transfer_wake(FCX_TRANSFER_AT(outbox->next, queue));
-}
-
-static void marker_sent(struct fcx_subop *subop, const struct fabctx_event *event)
-{
-    if (event->status && subop->transfer->stage == FCX_SEND_MARKING)
-        leave_outbox(subop->transfer, FCX_TRANSFER_DONE, NULL);
-    fcx_subop_destroy(subop);
-}
-
-static void post_first(struct fcx_transfer *transfer)
-{
-    uint32_t peer = transfer->peer->id;
-    if (transfer->first) {
-        leave_outbox(transfer, FCX_SEND_EAGER, NULL);
-        fcx_subop_post(transfer->first, FCX_OP_SEND, peer, transfer->tag, fcx_subop_end);
-        return;
-    }
-    transfer->first = fcx_subop_create(transfer, 0, 0);
-    if (transfer->first) {
-        transfer->stage = FCX_SEND_MARKING;
-        fcx_subop_post(transfer->first, FCX_OP_SEND, peer,
-                       fcx_tag_add_mark(transfer->staging->tags, transfer->tag), marker_sent);
-    }
-}
-
-/* A marker in a backlog can still be cancelled. Its offer must wait until then, or it would pair
- * with a later message's marker. */
-static bool marker_has_left(const struct fcx_transfer *transfer)
-{
-    if (!transfer->first)
-        return true;
-    const struct fcx_record *marker = fcx_record_of(&transfer->first->req);
-    return fcx_phase(marker) != FCX_IN_BACKLOG && !fcx_status(marker);
-}
-
-static void offer(struct fcx_transfer *transfer)
-{
-    struct fcx_staging *staging = transfer->staging;
-    struct fcx_ctrl_msg *msg = &transfer->offer;
-    bool staged = transfer->path == FABCTX_PATH_STAGED;
-    msg->kind = FCX_CTRL_OFFER;
-    msg->flags |=
-        (staged ? FCX_CTRL_STAGED : 0) | (transfer->needs_sender_ack ? FCX_CTRL_NEEDS_ACK : 0);
-    msg->id = ++staging->last_id;
-    msg->tag = fcx_tag_user_part(staging->tags, transfer->tag);
-    msg->len = transfer->len;
-    msg->chunk = staged ? staging->pinned.slots[FCX_SLOT_OUT].size : transfer->len;
-    leave_outbox(transfer, FCX_SEND_OFFERED, &transfer->peer->offered);
-    fcx_transfer_send_ctrl(transfer, msg);
-}
-
-static void finish_protocol(struct fcx_transfer *transfer)
-{
-    if (transfer->needs_sender_ack)
-        fcx_transfer_send_ctrl(
-            transfer, &(struct fcx_ctrl_msg){.kind = FCX_CTRL_SENDER_ACK,
-                                             .flags = transfer->status ? FCX_CTRL_FAILED : 0});
-    fcx_transfer_move(transfer, FCX_TRANSFER_DONE, NULL);
-}
-
-static void chunk_sent(struct fcx_subop *subop, const struct fabctx_event *event)
-{
-    struct fcx_transfer *transfer = subop->transfer;
-    if (event->status != -EIO) {
-        fcx_subop_destroy(subop);
-        return;
-    }
-    /* An empty chunk in its place tells the receiver, which would otherwise wait for ever. */
-    subop->len = 0;
-    fcx_subop_post(subop, FCX_OP_SEND, transfer->peer->id, transfer->chunk_tag, fcx_subop_end);
-}
-
-static void post_chunk(struct fcx_subop *subop, const struct fabctx_event *event)
-{
-    struct fcx_transfer *transfer = subop->transfer;
-    (void)event;
-    if (transfer->status)
+    if (subop->transfer->status)
         subop->len = 0;
-    fcx_subop_post(subop, FCX_OP_SEND, transfer->peer->id, transfer->chunk_tag, chunk_sent);
+    subop->transfer->told++;
+    fcx_subop_post(subop, fcx_subop_end_chunk);
 }
 
 static void send_chunks(struct fcx_transfer *transfer)
 {
-    while (transfer->posted < transfer->count && transfer->chunks < transfer->credits &&
-           transfer->subops < FCX_CHUNKS_IN_FLIGHT) {
-        bool copy = transfer->path == FABCTX_PATH_STAGED && !transfer->status;
+    while (transfer->started < transfer->allowed && transfer->subops < FCX_CHUNKS_IN_FLIGHT) {
+        bool copies = fcx_transfer_bounces(transfer) && !transfer->status;
         /* An empty chunk must not overtake those that are being copied. */
-        if (copy ? !fcx_slot_await(transfer, FCX_SLOT_OUT) : transfer->copies != 0)
+        if (!copies && transfer->told < transfer->started)
             return;
-        struct fcx_subop *subop =
-            fcx_subop_create(transfer, transfer->posted,
-                             fcx_min(transfer->chunk, transfer->count - transfer->posted));
+        struct fcx_subop *subop = fcx_subop_next_chunk(transfer, copies);
         if (!subop)
             return;
-        transfer->posted += subop->len;
-        transfer->chunks++;
-        if (copy) {
-            fcx_subop_take_slot(subop, FCX_SLOT_OUT);
-            fcx_subop_copy(subop, transfer->gpu, FCX_TO_HOST, subop->buffer,
-                           transfer->buf + subop->offset, false, post_chunk);
-        } else {
-            post_chunk(subop, NULL);
-        }
+        if (copies)
+            fcx_subop_stage(subop, subop->bounce, post_chunk);
+        else
+            post_chunk(subop);
     }
-    if (transfer->posted == transfer->count && !transfer->subops)
-        finish_protocol(transfer);
 }
 
-static void abort_before_posting(struct fcx_transfer *transfer)
+static void fill_ring(struct fcx_transfer *transfer)
 {
-    if (transfer->copies)
-        return;
-    if (transfer->first)
-        fcx_subop_destroy(transfer->first);
-    leave_outbox(transfer, FCX_TRANSFER_DONE, NULL);
+    if (transfer->finished > transfer->told &&
+        fcx_transfer_tell(transfer, &(struct fcx_ctrl_msg){.kind = FCX_CTRL_FILLED,
+                                                           .fields.count = transfer->finished}))
+        transfer->told = transfer->finished;
+    while (transfer->started < transfer->allowed && !transfer->status) {
+        char *to = fcx_lease_bytes(&transfer->lease) +
+                   transfer->started % transfer->offer.count * transfer->chunk;
+        struct fcx_subop *subop = fcx_subop_next_chunk(transfer, false);
+        if (!subop)
+            return;
+        fcx_subop_copy(subop, transfer->gpu,
+                       transfer->via == FCX_VIA_DEVICE_RING ? FCX_ON_DEVICE : FCX_TO_HOST, to,
+                       transfer->buf + subop->offset, false, fcx_subop_end_chunk);
+    }
 }
 
-static bool needs_peer(const struct fcx_transfer *transfer)
+static void request(struct fcx_transfer *transfer)
 {
-    return transfer->stage == FCX_SEND_CHUNKS ? transfer->posted < transfer->count
-                                              : transfer->stage != FCX_SEND_EAGER;
+    struct fcx_ctrl_msg put = {
+        .kind = FCX_CTRL_PUT,
+        .fields = {.len = transfer->len, .key = transfer->key, .offset = transfer->key_offset}};
+    if (fcx_transfer_tell(transfer, &put))
+        transfer->stage = FCX_SEND_REQUESTED;
 }
 
 void fcx_send_advance(struct fcx_transfer *transfer)
 {
-    if (transfer->peer->gone && needs_peer(transfer)) {
+    if (transfer->peer->ended) {
         fcx_transfer_fail(transfer, -ECONNRESET);
-        if (transfer->stage >= FCX_SEND_MARKING)
-            leave_outbox(transfer, FCX_TRANSFER_DONE, NULL);
+        fcx_transfer_move(transfer, FCX_TRANSFER_DONE, NULL);
+        return;
     }
-    if (transfer->stage == FCX_SEND_WAITING && !transfer->status &&
-        fcx_transfer_may_start(transfer))
-        prepare_eager(transfer);
-    if (transfer->stage < FCX_SEND_MARKING && transfer->status)
-        abort_before_posting(transfer);
-    if (transfer->stage == FCX_SEND_READY && transfer->peer->outbox.next == &transfer->queue)
-        post_first(transfer);
-    if (transfer->stage == FCX_SEND_MARKING && marker_has_left(transfer))
-        offer(transfer);
-    if (transfer->stage == FCX_SEND_EAGER && !transfer->first)
-        transfer->stage = FCX_TRANSFER_DONE;
-    if (transfer->stage == FCX_SEND_CHUNKS)
-        send_chunks(transfer);
-}
-
-void fcx_send_cancel(struct fcx_transfer *transfer)
-{
-    struct fcx_record *first = transfer->first ? fcx_record_of(&transfer->first->req) : NULL;
-    if (transfer->stage < FCX_SEND_MARKING)
-        fcx_transfer_fail(transfer, -ECANCELED);
-    else if (first && fcx_phase(first) == FCX_IN_BACKLOG)
-        fcx_ep_cancel(transfer->staging->ep, first);
-}
-
-static bool on_grant(struct fcx_transfer *transfer, const struct fcx_ctrl_msg *msg)
-{
-    struct fcx_staging *staging = transfer->staging;
-    if (transfer->stage == FCX_SEND_OFFERED) {
-        if (msg->len > transfer->len || msg->chunk > transfer->offer.chunk ||
-            msg->tag != fcx_tag_user_part(staging->tags, msg->tag))
-            return false;
-        transfer->stage = FCX_SEND_CHUNKS;
-        transfer->count = msg->len;
-        transfer->chunk = msg->chunk;
-        transfer->chunk_tag =
-            fcx_tag_to_send(staging->tags, fcx_tag_for_layer(staging->tags, msg->tag));
+    fcx_access_check(transfer);
+    if (transfer->stage == FCX_SEND_REQUESTING)
+        request(transfer);
+    if (transfer->status && transfer->stage >= FCX_SEND_CHOOSING && !transfer->has_aborted)
+        transfer->has_aborted = fcx_transfer_tell(
+            transfer, &(struct fcx_ctrl_msg){.kind = FCX_CTRL_ABORT,
+                                             .flags = fcx_transfer_failure_flags(transfer)});
+    if (transfer->status && !(transfer->stage == FCX_SEND_MOVING && !transfer->via))
+        return;
+    /* Copies may be left from a path that the receiver has refused. */
+    if (transfer->stage == FCX_SEND_CHOOSING && !transfer->subops) {
+        if (fcx_path_choose(transfer))
+            transfer->stage = FCX_SEND_OFFERING;
+        else
+            fcx_transfer_block(transfer);
     }
-    if (msg->credits <= transfer->credits)
-        return false;
-    transfer->credits = msg->credits;
-    return true;
+    if (transfer->stage == FCX_SEND_OFFERING &&
+        fcx_transfer_tell(transfer,
+                          &(struct fcx_ctrl_msg){FCX_CTRL_OFFER, transfer->via, transfer->offer}))
+        transfer->stage = FCX_SEND_MOVING;
+    if (transfer->stage == FCX_SEND_MOVING)
+        (transfer->via ? fill_ring : send_chunks)(transfer);
 }
 
-bool fcx_send_on_ctrl_msg(struct fcx_transfer *transfer, const struct fcx_ctrl_msg *msg)
+static int take_accept(struct fcx_transfer *transfer, const struct fcx_ctrl_msg *msg)
 {
+    bool is_refusal = transfer->stage == FCX_SEND_MOVING && transfer->via;
+    if ((!is_refusal && transfer->stage != FCX_SEND_REQUESTED) || !msg->fields.len ||
+        (msg->fields.len > transfer->len && !transfer->status))
+        return -EBADMSG;
+    if (is_refusal && transfer->via == FCX_VIA_DEVICE_RING)
+        transfer->peer->unreachable_gpu = msg->fields.gpu;
+    /* A receiver that has had to drop its channel has lost the ring, or our SHARE. */
+    if ((is_refusal && !(msg->flags & FCX_VIA_PINNED_RING)) ||
+        transfer->peer->sharing == FCX_SHARE_SENT)
+        transfer->peer->sharing = FCX_UNSHARED;
+    transfer->count = msg->fields.len;
+    transfer->accepted = msg->flags;
+    transfer->receiver_gpu = msg->fields.gpu;
+    transfer->stage = FCX_SEND_CHOOSING;
+    return 1;
+}
+
+static int take_credit(struct fcx_transfer *transfer, const struct fcx_ctrl_fields *fields)
+{
+    if (transfer->stage != FCX_SEND_MOVING)
+        return -EBADMSG;
+    if (!transfer->chunks) {
+        if (!fields->chunk || fields->chunk > transfer->offer.chunk)
+            return -EBADMSG;
+        fcx_transfer_cut(transfer, fields->chunk);
+        transfer->data_tag =
+            fcx_tag_for_layer(&fcx_ep_attrs(transfer->staging->ep)->tags, fields->tag);
+    }
+    if (fields->count <= transfer->allowed || fields->count > transfer->chunks)
+        return -EBADMSG;
+    transfer->allowed = fields->count;
+    return 1;
+}
+
+/* For the first message about a send. Without memory it gives 0, and then nothing has changed. */
+static int begin(struct fcx_mover_peer *peer, const struct fcx_ctrl_msg *msg,
+                 struct fcx_transfer **begun)
+{
+    struct fcx_record *record = fcx_match_find_announced(peer->channel, msg->fields.id);
+    struct fcx_transfer *transfer;
+    if (record && (fcx_kind(record) != FCX_SEND || msg->kind == FCX_CTRL_GET))
+        return -EBADMSG;
+    if (record)
+        transfer = fcx_transfer_adopt(peer, record);
+    else if (msg->kind == FCX_CTRL_GET)
+        transfer = fcx_access_serve(peer, msg);
+    else if (msg->kind == FCX_CTRL_ACCEPT)
+        transfer = fcx_transfer_new(peer->staging, peer, false);
+    else
+        return 1;
+    if (!transfer)
+        return 0;
+    if (record) {
+        fcx_match_release_answered(peer->staging->ep, record);
+        fcx_transfer_take_record(transfer);
+    } else if (msg->kind == FCX_CTRL_ACCEPT) {
+        /* Its send has been given up, and only the ABORT is left to do. */
+        transfer->status = -ECANCELED;
+    }
+    transfer->id = msg->fields.id;
+    fcx_transfer_move(transfer, FCX_SEND_REQUESTED, &peer->sending);
+    *begun = transfer;
+    return 1;
+}
+
+int fcx_send_take(struct fcx_mover_peer *peer, const struct fcx_ctrl_msg *msg)
+{
+    struct fcx_transfer *transfer = fcx_transfer_find(&peer->sending, msg->fields.id);
+    int result = transfer ? 1 : begin(peer, msg, &transfer);
+    if (!transfer)
+        return result;
     fcx_transfer_wake(transfer);
-    if (msg->kind == FCX_CTRL_GRANT)
-        return on_grant(transfer, msg);
-    if (transfer->stage != FCX_SEND_OFFERED)
-        return false;
-    if (msg->flags & FCX_CTRL_IPC)
-        transfer->path = FABCTX_PATH_IPC;
-    if (msg->flags & FCX_CTRL_FAILED)
-        fcx_transfer_fail(transfer, fcx_fail(-EIO, "the receive that matched the message was "
-                                                   "cancelled, or failed; send it again"));
-    finish_protocol(transfer);
-    return true;
+    if (msg->kind == FCX_CTRL_CREDIT)
+        return take_credit(transfer, &msg->fields);
+    if (msg->kind != FCX_CTRL_DONE)
+        return take_accept(transfer, msg);
+    fcx_transfer_fail_for_peer(transfer, msg->flags);
+    fcx_transfer_move(transfer, FCX_TRANSFER_DONE, NULL);
+    return 1;
 }

@@ -1,70 +1,111 @@
-/* The staging layer intercepts the tagged messages of an endpoint with FABCTX_DEVICE. It owns the
- * pinned memory, the copy streams, the stream fences and the IPC mappings.
+/* The staging layer moves the bytes of an endpoint with FABCTX_DEVICE, as the mover of
+ * match/mover.h. It owns the pinned memory, the rings, the copy streams, the stream fences and the
+ * mappings of peers' memory.
  *
- * Host receives and short host sends go straight to the transport. Any other operation becomes a
- * transfer, which holds the user's record and moves the data in sub-operations: copies on a GPU,
- * and internal records at the transport. A message travels either eagerly, as one provider message,
- * or by the rendezvous of ctrl_msg.h. docs/internals.md draws the stages.
+ * An operation becomes a transfer if its buffer is on a GPU, if it has a place in a stream or a
+ * signal word, or if its other end is such. The matcher holds a transfer's record until the message
+ * has matched. The transfer then moves the data in sub-operations: copies on a GPU, and internal
+ * records at the transport. ctrl_msg.h has the protocol, and docs/internals.md draws the stages.
  *
  * An event only changes a transfer's state and makes it runnable; fcx_staging_run then takes each
  * runnable transfer as far as it can go. A transfer that fails gives the record back as soon as
  * nothing uses the user's buffer, and stays to finish its part of the protocol, so that the peer
- * does not hang. Sends to one peer reach the transport in the order of posting.
+ * does not hang.
  *
  * Every function here expects the endpoint's lock. */
 #ifndef FCX_STAGING_H
 #define FCX_STAGING_H
 
-#include "endpoint/layer.h"
-#include "staging/ctrl_msg.h"
+#include "match/mover.h"
 #include "staging/pinned.h"
+#include "staging/ring.h"
 
 #include <fabctx/device.h>
 
 #define FCX_STAGING_SLOT 2
 /* The chunks of one transfer that are under way at a time. */
 #define FCX_CHUNKS_IN_FLIGHT 8
-/* How many exported IPC handles are remembered. */
-#define FCX_EXPORTS 64
+/* How many of its own allocations an endpoint keeps track of. */
+#define FCX_EXPORTS 256
 /* A GPU that has faulted writes no more words, so while one is awaited, it is asked this often. */
 #define FCX_HEALTH_PERIOD FCX_SECOND
 
-struct fcx_staging_peer {
-    uint32_t id;
-    bool gone;
-    unsigned users;                 /* transfers, and the peer's slot until it is gone */
-    size_t slots[FCX_SLOT_CLASSES]; /* the pinned slots that its chunks hold */
-    struct fcx_link outbox;   /* sends whose message or marker the transport does not have yet */
-    struct fcx_link offered;  /* sends whose offer has been sent */
-    struct fcx_link marked;   /* receives that have matched a marker, and await its offer */
-    struct fcx_link incoming; /* receives that have both */
-    struct fcx_link offers;   /* offers whose marker has matched no receive yet */
+/* How far a peer is with mapping our pinned ring. */
+enum fcx_sharing {
+    FCX_UNSHARED,
+    FCX_SHARE_DUE,
+    FCX_SHARE_SENT,
+    FCX_SHARED,
+    FCX_SHARE_REFUSED
 };
 
-struct fcx_offer {
+/* The layer's state for one channel. */
+struct fcx_mover_peer {
+    struct fcx_staging *staging;
+    struct fcx_match_peer *channel; /* NULL once that is closed */
+    uint32_t id;                    /* FCX_NO_PEER while its endpoint is not added */
+    uint32_t pid;                   /* 0 unless it has been added, and is on this host */
+    bool ended;
+    bool is_broken; /* it has sent a malformed message */
+    unsigned users; /* transfers, loans, mappings and the channel */
+    struct fcx_link all, owing;
+
+    struct fcx_link outbox;    /* sends that the matcher has, and that are not ready to leave */
+    struct fcx_link sending;   /* sends that it has given up, and puts */
+    struct fcx_link matched;   /* receives that wait for their stream */
+    struct fcx_link waiting;   /* and then for their turn */
+    struct fcx_link receiving; /* and those that have it */
+    unsigned receiving_count, posted_chunks;
+    struct {
+        unsigned short_out, chunks_out, chunks_in, shorts, blocks, tickets, device;
+    } held; /* of each area */
+
+    enum fcx_sharing sharing;
+    uint64_t unreachable_gpu; /* one of its GPUs that could not map our device ring, or 0 */
+    struct fcx_mapping *ring; /* its pinned ring, or NULL */
+    uint64_t ring_to_answer;  /* the id of a SHARE that is not answered yet, or 0 */
+};
+
+/* A peer's pinned ring, or an allocation on its GPU. */
+struct fcx_mapping {
     struct fcx_link link;
-    struct fcx_ctrl_msg msg;
-    uint32_t rank; /* the sender's, set once that peer is gone */
+    struct fcx_mover_peer *peer;
+    char *base;
+    unsigned users; /* transfers */
+    bool is_ring;
+    int gpu; /* which has it mapped or pinned; negative for a ring that is not pinned */
+    struct fcx_exported exported; /* of a ring, only `id` and `size` */
+};
+
+/* An allocation of the user's that long messages with a handle have been sent from. */
+struct fcx_export {
+    struct fcx_memory memory;
+    unsigned sends;
+    bool offered; /* it has `handle`, and a peer may have it mapped */
+    struct fcx_ipc_handle handle;
 };
 
 /* The order matters: code compares stages. */
 enum fcx_stage {
-    FCX_SEND_WAITING, /* for the earlier work on the user's stream */
-    FCX_SEND_COPYING, /* an eager message, to pinned memory */
-    FCX_SEND_READY,   /* it waits to be first in the outbox */
-    FCX_SEND_MARKING, /* the marker is posted, but may be in a backlog */
-    FCX_SEND_EAGER,   /* the transport has the message */
-    FCX_SEND_OFFERED,
-    FCX_SEND_CHUNKS,
+    /* The matcher holds the record. */
+    FCX_SEND_WAITING, /* for its turn in the outbox, its stream, or a slot */
+    FCX_SEND_COPYING, /* a short message, to its slot */
+    FCX_SEND_READY,   /* or announced */
+    FCX_RECV_POSTED,
 
-    FCX_RECV_MATCHING,
-    FCX_RECV_EAGER,          /* the message has come, and waits for the stream or for a slot */
-    FCX_RECV_UNKNOWN_SENDER, /* a marker has come from a rank that is not added yet */
-    FCX_RECV_MARKED,
+    FCX_SEND_REQUESTING, /* a PUT is due */
+    FCX_SEND_REQUESTED,
+    FCX_SEND_CHOOSING, /* its path */
+    FCX_SEND_OFFERING,
+    FCX_SEND_MOVING,
+
+    FCX_RECV_SHORT,  /* its bytes are in `stash`, and wait for the stream or for a slot */
+    FCX_RECV_QUEUED, /* it waits for its stream, and then for its turn */
+    FCX_RECV_ACCEPTING,
+    FCX_RECV_ACCEPTED,
     FCX_RECV_OFFERED,
-    FCX_RECV_IPC_COPY,
-    FCX_RECV_CHUNKS,
-    FCX_RECV_ENDING, /* it waits for its last copies, and perhaps for the sender's ack */
+    FCX_RECV_MOVING,
+    FCX_RECV_ANSWERING, /* a DONE is due */
 
     FCX_TRANSFER_DONE /* only its sub-operations are left */
 };
@@ -72,23 +113,25 @@ enum fcx_stage {
 struct fcx_transfer {
     struct fcx_staging *staging;
     struct fcx_link all;
-    struct fcx_link queue;     /* one of its peer's lists, or `unknown_senders` */
-    struct fcx_link run_link;  /* `runnable`, or `slot_waiters` */
-    struct fcx_record *record; /* NULL once that has finished */
-    struct fcx_staging_peer *peer;
+    struct fcx_link queue;     /* one of its peer's lists, or `stashed` */
+    struct fcx_link run_link;  /* `runnable`, or `blocked` */
+    struct fcx_record *record; /* NULL once that has finished, and at the target of a put or get */
+    struct fcx_mover_peer *peer;
     enum fcx_stage stage;
-    int status;     /* the first failure */
-    unsigned path;  /* FABCTX_PATH_*; host memory that is not copied counts as DIRECT */
+    int status;   /* the first failure */
+    unsigned via; /* FCX_VIA_*, or 0 */
+    bool receives;
     bool on_device; /* device or managed memory */
-    bool cancelling;
-    bool needs_sender_ack;
+    bool gpudirect; /* the provider gets the GPU's buffer */
+    bool in_stream; /* a stream waits for it, and after a cancel may use the buffer early */
+    bool is_target; /* of a put or a get */
+    bool must_announce, cancelling, has_aborted, has_turn;
 
     char *buf;
     size_t len;
-    uint64_t tag, ignore;   /* with the envelope; once a receive has matched, the message's tag */
-    uint32_t named_peer;    /* as posted; `peer` is set later on a receive */
     struct fabctx_mem *mem; /* a reference, or NULL */
     int gpu;
+    uint64_t key, key_offset; /* of a put or a get */
 
     struct fcx_stream_fence *fence; /* NULL if it has none, or has left it */
     struct fcx_link member;         /* on the fence's list */
@@ -96,17 +139,28 @@ struct fcx_transfer {
     uint32_t signal_value;
     int signal_gpu;
 
-    struct fcx_subop *first; /* the eager message or the marker, until that has finished */
     unsigned subops;
     unsigned user_buffer_refs; /* sub-operations that read or write the user's buffer */
-    unsigned copies;           /* sub-operations on a copy stream */
 
-    struct fcx_ctrl_msg offer;
-    struct fcx_ipc_mapping *mapping;
+    uint64_t id;
     size_t message_len, count; /* as sent, and what fits of that */
-    size_t chunk, posted;      /* the bytes of one chunk, and of all that are posted */
-    uint64_t chunk_tag;
-    uint64_t chunks, credits; /* how many are posted, and how many are granted */
+    unsigned accepted;         /* the FCX_VIA_* that the receiver takes */
+    uint64_t receiver_gpu;
+    struct fcx_lease lease;        /* a short message's slot, or a long one's part of a ring */
+    struct fcx_lease ticket_lease; /* at the sender */
+    uint64_t ticket;               /* 0 if it has none */
+    char *stash;
+    struct fcx_ctrl_fields offer;
+    struct fcx_mapping *ring, *mapping; /* at the receiver: for the ticket, and for GPU memory */
+    const char *source;                 /* and where the chunks are */
+    uint64_t data_tag;
+    struct fcx_subop *last_posted; /* the receive of a chunk that may be in the backlog, or NULL */
+    size_t chunk;
+    /* These count chunks from the first on. */
+    uint64_t chunks;  /* all */
+    uint64_t allowed; /* by the other end's last CREDIT or FILLED */
+    uint64_t started, finished;
+    uint64_t told; /* in our last CREDIT or FILLED */
 };
 
 /* One copy on a GPU or one operation at the transport, or first the one and then the other. */
@@ -114,12 +168,13 @@ struct fcx_subop {
     struct fabctx_req req;
     struct fcx_link link; /* on a copy stream */
     struct fcx_transfer *transfer;
-    void (*callback)(struct fcx_subop *, const struct fabctx_event *);
-    char *buffer;            /* a slot, memory from malloc, or NULL for the user's buffer */
-    struct fcx_slots *slots; /* the class that `buffer` is from, or NULL */
+    void (*callback)(struct fcx_subop *);
+    char *bounce; /* in `slot` or on the heap; NULL if the transport gets the user's buffer */
+    struct fcx_lease slot;
     size_t offset, len;
     uint32_t sequence; /* its number on the copy stream */
     bool uses_user_buffer;
+    bool fell_short; /* a receive got an empty chunk */
 };
 
 /* The place of one call in the user's CUDA stream. */
@@ -138,19 +193,26 @@ struct fcx_staging {
     struct fcx_layer layer;
     struct fabctx_ep *ep;
     const struct fcx_device *device;
-    const struct fcx_tag_layout *tags;
     unsigned forced;    /* the FABCTX_PATH_* that the user demands, or 0 */
-    size_t eager_max;   /* the longest message that is sent without a marker */
-    uint64_t last_id;   /* of offers, and of chunks' tags */
+    uint64_t last_id;   /* of puts and gets */
     bool closed;        /* the transport is closing, and transfers no longer advance */
     bool holds_streams; /* a stream has been made to wait, now or before */
 
-    struct fcx_link runnable, all, unknown_senders; /* transfers */
-    struct fcx_link stale_offers; /* of peers that are gone; their markers are still to match */
-    struct fcx_link slot_waiters[FCX_SLOT_CLASSES];
-    bool slot_freed; /* since the waiters were last looked at */
-    struct fcx_pool transfers, subops, offers;
+    struct fcx_link runnable, all; /* transfers */
+    struct fcx_link blocked;       /* those that wait for room, and try again at each progress */
+    struct fcx_link stashed;       /* short receives that wait for a slot */
+    struct fcx_link peers, owing;  /* all, and those to which a SHARE or a SHARED is due */
+    struct fcx_pool transfers, subops;
     struct fcx_pinned pinned;
+    struct fcx_rings rings;
+    size_t posted_chunks, max_posted_chunks; /* receives at the provider */
+
+    /* short.c */
+    uint64_t substitute[FCX_CTRL_WORDS];
+    struct fcx_arrival {
+        struct fcx_mapping *ring; /* NULL unless a SHORT is being matched, and no receive has it */
+        uint64_t ticket;
+    } arrival;
 
     struct fcx_link copy_streams;
     unsigned copy_stream_count;
@@ -162,7 +224,14 @@ struct fcx_staging {
 
     struct fcx_link mappings;
     size_t ipc_limit;
-    struct fcx_ipc_region exports[FCX_EXPORTS]; /* by buffer ID */
+    struct fcx_export *exports; /* NULL until the first is needed */
+    size_t stranded;            /* the bytes that were freed here while a peer had them mapped */
+
+    /* gpudirect.c */
+    void *probe; /* GPU memory; NULL until the provider has been tested */
+    int probe_gpu;
+    struct fabctx_req probe_req;
+    bool provider_detects;
 
     uint64_t events, events_seen; /* advances of transfers, so that a wait can tell silence */
     int64_t quiet_since, next_health_check;
@@ -170,50 +239,40 @@ struct fcx_staging {
     char io_error[256]; /* the text of the last -EIO, until its record finishes */
 };
 
-/* The layer's slot in an operation. */
-union fcx_staging_op {
-    struct fcx_transfer *transfer; /* of a held record */
-    size_t capacity;               /* of a host receive's buffer, while the transport has it */
-};
-
-static inline union fcx_staging_op *fcx_staging_op(const struct fcx_record *record)
-{
-    return fcx_ep_op_slot(record);
-}
-
 static inline struct fcx_staging *fcx_staging_of(const struct fabctx_ep *ep)
 {
     return (struct fcx_staging *)fcx_ep_layer(ep, FCX_STAGING_SLOT);
 }
 
+static inline bool fcx_is_on_device(const struct fcx_memory *memory)
+{
+    return memory->kind == FCX_MEMORY_DEVICE || memory->kind == FCX_MEMORY_MANAGED;
+}
+
 /* ---- transfer.c ---- */
 
-/* Checks a user's buffer, and says what it is. A handle's pinned memory counts as the host's. */
-int fcx_staging_classify(struct fcx_staging *staging, const struct fcx_op *op,
-                         const struct fabctx_mem *mem, struct fcx_memory *memory);
-/* Holds the record, and starts nothing. */
-int fcx_transfer_create(struct fcx_staging *staging, struct fcx_record *record,
-                        const struct fcx_op *op, struct fabctx_mem *mem,
-                        const struct fcx_memory *memory, struct fcx_transfer **created);
-void fcx_transfer_start(struct fcx_transfer *transfer);
+/* With no record, and at no stage yet. NULL, described, without memory. */
+struct fcx_transfer *fcx_transfer_new(struct fcx_staging *staging, struct fcx_mover_peer *peer,
+                                      bool receives);
+/* Gives it a buffer that has been classified. After an error the caller destroys it. */
+int fcx_transfer_set_buffer(struct fcx_transfer *transfer, void *buf, size_t len,
+                            struct fabctx_mem *mem, const struct fcx_memory *memory);
+void fcx_transfer_set_peer(struct fcx_transfer *transfer, struct fcx_mover_peer *peer);
 /* Leaves the record alone. */
 void fcx_transfer_destroy(struct fcx_transfer *transfer);
-int fcx_transfer_set_peer(struct fcx_transfer *transfer, uint32_t id);
-/* Chooses GPUDirect if that is forced or the peer is on another host, and the provider takes
- * the memory. Only a forced path can fail. */
-int fcx_transfer_try_gpudirect(struct fcx_transfer *transfer);
-/* Sets the stage, and puts it on `list`, or on none if that is NULL. */
+/* Sets the stage, puts it on `list` or on none if that is NULL, and makes it runnable. */
 void fcx_transfer_move(struct fcx_transfer *transfer, enum fcx_stage stage, struct fcx_link *list);
-/* Makes it runnable. */
 void fcx_transfer_wake(struct fcx_transfer *transfer);
-/* Any status but -ECANCELED and -ECONNRESET becomes -EIO, with the current error text. */
+/* Has it tried again at each progress. */
+void fcx_transfer_block(struct fcx_transfer *transfer);
+/* Any status but -ECANCELED, -ECONNRESET and -EACCES becomes -EIO, with the current error text. */
 void fcx_transfer_fail(struct fcx_transfer *transfer, int status);
+/* For the flags of an ABORT or a DONE, in each direction. */
+unsigned fcx_transfer_failure_flags(const struct fcx_transfer *transfer);
+void fcx_transfer_fail_for_peer(struct fcx_transfer *transfer, unsigned flags);
+/* Sets `chunk`, and so the number of chunks. */
+void fcx_transfer_cut(struct fcx_transfer *transfer, size_t chunk);
 void fcx_staging_run(struct fcx_staging *staging);
-
-static inline bool fcx_transfer_receives(const struct fcx_transfer *transfer)
-{
-    return fcx_kind(transfer->record) == FCX_RECV;
-}
 
 /* Whether the work before it on its stream, if it has one, has finished. */
 static inline bool fcx_transfer_may_start(const struct fcx_transfer *transfer)
@@ -221,30 +280,70 @@ static inline bool fcx_transfer_may_start(const struct fcx_transfer *transfer)
     return !transfer->fence || transfer->fence->reached;
 }
 
+/* Whether chunks for or from the provider pass through memory of ours. Host memory does where it
+ * may be the user's again before the provider is done. */
+static inline bool fcx_transfer_bounces(const struct fcx_transfer *transfer)
+{
+    return transfer->on_device ? !transfer->gpudirect : transfer->in_stream || transfer->is_target;
+}
+
+/* The pinned slots for that. NULL for the heap, which spares a process with no GPU buffer a
+ * context. */
+static inline struct fcx_area *fcx_transfer_slots(const struct fcx_transfer *transfer)
+{
+    struct fcx_pinned *pinned = &transfer->staging->pinned;
+    return !transfer->on_device ? NULL
+           : transfer->receives ? &pinned->chunks_in
+                                : &pinned->chunks_out;
+}
+
+static inline size_t fcx_transfer_longest_chunk(const struct fcx_transfer *transfer)
+{
+    return !fcx_transfer_bounces(transfer) ? transfer->count
+           : transfer->on_device           ? fcx_transfer_slots(transfer)->block
+                                           : FCX_CHUNK_MAX;
+}
+
 #define FCX_TRANSFER_AT(link, field) fabctx_container_of(link, struct fcx_transfer, field)
+
+/* ---- record.c: a transfer and the user's record ---- */
+
+/* Checks a user's buffer, and says what it is. A handle's pinned memory counts as the host's. */
+int fcx_staging_classify(struct fcx_staging *staging, const struct fcx_op *op,
+                         const struct fabctx_mem *mem, struct fcx_memory *memory);
+/* For a record that has begun. It starts nothing. */
+int fcx_transfer_create(struct fcx_staging *staging, struct fcx_record *record,
+                        const struct fcx_op *op, struct fabctx_mem *mem,
+                        const struct fcx_memory *memory, struct fcx_transfer **created);
+/* The transfer of a tagged record, made now if that is in host memory. NULL without memory. */
+struct fcx_transfer *fcx_transfer_adopt(struct fcx_mover_peer *peer, struct fcx_record *record);
+/* The matcher has given the record up, or never had it. */
+void fcx_transfer_take_record(struct fcx_transfer *transfer);
+/* Finishes the record, once nothing stands in the way. */
+void fcx_transfer_settle(struct fcx_transfer *transfer);
+struct fcx_transfer *fcx_transfer_of(const struct fcx_record *record);
+int fcx_staging_prepare(struct fabctx_ep *ep, struct fcx_record *record, const struct fcx_op *op,
+                        struct fabctx_mem *mem, bool synchronous);
+bool fcx_staging_cancel(struct fcx_record *record);
 
 /* ---- subop.c ---- */
 
-typedef void fcx_subop_callback(struct fcx_subop *, const struct fabctx_event *);
+typedef void fcx_subop_callback(struct fcx_subop *);
 
-/* For this part of the user's buffer. NULL without memory, and then the transfer has failed. */
+/* For this part of the user's buffer. Without memory it gives NULL, and blocks the transfer. */
 struct fcx_subop *fcx_subop_create(struct fcx_transfer *transfer, size_t offset, size_t len);
-void fcx_subop_destroy(struct fcx_subop *subop);
-/* Gives it a pinned slot for an eager message, if one is free. */
-bool fcx_subop_take_eager_slot(struct fcx_subop *subop);
-/* Whether a chunk of the transfer can have a slot of this class now. */
-bool fcx_slot_available(const struct fcx_transfer *transfer, enum fcx_slot_class kind);
-/* The same, and if not, the transfer is woken when it can. */
-bool fcx_slot_await(struct fcx_transfer *transfer, enum fcx_slot_class kind);
-/* Replaces its buffer by a slot that is available, and returns the old buffer. */
-char *fcx_subop_take_slot(struct fcx_subop *subop, enum fcx_slot_class kind);
+/* The same for the next chunk, which then counts as started. With `bounces`, it needs room for that
+ * too. */
+struct fcx_subop *fcx_subop_next_chunk(struct fcx_transfer *transfer, bool bounces);
+fcx_subop_callback fcx_subop_destroy;
+/* The same, and it counts a chunk as finished. */
+fcx_subop_callback fcx_subop_end_chunk;
 /* Sends or receives it. `callback` runs once, and at once if the post fails. */
-void fcx_subop_post(struct fcx_subop *subop, enum fcx_op_code code, uint32_t peer, uint64_t tag,
-                    fcx_subop_callback *callback);
+void fcx_subop_post(struct fcx_subop *subop, fcx_subop_callback *callback);
+/* Copies between the user's buffer and memory of the host, with the CPU if that can. */
+void fcx_subop_stage(struct fcx_subop *subop, char *host, fcx_subop_callback *callback);
 /* Ends one step: makes a failure the transfer's, wakes the transfer, and runs `callback`. */
-void fcx_subop_finish(struct fcx_subop *subop, const struct fabctx_event *event);
-/* As a `callback`: destroys the sub-operation. */
-void fcx_subop_end(struct fcx_subop *subop, const struct fabctx_event *event);
+void fcx_subop_finish(struct fcx_subop *subop, int status);
 
 /* ---- copy_stream.c ---- */
 
@@ -260,44 +359,106 @@ void fcx_copy_streams_destroy(struct fcx_staging *staging);
 
 /* ---- peer.c ---- */
 
+extern const struct fcx_mover fcx_staging_mover;
 /* NULL, described, without memory. */
-struct fcx_staging_peer *fcx_staging_peer(struct fcx_staging *staging, uint32_t id);
-void fcx_staging_peer_drop(struct fcx_staging_peer *peer);
-void fcx_staging_peer_gone(struct fcx_staging *staging, uint32_t id);
-void fcx_staging_set_ctrl_handler(struct fcx_staging *staging);
-/* Sends a control message about the transfer. If it cannot, the peer fails, so that neither end
- * hangs. */
-void fcx_transfer_send_ctrl(struct fcx_transfer *transfer, struct fcx_ctrl_msg *msg);
+struct fcx_mover_peer *fcx_staging_peer(struct fcx_match_peer *channel);
+/* The same for a peer that has not failed. */
+int fcx_staging_connect(struct fcx_staging *staging, uint32_t id, struct fcx_mover_peer **peer);
+void fcx_staging_peer_drop(struct fcx_mover_peer *peer);
+/* Each returns false if there is no room now. The second then blocks the transfer. */
+bool fcx_peer_tell(struct fcx_mover_peer *peer, const struct fcx_ctrl_msg *msg);
+bool fcx_transfer_tell(struct fcx_transfer *transfer, struct fcx_ctrl_msg *msg);
+/* NULL if the list has no transfer with this id. */
+struct fcx_transfer *fcx_transfer_find(struct fcx_link *list, uint64_t id);
+/* Parts every peer from its channel, which outlasts the layer. */
+void fcx_staging_close_peers(struct fcx_staging *staging);
 
-/* ---- send.c ---- */
+/* The functions that take a control message give what the mover's `take` does. */
+typedef int fcx_ctrl_handler(struct fcx_mover_peer *, const struct fcx_ctrl_msg *);
 
-int fcx_send_prepare(struct fcx_transfer *transfer, const struct fcx_memory *memory);
-void fcx_send_start(struct fcx_transfer *transfer);
+/* ---- short.c: messages that need no receive to leave ---- */
+
+void fcx_outbox_enter(struct fcx_transfer *transfer);
+void fcx_outbox_advance(struct fcx_transfer *transfer);
+/* Moves it to `stage`, and gives the next send its turn. */
+void fcx_outbox_leave(struct fcx_transfer *transfer, enum fcx_stage stage);
+enum fcx_send_way fcx_short_way(struct fcx_record *record, bool must_announce,
+                                struct iovec *substitute);
+void fcx_short_committed(struct fcx_record *record);
+fcx_ctrl_handler fcx_short_take;
+void fcx_short_fill(struct fcx_record *record, const char *bytes, size_t len);
+void fcx_short_advance(struct fcx_transfer *transfer);
+
+/* ---- send.c and receive.c: long messages ---- */
+
+fcx_ctrl_handler fcx_send_take, fcx_receive_take;
 void fcx_send_advance(struct fcx_transfer *transfer);
-void fcx_send_cancel(struct fcx_transfer *transfer);
-/* For a GRANT or a DONE. False if it does not fit the transfer. */
-bool fcx_send_on_ctrl_msg(struct fcx_transfer *transfer, const struct fcx_ctrl_msg *msg);
-
-/* ---- receive.c ---- */
-
-void fcx_receive_start(struct fcx_transfer *transfer);
 void fcx_receive_advance(struct fcx_transfer *transfer);
-void fcx_receive_cancel(struct fcx_transfer *transfer);
-/* A marker with this tag has matched the receive. */
-void fcx_receive_marked(struct fcx_transfer *transfer, uint64_t tag);
-int fcx_receive_offer(struct fcx_staging *staging, struct fcx_staging_peer *peer,
-                      const struct fcx_ctrl_msg *msg);
-bool fcx_receive_on_sender_ack(struct fcx_transfer *transfer, const struct fcx_ctrl_msg *msg);
+/* Makes sure that the receiver does not take the message, unless that is too late. */
+bool fcx_send_withdraw(struct fcx_transfer *transfer);
+bool fcx_receive_fetch(struct fcx_match_peer *channel, struct fcx_record *record, uint64_t tag,
+                       uint64_t id, size_t len);
+/* Starts the receive of a message with this id and length. */
+void fcx_receive_begin(struct fcx_transfer *transfer, uint64_t id, size_t len);
 
-/* ---- ipc.c ---- */
+/* ---- access.c: puts and gets ---- */
 
-/* Puts the sender's allocation into the offer, if the peer may map it. Else gives the reason. */
-const char *fcx_ipc_share(struct fcx_transfer *transfer, const struct fcx_memory *memory);
-/* Where the offered message can be read, or NULL if it should come another way. */
-const char *fcx_ipc_map(struct fcx_transfer *transfer);
-void fcx_ipc_release(struct fcx_ipc_mapping *mapping);
-/* Unmaps what is not in use, and so waits for the whole GPU. */
-void fcx_ipc_trim(struct fcx_staging *staging);
+int fcx_access_post(struct fcx_layer *layer, struct fcx_record *record, const struct fcx_op *op,
+                    struct fabctx_mem *mem, uint64_t staging_id);
+/* The target's transfer for a PUT or a GET, which may have failed. NULL without memory. */
+struct fcx_transfer *fcx_access_serve(struct fcx_mover_peer *peer, const struct fcx_ctrl_msg *msg);
+/* Fails it if its registration has been released. */
+void fcx_access_check(struct fcx_transfer *transfer);
+
+/* ---- path.c ---- */
+
+/* Sets `via`, the leases and the offer. Returns false if the send must wait for one of them. */
+bool fcx_path_choose(struct fcx_transfer *transfer);
+void fcx_path_release(struct fcx_transfer *transfer);
+
+/* ---- export.c ---- */
+
+/* NULL if a peer could map the send's own buffer, and else the reason. */
+const char *fcx_export_obstacle(const struct fcx_transfer *transfer);
+/* Puts the allocation into the offer, if it is worth mapping. Each call counts as a send. */
+bool fcx_export_offer(struct fcx_transfer *transfer);
+
+/* ---- gpudirect.c ---- */
+
+/* Refuses a forced path that the provider does not have. */
+int fcx_gpudirect_check(struct fcx_staging *staging);
+/* Chooses GPUDirect if that is forced or the peer is on another host, and the provider takes
+ * the memory. Only a forced path can fail. */
+int fcx_gpudirect_try(struct fcx_transfer *transfer);
+
+/* ---- ring.c ---- */
+
+/* Makes the pinned ring if need be, and begins to share it with a peer on this host. */
+enum fcx_sharing fcx_ring_share(struct fcx_mover_peer *peer, int gpu);
+fcx_ctrl_handler fcx_ring_take_share, fcx_ring_take_shared;
+/* Sends the SHARE and SHARED messages that are due. */
+void fcx_ring_tell_peers(struct fcx_staging *staging);
+/* Whether the device ring exists on this GPU, or could be made there. */
+bool fcx_ring_has_device(struct fcx_staging *staging, int gpu);
+/* Gives a short send a slot in the pinned ring, if one is free. */
+bool fcx_ring_take_slot(struct fcx_transfer *transfer);
+/* Passes that slot on to the peer, once the SHORT is in a pack. */
+void fcx_ring_lend(struct fcx_transfer *transfer);
+uint64_t fcx_ring_issue_ticket(struct fcx_rings *rings, size_t place);
+/* With no transfer left. It waits for the whole GPU. */
+void fcx_rings_free(struct fcx_staging *staging);
+
+/* ---- mapping.c ---- */
+
+/* Makes this the peer's `ring`. Returns false if it cannot be mapped. */
+bool fcx_map_ring(struct fcx_mover_peer *peer, const struct fcx_shared_name *name);
+/* Lets copies to this GPU read the ring while the CPU goes on. */
+void fcx_map_pin(struct fcx_mapping *ring, int gpu);
+/* Where the offered GPU memory begins, or NULL if it cannot be mapped. */
+const char *fcx_map_device(struct fcx_transfer *transfer);
+/* Unmaps what is not in use. Only with `may_stall` does it wait for the whole GPU, which it must
+ * for all but the rings that were never pinned. */
+void fcx_mappings_trim(struct fcx_staging *staging, bool may_stall);
 
 /* ---- stream_fence.c ---- */
 

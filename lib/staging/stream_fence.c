@@ -90,6 +90,7 @@ int fcx_fence_create(struct fcx_staging *staging, const struct fcx_stream *strea
 void fcx_fence_join(struct fcx_stream_fence *fence, struct fcx_transfer *transfer)
 {
     transfer->fence = fence;
+    transfer->in_stream = fence->holding;
     fcx_list_append(&fence->members, &transfer->member);
 }
 
@@ -117,9 +118,16 @@ static void give_up(struct fcx_stream_fence *fence)
     fence->give_up_at = FCX_NEVER;
     FCX_FOR_EACH (link, &fence->members) {
         struct fcx_transfer *transfer = FCX_TRANSFER_AT(link, member);
-        /* An eager message that has arrived waits only for the stream itself. */
-        if (transfer->cancelling && transfer->stage != FCX_RECV_EAGER)
+        /* A message that has arrived waits only for the GPU, and one that has left needs the buffer
+         * no more. */
+        if (!transfer->cancelling || transfer->stage == FCX_RECV_SHORT ||
+            transfer->stage == FCX_TRANSFER_DONE)
+            continue;
+        if (transfer->receives ? transfer->stage != FCX_RECV_ANSWERING
+                               : fcx_send_withdraw(transfer))
             fcx_transfer_fail(transfer, -ECANCELED);
+        else
+            fcx_fence_leave(transfer);
     }
 }
 
@@ -148,12 +156,8 @@ void fcx_fences_poll(struct fcx_staging *staging)
 
 static void fail_members(struct fcx_stream_fence *fence, int status)
 {
-    FCX_FOR_EACH (link, &fence->members) {
-        struct fcx_transfer *transfer = FCX_TRANSFER_AT(link, member);
-        fcx_transfer_fail(transfer, status);
-        if (!transfer->staging->closed && transfer->stage == FCX_RECV_MATCHING)
-            fcx_receive_cancel(transfer);
-    }
+    FCX_FOR_EACH (link, &fence->members)
+        fcx_transfer_fail(FCX_TRANSFER_AT(link, member), status);
 }
 
 void fcx_fences_cancel(struct fcx_staging *staging)

@@ -1,9 +1,18 @@
-/* The sub-operations of a transfer: their pinned slots, and their records at the transport. */
+/* The sub-operations of a transfer. */
 #include "staging/staging.h"
 
-#include "core/error.h"
-
 #include <stdlib.h>
+#include <string.h>
+
+/* The other end would wait for ever for a chunk that the provider has lost. */
+static void finish_at_provider(struct fcx_subop *subop, int status)
+{
+    struct fcx_transfer *transfer = subop->transfer;
+    if (status && !transfer->peer->ended)
+        fcx_ep_peer_failed(transfer->staging->ep, transfer->peer->id,
+                           "a part of a long message between the two was lost");
+    fcx_subop_finish(subop, status ? -ECONNRESET : 0);
+}
 
 static void complete(struct fabctx_req *req, const struct fabctx_event *event)
 {
@@ -13,7 +22,8 @@ static void complete(struct fabctx_req *req, const struct fabctx_event *event)
         fcx_subop_destroy(subop);
         return;
     }
-    fcx_subop_finish(subop, event);
+    subop->fell_short = event->len != subop->len;
+    finish_at_provider(subop, event->status);
     fcx_staging_run(staging);
 }
 
@@ -22,10 +32,7 @@ struct fcx_subop *fcx_subop_create(struct fcx_transfer *transfer, size_t offset,
     static const struct fabctx_req_ops ops = {.name = "GPU transfer", .complete = complete};
     struct fcx_subop *subop = fcx_pool_take(&transfer->staging->subops);
     if (!subop) {
-        fcx_transfer_fail(transfer, fcx_fail_memory("a part of a transfer"));
-        if (transfer->peer && !transfer->peer->gone)
-            fcx_ep_peer_failed(transfer->staging->ep, transfer->peer->id,
-                               "there was no memory to go on with a transfer");
+        fcx_transfer_block(transfer);
         return NULL;
     }
     *subop = (struct fcx_subop){.transfer = transfer, .offset = offset, .len = len};
@@ -34,107 +41,98 @@ struct fcx_subop *fcx_subop_create(struct fcx_transfer *transfer, size_t offset,
     return subop;
 }
 
-static bool is_for_chunks(const struct fcx_staging *staging, const struct fcx_slots *slots)
+static bool take_bounce(struct fcx_subop *subop)
 {
-    return slots >= &staging->pinned.slots[FCX_SLOT_OUT];
+    struct fcx_transfer *transfer = subop->transfer;
+    struct fcx_area *slots = fcx_transfer_slots(transfer);
+    unsigned *held =
+        transfer->receives ? &transfer->peer->held.chunks_in : &transfer->peer->held.chunks_out;
+    if (!slots)
+        subop->bounce = malloc(subop->len);
+    else if (fcx_lease_take(&subop->slot, slots, held, 1, 1))
+        subop->bounce = fcx_lease_bytes(&subop->slot);
+    return subop->bounce;
+}
+
+struct fcx_subop *fcx_subop_next_chunk(struct fcx_transfer *transfer, bool bounces)
+{
+    size_t offset = transfer->started * transfer->chunk;
+    struct fcx_subop *subop =
+        fcx_subop_create(transfer, offset, fcx_min(transfer->chunk, transfer->count - offset));
+    if (subop && bounces && !take_bounce(subop)) {
+        fcx_subop_destroy(subop);
+        fcx_transfer_block(transfer);
+        return NULL;
+    }
+    transfer->started += subop != NULL;
+    return subop;
 }
 
 void fcx_subop_destroy(struct fcx_subop *subop)
 {
-    struct fcx_transfer *transfer = subop->transfer;
-    struct fcx_staging *staging = transfer->staging;
-    if (!subop->slots) {
-        free(subop->buffer);
-    } else {
-        fcx_slot_give(subop->slots, subop->buffer);
-        if (is_for_chunks(staging, subop->slots)) {
-            staging->slot_freed = true;
-            if (transfer->peer)
-                transfer->peer->slots[subop->slots - staging->pinned.slots]--;
-        }
-    }
-    if (transfer->first == subop)
-        transfer->first = NULL;
-    transfer->subops--;
-    fcx_pool_give(&staging->subops, subop);
+    if (!subop->slot.area)
+        free(subop->bounce);
+    fcx_lease_give(&subop->slot);
+    subop->transfer->subops--;
+    fcx_pool_give(&subop->transfer->staging->subops, subop);
 }
 
-bool fcx_subop_take_eager_slot(struct fcx_subop *subop)
+void fcx_subop_end_chunk(struct fcx_subop *subop)
 {
-    struct fcx_slots *slots = subop->transfer->staging->pinned.slots;
-    for (int kind = FCX_SLOT_TINY; kind <= FCX_SLOT_EAGER && !subop->buffer; kind++) {
-        subop->buffer = subop->len <= slots[kind].size ? fcx_slot_take(&slots[kind]) : NULL;
-        subop->slots = subop->buffer ? &slots[kind] : NULL;
-    }
-    return subop->buffer;
+    subop->transfer->finished++;
+    fcx_subop_destroy(subop);
 }
 
-bool fcx_slot_available(const struct fcx_transfer *transfer, enum fcx_slot_class kind)
-{
-    const struct fcx_slots *slots = &transfer->staging->pinned.slots[kind];
-    /* One peer gets half of them at most, so that one which stalls cannot stop the others. */
-    return slots->free && (!transfer->peer || transfer->peer->slots[kind] < slots->count / 2);
-}
-
-bool fcx_slot_await(struct fcx_transfer *transfer, enum fcx_slot_class kind)
-{
-    if (fcx_slot_available(transfer, kind))
-        return true;
-    if (fcx_list_empty(&transfer->run_link))
-        fcx_list_append(&transfer->staging->slot_waiters[kind], &transfer->run_link);
-    return false;
-}
-
-char *fcx_subop_take_slot(struct fcx_subop *subop, enum fcx_slot_class kind)
-{
-    struct fcx_transfer *transfer = subop->transfer;
-    char *before = subop->buffer;
-    subop->slots = &transfer->staging->pinned.slots[kind];
-    subop->buffer = fcx_slot_take(subop->slots);
-    if (transfer->peer)
-        transfer->peer->slots[kind]++;
-    return before;
-}
-
-void fcx_subop_post(struct fcx_subop *subop, enum fcx_op_code code, uint32_t peer, uint64_t tag,
-                    fcx_subop_callback *callback)
+void fcx_subop_post(struct fcx_subop *subop, fcx_subop_callback *callback)
 {
     struct fcx_transfer *transfer = subop->transfer;
     struct fcx_staging *staging = transfer->staging;
-    struct fcx_op op = {.code = code,
-                        .tag = tag,
-                        .ignore = subop == transfer->first ? transfer->ignore : 0,
-                        .buf = subop->buffer,
+    struct fcx_op op = {.code = transfer->receives ? FCX_OP_RECV : FCX_OP_SEND,
+                        .tag = transfer->data_tag,
                         .len = subop->len,
-                        .urgent = subop != transfer->first};
-    struct fabctx_mem *mem = subop->slots ? staging->pinned.mem : NULL;
+                        .urgent = true};
+    struct fabctx_mem *mem = NULL;
     subop->callback = callback;
-    subop->uses_user_buffer = subop->len && !subop->buffer;
-    if (subop->uses_user_buffer) {
+    if (subop->bounce) {
+        op.buf = subop->bounce;
+        mem = subop->slot.area ? staging->pinned.mem : NULL;
+    } else if (subop->len) {
         op.buf = transfer->buf + subop->offset;
         mem = transfer->mem;
+        subop->uses_user_buffer = true;
         transfer->user_buffer_refs++;
     }
-    int status = transfer->peer && transfer->peer->gone
+    int status = transfer->peer->ended
                      ? -ECONNRESET
-                     : fcx_ep_post_internal(staging->ep, &subop->req, peer, &op, mem);
+                     : fcx_ep_post_internal(staging->ep, &subop->req, transfer->peer->id, &op, mem);
     if (status)
-        fcx_subop_finish(subop, &(struct fabctx_event){.status = status});
+        finish_at_provider(subop, status);
 }
 
-void fcx_subop_finish(struct fcx_subop *subop, const struct fabctx_event *event)
+void fcx_subop_stage(struct fcx_subop *subop, char *host, fcx_subop_callback *callback)
+{
+    struct fcx_transfer *transfer = subop->transfer;
+    char *user = transfer->buf + subop->offset;
+    char *to = transfer->receives ? user : host, *from = transfer->receives ? host : user;
+    fcx_access_check(transfer);
+    if (transfer->on_device && !transfer->status) {
+        fcx_subop_copy(subop, transfer->gpu, transfer->receives ? FCX_FROM_HOST : FCX_TO_HOST, to,
+                       from, false, callback);
+        return;
+    }
+    if (!transfer->status)
+        memcpy(to, from, subop->len);
+    subop->callback = callback;
+    fcx_subop_finish(subop, 0);
+}
+
+void fcx_subop_finish(struct fcx_subop *subop, int status)
 {
     struct fcx_transfer *transfer = subop->transfer;
     transfer->user_buffer_refs -= subop->uses_user_buffer;
     subop->uses_user_buffer = false;
     fcx_transfer_wake(transfer);
-    if (event->status && event->status != -EMSGSIZE)
-        fcx_transfer_fail(transfer, event->status);
-    subop->callback(subop, event);
-}
-
-void fcx_subop_end(struct fcx_subop *subop, const struct fabctx_event *event)
-{
-    (void)event;
-    fcx_subop_destroy(subop);
+    if (status)
+        fcx_transfer_fail(transfer, status);
+    subop->callback(subop);
 }

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #define GPU_MAX 64
 
@@ -11,6 +12,7 @@ struct fcx_cuda_driver fcx_cu;
 
 static struct fcx_device vtable;
 static int gpu_count;
+static uint64_t gpu_ids[GPU_MAX];
 /* Retained for good: releasing the last reference would wait for the GPU and free its memory. */
 static _Atomic(CUcontext) primary[GPU_MAX];
 
@@ -99,6 +101,45 @@ static int default_gpu(void)
     return 0;
 }
 
+static uint64_t gpu_id(int gpu)
+{
+    return gpu_ids[gpu];
+}
+
+/* A GPU that is hidden from this process may still be within reach. */
+static bool may_reach(uint64_t id, int gpu)
+{
+    int can = 1;
+    for (int other = 0; other < gpu_count; other++)
+        if (gpu_ids[other] == id && other != gpu)
+            fcx_cu.cuDeviceCanAccessPeer(&can, other, gpu);
+    return can;
+}
+
+static void bind_context(int gpu)
+{
+    CUcontext current;
+    if (fcx_cu.cuCtxGetCurrent(&current) || current)
+        return;
+    struct fcx_cuda_scope scope;
+    CUresult result = fcx_cuda_enter_gpu(gpu, &scope);
+    fcx_cuda_leave(&scope);
+    if (!result)
+        fcx_cu.cuCtxSetCurrent(atomic_load_explicit(&primary[gpu], memory_order_acquire));
+}
+
+/* Ordinals differ between processes, and the instances of a partitioned GPU have a UUID each. */
+static void read_gpu_ids(void)
+{
+    for (int gpu = 0; gpu < gpu_count; gpu++) {
+        CUuuid uuid = {{0}};
+        uint64_t halves[2];
+        fcx_cu.cuDeviceGetUuid_v2(&uuid, gpu);
+        memcpy(halves, &uuid, sizeof(halves));
+        gpu_ids[gpu] = (halves[0] ^ halves[1]) << 1 | 1;
+    }
+}
+
 /* Returns the name of a call that the driver lacks, or NULL. */
 static const char *find_calls(void *library)
 {
@@ -139,7 +180,12 @@ static int load(fcx_fail_fn *fail)
                     GPU_MAX);
 
     fcx_cu.fail = fail;
+    read_gpu_ids();
     vtable.default_gpu = default_gpu;
+    vtable.gpu_id = gpu_id;
+    vtable.may_reach = may_reach;
+    vtable.bind_context = bind_context;
+    fcx_cuda_shared_slots(&vtable);
     fcx_cuda_pointer_slots(&vtable);
     fcx_cuda_memory_slots(&vtable);
     fcx_cuda_stream_slots(&vtable);

@@ -38,6 +38,7 @@ int fcx_cuda_finish(struct fcx_cuda_scope *scope, CUresult result, const char *a
 /* Each fills its slots of the vtable. */
 void fcx_cuda_pointer_slots(struct fcx_device *device);
 void fcx_cuda_memory_slots(struct fcx_device *device);
+void fcx_cuda_shared_slots(struct fcx_device *device);
 void fcx_cuda_stream_slots(struct fcx_device *device);
 
 #endif

@@ -22,6 +22,9 @@ typedef struct {
     char reserved[64];
 } CUipcMemHandle;
 typedef struct {
+    char bytes[16];
+} CUuuid;
+typedef struct {
     size_t srcXInBytes, srcY;
     unsigned srcMemoryType;
     const void *srcHost;
@@ -93,10 +96,13 @@ FCX_CU_CONSTANT(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1);
     CALL(cuGetErrorString, CUresult, const char **)                                                \
     CALL(cuDeviceGetCount, int *)                                                                  \
     CALL(cuDeviceGetAttribute, int *, unsigned, int)                                               \
+    CALL(cuDeviceGetUuid_v2, CUuuid *, int)                                                        \
+    CALL(cuDeviceCanAccessPeer, int *, int, int)                                                   \
     CALL(cuDevicePrimaryCtxRetain, CUcontext *, int)                                               \
     CALL(cuDevicePrimaryCtxGetState, int, unsigned *, int *)                                       \
     CALL(cuDevicePrimaryCtxSetFlags_v2, int, unsigned)                                             \
     CALL(cuCtxGetCurrent, CUcontext *)                                                             \
+    CALL(cuCtxSetCurrent, CUcontext)                                                               \
     CALL(cuCtxGetDevice, int *)                                                                    \
     CALL(cuCtxPushCurrent_v2, CUcontext)                                                           \
     CALL(cuCtxPopCurrent_v2, CUcontext *)                                                          \
@@ -106,6 +112,8 @@ FCX_CU_CONSTANT(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1);
     CALL(cuPointerSetAttribute, const void *, unsigned, CUdeviceptr)                               \
     CALL(cuMemGetHandleForAddressRange, void *, CUdeviceptr, size_t, unsigned, unsigned long long) \
     CALL(cuFlushGPUDirectRDMAWrites, unsigned, unsigned)                                           \
+    CALL(cuMemAlloc_v2, CUdeviceptr *, size_t)                                                     \
+    CALL(cuMemFree_v2, CUdeviceptr)                                                                \
     CALL(cuMemHostAlloc, void **, size_t, unsigned)                                                \
     CALL(cuMemFreeHost, void *)                                                                    \
     CALL(cuMemHostRegister_v2, void *, size_t, unsigned)                                           \

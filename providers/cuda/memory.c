@@ -40,6 +40,13 @@ static int sync_memops(const struct fcx_memory *memory)
                        memory->gpu);
 }
 
+static bool has_sync_memops(const void *addr)
+{
+    unsigned on = 0;
+    return !fcx_cu.cuPointerGetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, (uintptr_t)addr) &&
+           on;
+}
+
 static void sync_all_memops(void)
 {
     int count = 0;
@@ -88,6 +95,25 @@ static int flush_writes(int gpu)
             fcx_cu.cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
                                               CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
     return fcx_cuda_finish(&scope, result, "flush remote writes");
+}
+
+static int alloc(int gpu, size_t len, void **addr)
+{
+    CUdeviceptr allocated = 0;
+    struct fcx_cuda_scope scope;
+    CUresult result = fcx_cuda_enter_gpu(gpu, &scope);
+    if (!result)
+        result = fcx_cu.cuMemAlloc_v2(&allocated, len);
+    *addr = (void *)(uintptr_t)allocated;
+    return fcx_cuda_finish(&scope, result, "allocate GPU memory");
+}
+
+static void free_memory(int gpu, void *addr)
+{
+    struct fcx_cuda_scope scope;
+    if (fcx_cuda_enter_gpu(gpu, &scope) == CUDA_SUCCESS)
+        fcx_cu.cuMemFree_v2((uintptr_t)addr);
+    fcx_cuda_leave(&scope);
 }
 
 static int pinned_alloc(int gpu, size_t len, void **addr)
@@ -165,6 +191,9 @@ void fcx_cuda_memory_slots(struct fcx_device *device)
     device->sync_all_memops = sync_all_memops;
     device->dmabuf_export = dmabuf_export;
     device->flush_writes = flush_writes;
+    device->has_sync_memops = has_sync_memops;
+    device->alloc = alloc;
+    device->free = free_memory;
     device->pinned_alloc = pinned_alloc;
     device->pinned_free = pinned_free;
     device->pin = pin;

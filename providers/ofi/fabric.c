@@ -66,7 +66,8 @@ void fcx_ofi_describe(struct ofi_fabric *fabric, struct fi_info *info)
     /* Without FI_MR_VIRT_ADDR, libfabric's common key table takes a dma-buf's file descriptor for
      * its address, and peers' writes are lost. */
     base->dmabuf = base->device_memory && info->fabric_attr->api_version >= OFI_DMABUF_VERSION &&
-                   info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+                   info->domain_attr->mr_mode & FI_MR_VIRT_ADDR &&
+                   !(fabric->quirks & FCX_QUIRK_REUSES_GPU_REGISTRATIONS);
     base->max_message = info->ep_attr->max_msg_size;
 
     if (fcx_ofi_spills(fabric) && base->max_message > FCX_MESSAGE_LIMIT)
@@ -163,6 +164,7 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
     if (!fabric)
         return -ENOMEM;
     fabric->nic_named = config->nic != NULL;
+    fcx_ofi_psm_describe_gpu(fabric, config->features);
     /* Every long message then fits its receive, and so none needs the spill area. */
     if (config->features & FABCTX_MATCH)
         fabric->quirks &= ~(unsigned)FCX_QUIRK_UNSAFE_TRUNCATION;

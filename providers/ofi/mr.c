@@ -2,6 +2,7 @@
 #include "ofi.h"
 
 #include "adopt.h"
+#include "psm.h"
 
 #include <fabctx/mem.h>
 
@@ -78,9 +79,9 @@ static int register_fid(struct ofi_fabric *fabric, const struct fcx_region *regi
     attr->mr_iov = by_dmabuf ? (const struct iovec *)&dmabuf : &range;
     attr->iov_count = 1;
     attr->access = access_of(fabric, region->access);
-    if (region->on_device) {
+    if (region->on_device && !fabric->base.detects_device_memory) {
         attr->iface = FI_HMEM_CUDA;
-        attr->device.cuda = region->device;
+        attr->device.cuda = region->memory->gpu;
     }
 
     int result = -FI_ENOKEY;
@@ -115,6 +116,23 @@ static bool leaves_tombstone(const struct ofi_fabric *fabric, const struct fcx_r
              (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED | FI_MR_ENDPOINT));
 }
 
+/* Makes the region what the provider is to be asked for. */
+static int fit_region(const struct ofi_fabric *fabric, struct fcx_region *region)
+{
+    if (fabric->base.detects_device_memory)
+        return fcx_psm.check_region(region);
+    if (!region->on_device || !(fabric->quirks & FCX_QUIRK_REUSES_GPU_REGISTRATIONS))
+        return 0;
+    /* Nothing larger can cover a whole allocation, but a longer run of segments can cover one. */
+    if (!region->memory->ipc && region->access)
+        return fcx_services.fail(-EOPNOTSUPP,
+                                 "%s can give peers access to GPU memory only from cudaMalloc",
+                                 fabric->base.provider);
+    region->addr = region->memory->base;
+    region->len = region->memory->size;
+    return 0;
+}
+
 int fcx_ofi_register(struct fcx_fabric *base, const struct fcx_region *region,
                      struct fcx_mr **registered)
 {
@@ -124,16 +142,21 @@ int fcx_ofi_register(struct fcx_fabric *base, const struct fcx_region *region,
                                  "%s binds registrations to an endpoint, and this domain has none; "
                                  "on an adopted domain, call fabctx_domain_bind first",
                                  base->provider);
+    struct fcx_region fitted = *region;
+    int status = fit_region(fabric, &fitted);
+    if (status)
+        return status;
     struct ofi_mr *mr = malloc(sizeof(*mr));
     if (!mr)
         return fcx_services.fail(-ENOMEM, "out of memory for a registration");
-    int status = register_fid(fabric, region, &mr->fid);
+    status = register_fid(fabric, &fitted, &mr->fid);
     if (status) {
         free(mr);
         return status;
     }
     mr->base = (struct fcx_mr){.desc = fi_mr_desc(mr->fid)};
     mr->addr = region->addr;
+    mr->offset = (size_t)((char *)region->addr - (char *)fitted.addr);
     mr->len = region->len;
     mr->access = region->access;
     mr->leaves_tombstone = leaves_tombstone(fabric, region);
@@ -203,7 +226,7 @@ int fcx_ofi_register_own(struct ofi_fabric *fabric)
 
 static uint64_t base_of(const struct ofi_fabric *fabric, const struct ofi_mr *mr)
 {
-    return mr_mode(fabric) & FI_MR_VIRT_ADDR ? (uintptr_t)mr->addr : 0;
+    return mr_mode(fabric) & FI_MR_VIRT_ADDR ? (uintptr_t)mr->addr : mr->offset;
 }
 
 /* Makes `mr->guarded` at the first export. NULL if the provider has no room for it; the first key

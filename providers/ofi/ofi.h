@@ -44,6 +44,7 @@ struct ofi_mr {
     struct fid_mr *fid;
     void *addr;
     size_t len;
+    size_t offset; /* of `addr` in what the provider has registered */
     unsigned access;
     bool leaves_tombstone; /* its key outlives it; see tombstone.c */
     /* With `leaves_tombstone`, and from the first export on: a second registration of the range,

@@ -45,6 +45,13 @@ void fcx_ofi_psm_describe(struct ofi_fabric *fabric)
         snprintf(fabric->base.nic, sizeof(fabric->base.nic), "any");
 }
 
+void fcx_ofi_psm_describe_gpu(struct ofi_fabric *fabric, uint64_t features)
+{
+    if (fabric->quirks & FCX_QUIRK_PSM && psm_of(fabric->info) == FCX_PSM2 &&
+        !fabric->base.device_memory)
+        fcx_psm.describe_gpu(&fabric->base, features);
+}
+
 static bool peer_exists(struct fcx_transport *base, uint64_t handle)
 {
     struct ofi_transport *transport = ofi_transport_of(base);

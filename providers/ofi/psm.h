@@ -13,6 +13,8 @@ bool fcx_ofi_psm_is_host_only(const struct fi_info *info);
 bool fcx_ofi_psm_is_any_unit(const struct fi_info *info);
 /* Corrects the fabric's NIC, its medium and `host_only`. */
 void fcx_ofi_psm_describe(struct ofi_fabric *fabric);
+/* The provider has no FI_HMEM, but passes the buffers of messages on to libpsm2 untouched. */
+void fcx_ofi_psm_describe_gpu(struct ofi_fabric *fabric, uint64_t features);
 
 int fcx_ofi_psm_open_endpoint(struct ofi_transport *transport, uint64_t features, uint64_t job);
 

@@ -50,8 +50,7 @@ struct fi_info *fcx_ofi_query(const char *provider, uint64_t features,
         return NULL;
     fabctx_hints(hints);
     hints->caps =
-        FI_TAGGED | FI_SEND | FI_RECV | optional.caps |
-        (features & (FABCTX_AM | FABCTX_DEVICE) ? FI_MSG : 0) |
+        FI_TAGGED | FI_SEND | FI_RECV | optional.caps | (features & FABCTX_AM ? FI_MSG : 0) |
         (features & FABCTX_ATOMIC ? FI_ATOMIC : 0) |
         (features & FABCTX_RMA ? FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE
                                : 0);

@@ -68,6 +68,9 @@ enum {
     FCX_QUIRK_HMEM_COSTS = 1 << 22,
     /* It crashes at a close while a long message has partly arrived. */
     FCX_QUIRK_CLOSE_IN_READ_CRASHES = 1 << 23,
+    /* It answers for GPU memory with an earlier registration that covers it, and counts offsets
+     * from the start of that. */
+    FCX_QUIRK_REUSES_GPU_REGISTRATIONS = 1 << 24,
 };
 
 unsigned fcx_quirks_of(const struct fi_info *info);

@@ -72,8 +72,7 @@ struct fi_info *fcx_ofi_find(const struct fcx_fabric_config *config)
     if (!info)
         return NULL;
     /* The envelope cannot be matched there, so a receive names its sender by address. */
-    if (fcx_quirks_of(info) & FCX_QUIRK_NO_WILDCARDS &&
-        config->features & (FABCTX_SOURCE | FABCTX_DEVICE)) {
+    if (fcx_quirks_of(info) & FCX_QUIRK_NO_WILDCARDS && config->features & FABCTX_SOURCE) {
         fi_freeinfo(info);
         optional.caps = FI_DIRECTED_RECV;
         info = fcx_ofi_find_with(config, optional);

@@ -193,8 +193,6 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
         .max_send_iov = info->tx_attr->iov_limit,
         .max_recv_iov = info->rx_attr->iov_limit - (fabric->spill.iov_len != 0),
         .truncation_copies_nothing = fabric->quirks & FCX_QUIRK_TRUNCATION_COPIES_NOTHING,
-        .max_unmatched =
-            fabric->quirks & FCX_QUIRK_SENDS_END_IN_ORDER ? fcx_ofi_max_inject(fabric) : 0,
         .no_wildcards = fabric->quirks & FCX_QUIRK_NO_WILDCARDS,
         .fd = -1,
         .advice = {.too_long = ", or raise its " FCX_SPILL_SETTING " or its `ulimit -v`",
@@ -205,7 +203,7 @@ int fcx_ofi_open_transport(struct fcx_fabric *base, const struct fcx_transport_c
     if (!(fabric->quirks & FCX_QUIRK_INJECT_CONTENDS))
         transport->tagged_inject_limit = transport->inject_limit;
     transport->ordered_write_limit = fcx_ofi_ordered_write_limit(fabric);
-    if (transport->base.no_wildcards && config->features & (FABCTX_SOURCE | FABCTX_DEVICE))
+    if (transport->base.no_wildcards && config->features & FABCTX_SOURCE)
         transport->envelope_shift = base->tag_bits - FCX_ENVELOPE_BITS;
     set_limits(transport);
     set_packing(transport);

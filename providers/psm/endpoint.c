@@ -5,6 +5,7 @@
 #include "psm/connect.h"
 #include "psm/departed.h"
 #include "psm/fork.h"
+#include "psm/gpu.h"
 #include "psm/segment.h"
 #include "psm/settings.h"
 #include "psm/unblock.h"
@@ -250,6 +251,8 @@ const struct fcx_psm_ops fcx_psm = {
     .set_defaults = fcx_psm_set_defaults,
     .check_psm2_present = fcx_psm2_check_present,
     .psm2_medium = fcx_psm2_medium,
+    .describe_gpu = fcx_psm2_describe_gpu,
+    .check_region = fcx_psm2_check_region,
     .is_host_only = fcx_psm_is_host_only,
     .uses_shared_memory = fcx_psm_uses_shared_memory,
     .can_send_to_self = fcx_psm_can_send_to_self,

@@ -33,6 +33,10 @@ struct fcx_psm_ops {
     int (*check_psm2_present)(void);
     /* The `medium` of a fabric on libpsm2; NULL where that check fails. */
     const char *(*psm2_medium)(void);
+    /* Fills in whether and how a fabric on libpsm2 takes GPU memory. */
+    void (*describe_gpu)(struct fcx_fabric *, uint64_t features);
+    /* With that: -EOPNOTSUPP, described, for a range that libpsm2 must not be given. */
+    int (*check_region)(const struct fcx_region *);
     /* These three read the library's list of devices. The first tells that it has no NIC. */
     bool (*is_host_only)(enum fcx_psm_library);
     bool (*uses_shared_memory)(enum fcx_psm_library);

@@ -1,5 +1,7 @@
 #include "psm/settings.h"
 
+#include "psm/gpu.h"
+
 #include <errno.h>
 #include <glob.h>
 #include <pthread.h>
@@ -105,7 +107,7 @@ bool fcx_psm_uses_cma(enum fcx_psm_library psm)
     const char *mode = getenv(fcx_psm_names[psm].copy_variable);
     if (psm == FCX_PSM3)
         return !mode || strcasecmp(mode, "none") != 0;
-    return !mode || strncasecmp(mode, "cma-", strlen("cma-")) == 0;
+    return !mode || strncasecmp(mode, "cma-", strlen("cma-")) == 0 || fcx_psm2_is_cuda_build();
 }
 
 /* How libpsm2 moves long local messages. These values travel in addresses. */
@@ -132,6 +134,12 @@ struct fcx_local_setting fcx_psm2_begin_copy_mode(void)
         setting.value = COPY_CMA_GET;
     else if (strcasecmp(mode, "cma-put") == 0)
         setting.value = COPY_CMA_PUT;
+    bool is_fixed = fcx_psm2_is_cuda_build();
+    setting.in_effect = (uint8_t)(1 + (is_fixed ? COPY_CMA_GET : setting.value));
+    if (is_fixed && setting.value != COPY_CMA_GET)
+        fcx_services.log(setting.defaulted ? FABCTX_LOG_INFO : FABCTX_LOG_WARN,
+                         "this libpsm2 was built with CUDA, and so uses cma-get whatever %s says",
+                         setting.variable);
     return setting;
 }
 

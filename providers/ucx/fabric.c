@@ -9,6 +9,8 @@
 
 #define MAX_MESSAGE ((size_t)PTRDIFF_MAX)
 /* The kernel's fixed inode number for the host's own namespace of process ids. */
+/* From UCX 1.19 on, a thread needs no current CUDA context. */
+#define FIRST_WITHOUT_CONTEXT 19
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFC
 
 /* The user's choice of whether shared memory handles a peer's failure, or NULL. UCX takes it under
@@ -119,6 +121,10 @@ static int open_context(struct ucx_fabric *fabric, const char *nic, uint64_t fea
     fabric->base.device_memory =
         features & FABCTX_DEVICE && attr.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA);
     fabric->base.waits_for_gpu = fabric->base.device_memory;
+    unsigned major, minor, release;
+    ucp_get_version(&major, &minor, &release);
+    fabric->base.needs_gpu_context =
+        fabric->base.device_memory && major == 1 && minor < FIRST_WITHOUT_CONTEXT;
     return 0;
 }
 
@@ -127,7 +133,7 @@ static void describe(struct fcx_fabric *base, const char *nic, uint64_t features
     unsigned major, minor, release;
     ucp_get_version(&major, &minor, &release);
     /* These features need the top bit, UCX_UNTAGGED. */
-    base->tag_bits = features & (FABCTX_AM | FABCTX_DEVICE) ? 63 : 64;
+    base->tag_bits = features & FABCTX_AM ? 63 : 64;
     base->max_message = MAX_MESSAGE;
     base->has_ports = true;
     base->medium =

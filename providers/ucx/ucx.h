@@ -27,7 +27,7 @@
 #include <errno.h>
 #include <pthread.h>
 
-/* With FABCTX_AM or FABCTX_DEVICE this bit is kept from the user, and marks untagged messages. */
+/* With FABCTX_AM this bit is kept from the user, and marks untagged messages. */
 #define UCX_UNTAGGED (UINT64_C(1) << 63)
 
 /* Stands for UCS_OK in the slot of a flush. UCX also calls a flush a success when it gives the

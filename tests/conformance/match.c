@@ -240,8 +240,6 @@ JOB_TEST(match, the_variable_turns_it_on_and_both_ends_must_agree, .no_endpoint 
     opts.domain = fabctx_ep_domain(rank->ep);
     opts.features = rank->id ? 0 : FABCTX_MATCH;
     CHECK_ERROR(fabctx_ep_open(&opts, &other), -EOPNOTSUPP, "FABCTX_MATCH");
-    opts = job_options(rank, FABCTX_MATCH | FABCTX_DEVICE);
-    CHECK_ERROR(fabctx_ep_open(&opts, &other), -EOPNOTSUPP, "GPU memory");
     job_close(rank, 0);
     opts = job_options(rank, FABCTX_MATCH);
     opts.unexpected_memory = 4096;

@@ -172,8 +172,9 @@ DEVICE_TEST(refused_gpu_memory_is_left_to_staging_where_that_can_serve)
     cr_assert_null(fabctx_mem_desc(mem));
     cr_assert_eq(counters_of(domain).fallbacks, 1);
     ASSERT_FAILS(fcx_mem_get_mr(domain, mem, false, &put, &other), -EOPNOTSUPP, "the NIC is full");
-    ASSERT_FAILS(fabctx_mem_register(domain, buffer.addr, PAGE, FABCTX_MEM_REMOTE_READ, &other),
-                 -ENOMEM, "full");
+    other = must_register(domain, buffer.addr, PAGE, FABCTX_MEM_REMOTE_READ);
+    cr_assert_eq(info_of(other).path, FABCTX_MEM_STAGED);
+    fabctx_mem_release(other);
     fabctx_mem_release(mem);
 
     nic.room = 1;
@@ -206,8 +207,9 @@ DEVICE_TEST(segments_are_staged_if_the_context_has_lost_its_flag)
     GPU_CHECK(gpu_enter()->cuDevicePrimaryCtxSetFlags_v2(0, 0));
     mem = must_register(domain, buffer.addr, PAGE, 0);
     cr_assert_eq(info_of(mem).path, FABCTX_MEM_STAGED);
-    ASSERT_FAILS(fabctx_mem_register(domain, buffer.addr, PAGE, FABCTX_MEM_REMOTE_WRITE, &other),
-                 -EOPNOTSUPP, "cudaDeviceSyncMemops");
+    struct fcx_op put = {.code = FCX_OP_PUT, .buf = buffer.addr, .len = PAGE};
+    ASSERT_FAILS(fcx_mem_get_mr(domain, mem, false, &put, &other), -EOPNOTSUPP,
+                 "cudaDeviceSyncMemops");
     fabctx_mem_release(mem);
     fcx_domain_drop(domain);
 }

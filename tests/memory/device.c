@@ -11,6 +11,7 @@ JOB_TEST(memory, without_a_gpu_only_the_feature_is_refused, .ranks = 1, .no_endp
 {
     struct fabctx_ep_opts opts = job_options(rank, FABCTX_DEVICE);
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    unsetenv("PSM2_CUDA");
     CHECK_ERROR(fabctx_ep_open(&opts, &rank->ep), -EOPNOTSUPP, "NVIDIA GPU");
     opts.features = 0;
     job_open(rank, &opts);
@@ -42,7 +43,8 @@ MEMORY_TEST(released_gpu_memory_is_kept_until_it_is_freed, FABCTX_DEVICE)
         fabctx_domain_trim(domain);
         gpu_free(buffer);
     }
-    CHECK(!gpu_current_context());
+    /* A libpsm2 that takes GPU memory needs a context, and fabctx leaves it one. */
+    CHECK_EQ(gpu_current_context() != NULL, job_on_psm2() && must_be_direct());
 }
 
 MEMORY_TEST(a_new_segment_ends_every_entry_that_touches_it, FABCTX_DEVICE)

@@ -1,4 +1,4 @@
-/* Put and get on GPU memory: done where the provider takes it, and refused elsewhere. */
+/* Put and get on GPU memory: by the provider where that takes it, and staged elsewhere. */
 #include "memory.h"
 
 #define LEN (GPU_SEGMENT + 12345)
@@ -68,44 +68,17 @@ static void put_then_get(struct rank *rank, enum gpu_kind local_kind, enum gpu_k
     gpu_free(target);
 }
 
-static void expect_refusals(struct rank *rank, enum gpu_kind kind, const char *reason)
+JOB_TEST(memory, put_and_get_take_every_kind_of_memory, .features = FABCTX_DEVICE | FABCTX_RMA)
 {
-    static char host[8];
-    struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);
-    struct gpu_buffer buffer = gpu_alloc(kind, 8);
-    struct fabctx_mem *target = must_register(domain, host, 8, REMOTE), *mem;
-    struct fabctx_remote *remote = swap_keys(rank, target);
-    struct op op;
-
-    CHECK_ERROR(fabctx_mem_register(domain, buffer.addr, 8, REMOTE, &mem), -EOPNOTSUPP, reason);
-    CHECK_ERROR(fabctx_put(rank->ep, remote, 0, buffer.addr, 8, NULL, op_start(&op)), -EOPNOTSUPP,
-                reason);
-    mem = must_register(domain, buffer.addr, 8, 0);
-    CHECK_EQ(info_of(mem).path, FABCTX_MEM_STAGED);
-    CHECK_ERROR(fabctx_get(rank->ep, remote, 0, buffer.addr, 8, mem, op_start(&op)), -EOPNOTSUPP,
-                reason);
-    fabctx_mem_release(mem);
-    fabctx_remote_release(remote);
-    fabctx_mem_release(target);
-}
-
-JOB_TEST(memory, put_and_get_take_gpu_memory_or_say_why_not, .features = FABCTX_DEVICE | FABCTX_RMA)
-{
-    static const enum gpu_kind pairs[][2] = {{GPU_PLAIN, GPU_PLAIN},
-                                             {GPU_HOST, GPU_PLAIN},
-                                             {GPU_PLAIN, GPU_HOST},
-                                             {GPU_SEGMENTS, GPU_SEGMENTS},
-                                             {GPU_POOL, GPU_PINNED}};
-    expect_refusals(rank, GPU_MANAGED, "managed memory moves");
-    if (!takes_gpu_memory(fabctx_ep_domain(rank->ep))) {
-        expect_refusals(rank, GPU_PLAIN, "GPU memory");
-        put_then_get(rank, GPU_PINNED, GPU_HOST, LEN);
-        return;
-    }
+    static const enum gpu_kind pairs[][2] = {{GPU_PLAIN, GPU_PLAIN}, {GPU_HOST, GPU_PLAIN},
+                                             {GPU_PLAIN, GPU_HOST},  {GPU_SEGMENTS, GPU_SEGMENTS},
+                                             {GPU_POOL, GPU_PINNED}, {GPU_MANAGED, GPU_MANAGED}};
+    bool direct = takes_gpu_memory(fabctx_ep_domain(rank->ep));
     for (size_t i = 0; i < sizeof(pairs) / sizeof(*pairs); i++) {
         put_then_get(rank, pairs[i][0], pairs[i][1], 8);
         put_then_get(rank, pairs[i][0], pairs[i][1], LEN);
     }
+    /* Only what a NIC writes to a GPU needs it: six puts, and six gets. */
     if (gpu_sim())
-        CHECK_EQ(gpu_sim()->calls("cuFlushGPUDirectRDMAWrites"), 6);
+        CHECK_EQ(gpu_sim()->calls("cuFlushGPUDirectRDMAWrites"), direct ? 6 + 8 : 0);
 }

@@ -35,6 +35,9 @@ DEVICE_TEST(endings, bad_settings_are_refused, .ranks = 1, .no_endpoint = true)
     setenv("FABCTX_PINNED_MEMORY", "64k", 1);
     CHECK_ERROR(fabctx_ep_open(&opts, &rank->ep), -EINVAL, "1 MiB at least");
     setenv("FABCTX_PINNED_MEMORY", "3MiB", 1);
+    setenv("FABCTX_DEVICE_RING_MEMORY", "4k", 1);
+    CHECK_ERROR(fabctx_ep_open(&opts, &rank->ep), -EINVAL, "256 KiB at least");
+    setenv("FABCTX_DEVICE_RING_MEMORY", "1 GiB", 1);
     opts.device_path = 9;
     CHECK_ERROR(fabctx_ep_open(&opts, &rank->ep), -EINVAL, "FABCTX_PATH_");
     opts.device_path = 0;
@@ -44,7 +47,7 @@ DEVICE_TEST(endings, bad_settings_are_refused, .ranks = 1, .no_endpoint = true)
     CHECK_EQ(device_counters(rank).pinned_bytes, 0);
     CHECK_OK(fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, filled(GPU_PLAIN, 8, 0), 8, NULL,
                          op_start(&op)));
-    CHECK_EQ(device_counters(rank).pinned_bytes, 3 * MIB);
+    CHECK_EQ(device_counters(rank).pinned_bytes, 3 * MIB / 4 * 3);
     job_close(rank, 0);
     CHECK_EQ(op.event.status, -ECANCELED);
 }
@@ -95,21 +98,17 @@ DEVICE_TEST(endings, the_peer_never_sees_a_cancelled_send, .ranks = 2)
     pass(rank, buf, LARGE - 1, NULL);
 }
 
-DEVICE_TEST(endings, what_cannot_be_cancelled_is_overdue_and_then_arrives, .ranks = 2)
+DEVICE_TEST(endings, a_send_that_times_out_unmatched_is_withdrawn, .ranks = 2)
 {
     char *buf = filled(GPU_PLAIN, LARGE, rank->id ? 0 : 2);
     struct op op;
     greet(rank);
     if (rank->id == 0) {
-        CHECK_OK(fabctx_send(rank->ep, 1, 1, buf, LARGE, NULL, op_start_timed(&op, 5)));
-        while (!op.overdues)
-            progress_once(rank);
+        CHECK_OK(fabctx_send(rank->ep, 1, 99, buf, LARGE, NULL, op_start_timed(&op, 5)));
+        CHECK_EQ(op_await(rank, &op), -ETIMEDOUT);
     }
     job_barrier(rank);
-    if (rank->id == 1)
-        post_half(rank, 1, buf, LARGE, NULL, &op);
-    CHECK_EQ(op_await(rank, &op), 0);
-    CHECK(gpu_holds(buf, LARGE, 2));
+    pass(rank, buf, LARGE - 1, NULL);
 }
 
 /* Rank 0 has a long message under way to rank 1, which has matched it, and rank 1 one that is
@@ -159,13 +158,14 @@ DEVICE_TEST(endings, removing_a_peer_fails_its_transfers, .ranks = 2)
     job_close(rank, 0);
 }
 
-DEVICE_TEST(endings, what_a_dead_peer_offered_fails_its_receive_after_removal, .ranks = 2)
+DEVICE_TEST(endings, what_a_dead_peer_announced_matches_no_receive, .ranks = 2)
 {
     char *buf = filled(GPU_PLAIN, LARGE, 0);
     struct op op;
     if (rank->id == 0)
         post_half(rank, 1, buf, LARGE, NULL, &op);
-    /* Messages keep their order, so once this one is through, the first one's offer has arrived. */
+    /* Messages keep their order, so once this one is through, the first one's announcement has
+     * arrived. */
     pass(rank, filled(GPU_PLAIN, LARGE, 0), LARGE, NULL);
     job_barrier(rank);
     if (rank->id == 0)
@@ -174,8 +174,8 @@ DEVICE_TEST(endings, what_a_dead_peer_offered_fails_its_receive_after_removal, .
     CHECK_EQ(op_await(rank, &op), -ECONNRESET);
     CHECK_OK(fabctx_peer_remove(rank->ep, 0));
     CHECK_OK(
-        fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, buf, LARGE, NULL, op_start_timed(&op, 5000)));
-    CHECK_EQ(op_await(rank, &op), -ECONNRESET);
+        fabctx_recv(rank->ep, FABCTX_PEER_ANY, 1, 0, buf, LARGE, NULL, op_start_timed(&op, 20)));
+    CHECK_EQ(op_await(rank, &op), -ETIMEDOUT);
 }
 
 DEVICE_TEST(endings, close_gives_every_record_back_and_frees_all, .ranks = 2)
@@ -185,8 +185,10 @@ DEVICE_TEST(endings, close_gives_every_record_back_and_frees_all, .ranks = 2)
     struct op ops[2] = {0};
     entangle(rank, buf, ops);
     job_close(rank, 0);
+    /* The close may still hear that the peer has left. */
     for (int i = 0; i < (rank->id ? 2 : 1); i++)
-        CHECK(ops[i].completions == 1 && ops[i].event.status == -ECANCELED);
+        CHECK(ops[i].completions == 1 &&
+              (ops[i].event.status == -ECANCELED || ops[i].event.status == -ECONNRESET));
     CHECK(!gpu_sim() || gpu_sim()->live_objects() == before);
 }
 
@@ -211,7 +213,7 @@ DEVICE_TEST(endings, a_failed_copy_fails_only_its_message, .ranks = 2)
         if (rank->id == failing)
             gpu_sim()->fail("cuMemcpyAsync", 1);
         post_half(rank, 1, buf, LARGE, NULL, &op);
-        CHECK_EQ(op_await(rank, &op), rank->id >= failing ? -EIO : 0);
+        CHECK_EQ(op_await(rank, &op), -EIO);
         pass(rank, buf, LARGE, NULL);
     }
     CHECK_OK(fabctx_ep_trim(rank->ep));
@@ -236,7 +238,8 @@ DEVICE_TEST(endings, a_faulted_gpu_fails_what_waits_for_it, .ranks = 1)
     CHECK_EQ(op_await(rank, &ops[1]), -EIO);
 }
 
-DEVICE_TEST(endings, a_mapped_send_that_was_given_back_is_never_taken_for_data, .ranks = 2)
+DEVICE_TEST(endings, a_mapped_send_that_was_given_back_is_never_taken_for_data,
+            .configure = force_ipc)
 {
     char *buf = filled(GPU_PLAIN, LARGE, 1);
     struct fabctx_mem *mem = registered(rank, buf, LARGE);
@@ -244,7 +247,7 @@ DEVICE_TEST(endings, a_mapped_send_that_was_given_back_is_never_taken_for_data, 
     pass(rank, buf, LARGE, mem);
     if (rank->id == 0)
         post_half(rank, 1, buf, LARGE, mem, &op);
-    pass(rank, filled(GPU_PLAIN, LARGE, 0), LARGE, NULL);
+    pass(rank, filled(GPU_HOST, 8, 0), 8, NULL);
     job_barrier(rank);
     if (rank->id == 0) {
         CHECK_OK(fabctx_peer_remove(rank->ep, 1));

@@ -38,6 +38,28 @@ struct fabctx_device_counters device_counters(struct rank *rank)
     return counters;
 }
 
+void check_paths(const char *file, int line, struct rank *rank, struct paths expected)
+{
+    static struct paths before;
+    struct fabctx_device_counters counters = device_counters(rank);
+    struct paths now = {counters.sent_staged, counters.sent_pinned_ring, counters.sent_device_ring,
+                        counters.sent_ipc, counters.sent_direct};
+    if (rank->id)
+        now = (struct paths){counters.received_staged, counters.received_pinned_ring,
+                             counters.received_device_ring, counters.received_ipc,
+                             counters.received_direct};
+    now.staged -= now.pinned_ring + now.device_ring;
+#define CHECK_PATH(path)                                                                           \
+    job_check_equal(file, line, #path, (long long)(now.path - before.path),                        \
+                    (long long)expected.path)
+    CHECK_PATH(staged);
+    CHECK_PATH(pinned_ring);
+    CHECK_PATH(device_ring);
+    CHECK_PATH(ipc);
+    CHECK_PATH(direct);
+    before = now;
+}
+
 char *filled(enum gpu_kind kind, size_t len, uint64_t seed)
 {
     /* So that the leak checker finds host memory. */

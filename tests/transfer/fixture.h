@@ -9,9 +9,11 @@
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
-/* SMALL travels in one message, and LARGE as a marker and chunks. */
+/* SMALL leaves without a receive, and LARGE is announced and moves in chunks. HUGE stays on a GPU
+ * that both ends share. */
 #define SMALL ((size_t)3000)
 #define LARGE (MIB + 4099)
+#define HUGE (4 * MIB + 4099)
 
 #define DEVICE_TEST(suite, name, ...)                                                              \
     JOB_TEST(suite, name, .features = FABCTX_DEVICE | FABCTX_SOURCE, __VA_ARGS__)
@@ -24,6 +26,15 @@ void force_staged(struct fabctx_ep_opts *opts);
 /* Opens the job's endpoint with the direct path forced, or skips the test. */
 void open_direct(struct rank *rank);
 struct fabctx_device_counters device_counters(struct rank *rank);
+
+/* How many messages have taken each path. `staged` leaves out those of the rings. */
+struct paths {
+    uint64_t staged, pinned_ring, device_ring, ipc, direct;
+};
+
+/* Checks what rank 0 has sent, or another rank has received, since the last check. */
+#define CHECK_PATHS(rank, ...) check_paths(__FILE__, __LINE__, rank, (struct paths){__VA_ARGS__})
+void check_paths(const char *file, int line, struct rank *rank, struct paths expected);
 
 /* Memory that holds the pattern of `seed`. It is freed when the process ends, since freeing waits
  * for the whole GPU. */

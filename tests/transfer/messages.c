@@ -139,19 +139,20 @@ DEVICE_TEST(messages, matching_keeps_each_senders_order, .ranks = 3, .configure 
 
 DEVICE_TEST(messages, to_itself, .ranks = 1)
 {
-    char *from = filled(GPU_PLAIN, 3 * MIB, 5);
-    struct fabctx_mem *mem = registered(rank, from, 3 * MIB);
-    for (size_t i = 0; i < 3; i++) {
-        size_t len = i ? 3 * MIB : SMALL;
+    static const size_t lens[] = {SMALL, LARGE, HUGE, HUGE, HUGE, HUGE};
+    char *from = filled(GPU_PLAIN, HUGE, 5);
+    struct fabctx_mem *mem = registered(rank, from, HUGE);
+    for (size_t i = 0; i < FCX_COUNT(lens); i++) {
+        size_t len = lens[i];
         char *to = filled(GPU_PLAIN, len, 0);
         struct op ops[2];
-        CHECK_OK(fabctx_send(rank->ep, 0, 1, from, len, i == 2 ? mem : NULL, op_start(&ops[0])));
+        CHECK_OK(fabctx_send(rank->ep, 0, 1, from, len, mem, op_start(&ops[0])));
         CHECK_OK(fabctx_recv(rank->ep, 0, 1, 0, to, len, NULL, op_start(&ops[1])));
         op_await_all(rank, ops, 2);
         CHECK(gpu_holds(to, len, 5));
     }
-    struct fabctx_device_counters counters = device_counters(rank);
-    CHECK(counters.received_staged == 2 && counters.received_ipc == 1 && !counters.ipc_mappings);
+    CHECK_PATHS(rank, .staged = 1, .pinned_ring = 1, .device_ring = 3, .ipc = 1);
+    CHECK_EQ(device_counters(rank).ipc_mappings, 0);
     fabctx_mem_release(mem);
 }
 

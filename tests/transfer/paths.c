@@ -1,36 +1,64 @@
 /* The choice of a path, the caps on memory, and what only a trim frees. */
 #include "transfer/fixture.h"
 
+#include "support/network.h"
+
 #include <pthread.h>
 
-static void check_paths(struct rank *rank, uint64_t ipc, uint64_t staged)
+DEVICE_TEST(paths, the_size_chooses_the_ring_for_every_allocator, .ranks = 2)
 {
-    struct fabctx_device_counters counters = device_counters(rank);
-    CHECK_EQ(rank->id ? counters.received_ipc : counters.sent_ipc, ipc);
-    CHECK_EQ(rank->id ? counters.received_staged : counters.sent_staged, staged);
+    static const enum gpu_kind kinds[] = {GPU_PLAIN, GPU_POOL, GPU_SEGMENTS, GPU_MANAGED};
+    pass(rank, filled(GPU_PLAIN, 8, 0), 8, NULL);
+    CHECK_PATHS(rank, .staged = 1);
+    CHECK_EQ(device_counters(rank).pinned_bytes, 48 * MIB);
+    for (size_t i = 0; i < FCX_COUNT(kinds); i++) {
+        char *buf = filled(kinds[i], HUGE + 1, 0);
+        pass(rank, buf, 4 * MIB, NULL);
+        pass(rank, buf + 1, 64 * KIB + 1, NULL);
+        pass(rank, buf, SMALL, NULL);
+        CHECK_PATHS(rank, .pinned_ring = 3);
+        CHECK_EQ(device_counters(rank).device_ring_bytes, i && !rank->id ? 128 * MIB : 0);
+        pass(rank, buf + rank->id, HUGE, NULL);
+        CHECK_PATHS(rank, .device_ring = 1);
+    }
+    pass(rank, filled(rank->id ? GPU_HOST : GPU_PLAIN, HUGE, 0), HUGE, NULL);
+    CHECK_PATHS(rank, .pinned_ring = !rank->id);
+    CHECK_EQ(device_counters(rank).ring_fallbacks, 0);
 }
 
-DEVICE_TEST(paths, only_long_registered_messages_are_mapped, .ranks = 2)
+/* Sends it often enough that the next send may be mapped. */
+static void warm_up(struct rank *rank, char *buf, struct fabctx_mem *mem)
 {
-    char *buf = filled(GPU_PLAIN, 4 * MIB, 0), *pool = filled(GPU_POOL, 2 * MIB, 0);
-    struct fabctx_mem *mem = registered(rank, buf, 4 * MIB);
-    struct fabctx_mem *pool_mem = registered(rank, pool, 2 * MIB);
-    pass(rank, buf, 2 * MIB, NULL);
-    pass(rank, buf, SMALL, mem);
-    pass(rank, buf, 200 * KIB, mem);
-    pass(rank, pool, 2 * MIB, pool_mem);
-    check_paths(rank, 0, 4);
-    pass(rank, buf, 2 * MIB, mem);
-    pass(rank, buf + (rank->id ? 1001 : MIB), 3 * MIB, mem);
-    check_paths(rank, 2, 4);
-    CHECK_EQ(device_counters(rank).ipc_mappings, rank->id);
+    for (int i = 0; i < 3; i++)
+        pass(rank, buf, HUGE, mem);
+    CHECK_PATHS(rank, .device_ring = 3);
+}
 
+DEVICE_TEST(paths, only_registered_memory_that_is_sent_again_and_again_is_mapped, .ranks = 2)
+{
+    char *buf = filled(GPU_PLAIN, HUGE + MIB, 0), *pool = filled(GPU_POOL, HUGE, 0);
+    struct fabctx_mem *mem = registered(rank, buf, HUGE + MIB);
+    struct fabctx_mem *pool_mem = registered(rank, pool, HUGE);
+    warm_up(rank, pool, pool_mem);
+    warm_up(rank, buf, mem);
+    pass(rank, pool, HUGE, pool_mem);
+    pass(rank, buf, HUGE, NULL);
+    pass(rank, buf, LARGE, mem);
+    CHECK_PATHS(rank, .device_ring = 2, .pinned_ring = 1);
+    pass(rank, buf, HUGE, mem);
+    pass(rank, buf + (rank->id ? 1001 : MIB), HUGE, mem);
+    CHECK_PATHS(rank, .ipc = 2);
+    CHECK_EQ(device_counters(rank).ipc_mappings, 2 * rank->id);
+
+    job_barrier(rank);
     CHECK_OK(fabctx_ep_trim(rank->ep));
     struct fabctx_device_counters counters = device_counters(rank);
-    CHECK(!counters.ipc_mappings && !counters.ipc_bytes && !counters.pinned_bytes);
-    pass(rank, buf, 2 * MIB, mem);
+    CHECK(!counters.ipc_mappings && !counters.ipc_bytes && !counters.pinned_bytes &&
+          !counters.device_ring_bytes);
+    pass(rank, buf, HUGE, mem);
+    pass(rank, buf, HUGE, NULL);
     pass(rank, buf, SMALL, mem);
-    check_paths(rank, 3, 5);
+    CHECK_PATHS(rank, .ipc = 1, .device_ring = 1, .pinned_ring = 1);
     fabctx_mem_release(mem);
     fabctx_mem_release(pool_mem);
 }
@@ -44,25 +72,28 @@ DEVICE_TEST(paths, ipc_can_be_forced, .configure = force_ipc)
                 "not registered");
     pass(rank, buf, 8, mem);
     pass(rank, buf, LARGE, mem);
-    check_paths(rank, 2, 0);
+    CHECK_PATHS(rank, .ipc = 2);
     fabctx_mem_release(mem);
 }
 
 DEVICE_TEST(paths, staging_can_be_forced, .configure = force_staged)
 {
-    char *buf = filled(GPU_PLAIN, 3 * MIB, 0);
-    struct fabctx_mem *mem = registered(rank, buf, 3 * MIB);
-    pass(rank, buf, 3 * MIB, mem);
-    check_paths(rank, 0, 1);
+    char *buf = filled(GPU_PLAIN, HUGE, 0);
+    struct fabctx_mem *mem = registered(rank, buf, HUGE);
+    pass(rank, buf, HUGE, mem);
+    pass(rank, buf, SMALL, mem);
+    CHECK_PATHS(rank, .staged = 2);
     fabctx_mem_release(mem);
 }
 
 static void cap_mappings(struct fabctx_ep_opts *opts)
 {
+    force_ipc(opts);
     opts->ipc_memory = 5 * MIB;
 }
 
-DEVICE_TEST(paths, past_the_cap_on_mappings_messages_are_staged, .configure = cap_mappings)
+DEVICE_TEST(paths, past_the_cap_on_mappings_messages_take_the_pinned_ring,
+            .configure = cap_mappings)
 {
     for (int i = 0; i < 3; i++) {
         char *buf = filled(GPU_PLAIN, 2 * MIB, 0);
@@ -70,12 +101,12 @@ DEVICE_TEST(paths, past_the_cap_on_mappings_messages_are_staged, .configure = ca
         pass(rank, buf, 2 * MIB, mem);
         fabctx_mem_release(mem);
     }
-    check_paths(rank, 2, 1);
-    CHECK_EQ(device_counters(rank).ipc_fallbacks, rank->id);
+    CHECK_PATHS(rank, .ipc = 2, .pinned_ring = 1);
+    CHECK_EQ(device_counters(rank).ipc_fallbacks > 0, rank->id);
 }
 
 /* A bug that another library had: Open MPI's issue 11125. */
-DEVICE_TEST(paths, a_freed_address_that_comes_back_has_fresh_data, .ranks = 2)
+DEVICE_TEST(paths, a_freed_address_that_comes_back_has_fresh_data, .configure = force_ipc)
 {
     for (int i = 0; i < 4; i++) {
         struct gpu_buffer buffer = gpu_alloc(GPU_PLAIN, 2 * MIB);
@@ -86,14 +117,71 @@ DEVICE_TEST(paths, a_freed_address_that_comes_back_has_fresh_data, .ranks = 2)
         job_barrier(rank);
         gpu_free(buffer);
     }
-    check_paths(rank, 4, 0);
+    CHECK_PATHS(rank, .ipc = 4);
+}
+
+/* A peer's mapping keeps memory that its owner has freed. */
+static void send_and_free(struct rank *rank, int rounds, int sends)
+{
+    size_t len = scaled(256 * MIB, HUGE), free_before = gpu_free_bytes();
+    char *target = rank->id ? filled(GPU_PLAIN, len, 0) : NULL;
+    for (int round = 0; round < rounds; round++) {
+        struct gpu_buffer tensor =
+            rank->id ? (struct gpu_buffer){.addr = target} : gpu_alloc(GPU_PLAIN, 256 * MIB);
+        struct fabctx_mem *mem = registered(rank, tensor.addr, len);
+        for (int i = 0; i < sends; i++) {
+            struct op op;
+            post_half(rank, 1, tensor.addr, len, mem, &op);
+            CHECK_OK(op_await(rank, &op));
+        }
+        fabctx_mem_release(mem);
+        if (rank->id == 0)
+            gpu_free(tensor);
+    }
+    job_barrier(rank);
+    CHECK(device_counters(rank).ipc_bytes <= 512 * MIB);
+    /* Other programs on the GPU would disturb this figure, so it is only shown. */
+    if (rank->id == 0 && !gpu_sim())
+        fprintf(stderr, "GPU memory missing after %d rounds: %lld MiB\n", rounds,
+                ((long long)free_before - (long long)gpu_free_bytes()) / (long long)MIB - 256);
+}
+
+DEVICE_TEST(paths, tensors_that_are_sent_once_and_freed_come_back, .ranks = 2)
+{
+    job_barrier(rank);
+    send_and_free(rank, (int)scaled(40, 6), 1);
+    CHECK_PATHS(rank, .device_ring = scaled(40, 6));
+}
+
+DEVICE_TEST(paths, tensors_that_are_sent_often_and_freed_strand_little, .ranks = 2)
+{
+    send_and_free(rank, 6, 5);
+    CHECK_PATHS(rank, .device_ring = 28, .ipc = 2);
+}
+
+static void move_to_another_host(struct fabctx_ep_opts *opts)
+{
+    if (!job_provider_is("tcp"))
+        job_skip("only tcp reaches a process that seems to be on another host");
+    if (opts->rank == 1)
+        pose_as_another_host();
+}
+
+DEVICE_TEST(paths, between_hosts_the_provider_carries_them, .configure = move_to_another_host)
+{
+    char *buf = filled(GPU_PLAIN, HUGE, 0);
+    bool direct = getenv("FABCTX_TEST_DIRECT");
+    pass(rank, buf, SMALL, NULL);
+    pass(rank, buf, HUGE, NULL);
+    CHECK_PATHS(rank, .staged = 2 - direct, .direct = direct);
+    CHECK_EQ(device_counters(rank).ring_fallbacks, 0);
 }
 
 DEVICE_TEST(paths, the_cap_holds_for_a_huge_message, .configure = force_staged)
 {
     size_t len = scaled(2048, 80) * MIB;
     pass(rank, gpu_alloc(GPU_PLAIN, len).addr, len, NULL);
-    CHECK_EQ(device_counters(rank).pinned_bytes, 64 * MIB);
+    CHECK_EQ(device_counters(rank).pinned_bytes, 48 * MIB);
     CHECK(!gpu_sim() || gpu_sim()->calls("cuMemHostAlloc") <= 2);
 }
 
@@ -121,8 +209,7 @@ DEVICE_TEST(paths, the_cap_holds_for_1000_posted_receives, .ranks = 2)
 {
     fill_and_drain(rank, 1000, 66000, scaled(66000, 5000), false);
     struct fabctx_device_counters counters = device_counters(rank);
-    CHECK_EQ(counters.pinned_bytes, 64 * MIB);
-    CHECK_EQ(counters.unpinned_receives > 0, rank->id);
+    CHECK_EQ(counters.pinned_bytes, rank->id ? 48 * MIB : 64 * MIB);
 }
 
 DEVICE_TEST(paths, the_last_receive_matches_though_pinned_memory_is_used_up,
@@ -130,7 +217,7 @@ DEVICE_TEST(paths, the_last_receive_matches_though_pinned_memory_is_used_up,
 {
     fill_and_drain(rank, 100, 70000, 70000, true);
     fill_and_drain(rank, 100, 9000, 9000, true);
-    CHECK_EQ(device_counters(rank).pinned_bytes, MIB);
+    CHECK(device_counters(rank).pinned_bytes <= MIB);
 }
 
 DEVICE_TEST(paths, unmatched_sends_do_not_starve_a_later_one, .configure = least_pinned)
@@ -218,4 +305,21 @@ JOB_TEST(paths, threads_share_an_endpoint,
     }
     for (size_t i = 0; i < 3; i++)
         pthread_join(threads[i], NULL);
+}
+
+/* It would crash on a GPU's pointer. */
+DEVICE_TEST(paths, a_libpsm2_without_cuda_is_never_given_gpu_memory, .no_endpoint = true)
+{
+    if (!job_on_psm2() || getenv("PSM2_CUDA"))
+        job_skip("it needs a libpsm2 that was built without CUDA");
+    struct fabctx_ep_opts opts = job_options(rank, FABCTX_DEVICE | FABCTX_SOURCE);
+    char *buf = filled(GPU_PLAIN, LARGE, 0);
+    setenv("PSM2_CUDA", "1", 1);
+    opts.device_path = FABCTX_PATH_DIRECT;
+    CHECK_ERROR(fabctx_ep_open(&opts, &rank->ep), -EOPNOTSUPP, "built with CUDA");
+    opts.device_path = FABCTX_PATH_AUTO;
+    job_open(rank, &opts);
+    struct fabctx_mem *mem = registered(rank, buf, LARGE);
+    CHECK_EQ(info_of(mem).path, FABCTX_MEM_STAGED);
+    fabctx_mem_release(mem);
 }

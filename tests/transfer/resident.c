@@ -17,10 +17,10 @@ static uint32_t *new_word(enum gpu_kind kind)
 
 static void signal_every_way(struct rank *rank)
 {
-    static const size_t lens[] = {0, SMALL, LARGE, 3 * MIB};
-    char *bufs[] = {filled(GPU_PLAIN, 3 * MIB, 0), filled(GPU_PINNED, 3 * MIB, 0)};
+    static const size_t lens[] = {0, SMALL, LARGE, HUGE};
+    char *bufs[] = {filled(GPU_PLAIN, HUGE, 0), filled(GPU_PINNED, HUGE, 0)};
     uint32_t *words[] = {new_word(GPU_PLAIN), new_word(GPU_PINNED)};
-    struct fabctx_mem *mem = registered(rank, bufs[0], 3 * MIB);
+    struct fabctx_mem *mem = registered(rank, bufs[0], HUGE);
     for (uint32_t i = 1; i <= 4 * FCX_COUNT(lens); i++) {
         size_t len = lens[i / 4 % FCX_COUNT(lens)];
         char *buf = bufs[rank->id && i & 1];
@@ -55,6 +55,25 @@ DEVICE_TEST(signals, the_word_follows_the_data_on_the_direct_path, .no_endpoint 
     signal_every_way(rank);
 }
 
+/* Without the flush, a running kernel could see the word before the NIC's writes. */
+DEVICE_TEST(signals, no_word_is_set_unless_the_direct_writes_are_flushed, .no_endpoint = true)
+{
+    if (!gpu_sim())
+        job_skip("only the simulated device fails on request");
+    open_direct(rank);
+    char *buf = filled(GPU_PLAIN, LARGE, 0);
+    uint32_t *word = new_word(GPU_PLAIN);
+    struct op op;
+    if (rank->id == 1) {
+        CHECK_OK(fabctx_recv_signal(rank->ep, 0, 1, 0, buf, LARGE, NULL, word, 1, op_start(&op)));
+        gpu_sim()->fail("cuFlushGPUDirectRDMAWrites", 1);
+    } else {
+        post_half(rank, 1, buf, LARGE, NULL, &op);
+    }
+    CHECK_EQ(op_await(rank, &op), -EIO);
+    CHECK_EQ(read_word(word), 0);
+}
+
 static int receive_with(struct rank *rank, char *buf, uint32_t *word, struct op *op)
 {
     return fabctx_recv_signal(rank->ep, 0, 1, 0, buf, 8, NULL, word, 7, op_start(op));
@@ -84,11 +103,12 @@ DEVICE_TEST(signals, bad_words_are_refused_and_failures_set_none, .ranks = 1)
 }
 
 /* No call may wait for a running kernel, as one did in libfabric's issue 6124. Pinned memory, the
- * copy streams and the mapping are all first made while the kernel runs. */
+ * copy streams, the rings and their mappings are all first made while the kernel runs. */
 static void work_beside_a_kernel(struct rank *rank, CUstream stream, bool direct)
 {
     struct fabctx_domain *domain = fabctx_ep_domain(rank->ep);
     char *buf = filled(GPU_PLAIN, 3 * MIB, 0), *other = filled(GPU_PLAIN, 3 * MIB, 0);
+    char *huge = filled(GPU_PLAIN, HUGE, 0);
     CUstream ordered = gpu_stream_create();
     struct op op;
     configure(domain, (struct fabctx_cache_opts){.max_entries = 1});
@@ -101,8 +121,9 @@ static void work_beside_a_kernel(struct rank *rank, CUstream stream, bool direct
     struct fabctx_mem *mem = registered(rank, buf, 3 * MIB);
     pass(rank, buf, 3 * MIB, mem);
     fabctx_mem_release(mem);
+    pass(rank, huge, HUGE, NULL);
     CHECK(counters_of(domain).evicted >= 2 && counters_of(domain).misses >= 3);
-    CHECK_EQ(device_counters(rank).received_ipc, !direct && rank->id);
+    CHECK_EQ(device_counters(rank).received_device_ring, !direct && rank->id);
     struct fabctx_message message = {rank->other, 1, 0, buf, SMALL, NULL, op_start(&op)};
     if (!direct) {
         CHECK_OK(fabctx_stream_exchange(rank->ep, ordered, &message, rank->id == 0, &message,

@@ -97,8 +97,9 @@ DEVICE_TEST(streams, many_rounds_of_exchange_never_stall, .ranks = 2)
     run_rounds(rank, scaled(5000, 200), 64, false);
     run_rounds(rank, 12, 40000, false);
     run_rounds(rank, 12, LARGE, false);
-    run_rounds(rank, 12, LARGE, true);
-    CHECK_EQ(device_counters(rank).received_ipc, 12);
+    run_rounds(rank, 6, HUGE, true);
+    CHECK_EQ(device_counters(rank).received_device_ring, 3);
+    CHECK_EQ(device_counters(rank).received_ipc, 3);
 }
 
 DEVICE_TEST(streams, only_sends_take_the_direct_path, .no_endpoint = true)
@@ -195,33 +196,39 @@ DEVICE_TEST(streams, every_ending_releases_the_stream, .ranks = 2)
     gpu_stream_wait(stream);
 }
 
+/* The receiver has matched it, and is silent while the sender gives up. */
 DEVICE_TEST(streams, a_send_that_gives_up_is_never_taken_for_data, .ranks = 2)
 {
     CUstream stream = gpu_stream_create();
-    char *buf = filled(GPU_PLAIN, 3 * MIB, 0);
-    struct fabctx_mem *mem = registered(rank, buf, 3 * MIB);
-    greet(rank);
-    for (int mapped = 0; mapped < 2; mapped++) {
+    char *buf = filled(GPU_PLAIN, HUGE, 0);
+    pass(rank, buf, LARGE, NULL);
+    for (size_t len = LARGE; len <= HUGE; len += HUGE - LARGE) {
         struct op op;
         if (rank->id == 0) {
-            struct fabctx_message send = {
-                1, 1, 0, buf, 3 * MIB, mapped ? mem : NULL, op_start(&op)};
+            struct fabctx_message send = {1, 1, 0, buf, len, NULL, op_start(&op)};
             CHECK_OK(fabctx_stream_exchange(rank->ep, stream, &send, 1, NULL, 0));
-            /* Messages keep their order, so this one tells rank 1 that the transfer's marker has
-             * arrived. */
+            /* Messages keep their order, so this one tells rank 1 that the first has arrived. */
             send_now(rank, 1, 2, NULL, 0);
+        } else {
+            recv_now(rank, 2, NULL, 0);
+        }
+        job_barrier(rank);
+        job_barrier_with(NULL, NULL);
+        if (rank->id == 1) {
+            post_half(rank, 1, buf, len, NULL, &op);
+            progress_for(rank, 5);
+        }
+        job_barrier_with(NULL, NULL);
+        if (rank->id == 0) {
+            progress_for(rank, 20);
             CHECK_OK(fabctx_cancel(rank->ep, &op.req));
             CHECK_EQ(op_await(rank, &op), -ECANCELED);
             gpu_stream_wait(stream);
         }
-        job_barrier(rank);
-        if (rank->id == 1) {
-            recv_now(rank, 2, NULL, 0);
-            CHECK_EQ(recv_now(rank, 1, buf, 3 * MIB).status, -EIO);
-        }
-        pass(rank, buf, LARGE, NULL);
+        job_barrier_with(NULL, NULL);
+        CHECK(rank->id == 0 || op_await(rank, &op) == -EIO);
+        pass(rank, buf, len, NULL);
     }
-    fabctx_mem_release(mem);
 }
 
 DEVICE_TEST(streams, a_matched_receive_gives_up_on_a_silent_sender, .ranks = 2)

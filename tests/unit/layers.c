@@ -31,7 +31,7 @@ static const struct {
     {"lib/rma/b.c", "fcx_ep_core(ep)->needs = 0;", "a layer must use"},
     {"lib/staging/a.c", "(struct fcx_ep_base *)ep;", "a layer must use"},
     {"lib/staging/b.c", "tag >> tags->rank_shift;", "only endpoint/tags.h"},
-    {"lib/endpoint/b.c", "    fcx_channel_push(ep);", "the endpoint may not name a layer"},
+    {"lib/endpoint/b.c", "    fcx_channel_send_open(ep);", "the endpoint may not name a layer"},
     {"lib/open/a.c", "strcmp(name, \"psm2\");", "knowledge of a provider"},
     {"lib/open/b.c", "strstr(fabric->medium, name);", "use a flag"},
 };

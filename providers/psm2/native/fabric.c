@@ -118,9 +118,8 @@ static int mem_register(struct fcx_fabric *base, const struct fcx_region *region
                         struct fcx_mr **mr)
 {
     static struct fcx_mr nothing;
-    (void)base, (void)region;
     *mr = &nothing;
-    return 0;
+    return ((struct native_fabric *)base)->psm->check_region(region);
 }
 
 static void mem_deregister(struct fcx_fabric *base, struct fcx_mr *mr)
@@ -166,6 +165,7 @@ static int open_fabric(const struct fcx_services *services, const struct fcx_fab
     *fabric = (struct native_fabric){
         .base.ops = &ops, .services = services, .psm = psm_of(services), .unit = unit};
     describe(&fabric->base, services, unit);
+    fabric->psm->describe_gpu(&fabric->base, config->features);
     *opened = &fabric->base;
     return 0;
 }

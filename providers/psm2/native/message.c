@@ -39,6 +39,15 @@ FCX_INLINE int outcome(const struct native_transport *transport, const char *cal
                                         : fcx_native_fail(transport->services, call, error);
 }
 
+FCX_INLINE int start_send(struct native_transport *transport, psm2_epaddr_t to, psm2_mq_tag_t *wide,
+                          const void *buf, size_t len, struct fabctx_req *req)
+{
+    return outcome(transport, "psm2_mq_isend2",
+                   psm2_mq_isend2(transport->mq, to, 0, wide, buf, (uint32_t)len, req,
+                                  &context_of(req)->request),
+                   FCX_POSTED);
+}
+
 /* A short message is sent inside the call, so `req` may be NULL for it. */
 FCX_INLINE int send_to(struct native_transport *transport, psm2_epaddr_t to, uint64_t tag,
                        enum kind kind, const void *buf, size_t len, struct fabctx_req *req)
@@ -48,10 +57,7 @@ FCX_INLINE int send_to(struct native_transport *transport, psm2_epaddr_t to, uin
     if (fcx_likely(len <= NATIVE_MAX_INJECT))
         return outcome(transport, "psm2_mq_send2",
                        psm2_mq_send2(transport->mq, to, 0, &wide, buf, (uint32_t)len), FCX_DONE);
-    return outcome(transport, "psm2_mq_isend2",
-                   psm2_mq_isend2(transport->mq, to, 0, &wide, buf, (uint32_t)len, req,
-                                  &context_of(req)->request),
-                   FCX_POSTED);
+    return start_send(transport, to, &wide, buf, len, req);
 }
 
 FCX_INLINE int connect_and_send(struct fcx_transport *base, uint64_t handle, uint64_t tag,
@@ -118,10 +124,23 @@ static int receive_tagged(struct fcx_transport *base, uint64_t tag, uint64_t ign
     return receive(base, tag, ignore, TAGGED, buf, len, req);
 }
 
+/* However short it is, a send from a GPU may wait for its receiver. */
+static int send_from_gpu(struct native_transport *transport, const struct fcx_op *op,
+                         struct fabctx_req *req)
+{
+    struct native_peer *peer = native_peer_of(op->handle);
+    psm2_mq_tag_t wide;
+    set_tag(&wide, op->tag, TAGGED);
+    int status = peer->epaddr ? 0 : fcx_native_connect(transport, peer);
+    return status ? status : start_send(transport, peer->epaddr, &wide, op->buf, op->len, req);
+}
+
 static int post(struct fcx_transport *base, const struct fcx_op *op, struct fabctx_req *req)
 {
     switch (op->code) {
     case FCX_OP_SEND:
+        if (op->on_device)
+            return send_from_gpu(native_transport_of(base), op, req);
         return send_tagged(base, op->handle, op->tag, op->buf, op->len, req);
     case FCX_OP_RECV:
         return receive_tagged(base, op->tag, op->ignore, op->buf, op->len, req);

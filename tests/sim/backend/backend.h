@@ -71,7 +71,7 @@ struct port {
     size_t receives, sends; /* that count against the limits */
     size_t unsent;          /* packets that a close would lose */
     bool drained;           /* the last call was a poll that gave nothing */
-    bool spoiled;           /* a receive that may be for a chunk was refused with -EIO */
+
     struct fid_ep inline_ep;
     struct fid_cq inline_cq;
     struct fcx_completion inline_failure;

@@ -6,9 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* With FABCTX_DEVICE the library keeps some of the provider's room for its own receives. */
-#define ROOM_FOR_DEVICE 40
-
 struct sim_provider sim_provider;
 
 static struct fcx_link fabrics = {&fabrics, &fabrics};
@@ -32,8 +29,8 @@ void sim_provider_draw(uint64_t features)
     provider->no_wildcards = sim_one_in(6);
     provider->lingers = sim_one_in(4);
     provider->truncation_copies_nothing = !provider->spills && sim_one_in(4);
-    provider->tag_bits =
-        SIM_PICK(64, 64, 64, 60, features & (FABCTX_SOURCE | FABCTX_DEVICE) ? 58 : 32);
+    provider->tag_bits = SIM_PICK(
+        64, 64, 64, 60, (features & (FABCTX_SOURCE | FABCTX_MATCH)) == FABCTX_SOURCE ? 58 : 32);
     provider->lost_tag_bits = provider->tag_bits == 64 ? SIM_PICK(0, 0, 0, 4) : 0;
     provider->max_inject = provider->lingers ? 0 : SIM_PICK(0, 8, 64, 1024);
     provider->max_done = provider->lingers ? 0 : SIM_PICK(0, 64, 1024);
@@ -45,11 +42,8 @@ void sim_provider_draw(uint64_t features)
     provider->max_sends = SIM_PICK(0, 0, 0, 4);
     provider->latency = SIM_PICK(0, 10 * FCX_US, 100 * FCX_US, FCX_MS);
     provider->connect_time = SIM_PICK(0, 0, FCX_MS, 20 * FCX_MS);
-    if (device && provider->max_receives) {
-        provider->max_receives += ROOM_FOR_DEVICE;
-        /* The library then counts receives itself, and those that hang would rightly use up all. */
-        provider->silent = false;
-    }
+    /* The chunks of a single dead peer could rightly use up so little room. */
+    provider->silent &= !(device && provider->max_receives);
     if (features & FABCTX_MATCH) {
         provider->injects_with_word = provider->injects_untagged && sim_one_in(2);
         provider->max_packed = SIM_PICK(0, 0, 18000);

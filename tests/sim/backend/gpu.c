@@ -36,6 +36,21 @@ struct pinned {
     _Alignas(64) char bytes[];
 };
 
+/* Host memory that processes share, and one process's view of it. */
+struct shared {
+    uint64_t id;
+    size_t len;
+    unsigned views;
+    _Alignas(64) char bytes[];
+};
+
+struct view {
+    struct fcx_link link;
+    struct shared *shared;
+    const struct sim_process *process;
+    bool is_creators;
+};
+
 struct step {
     struct fcx_link link;
     enum {
@@ -63,6 +78,7 @@ static char *space;
 static struct slot slots[SLOTS];
 static size_t slots_used; /* the slots from here on are free */
 static struct fcx_link streams = {&streams, &streams}, blocks = {&blocks, &blocks};
+static struct fcx_link views = {&views, &views};
 static fcx_fail_fn *describe;
 
 /* ---- Memory ---- */
@@ -147,6 +163,11 @@ static bool is_pinned(const void *address)
         if ((uintptr_t)address - (uintptr_t)block->bytes < block->len)
             return true;
     }
+    FCX_FOR_EACH (link, &views) {
+        const struct shared *shared = ((const struct view *)link)->shared;
+        if ((uintptr_t)address - (uintptr_t)shared->bytes < shared->len)
+            return true;
+    }
     return false;
 }
 
@@ -190,6 +211,17 @@ static int default_gpu(void)
     return (int)(sim_self->process->index % 2);
 }
 
+static uint64_t gpu_id(int gpu)
+{
+    return 2 * sim_self->process->host + (uint64_t)gpu + 1;
+}
+
+static bool may_reach(uint64_t id, int gpu)
+{
+    (void)id, (void)gpu;
+    return true;
+}
+
 static int sync_memops(const struct fcx_memory *memory)
 {
     (void)memory;
@@ -224,6 +256,86 @@ static void free_block(struct pinned *block)
 {
     fcx_list_remove(&block->link);
     free(block);
+}
+
+static int alloc(int gpu, size_t len, void **address)
+{
+    (void)gpu;
+    int status = maybe_fail();
+    if (!status)
+        *address = sim_gpu_alloc(len);
+    return status;
+}
+
+static void *add_view(struct shared *shared, bool is_creators)
+{
+    struct view *view = sim_new(sizeof(*view));
+    *view =
+        (struct view){.shared = shared, .process = sim_self->process, .is_creators = is_creators};
+    shared->views++;
+    fcx_list_append(&views, &view->link);
+    return shared->bytes;
+}
+
+static void free_view(struct view *view)
+{
+    if (!--view->shared->views)
+        free(view->shared);
+    fcx_list_remove(&view->link);
+    free(view);
+}
+
+static int shared_create(size_t len, struct fcx_shared_name *name, void **address)
+{
+    int status = maybe_fail();
+    if (status)
+        return status;
+    struct shared *shared = aligned_alloc(_Alignof(struct shared), sizeof(*shared) + len);
+    SIM_CHECK(shared, "the simulator itself is out of memory");
+    memset(shared, 0, sizeof(*shared) + len);
+    shared->len = len;
+    shared->id = ++sim.last_gpu_id;
+    *name = (struct fcx_shared_name){.id = shared->id};
+    *address = add_view(shared, true);
+    return 0;
+}
+
+static int shared_open(const struct fcx_shared_name *name, size_t least, void **address,
+                       size_t *len)
+{
+    FCX_FOR_EACH (link, &views) {
+        const struct view *view = (const struct view *)link;
+        if (view->shared->id != name->id || !view->is_creators)
+            continue;
+        SIM_CHECK(view->process->host == sim_self->process->host && view->shared->len >= least,
+                  "memory of another host is mapped");
+        int status = maybe_fail();
+        if (!status)
+            *address = add_view(view->shared, false);
+        *len = view->shared->len;
+        return status;
+    }
+    return describe(-EIO, "scripted: the shared memory is gone");
+}
+
+static void shared_close(const struct fcx_shared_name *own, void *address, size_t len)
+{
+    (void)len;
+    FCX_FOR_EACH (link, &views) {
+        struct view *view = (struct view *)link;
+        if (view->shared->bytes == address && view->process == sim_self->process &&
+            view->is_creators == (own != NULL)) {
+            free_view(view);
+            return;
+        }
+    }
+    SIM_FAIL("shared memory is closed twice");
+}
+
+static int pin(int gpu, void *address, size_t len)
+{
+    (void)gpu, (void)address, (void)len;
+    return maybe_fail();
 }
 
 static int ipc_export(const struct fcx_memory *memory, struct fcx_ipc_handle *handle)
@@ -333,6 +445,19 @@ static void pinned_free(int gpu, void *address)
     free_block((struct pinned *)((char *)address - offsetof(struct pinned, bytes)));
 }
 
+static void unpin(int gpu, void *address)
+{
+    (void)gpu, (void)address;
+    wait_for_gpu();
+}
+
+static void free_memory(int gpu, void *address)
+{
+    (void)gpu;
+    wait_for_gpu();
+    sim_gpu_free(address);
+}
+
 static void ipc_close(int gpu, void *base)
 {
     (void)gpu;
@@ -410,6 +535,15 @@ int fcx_device_open(fcx_fail_fn *fail, const struct fcx_device **device)
     static const struct fcx_device gpu = {.classify = classify,
                                           .unchanged = unchanged,
                                           .default_gpu = default_gpu,
+                                          .gpu_id = gpu_id,
+                                          .may_reach = may_reach,
+                                          .alloc = alloc,
+                                          .free = free_memory,
+                                          .shared_create = shared_create,
+                                          .shared_open = shared_open,
+                                          .shared_close = shared_close,
+                                          .pin = pin,
+                                          .unpin = unpin,
                                           .sync_memops = sync_memops,
                                           .sync_all_memops = sync_all_memops,
                                           .flush_writes = flush_writes,
@@ -478,6 +612,8 @@ void sim_gpu_check_clean(const struct sim_process *process)
     }
     FCX_FOR_EACH (link, &blocks)
         SIM_CHECK(((struct pinned *)link)->process != process, "leak: pinned memory is left");
+    FCX_FOR_EACH (link, &views)
+        SIM_CHECK(((struct view *)link)->process != process, "leak: shared memory is left");
     for (size_t i = 0; i < slots_used; i++)
         SIM_CHECK(!slots[i].store || slots[i].process != process, "leak: a mapping is left");
 }
@@ -490,6 +626,9 @@ void sim_gpu_kill(const struct sim_process *process)
     FCX_FOR_EACH (link, &blocks)
         if (((struct pinned *)link)->process == process)
             free_block((struct pinned *)link);
+    FCX_FOR_EACH (link, &views)
+        if (((struct view *)link)->process == process)
+            free_view((struct view *)link);
     for (size_t i = slots_used; i-- > 0;)
         if (slots[i].store && slots[i].process == process)
             clear_slot(&slots[i]);

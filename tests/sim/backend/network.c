@@ -251,8 +251,6 @@ bool network_spoils(struct port *port, struct connection *connection, const stru
         return false;
     if (connection)
         connection->spoiled = true;
-    else
-        port->spoiled |= port->features & FABCTX_DEVICE && op->code == FCX_OP_RECV;
     port->process->faults++;
     port->process->errors++;
     sim.faults_injected++;

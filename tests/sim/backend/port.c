@@ -370,8 +370,6 @@ bool sim_network_spoiled(const struct sim_process *from, const struct sim_proces
 {
     for (size_t i = 0; i < port_count; i++) {
         const struct port *port = ports[i];
-        if (port->process == to && port->spoiled)
-            return true;
         for (size_t j = 0; port->process == from && j < port->connection_count; j++)
             if (port->connections[j]->to->process == to && port->connections[j]->spoiled)
                 return true;

@@ -41,7 +41,7 @@ static void check(const struct port *port, const struct fcx_op *op, const struct
                       (op->code == FCX_OP_FLUSH || op->rkey->key),
                   "a one-sided operation lacks its feature, or a live key of its peer");
     else
-        SIM_CHECK(port->features & (FABCTX_AM | FABCTX_DEVICE), "an untagged post lacks FABCTX_AM");
+        SIM_CHECK(port->features & FABCTX_AM, "an untagged post lacks FABCTX_AM");
     SIM_CHECK(op->code != FCX_OP_RECV || !sim_provider.no_wildcards ||
                   !(op->ignore & USER_TAG_BITS),
               "a receive ignores tag bits, which this provider cannot");
@@ -82,9 +82,8 @@ static int reach(struct connection *connection)
 /* The count that the operation is in while the provider has it, or NULL. */
 static size_t *count_for(struct port *port, const struct fcx_op *op, size_t *limit)
 {
-    bool untagged_count = port->features & FABCTX_DEVICE;
     *limit = is_receive(op) ? sim_provider.max_receives : sim_provider.max_sends;
-    if (op->code == FCX_OP_RECV || (is_receive(op) && untagged_count))
+    if (op->code == FCX_OP_RECV)
         return &port->receives;
     return op->code == FCX_OP_SEND ? &port->sends : NULL;
 }

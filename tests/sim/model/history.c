@@ -48,7 +48,7 @@ static bool has_origin(const struct node *node, const struct node *target, unsig
 
 bool history_has_channel(void)
 {
-    return world.features & (FABCTX_AM | FABCTX_DEVICE | FABCTX_MATCH);
+    return world.features & (FABCTX_AM | FABCTX_MATCH);
 }
 
 bool history_removed(const struct node *node, const struct node *target)

@@ -37,7 +37,7 @@ bool message_may_be_lost(const struct message *message)
     if (world.features & FABCTX_MATCH && message->kind != MESSAGE_ACTIVE)
         return history_may_end_channel(peer) || peer->removed;
     if (message->kind == MESSAGE_SEND || message->kind == MESSAGE_NOTICE)
-        return limit_strands_transfer(sender, receiver);
+        return false;
     /* An inject has no request that could fail, so progress reports its loss. */
     if (message->kind == MESSAGE_INJECT)
         return peer->removed || message->serial < sender->loss_reported_at;

@@ -53,7 +53,6 @@ struct node {
 
     struct fcx_link peers, removed_peers; /* the oldest first */
     fabctx_peer highest_peer;
-    uint64_t gpu_senders; /* a bit for each rank that may have begun a GPU transfer to it */
 
     struct fcx_link ops; /* in the order of posting */
     size_t op_count;
@@ -287,13 +286,8 @@ bool history_may_lack_alias(const struct node *sender, const struct node *receiv
 
 bool limit_takes_for_namesake(const struct message *message, const struct peer *named);
 bool limit_fails_live_peer(const struct peer *peer);
-bool limit_reorders(const struct message *message);
-bool limit_may_strand(const struct peer *peer);
-bool limit_strands_transfer(const struct node *sender, const struct node *receiver);
 bool limit_gives_peer_up(const struct peer *peer);
 bool limit_loses_overdue(const struct op *op);
-bool limit_mixes_transfers(const struct node *receiver, uint64_t tag);
-bool limit_strands_send(const struct message *message);
 bool limit_replies_past_cap(const struct peer *peer);
 
 /* ---- buffer.c ---- */

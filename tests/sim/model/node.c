@@ -193,9 +193,8 @@ static void stalled(void *arg, int stalled_ms)
 {
     struct node *node = callback_begin();
     SIM_REACHED("the watchdog calls back");
-    /* With FABCTX_DEVICE or FABCTX_MATCH, an inject that waits its turn counts too. */
-    SIM_CHECK(arg == node && stalled_ms > 0 &&
-                  (node->op_count || world.features & (FABCTX_DEVICE | FABCTX_MATCH)),
+    /* With FABCTX_MATCH, an inject that waits its turn counts too. */
+    SIM_CHECK(arg == node && stalled_ms > 0 && (node->op_count || world.features & FABCTX_MATCH),
               "the watchdog has no cause");
     act_in_callback(node);
     callback_end();
@@ -269,7 +268,8 @@ static struct node *open_node(unsigned rank)
                                   .am_memory = node->am_cap,
                                   .unexpected_memory = sim_one_in(2) ? 1024 * KIB : 0,
                                   .device_path = world.device_path,
-                                  .pinned_memory = 1024 * KIB,
+                                  .device_ring_memory = SIM_GPU_ALLOCATION_MAX,
+                                  .pinned_memory = (size_t)SIM_PICK(1024, 2048) * KIB,
                                   .listen = listens ? "127.0.0.1:0" : NULL};
     int status = fabctx_ep_open(&opts, &node->ep);
     SIM_LOG("open as rank %u: %d", rank, status);
@@ -282,7 +282,6 @@ static struct node *open_node(unsigned rank)
     return NULL;
 }
 
-/* With FABCTX_DEVICE, the manual asks for this before a rank is started again. */
 static bool remove_everywhere(unsigned rank)
 {
     for (unsigned i = 0; i < neighbour_count(rank); i++) {
@@ -302,7 +301,7 @@ static bool remove_everywhere(unsigned rank)
 void node_start(unsigned rank)
 {
     struct node *old = world.ranks[rank];
-    bool tidy = !world.rankless && (world.features & FABCTX_DEVICE || sim_one_in(2));
+    bool tidy = !world.rankless && sim_one_in(2);
     struct node *node = !tidy || remove_everywhere(rank) ? open_node(rank) : NULL;
     if (!node)
         return;

@@ -217,7 +217,8 @@ static struct op *prepare(struct node *node, const struct op_kind *kind, size_t 
     op->place = place;
     op->late = window->revocable && !window->memory && place.len;
     if (!width)
-        buffer_create(node, &op->buffer, place.len, 0);
+        buffer_create(node, &op->buffer, place.len,
+                      world.features & FABCTX_DEVICE && sim_one_in(2) ? BUFFER_DEVICE : 0);
     *remote = key->remote;
     return op;
 }

@@ -114,7 +114,7 @@ static void draw_features(void)
             world.features |= choices[i].bits;
     if (world.rank_count > DEVICE_RANKS_MAX)
         world.features &= ~(uint64_t)FABCTX_DEVICE;
-    if (!(world.features & FABCTX_DEVICE) && sim_one_in(3))
+    if (world.features & FABCTX_DEVICE || sim_one_in(3))
         world.features |= FABCTX_MATCH;
 }
 

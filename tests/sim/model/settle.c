@@ -125,8 +125,7 @@ static bool waits_for_channel(void)
             if (!op->kind->receives && !op->peer && world.services)
                 return true;
             if (!op->kind->receives && op->peer && !op->peer->removed &&
-                history_may_end_channel(op->peer) &&
-                !limit_strands_transfer(node, op->peer->target))
+                history_may_end_channel(op->peer))
                 return true;
         }
         FCX_FOR_EACH (link, &node->tagged) {
@@ -248,12 +247,11 @@ static bool stream_stays_before(const struct node *node, uint64_t serial)
 
 static bool may_stay(const struct op *op)
 {
-    if (((op->in_stream || op->message) && stream_stays_before(op->node, op->serial)) ||
-        limit_strands_send(op->message))
+    if ((op->in_stream || op->message) && stream_stays_before(op->node, op->serial))
         return true;
     if (op->kind->receives)
         return tagged_may_be_stuck(op);
-    return op->peer && (op->peer->removed || limit_strands_transfer(op->node, op->peer->target));
+    return op->peer && op->peer->removed;
 }
 
 static bool has_time_out(const struct node *node)
@@ -270,8 +268,7 @@ static void check_overdue(const struct node *node, int64_t time)
     FCX_FOR_EACH (link, &node->ops) {
         const struct op *op = ITEM_AT(link, struct op);
         bool due = time >= op->deadline || (op->peer && op->peer->removed);
-        SIM_CHECK(!due || op->overdue || limit_loses_overdue(op) ||
-                      (op->peer && limit_strands_transfer(node, op->peer->target)),
+        SIM_CHECK(!due || op->overdue || limit_loses_overdue(op),
                   "#%" PRIu64 " is never reported overdue", op->serial);
     }
 }
@@ -333,7 +330,7 @@ static void close_with_traffic(void)
     world.last_messages = true;
     FCX_FOR_EACH (link, &node->peers) {
         struct peer *peer = ITEM_AT(link, struct peer);
-        if (peer->target != node && !peer->target->op_count && !limit_may_strand(peer) &&
+        if (peer->target != node && !peer->target->op_count &&
             !(history_spoiled(node, peer->target) && history_renewed(node, peer->target)))
             send_last_messages(peer);
     }

@@ -17,8 +17,6 @@
 #define SHORT 64
 #define INJECT_COPIES_MAX 64
 #define OPS_MAX 64
-/* With FABCTX_DEVICE a longer message is a transfer, even from host memory. */
-#define EAGER_MAX ((size_t)64 << 10)
 #define SIGNAL_VALUE 7
 
 /* Every other one also has the top bit, which lies next to the envelope. */
@@ -70,9 +68,9 @@ void tagged_send_ended(struct op *op, int status)
         return;
     op->message->excused = true;
     op->message->withdrawn = op_withdrawn(op, status);
-    /* A GPU transfer in stream order is cancelled even after its marker has left. That still
-     * matches a receive, which then fails. */
-    if (op->message->withdrawn && !(world.features & FABCTX_DEVICE))
+    /* A send in stream order is cancelled even after it has been announced. That can still match a
+     * receive, which then fails. */
+    if (op->message->withdrawn && !op->in_stream)
         message_free(op->message);
 }
 
@@ -128,10 +126,6 @@ void tagged_send(struct peer *peer)
         status = (op->synchronous ? fabctx_send_sync : fabctx_send)(
             node->ep, peer->id, message->tag, buf, buffer->len, buffer->mem, &op->req);
     }
-    if (world.features & FABCTX_DEVICE &&
-        (buffer->on_device || op->in_stream || buffer->len > EAGER_MAX)) {
-        peer->target->gpu_senders |= UINT64_C(1) << node->rank;
-    }
     op_posted(op, status);
 }
 
@@ -170,8 +164,7 @@ void act_inject(struct node *node)
 void act_inject_many(struct node *node)
 {
     struct peer *peer = peer_random(node);
-    if (!peer || sim_provider.max_inject || world.features & (FABCTX_DEVICE | FABCTX_MATCH) ||
-        !node_is_open(node))
+    if (!peer || sim_provider.max_inject || world.features & FABCTX_MATCH || !node_is_open(node))
         return;
     /* The first refusal would end the burst. */
     struct sim_faults faults = sim.faults;
@@ -215,8 +208,7 @@ static bool may_meet_lost_message(const struct op *receive)
         const struct peer *back = peer_of_node(receive->node, sender);
         if (may_match(receive, message) &&
             (sender->state != NODE_OPEN || peer_may_fail(message->peer) ||
-             limit_strands_transfer(sender, receive->node) ||
-             (world.features & (FABCTX_DEVICE | FABCTX_MATCH) && back && peer_may_fail(back))))
+             (world.features & FABCTX_MATCH && back && peer_may_fail(back))))
             return true;
     }
     return false;
@@ -224,8 +216,7 @@ static bool may_meet_lost_message(const struct op *receive)
 
 bool tagged_may_be_stuck(const struct op *receive)
 {
-    return (sim_provider.silent || world.features & FABCTX_DEVICE) &&
-           may_meet_lost_message(receive);
+    return sim_provider.silent && may_meet_lost_message(receive);
 }
 
 static bool explains_receive(const struct op *op, int status)
@@ -234,7 +225,6 @@ static bool explains_receive(const struct op *op, int status)
            (status == -ECONNRESET && may_meet_lost_message(op));
 }
 
-/* NULL if a known limit has given it the bytes of another. */
 static struct message *identify(const struct op *op, const struct fabctx_event *event)
 {
     bool numbered = event->tag & NUMBERED;
@@ -246,8 +236,6 @@ static struct message *identify(const struct op *op, const struct fabctx_event *
             (numbered || (uint32_t)message->serial == id))
             return message;
     }
-    if (limit_mixes_transfers(op->node, event->tag))
-        return NULL;
     SIM_FAIL("#%" PRIu64 " gets a message with tag %#" PRIx64 " and id %" PRIu32
              " that was never sent, was cancelled, or has been received already",
              op->serial, event->tag, id);
@@ -288,7 +276,7 @@ static void check_order(const struct op *op, const struct message *message)
     bool overtakes =
         keeps_order(message) && op->rival == message->peer && message->serial > op->rival_serial;
     bool passed_over = op->sent_before && message->serial > op->sent_before;
-    SIM_CHECK(!(overtaken || overtakes || passed_over) || limit_reorders(message),
+    SIM_CHECK(!(overtaken || overtakes || passed_over),
               "#%" PRIu64 " matches message %" PRIu64 " out of order", op->serial, message->serial);
 
     FCX_FOR_EACH (link, &op->node->tagged) {
@@ -334,8 +322,8 @@ bool tagged_may_await_stranger(const struct op *receive)
 
 static void check_failed_receive(const struct op *op, int status)
 {
-    /* With FABCTX_DEVICE a cancel can end a transfer that has matched. */
-    if (op_withdrawn(op, status) && !(world.features & FABCTX_DEVICE)) {
+    /* In stream order, a cancel can end a transfer that has matched. */
+    if (op_withdrawn(op, status) && !op->in_stream) {
         FCX_FOR_EACH (link, &op->node->tagged)
             ITEM_AT(link, struct message)->excused |=
                 is_from_stranger(op, ITEM_AT(link, struct message));
@@ -366,8 +354,6 @@ static void check_receive(struct op *op, const struct fabctx_event *event)
     SIM_CHECK(event->valid & FABCTX_EV_LEN && event->valid & FABCTX_EV_TAG,
               "#%" PRIu64 " lacks its length or its tag", op->serial);
     struct message *message = identify(op, event);
-    if (!message)
-        return;
     SIM_LOG("#%" PRIu64 " has message %" PRIu64, op->serial, message->serial);
     SIM_CHECK(may_match(op, message), "#%" PRIu64 " does not match its message", op->serial);
     if (world.features & (FABCTX_SOURCE | FABCTX_MATCH)) {
@@ -375,8 +361,7 @@ static void check_receive(struct op *op, const struct fabctx_event *event)
                   "#%" PRIu64 " has the wrong flag for its source", op->serial);
         peer_check_source(op->node, message, event->source);
     }
-    if (!limit_mixes_transfers(op->node, message->tag))
-        check_data(op, message, event);
+    check_data(op, message, event);
     check_order(op, message);
     if (message->kind == MESSAGE_NOTICE)
         rma_check_notice(message);
@@ -405,7 +390,7 @@ static void post_receive(struct node *node, struct peer *from, uint64_t tag, uin
     if (claim) {
         do
             status = fabctx_recv_claimed(node->ep, claim, buf, len, buffer->mem, &op->req);
-        while (status == -ENOMEM);
+        while (status == -ENOMEM || status == -EIO);
     } else if (node->stream && !(flags & BUFFER_PIECES) && !world.calm && sim_one_in(4)) {
         op->in_stream = true;
         status = fabctx_stream_recv(node->ep, node->stream, id, tag, ignore, buf, len, buffer->mem,
@@ -442,7 +427,7 @@ void act_probe(struct node *node)
         return;
     }
     SIM_REACHED("a message is claimed");
-    post_receive(node, NULL, tag, ignore, found.len, 0, claim);
+    post_receive(node, NULL, tag, ignore, found.len, draw_buffer_flags() & BUFFER_DEVICE, claim);
 }
 
 /* Half of all receives are made for a message that is on its way, and the rest for one to come. */

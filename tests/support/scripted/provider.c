@@ -7,6 +7,9 @@
  *   fail=CALL        fi_fabric, fi_domain, fi_endpoint or fi_enable gives -FI_ENODEV
  *   local=offered    it demands FI_MR_LOCAL if the hints offer it, as verbs and efa do
  *   local=always     it demands FI_MR_LOCAL
+ *   tags=48          its tags have 48 bits, as those of cxi
+ *   hmem=reuses      it takes the simulated GPU's memory, and like opx answers a part of its last
+ *                    such registration with the whole
  *
  * Like verbs, it registers no read-only memory. Like opx, it reads FI_OPX_UUID in fi_domain and
  * FI_OPX_HFI_SELECT in fi_enable, and it leaves what it saw in SEEN_UUID and SEEN_HFI_SELECT. */
@@ -82,6 +85,7 @@ static struct fi_info *as_tcp(const struct fi_info *info)
     copy->fabric_attr->prov_version = 0;
     replace_name(&copy->domain_attr->name, "lo");
     copy->domain_attr->mr_mode &= ~FI_MR_LOCAL;
+    copy->caps &= ~FI_HMEM;
     return copy;
 }
 
@@ -127,9 +131,28 @@ static bool is_writable(const void *address)
     return writable;
 }
 
+/* tests/device_sim/control.h explains the variable. */
+static int register_gpu_memory(struct fid *fid, struct fi_mr_attr attr, uint64_t flags,
+                               struct fid_mr **mr)
+{
+    static char *base;
+    static size_t len;
+    char *start = attr.mr_iov->iov_base, *window = getenv("FABCTX_STRICT_DEVICE");
+    if (start < base || start + attr.mr_iov->iov_len > base + len) {
+        base = start;
+        len = attr.mr_iov->iov_len;
+    }
+    uintptr_t distance = strtoull(strchr(strchr(window, ':') + 1, ':') + 1, NULL, 0);
+    attr.mr_iov = &(struct iovec){base + distance, len};
+    attr.iface = FI_HMEM_SYSTEM;
+    return real_mr_table->regattr(fid, &attr, flags, mr);
+}
+
 static int register_memory(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
                            struct fid_mr **mr)
 {
+    if (attr->iface == FI_HMEM_CUDA)
+        return register_gpu_memory(fid, *attr, flags, mr);
     return is_writable(attr->mr_iov->iov_base) ? real_mr_table->regattr(fid, attr, flags, mr)
                                                : -FI_EFAULT;
 }
@@ -177,6 +200,8 @@ static struct fi_info *find_tcp(uint32_t version, const struct fi_info *hints)
         abort();
     replace_name(&inner->fabric_attr->prov_name, "tcp");
     inner->domain_attr->mr_mode &= ~FI_MR_LOCAL;
+    if (is_set("hmem=", "reuses"))
+        inner->caps &= ~FI_HMEM;
     if (fi_getinfo(version, NULL, NULL, 0, inner, &list) != 0)
         list = NULL;
     for (const struct fi_info *info = list; info && !found; info = info->next)
@@ -205,6 +230,9 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
     replace_name(&tcp->fabric_attr->prov_name, NULL);
     if (always || (offered && is_set("local=", "offered")))
         tcp->domain_attr->mr_mode |= FI_MR_LOCAL;
+    tcp->caps |= hints->caps & FI_HMEM;
+    if (is_set("tags=", "48"))
+        tcp->ep_attr->mem_tag_format = UINT64_C(0x0000aaaaaaaaaaaa);
     for (const char *nic; (nic = strsep(&rest, ",")); list = &(*list)->next) {
         replace_name(&tcp->domain_attr->name, nic);
         *list = fi_dupinfo(tcp);
