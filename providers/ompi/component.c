@@ -20,6 +20,7 @@
 #define DRAIN_MS 5000
 
 struct fabctx_ep *fcx_mtl_ep;
+bool fcx_mtl_cuda;
 
 static int finalize(mca_mtl_base_module_t *module)
 {
@@ -98,7 +99,8 @@ static void open_endpoint(bool threads)
     name_job(job, sizeof(job));
     struct fabctx_ep_opts opts = {
         .size = sizeof(opts),
-        .features = FABCTX_MATCH | (threads ? FABCTX_THREADS : 0),
+        .features =
+            FABCTX_MATCH | (threads ? FABCTX_THREADS : 0) | (fcx_mtl_cuda ? FABCTX_DEVICE : 0),
         .rank = OPAL_PROC_MY_NAME.vpid,
         .job = is_set("FABCTX_JOB") ? NULL : job,
         /* MPI lets a rank compute for any time before it accepts its first message. */
@@ -167,6 +169,15 @@ static bool is_asked_for(void)
     return asked;
 }
 
+static int register_parameters(void)
+{
+    int index = mca_base_component_var_register(
+        &mca_mtl_fabctx_component.mtl_version, "cuda",
+        "Whether contiguous point-to-point messages may be in CUDA memory", MCA_BASE_VAR_TYPE_BOOL,
+        NULL, 0, 0, OPAL_INFO_LVL_3, MCA_BASE_VAR_SCOPE_ALL_EQ, &fcx_mtl_cuda);
+    return index < 0 ? index : OMPI_SUCCESS;
+}
+
 static int query(mca_base_module_t **selected, int *priority)
 {
     if (!is_asked_for())
@@ -184,6 +195,7 @@ __attribute__((visibility("default"))) mca_mtl_base_component_t mca_mtl_fabctx_c
             MCA_BASE_MAKE_VERSION(component, FABCTX_VERSION_MAJOR, FABCTX_VERSION_MINOR,
                                   FABCTX_VERSION_PATCH),
             .mca_query_component = query,
+            .mca_register_component_params = register_parameters,
         },
     .mtl_init = init,
 };

@@ -31,6 +31,8 @@
 
 /* NULL before the component is selected, and from the start of its close. */
 extern __attribute__((visibility("hidden"))) struct fabctx_ep *fcx_mtl_ep;
+/* The parameter mtl_fabctx_cuda. */
+extern __attribute__((visibility("hidden"))) bool fcx_mtl_cuda;
 extern mca_mtl_base_component_t mca_mtl_fabctx_component;
 
 /* The PML allocates this at the end of each of its requests, and fills in only `mtl`. */
@@ -169,14 +171,24 @@ static inline void fcx_mtl_complete(struct fcx_mtl_request *request, int status)
 
 /* ---- Buffers ---- */
 
-/* Whether the data of a prepared convertor is anything but one range of host memory. */
+/* Gives MPI_ERR_BUFFER, and prints the cause, for GPU memory that Open MPI cannot pack. */
+int fcx_mtl_check_packable(const opal_convertor_t *convertor);
+
+/* The flag of a convertor for which Open MPI has found GPU memory, and can copy that. */
+#if OMPI_MAJOR_VERSION < 5
+#define FCX_MTL_ON_GPU (OPAL_CUDA_SUPPORT ? CONVERTOR_CUDA | CONVERTOR_CUDA_UNIFIED : 0)
+#else
+#define FCX_MTL_ON_GPU CONVERTOR_ACCELERATOR
+#endif
+
+/* Whether the data of a prepared convertor is anything but one range that fabctx can take. */
 static inline bool fcx_mtl_needs_packing(const opal_convertor_t *convertor)
 {
-#if OMPI_MAJOR_VERSION >= 5
-    if (opal_convertor_on_device(convertor))
-        return true;
-#endif
-    return opal_convertor_need_buffers(convertor);
+    if (OPAL_LIKELY(!(convertor->flags & FCX_MTL_ON_GPU)))
+        return opal_convertor_need_buffers(convertor);
+    return !fcx_mtl_cuda ||
+           !(convertor->flags & OPAL_DATATYPE_FLAG_NO_GAPS ||
+             (convertor->count == 1 && convertor->flags & OPAL_DATATYPE_FLAG_CONTIGUOUS));
 }
 
 /* The start of that range. */

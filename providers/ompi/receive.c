@@ -76,9 +76,9 @@ void fcx_mtl_init_receives(void)
     fabctx_req_init(&plain_receive, &ops);
 }
 
-/* Returns false without memory, and otherwise stores where the bytes are to go. */
-static inline bool prepare(struct fcx_mtl_request *request, opal_convertor_t *convertor, int source,
-                           char **data)
+/* Stores where the bytes are to go, and returns one of MPI's error classes. */
+static inline int prepare(struct fcx_mtl_request *request, opal_convertor_t *convertor, int source,
+                          char **data)
 {
     static const struct fabctx_req_ops ops = {.name = "MPI_Irecv", .complete = complete};
     fabctx_req_init(&request->req, &ops);
@@ -86,11 +86,14 @@ static inline bool prepare(struct fcx_mtl_request *request, opal_convertor_t *co
     if (OPAL_LIKELY(!convertor->local_size || !fcx_mtl_needs_packing(convertor))) {
         request->packed = NULL;
         *data = fcx_mtl_data(convertor);
-        return true;
+        return MPI_SUCCESS;
     }
+    int error = fcx_mtl_check_packable(convertor);
+    if (error)
+        return error;
     request->convertor = convertor;
     *data = request->packed = malloc(convertor->local_size);
-    return *data;
+    return *data ? MPI_SUCCESS : MPI_ERR_NO_MEM;
 }
 
 static int refuse(const struct fcx_mtl_request *request, int status)
@@ -107,8 +110,11 @@ static FCX_MTL_SLOW_PATH int irecv_any(mca_mtl_base_module_t *module, ompi_commu
     struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
     struct pattern pattern;
     char *data;
-    if (!make_pattern(comm, source, tag, &pattern) || !prepare(request, convertor, source, &data))
-        return MPI_ERR_NO_MEM;
+    int error = make_pattern(comm, source, tag, &pattern)
+                    ? prepare(request, convertor, source, &data)
+                    : MPI_ERR_NO_MEM;
+    if (error)
+        return error;
     request->ranks = pattern.ranks;
     int status = fabctx_recv(fcx_mtl_ep, pattern.from, pattern.tag, pattern.ignore, data,
                              convertor->local_size, NULL, &request->req);
@@ -194,8 +200,9 @@ int fcx_mtl_imrecv(mca_mtl_base_module_t *module, opal_convertor_t *convertor,
     struct fcx_mtl_request *request = fcx_mtl_request_of(mtl);
     ompi_message_t *handle = *message;
     char *data;
-    if (!prepare(request, convertor, handle->peer, &data))
-        return MPI_ERR_NO_MEM;
+    int error = prepare(request, convertor, handle->peer, &data);
+    if (error)
+        return error;
     request->ranks = NULL;
     int status = fabctx_recv_claimed(fcx_mtl_ep, handle->req_ptr, data, convertor->local_size, NULL,
                                      &request->req);

@@ -8,7 +8,7 @@
 
 /* ---- Posting ---- */
 
-/* Whether the message is one range of host memory, whose start it then stores. */
+/* Whether the message is one range that fabctx can take, whose start it then stores. */
 static inline bool find_data(const opal_convertor_t *convertor, const char **data)
 {
     /* For contiguous data, Open MPI 4.1's early releases fill in a few fields and do not prepare
@@ -39,6 +39,9 @@ static int post(ompi_communicator_t *comm, int dest, int tag, opal_convertor_t *
     const char *data;
     *packed = NULL;
     if (!find_data(convertor, &data)) {
+        int error = fcx_mtl_check_packable(convertor);
+        if (error)
+            return error;
         data = *packed = pack(convertor);
         if (!data)
             return MPI_ERR_NO_MEM;

@@ -2,6 +2,8 @@
 #include "support/job.h"
 #include "support/mpi.h"
 
+#include <limits.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define ON_PROVIDER ON_FABCTX "export FABCTX_PROVIDER=$FABCTX_TEST_PROVIDER FABCTX_NIC=lo; "
@@ -34,6 +36,15 @@ Test(ompi, send_modes_datatypes_truncation_and_cancels)
 Test(ompi, wildcards_probes_and_windows_over_messages)
 {
     passes(4, "--mca osc pt2pt", "wildcards probes windows nested_waits");
+}
+
+Test(ompi, cuda_pointers_are_taken_when_asked_for)
+{
+    char options[PATH_MAX];
+    snprintf(options, sizeof(options),
+             "--mca mtl_fabctx_cuda 1 -x LD_LIBRARY_PATH=%s/tests/device_sim:$LD_LIBRARY_PATH",
+             getenv("FABCTX_TEST_BUILD"));
+    assert_contains(passes(3, options, "cuda datatypes")->out, "cannot pack");
 }
 
 Test(ompi, threads_and_windows_by_default)

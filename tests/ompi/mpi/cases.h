@@ -31,6 +31,7 @@ void persistent_buffered_sends(void);
 void datatypes(void);
 void truncation(void);
 void cancels(void);
+void cuda(void);
 
 void wildcards(void);
 void full_width(void);

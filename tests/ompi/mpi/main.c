@@ -28,6 +28,7 @@ static const struct {
              CASE(datatypes),
              CASE(truncation),
              CASE(cancels),
+             CASE(cuda),
              CASE(wildcards),
              CASE(full_width),
              CASE(probes),
