@@ -27,8 +27,8 @@ const struct command *const commands[] = {&info_command,
                                           NULL};
 
 extern const struct workload probe_workload, info_workload, endpoint_workload, am_workload,
-    libfabric_workload, peers_workload, check_workload, register_workload, clients_workload,
-    matching_workload;
+    libfabric_workload, peers_workload, check_workload, check_gpu_workload, find_gpu_workload,
+    register_workload, clients_workload, matching_workload;
 
 const struct workload *const workloads[] = {&probe_workload,
                                             &info_workload,
@@ -38,6 +38,8 @@ const struct workload *const workloads[] = {&probe_workload,
                                             &peers_workload,
                                             &clients_workload,
                                             &check_workload,
+                                            &check_gpu_workload,
+                                            &find_gpu_workload,
                                             &register_workload,
                                             &matching_workload,
                                             NULL};

@@ -6,6 +6,7 @@
 #include "harness/rank_group.h"
 #include "harness/registry.h"
 
+#include <stdio.h>
 #include <string.h>
 
 struct check {
@@ -23,6 +24,12 @@ struct check {
 
 /* The workload of workloads/check.h, which takes one task for each distance between ranks. */
 static const char stepwise[] = "fabctx-check";
+/* The same for buffers on a GPU, and its tasks. */
+static const char on_gpu[] = "fabctx-check-gpu";
+#define GPU(gpu_test, gpu_style, bytes)                                                            \
+    {                                                                                              \
+        .test = (gpu_test), .style = (gpu_style), .size = (bytes), .window = 1                     \
+    }
 
 /* Consecutive checks with the same workload and features share one rank group. */
 static const struct check checks[] = {
@@ -48,6 +55,17 @@ static const struct check checks[] = {
     {"8-byte active messages", "fabctx-am", FABCTX_AM, LOOP(STYLE_AM, 8, 64, 64)},
     {"8 KiB active messages", "fabctx-am", FABCTX_AM, LOOP(STYLE_AM, 8 << 10, 16, 2)},
     {"adopted queues", "libfabric", 0, LOOP(STYLE_ADOPTED, 5000, 32, 2)},
+    {"8-byte GPU messages", on_gpu, FABCTX_DEVICE, GPU(CHECK_GPU_MESSAGES, STYLE_SEND, 8)},
+    {"64 KiB GPU messages", on_gpu, FABCTX_DEVICE, GPU(CHECK_GPU_MESSAGES, STYLE_SEND, 64 << 10)},
+    {"1 MiB GPU messages", on_gpu, FABCTX_DEVICE, GPU(CHECK_GPU_MESSAGES, STYLE_SEND, CHECK_LARGE)},
+    {"6 MiB GPU messages", on_gpu, FABCTX_DEVICE,
+     GPU(CHECK_GPU_MESSAGES, STYLE_SEND, CHECK_GPU_LARGE)},
+    {"registered GPU messages", on_gpu, FABCTX_DEVICE,
+     GPU(CHECK_GPU_MESSAGES, STYLE_REGISTERED, CHECK_GPU_LARGE)},
+    {"GPU signal words", on_gpu, FABCTX_DEVICE, GPU(CHECK_GPU_SIGNAL, STYLE_SEND, CHECK_LARGE)},
+    {"GPU stream order", on_gpu, FABCTX_DEVICE, GPU(CHECK_GPU_STREAM, STYLE_SEND, CHECK_LARGE)},
+    {"GPU put and get", on_gpu, FABCTX_DEVICE | FABCTX_RMA,
+     GPU(CHECK_GPU_PUT_AND_GET, STYLE_SEND, CHECK_LARGE)},
 };
 
 static const struct column columns[] = {{"result", "result", COLUMN_TEXT},
@@ -80,16 +98,54 @@ static const char *reason_to_skip(const struct fabric_info *fabric, const struct
     return NULL;
 }
 
-static double run_check(struct rank_group *group, const struct check *check)
+static struct result run_check(struct rank_group *group, const struct check *check)
 {
     struct task task = check->task;
-    if (check->workload != stepwise)
-        return rank_group_run(group, &task).verified;
-    double verified = 0;
+    if (check->workload != stepwise && check->workload != on_gpu)
+        return rank_group_run(group, &task);
+    struct result sum = {0};
     /* Every distance from 1 to ranks - 1. A single rank takes one step, to itself. */
-    for (task.count = 1; task.count == 1 || task.count < group->ranks; task.count++)
-        verified += rank_group_run(group, &task).verified;
-    return verified;
+    for (task.count = 1; task.count == 1 || task.count < group->ranks; task.count++) {
+        struct result step = rank_group_run(group, &task);
+        sum.verified += step.verified;
+        for (size_t i = 0; i < GPU_PATHS; i++)
+            sum.values[i] += step.values[i];
+    }
+    return sum;
+}
+
+static const char *name_paths(const struct result *result)
+{
+    static const char *const names[GPU_PATHS] = {"direct", "ipc", "pinned ring", "device ring",
+                                                 "staged"};
+    static char text[TEXT_SIZE];
+    int len = 0;
+    for (size_t i = 0; i < GPU_PATHS; i++)
+        if (result->values[i] > 0)
+            len += snprintf(text + len, sizeof(text) - (size_t)len, "%s%s",
+                            len ? ", " : "paths: ", names[i]);
+    return len ? text : NULL;
+}
+
+static struct rank_group *open_group(const struct fabric_info *fabric, const struct check *check)
+{
+    bool gpu = check->workload == on_gpu;
+    return rank_group_open(
+        &(struct rank_group_opts){.workload = check->workload,
+                                  .fabric = fabric,
+                                  .buffer_bytes = gpu ? CHECK_GPU_LARGE : CHECK_BUFFER_BYTES,
+                                  .gpu_ranks = gpu ? rank_group_size() : 0,
+                                  .may_fail = true});
+}
+
+/* All ranks ask together, so that they agree. */
+static bool has_gpus(const struct fabric_info *fabric)
+{
+    struct rank_group *group =
+        rank_group_open(&(struct rank_group_opts){.workload = "find-gpu", .fabric = fabric});
+    bool found = rank_group_run(group, &(struct task){0}).verified == group->ranks;
+    rank_group_close(group);
+    return found;
 }
 
 static void run(const char *provider)
@@ -98,8 +154,10 @@ static void run(const char *provider)
     fabric_probe(&fabric, provider, 0);
     struct rank_group *group = NULL;
     const struct check *last = NULL;
+    bool gpus = has_gpus(&fabric);
     for (const struct check *check = checks; check < checks + FCX_COUNT(checks); check++) {
-        const char *reason = reason_to_skip(&fabric, check);
+        const char *reason = check->workload == on_gpu && !gpus ? "not every rank has a GPU"
+                                                                : reason_to_skip(&fabric, check);
         if (reason) {
             report(&fabric, check, "skip", NAN, reason);
             continue;
@@ -109,17 +167,15 @@ static void run(const char *provider)
             strcmp(last->workload, check->workload) != 0) {
             rank_group_close(group);
             fabric.features = check->features;
-            group = rank_group_open(&(struct rank_group_opts){.workload = check->workload,
-                                                              .fabric = &fabric,
-                                                              .buffer_bytes = CHECK_BUFFER_BYTES,
-                                                              .may_fail = true});
+            group = open_group(&fabric, check);
         }
         last = check;
-        double verified = run_check(group, check);
+        struct result result = run_check(group, check);
         reason = rank_group_failed(group) ? group->failure.text
-                 : verified > 0           ? NULL
+                 : result.verified > 0    ? NULL
                                           : "nothing was verified";
-        report(&fabric, check, reason ? "FAIL" : "pass", verified, reason);
+        report(&fabric, check, reason ? "FAIL" : "pass", result.verified,
+               reason || check->workload != on_gpu ? reason : name_paths(&result));
         if (reason)
             report_failure();
     }
@@ -129,9 +185,10 @@ static void run(const char *provider)
 const struct command check_command = {
     .name = "check",
     .summary = "every feature between all ranks, with a pass or fail line for each",
-    .help = "Runs every feature between all ranks with the data verified, and prints a line for\n"
-            "each. The exit status is 1 if any fails. Run it under the launcher before trusting a\n"
-            "cluster.",
+    .help =
+        "Runs every feature between all ranks with the data verified, and prints a line for\n"
+        "each. The exit status is 1 if any fails. Run it under the launcher before trusting a\n"
+        "cluster. If every rank has a GPU, it also checks GPU memory, and names the paths taken.",
     .run = run,
     .layout = &layout,
 };

@@ -54,13 +54,20 @@ void measure_on_gpu(const char *provider, const char *measure, enum test test,
         struct task task = task_init(test, STYLE_SEND, sizes.bytes[i]);
         struct contender *on_host = comparison_add(&comparison, "host memory", host, task);
         struct contender *theirs = ucx ? comparison_add(&comparison, ucx_call, ucx, task) : NULL;
-        struct contender *plain = comparison_add(&comparison, "cuda", ours, task);
+        struct contender *plain = comparison_add(&comparison, "cuda", ours, task), *busy = NULL;
+        if (settings.kernels) {
+            struct task beside = task;
+            beside.beside_kernels = true;
+            busy = comparison_add(&comparison, "cuda, beside kernels", ours, beside);
+        }
         task.style = STYLE_REGISTERED;
         struct contender *registered = comparison_add(&comparison, "cuda, registered", ours, task);
         comparison_run(&comparison);
         comparison_report(&comparison, registered, theirs ? theirs : plain);
         comparison_report(&comparison, plain, theirs);
         comparison_report(&comparison, plain, on_host);
+        if (busy)
+            comparison_report(&comparison, busy, plain);
     }
     rank_group_close(ours);
     rank_group_close(ucx);

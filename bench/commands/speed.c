@@ -60,7 +60,7 @@ static void measure(const struct benchmark *benchmark, const char *provider)
     struct fabric_info fabric, psm2;
     char reason[TEXT_SIZE];
     require_pairs(benchmark->measure);
-    if (settings.cuda) {
+    if (settings.memory) {
         measure_on_gpu(provider, benchmark->measure, benchmark->test, benchmark->unit,
                        benchmark->sizes);
         return;

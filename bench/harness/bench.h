@@ -43,6 +43,13 @@ enum format {
     FORMAT_CSV
 };
 
+enum memory {
+    MEMORY_HOST,
+    MEMORY_CUDA,
+    MEMORY_CUDA_MAPPED, /* from cuMemMap */
+    MEMORY_CUDA_ASYNC   /* from a stream-ordered pool */
+};
+
 /* The command line. Each worker gets a copy. */
 struct settings {
     char providers[LIST_MAX][NAME_SIZE];
@@ -54,7 +61,8 @@ struct settings {
     size_t thread_count;
     size_t ranks, rounds, round_ms, window, timeout_s, flood, clients;
     bool verify;
-    bool cuda; /* --memory cuda */
+    enum memory memory;
+    bool kernels;
     enum format format;
 };
 
@@ -130,6 +138,7 @@ struct task {
     size_t armed; /* STYLE_TIMED: how many other time-outs are armed meanwhile */
     size_t threads;
     bool verify;
+    bool beside_kernels; /* each rank's GPU runs one meanwhile */
 };
 
 static inline bool is_one_sided(const struct task *task)
@@ -142,7 +151,7 @@ struct result {
     double seconds;
     double operations; /* what this rank began in that time */
     double verified;   /* messages whose every byte this rank checked */
-    double values[4];  /* see below */
+    double values[5];  /* see below */
 };
 
 /* The indices of `values`, for each test that has any. */

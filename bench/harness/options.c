@@ -146,10 +146,12 @@ static void parse_threads(const char *list)
 static void parse_memory(const char *text)
 {
     char kind[NAME_SIZE];
+    static const char *const kinds[] = {"host", "cuda", "cuda-mapped", "cuda-async"};
     copy_trimmed("--memory", kind, text, strlen(text));
-    settings.cuda = strcasecmp(kind, "cuda") == 0;
-    if (!settings.cuda && strcasecmp(kind, "host") != 0)
-        usage_error("--memory takes host or cuda, not \"%s\"", kind);
+    for (settings.memory = 0; settings.memory < FCX_COUNT(kinds); settings.memory++)
+        if (strcasecmp(kind, kinds[settings.memory]) == 0)
+            return;
+    usage_error("--memory takes host or cuda, or cuda-mapped or cuda-async, not \"%s\"", kind);
 }
 
 static void set_format(enum format format)
@@ -219,6 +221,9 @@ static void parse_option(int code, const char *word)
     case 'M':
         parse_memory(optarg);
         break;
+    case 'K':
+        settings.kernels = true;
+        break;
     case 'v':
         settings.verify = true;
         break;
@@ -240,11 +245,13 @@ static void check_commands(const struct command *const *chosen)
 {
     if (!chosen[0])
         usage_error("name a command, such as info or latency");
+    if (settings.kernels && !settings.memory)
+        usage_error("--kernels needs GPU memory; add --memory cuda");
     for (const struct command *const *command = chosen; *command; command++) {
         if ((*command)->layout != chosen[0]->layout)
             usage_error("%s and %s print different tables; run them one at a time", chosen[0]->name,
                         (*command)->name);
-        if (settings.cuda && !((*command)->options & TAKES_MEMORY))
+        if (settings.memory && !((*command)->options & TAKES_MEMORY))
             usage_error("%s has no --memory cuda; latency, rate and bandwidth have",
                         (*command)->name);
     }
@@ -263,6 +270,7 @@ const struct command *const *options_parse(int argc, char **argv)
         {"nic", required_argument, NULL, 'n'},
         {"sizes", required_argument, NULL, 's'},
         {"memory", required_argument, NULL, 'M'},
+        {"kernels", no_argument, NULL, 'K'},
         {"verify", no_argument, NULL, 'v'},
         {"json", no_argument, NULL, 'j'},
         {"csv", no_argument, NULL, 'c'},

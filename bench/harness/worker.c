@@ -5,6 +5,7 @@
 #include "harness/process.h"
 #include "harness/registry.h"
 #include "harness/shm_files.h"
+#include "workloads/cuda.h"
 
 #include <fabctx/peer.h>
 
@@ -126,8 +127,11 @@ struct fabctx_ep *worker_open_endpoint(void)
     if (starts_with(self.fabric.provider, "psm2") || !*self.fabric.provider)
         setenv("PSM2_KASSIST_MODE", "none", 0);
     /* Each figure names its mode, so only `check` leaves that to the variable. */
-    if (strcmp(self.workload, "fabctx-check") != 0)
+    if (!starts_with(self.workload, "fabctx-check"))
         unsetenv("FABCTX_MATCHING");
+    /* A libpsm2 before version 12 turns CUDA on only if it finds a context when it starts. */
+    if (self.fabric.features & FABCTX_DEVICE && cuda_is_present())
+        cuda_stream();
     must(fabctx_ep_open(&opts, &ep));
     return ep;
 }

@@ -2,81 +2,23 @@
 
 #include "harness/worker.h"
 #include "workloads/buffers.h"
+#include "workloads/check_step.h"
 #include "workloads/comm.h"
 #include "workloads/stopwatch.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #define BURST 32 /* how often a check repeats an operation */
 #define SMALL 256
 #define MEDIUM 5000
-/* The low bits of a tag, which tell the messages of one step apart. */
-#define SUBTAG_BITS 8
-#define SUBTAG_MASK ((1 << SUBTAG_BITS) - 1)
 #define ANY_SUBTAG 0x5a /* a mixture of ones and zeroes */
 #define RECV_TIMEOUT_MS 10
 #define LATE_US 20000
 
 static const size_t sizes[] = {8, MEDIUM, CHECK_LARGE};
-
-/* In one step, this rank sends to or accesses `to`, while `from` does the same to this rank. */
-struct step {
-    uint32_t to, from;
-    uint64_t tag; /* unique to the step, with SUBTAG_MASK clear */
-};
-
-struct operation {
-    struct fabctx_req req;
-    struct fabctx_event event;
-    char error[TEXT_SIZE / 4];
-    atomic_bool done;
-};
-
-static void completed(struct fabctx_req *req, const struct fabctx_event *event)
-{
-    struct operation *operation = fabctx_container_of(req, struct operation, req);
-    operation->event = *event;
-    SET_TEXT(operation->error, event->status ? fabctx_last_error() : "");
-    operation->done = true;
-}
-
-static struct fabctx_req *begin(struct operation *operation)
-{
-    static const struct fabctx_req_ops ops = {.name = "check", .complete = completed};
-    operation->done = false;
-    fabctx_req_init(&operation->req, &ops);
-    return &operation->req;
-}
-
-static void finish_with(struct operation *operation, int status)
-{
-    while (!operation->done) {
-        if (self.fabric.features & FABCTX_SLEEP)
-            must(fabctx_wait(comm.ep, -1));
-        else if (!must(fabctx_progress(comm.ep)))
-            sched_yield();
-    }
-    if (operation->event.status != status)
-        fatal("an operation gave \"%s\", not \"%s\": %s", strerror(-operation->event.status),
-              strerror(-status), operation->error);
-}
-
-static void finish(struct operation *operation)
-{
-    finish_with(operation, 0);
-}
-
-static void expect(const char *what, uint64_t got, uint64_t wanted)
-{
-    if (got != wanted)
-        fatal("%s is %" PRIu64 ", not %" PRIu64, what, got, wanted);
-}
 
 static void post_send(const struct step *step, uint64_t tag, size_t offset, size_t len,
                       struct operation *send)
@@ -369,10 +311,7 @@ static void run(const struct task *task, struct result *result)
                                                           [CHECK_GET] = get,
                                                           [CHECK_ATOMIC32] = atomics32,
                                                           [CHECK_ATOMIC64] = atomics64};
-    uint32_t shift = (uint32_t)task->count;
-    struct step step = {.to = (self.rank + shift) % self.ranks,
-                        .from = (self.rank + self.ranks - shift) % self.ranks,
-                        .tag = (uint64_t)shift << SUBTAG_BITS};
+    struct step step = step_of(task);
     buffers_clear();
     worker_barrier();
     checks[task->test](&step);

@@ -24,4 +24,24 @@ enum check_test {
     CHECK_ATOMIC64
 };
 
+/* Above the length from which a GPU's messages stay on it. */
+#define CHECK_GPU_LARGE (6 << 20)
+
+enum check_gpu_test {
+    CHECK_GPU_MESSAGES,
+    CHECK_GPU_SIGNAL,
+    CHECK_GPU_STREAM,
+    CHECK_GPU_PUT_AND_GET
+};
+
+/* The `values` of those: how often each path was taken. */
+enum {
+    GPU_PATH_DIRECT,
+    GPU_PATH_IPC,
+    GPU_PATH_PINNED_RING,
+    GPU_PATH_DEVICE_RING,
+    GPU_PATH_STAGED,
+    GPU_PATHS
+};
+
 #endif

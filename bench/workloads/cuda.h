@@ -7,7 +7,11 @@
 
 struct CUstream_st;
 
-/* On the first GPU, whose context stays current. The memory lasts as long as the worker. */
+/* This one does not end the run. */
+bool cuda_is_present(void);
+
+/* Of the kind that --memory names. The ranks take the GPUs in turn, and their context stays
+ * current. The memory lasts as long as the worker. */
 void *cuda_allocate(size_t len);
 /* In any direction. It has finished when this returns. */
 void cuda_copy(void *to, const void *from, size_t len);
@@ -16,5 +20,9 @@ void cuda_copy(void *to, const void *from, size_t len);
 struct CUstream_st *cuda_stream(void);
 void cuda_launch(const char *ptx, const char *name, size_t threads, void **arguments);
 BENCH_API void cuda_synchronize(void);
+
+/* Between these, a kernel keeps the GPU busy on another stream. */
+void cuda_begin_kernel(void);
+void cuda_end_kernel(void);
 
 #endif

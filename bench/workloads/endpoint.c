@@ -159,9 +159,19 @@ static bool thread_recv(struct thread_op *op, uint64_t tag, void *buf, size_t le
     return !must(fabctx_recv(comm.ep, FABCTX_PEER_ANY, tag, 0, buf, len, NULL, &op->req));
 }
 
+static void run_beside_kernel(const struct task *task, struct result *result)
+{
+    cuda_begin_kernel();
+    stopwatch_run(loop, task, result);
+    worker_barrier();
+    cuda_end_kernel();
+}
+
 static void run(const struct task *task, struct result *result)
 {
-    if (task->test == TEST_THREADS)
+    if (task->beside_kernels)
+        run_beside_kernel(task, result);
+    else if (task->test == TEST_THREADS)
         threads_run(&(struct thread_calls){thread_send, thread_recv, comm_progress}, task, result);
     else if (task->test == TEST_IDLE)
         idle(task, result);

@@ -135,6 +135,7 @@ Test(commands, check_fails_one_line_and_goes_on)
 {
     assert_json(
         tampered(1, "check"),
-        ".ok == false and .rows[-1].result == \"pass\" and any(.rows[]; .check == "
+        ".ok == false and any(.rows[]; .check == \"adopted queues\" and .result == \"pass\") and "
+        "any(.rows[]; .check == "
         "\"16 KiB messages\" and .result == \"FAIL\" and (.reason | contains(\"wrong data\")))");
 }

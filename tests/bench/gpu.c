@@ -26,3 +26,28 @@ Test(gpu, what_cannot_be_measured_is_refused)
                         ->err,
                     "multiples of 4");
 }
+
+Test(gpu, check_covers_gpus_if_there_are_any_and_names_the_paths)
+{
+    assert_json(exited_with(0, shell(SIMULATED "fabctx-bench check --json --ranks 3 --provider %s",
+                                     available("shm"))),
+                "[.rows[] | select(.check | test(\"GPU\"))] | length == 8 and "
+                "all(.result == \"pass\") and ([.[].reason] | join(\" \") | test(\"ipc\") and "
+                "test(\"pinned ring\") and test(\"device ring\") and test(\"staged\"))");
+    assert_json(
+        exited_with(0,
+                    shell(SIMULATED "CUDA_VISIBLE_DEVICES= fabctx-bench check --json --provider %s",
+                          available("shm"))),
+        "[.rows[] | select(.check | test(\"GPU\")) | .result] | unique == [\"skip\"]");
+}
+
+Test(gpu, buffers_come_from_each_allocator)
+{
+    static const char *const kinds[] = {"cuda-mapped", "cuda-async"};
+    for (size_t i = 0; i < 2; i++)
+        assert_json(exited_with(0, shell(SIMULATED "fabctx-bench latency --memory %s --verify "
+                                                   "--json --sizes 100k --provider %s " BRIEFLY,
+                                         kinds[i], available("shm"))),
+                    ".ok and all(.rows[]; .verified > 0)");
+    assert_contains(exited_with(2, shell("fabctx-bench latency --kernels"))->err, "--memory cuda");
+}
