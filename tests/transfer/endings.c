@@ -85,6 +85,7 @@ DEVICE_TEST(endings, receives_are_cancelled_and_time_out, .ranks = 2)
 /* A bug that another library had: UCXX's issue 729. */
 DEVICE_TEST(endings, the_peer_never_sees_a_cancelled_send, .ranks = 2)
 {
+    skip_if_path_is_forced();
     char *buf = filled(GPU_PLAIN, LARGE, 1);
     struct op copying, queued;
     if (rank->id == 0) {
@@ -205,6 +206,7 @@ DEVICE_TEST(endings, close_drains_a_send, .ranks = 2)
 
 DEVICE_TEST(endings, a_failed_copy_fails_only_its_message, .ranks = 2)
 {
+    skip_if_path_is_forced();
     if (!gpu_sim())
         job_skip("only the simulated device fails on request");
     char *buf = filled(GPU_PLAIN, LARGE, 0);
@@ -225,6 +227,7 @@ DEVICE_TEST(endings, a_failed_copy_fails_only_its_message, .ranks = 2)
 
 DEVICE_TEST(endings, a_faulted_gpu_fails_what_waits_for_it, .ranks = 1)
 {
+    skip_if_path_is_forced();
     if (!gpu_sim())
         job_skip("only the simulated device fails on request");
     char *buf = filled(GPU_PLAIN, SMALL, 0);

@@ -1,5 +1,11 @@
 #include "transfer/fixture.h"
 
+void skip_if_path_is_forced(void)
+{
+    if (getenv("FABCTX_DEVICE_PATH"))
+        job_skip("it needs fabctx's own choice of a path");
+}
+
 void least_pinned(struct fabctx_ep_opts *opts)
 {
     opts->pinned_memory = MIB;

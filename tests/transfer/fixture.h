@@ -18,6 +18,10 @@
 #define DEVICE_TEST(suite, name, ...)                                                              \
     JOB_TEST(suite, name, .features = FABCTX_DEVICE | FABCTX_SOURCE, __VA_ARGS__)
 
+/* For a test that relies on fabctx's own choice of a path. The others also pass with
+ * FABCTX_DEVICE_PATH=direct. */
+void skip_if_path_is_forced(void);
+
 /* For a job's `configure`. */
 void least_pinned(struct fabctx_ep_opts *opts);
 void force_ipc(struct fabctx_ep_opts *opts);

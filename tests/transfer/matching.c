@@ -11,7 +11,7 @@ DEVICE_TEST(matching, a_probe_finds_the_length_and_a_claim_receives_it, .ranks =
     for (size_t i = 0; i < FCX_COUNT(lens); i++) {
         struct fabctx_event found;
         if (rank->id == 0) {
-            post_half(rank, 5, filled(GPU_POOL, lens[i], i), lens[i], NULL, &ops[i]);
+            post_half(rank, 5, filled(GPU_PLAIN, lens[i], i), lens[i], NULL, &ops[i]);
             continue;
         }
         while (fabctx_probe(rank->ep, 0, 5, 0, &found, &claims[i]) == -ENOMSG)
@@ -28,6 +28,7 @@ DEVICE_TEST(matching, a_probe_finds_the_length_and_a_claim_receives_it, .ranks =
 
 DEVICE_TEST(matching, only_a_short_ordinary_send_completes_without_a_receive, .ranks = 2)
 {
+    skip_if_path_is_forced();
     for (size_t i = 0; i < 2 * FCX_COUNT(lens); i++) {
         size_t len = lens[i / 2];
         bool is_eager = len <= 64 * KIB && i % 2;

@@ -44,6 +44,7 @@ static void move_every_way(struct rank *rank)
 
 DEVICE_TEST(messages, every_size_between_host_and_device, .ranks = 2)
 {
+    skip_if_path_is_forced();
     move_every_way(rank);
     struct fabctx_device_counters counters = device_counters(rank);
     CHECK_EQ(counters.sent_staged, rank->id == 0 ? 4 * (FCX_COUNT(sizes) - 1) : 0);
@@ -66,6 +67,7 @@ DEVICE_TEST(messages, every_size_on_the_direct_path, .no_endpoint = true)
 
 DEVICE_TEST(messages, every_kind_of_memory, .configure = least_pinned)
 {
+    skip_if_path_is_forced();
     for (enum gpu_kind kind = GPU_POOL; kind <= GPU_PINNED; kind++)
         move_every_size(rank, kind, kind, kind % 2);
 }
@@ -139,6 +141,7 @@ DEVICE_TEST(messages, matching_keeps_each_senders_order, .ranks = 3, .configure 
 
 DEVICE_TEST(messages, to_itself, .ranks = 1)
 {
+    skip_if_path_is_forced();
     static const size_t lens[] = {SMALL, LARGE, HUGE, HUGE, HUGE, HUGE};
     char *from = filled(GPU_PLAIN, HUGE, 5);
     struct fabctx_mem *mem = registered(rank, from, HUGE);
@@ -195,6 +198,7 @@ DEVICE_TEST(messages, an_inject_does_not_overtake_a_copy, .ranks = 2)
 
 DEVICE_TEST(messages, a_long_one_waits_until_its_sender_is_added, .no_endpoint = true)
 {
+    skip_if_path_is_forced();
     struct fabctx_ep_opts opts = job_options(rank, FABCTX_DEVICE);
     struct {
         size_t len;

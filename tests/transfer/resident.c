@@ -137,11 +137,13 @@ static void work_beside_a_kernel(struct rank *rank, CUstream stream, bool direct
 
 DEVICE_TEST(resident, on_the_default_stream, .ranks = 2)
 {
+    skip_if_path_is_forced();
     work_beside_a_kernel(rank, NULL, false);
 }
 
 DEVICE_TEST(resident, on_another_stream, .ranks = 2)
 {
+    skip_if_path_is_forced();
     work_beside_a_kernel(rank, gpu_stream_create(), false);
 }
 

@@ -29,6 +29,7 @@ static void exchange_with_all(struct rank *rank, size_t len)
 
 DEVICE_TEST(rings, the_caps_hold_for_all_peers_together, .ranks = 4, .configure = least_rings)
 {
+    skip_if_path_is_forced();
     exchange_with_all(rank, LARGE);
     exchange_with_all(rank, 40000);
     exchange_with_all(rank, HUGE);
@@ -39,6 +40,7 @@ DEVICE_TEST(rings, the_caps_hold_for_all_peers_together, .ranks = 4, .configure 
 
 DEVICE_TEST(rings, without_a_device_ring_the_pinned_one_serves, .ranks = 2)
 {
+    skip_if_path_is_forced();
     if (!gpu_sim())
         job_skip("only the simulated device fails on request");
     char *buf = filled(GPU_PLAIN, HUGE, 0);
@@ -56,6 +58,7 @@ DEVICE_TEST(rings, without_a_device_ring_the_pinned_one_serves, .ranks = 2)
 
 DEVICE_TEST(rings, a_ring_that_the_receiver_cannot_open_is_left_to_staging, .ranks = 2)
 {
+    skip_if_path_is_forced();
     char *buf = filled(GPU_PLAIN, HUGE, 0);
     struct rlimit limit;
     pass(rank, buf, 8, NULL);
@@ -135,6 +138,7 @@ DEVICE_TEST(rings, a_stalled_receiver_holds_up_no_other, .ranks = 3, .configure 
 
 DEVICE_TEST(rings, a_dead_receiver_gives_its_leases_back, .ranks = 3, .configure = least_rings)
 {
+    skip_if_path_is_forced();
     struct op ops[HELD];
     stall_with_leases(rank, filled(GPU_PLAIN, HELD * HUGE, 0), ops);
     job_barrier_with(NULL, NULL);
@@ -168,6 +172,7 @@ static int count_mapped_rings(void)
 
 DEVICE_TEST(rings, a_dead_senders_short_message_arrives_and_its_ring_goes, .ranks = 2)
 {
+    skip_if_path_is_forced();
     char *buf = filled(GPU_PLAIN, HUGE, 0);
     struct op op;
     pass(rank, buf, HUGE, NULL);
@@ -194,6 +199,7 @@ DEVICE_TEST(rings, a_dead_senders_short_message_arrives_and_its_ring_goes, .rank
 DEVICE_TEST(rings, a_sender_that_returns_again_and_again_leaves_a_bounded_amount,
             .configure = least_rings)
 {
+    skip_if_path_is_forced();
     struct fabctx_ep_opts opts = job_options(rank, FABCTX_DEVICE | FABCTX_SOURCE);
     char *buf = filled(GPU_PLAIN, HUGE, 0);
     fabctx_peer peer = 0;

@@ -33,6 +33,7 @@ DEVICE_TEST(streams, a_send_waits_for_earlier_work_and_later_sends_for_it, .rank
 
 DEVICE_TEST(streams, a_receive_stands_between_earlier_and_later_work, .ranks = 2)
 {
+    skip_if_path_is_forced();
     CUstream stream = gpu_stream_create();
     for (size_t i = 0; i < 2 * FCX_COUNT(lens); i++) {
         size_t len = lens[i / 2];
@@ -94,6 +95,7 @@ static void run_rounds(struct rank *rank, size_t rounds, size_t len, bool enroll
 /* A lost wake-up would stall these rounds, as one did in GROMACS on ROCm. */
 DEVICE_TEST(streams, many_rounds_of_exchange_never_stall, .ranks = 2)
 {
+    skip_if_path_is_forced();
     run_rounds(rank, scaled(5000, 200), 64, false);
     run_rounds(rank, 12, 40000, false);
     run_rounds(rank, 12, LARGE, false);
@@ -121,6 +123,7 @@ DEVICE_TEST(streams, only_sends_take_the_direct_path, .no_endpoint = true)
 /* The driver folds streams onto a few queues, so one that waits may share its queue with ours. */
 DEVICE_TEST(streams, any_of_many_streams_can_wait_with_copies_behind_it, .ranks = 2)
 {
+    skip_if_path_is_forced();
     CUstream streams[20];
     char *buf = filled(GPU_PLAIN, LARGE, 3), *pinned = filled(GPU_PINNED, LARGE, 3);
     char *in = filled(GPU_PLAIN, LARGE, 0);
@@ -144,6 +147,7 @@ DEVICE_TEST(streams, any_of_many_streams_can_wait_with_copies_behind_it, .ranks 
 
 DEVICE_TEST(streams, a_send_and_then_a_receive_on_both_ranks, .ranks = 2)
 {
+    skip_if_path_is_forced();
     char *out = filled(GPU_PLAIN, LARGE, (uint64_t)rank->id), *in = filled(GPU_PLAIN, LARGE, 9);
     struct op ops[2];
     gpu_enter();
@@ -162,6 +166,7 @@ static void hold_for(struct rank *rank, CUstream stream, char *buf, struct fabct
 
 DEVICE_TEST(streams, every_ending_releases_the_stream, .ranks = 2)
 {
+    skip_if_path_is_forced();
     CUstream stream = gpu_stream_create();
     char *buf = filled(GPU_PLAIN, LARGE, 0);
     struct op op;
@@ -199,6 +204,7 @@ DEVICE_TEST(streams, every_ending_releases_the_stream, .ranks = 2)
 /* The receiver has matched it, and is silent while the sender gives up. */
 DEVICE_TEST(streams, a_send_that_gives_up_is_never_taken_for_data, .ranks = 2)
 {
+    skip_if_path_is_forced();
     CUstream stream = gpu_stream_create();
     char *buf = filled(GPU_PLAIN, HUGE, 0);
     pass(rank, buf, LARGE, NULL);
@@ -233,6 +239,7 @@ DEVICE_TEST(streams, a_send_that_gives_up_is_never_taken_for_data, .ranks = 2)
 
 DEVICE_TEST(streams, a_matched_receive_gives_up_on_a_silent_sender, .ranks = 2)
 {
+    skip_if_path_is_forced();
     CUstream stream = gpu_stream_create();
     char *buf = filled(GPU_PLAIN, LARGE, 0);
     struct op op;
@@ -260,6 +267,7 @@ DEVICE_TEST(streams, a_matched_receive_gives_up_on_a_silent_sender, .ranks = 2)
 
 DEVICE_TEST(streams, a_pause_after_a_cancel_loses_no_message, .ranks = 2)
 {
+    skip_if_path_is_forced();
     CUstream stream = gpu_stream_create();
     char *buf = filled(GPU_PLAIN, LARGE, rank->id ? 0 : 1);
     struct op op;
@@ -285,6 +293,7 @@ DEVICE_TEST(streams, a_pause_after_a_cancel_loses_no_message, .ranks = 2)
 
 DEVICE_TEST(streams, bad_calls_post_nothing, .ranks = 1)
 {
+    skip_if_path_is_forced();
     struct fabctx_ep *ep = rank->ep;
     CUstream stream = gpu_stream_create();
     char *buf = filled(GPU_PLAIN, LARGE, 0);

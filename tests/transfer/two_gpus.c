@@ -1,18 +1,23 @@
 /* The choice of a path when each rank has a GPU of its own. */
 #include "transfer/fixture.h"
 
-static void take_own_gpu(struct fabctx_ep_opts *opts)
+static void require_two_gpus(void)
 {
+    skip_if_path_is_forced();
     if (getenv("FABCTX_TEST_GPU"))
         job_skip("it needs the two simulated GPUs");
+}
+
+static void take_own_gpu(struct fabctx_ep_opts *opts)
+{
+    require_two_gpus();
     gpu_select((int)opts->rank);
 }
 
 /* As a batch system does it: each process sees one GPU, and counts that as its first. */
 static void hide_other_gpu(struct fabctx_ep_opts *opts)
 {
-    if (getenv("FABCTX_TEST_GPU"))
-        job_skip("it needs the two simulated GPUs");
+    require_two_gpus();
     setenv("CUDA_VISIBLE_DEVICES", opts->rank ? "1" : "0", 1);
 }
 
