@@ -8,11 +8,11 @@
 /* A receive passes at most this many others, which bounds the search. */
 #define OVERTAKING_LIMIT 64
 
-/* The library's own receives, on which messages that have matched already may depend. The user's
- * receives must not take all the provider's room from them. */
-static bool is_urgent(const struct fcx_op *op)
+/* A receive passes those of a lower priority, which may be waiting for it. The user's may depend on
+ * the library's own for messages that have matched, and those on the packs that bring credit. */
+static int priority_of(const struct fcx_op *op)
 {
-    return op->code == FCX_OP_RECV_UNTAGGED || op->urgent;
+    return op->code == FCX_OP_RECV_UNTAGGED ? 2 : op->urgent;
 }
 
 static struct fcx_ep_ext *ext_at(struct fcx_link *link)
@@ -72,8 +72,10 @@ int fcx_ep_enter_backlog(struct fabctx_ep *ep, struct fcx_record *record, const 
     if (!ext)
         return -ENOMEM;
     if (fcx_op_is_receive(op)) {
-        struct fcx_link *before = is_urgent(op) ? ep->backlog.receives.next : &ep->backlog.receives;
-        while (before != &ep->backlog.receives && is_urgent(&ext_at(before)->op))
+        struct fcx_link *before =
+            priority_of(op) ? ep->backlog.receives.next : &ep->backlog.receives;
+        while (before != &ep->backlog.receives &&
+               priority_of(&ext_at(before)->op) >= priority_of(op))
             before = before->next;
         fcx_list_append(before, &ext->backlog);
     } else {
@@ -113,7 +115,7 @@ static bool competes(struct fabctx_ep *ep, const struct fcx_op *op)
     unsigned seen = 0;
     FCX_FOR_EACH (link, &ep->backlog.receives) {
         const struct fcx_op *earlier = &ext_at(link)->op;
-        if (earlier == op || (is_urgent(op) && !is_urgent(earlier)))
+        if (earlier == op || priority_of(op) > priority_of(earlier))
             break;
         if (++seen > OVERTAKING_LIMIT ||
             (earlier->code == op->code &&

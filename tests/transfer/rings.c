@@ -14,7 +14,7 @@ static void exchange_with_all(struct rank *rank, size_t len)
 {
     struct op ops[2 * JOB_MAX_RANKS];
     size_t count = 0;
-    char *out = filled(GPU_POOL, len, (uint64_t)rank->id), *in[JOB_MAX_RANKS];
+    char *out = filled(GPU_POOL, len, (uint64_t)rank->id), *in[JOB_MAX_RANKS] = {0};
     for (int peer = 0; peer < rank->count; peer++) {
         in[peer] = filled(GPU_PLAIN, len, 99);
         CHECK_OK(

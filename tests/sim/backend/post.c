@@ -82,7 +82,9 @@ static int reach(struct connection *connection)
 /* The count that the operation is in while the provider has it, or NULL. */
 static size_t *count_for(struct port *port, const struct fcx_op *op, size_t *limit)
 {
-    *limit = is_receive(op) ? sim_provider.max_receives : sim_provider.max_sends;
+    *limit = op->code == FCX_OP_RECV   ? sim_provider.max_receives
+             : op->code == FCX_OP_SEND ? sim_provider.max_sends
+                                       : 0;
     if (op->code == FCX_OP_RECV)
         return &port->receives;
     return op->code == FCX_OP_SEND ? &port->sends : NULL;
@@ -95,7 +97,7 @@ static int refusal(struct port *port, struct connection *connection, const struc
     int status = is_receive(op) ? 0 : reach(connection);
     if (status)
         return status;
-    if (count && limit && *count >= limit) {
+    if (limit && *count >= limit) {
         SIM_REACHED("the provider is at a limit");
         return -EAGAIN;
     }

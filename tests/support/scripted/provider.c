@@ -142,6 +142,8 @@ static int register_gpu_memory(struct fid *fid, struct fi_mr_attr attr, uint64_t
         base = start;
         len = attr.mr_iov->iov_len;
     }
+    if (!window)
+        return -FI_EINVAL;
     uintptr_t distance = strtoull(strchr(strchr(window, ':') + 1, ':') + 1, NULL, 0);
     attr.mr_iov = &(struct iovec){base + distance, len};
     attr.iface = FI_HMEM_SYSTEM;
