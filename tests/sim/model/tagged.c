@@ -370,8 +370,8 @@ static void check_receive(struct op *op, const struct fabctx_event *event)
     message_free(message);
 }
 
-static void post_receive(struct node *node, struct peer *from, uint64_t tag, uint64_t ignore,
-                         size_t len, unsigned flags, struct fabctx_claim *claim)
+static int post_receive(struct node *node, struct peer *from, uint64_t tag, uint64_t ignore,
+                        size_t len, unsigned flags, struct fabctx_claim *claim)
 {
     static const struct op_kind kind = {OP_CALLBACKS("receive"), true, check_receive,
                                         explains_receive};
@@ -405,6 +405,7 @@ static void post_receive(struct node *node, struct peer *from, uint64_t tag, uin
         status = fabctx_recv(node->ep, id, tag, ignore, buf, len, buffer->mem, &op->req);
     }
     op_posted(op, status);
+    return status;
 }
 
 void tagged_receive(struct node *node, const struct message *message)
@@ -427,7 +428,10 @@ void act_probe(struct node *node)
         return;
     }
     SIM_REACHED("a message is claimed");
-    post_receive(node, NULL, tag, ignore, found.len, draw_buffer_flags() & BUFFER_DEVICE, claim);
+    /* A forced path may refuse the GPU's buffer, and the claim then stays ours. */
+    if (post_receive(node, NULL, tag, ignore, found.len, draw_buffer_flags() & BUFFER_DEVICE,
+                     claim) == -EOPNOTSUPP)
+        post_receive(node, NULL, tag, ignore, found.len, 0, claim);
 }
 
 /* Half of all receives are made for a message that is on its way, and the rest for one to come. */
