@@ -154,6 +154,7 @@ struct op {
     int64_t deadline;
     uint64_t faults_before; /* its process's, before the post */
     bool cancelled, overdue, in_stream;
+    bool matched_unasked; /* a send whose receive had no room, and so needed nothing of it */
     bool cancelled_in_backlog, synchronous;
     struct message *message; /* of a send, until it is received */
 

@@ -76,7 +76,8 @@ void tagged_send_ended(struct op *op, int status)
 
 static void check_send(struct op *op, const struct fabctx_event *event)
 {
-    SIM_CHECK(op->message || !op_withdrawn(op, event->status),
+    SIM_CHECK(op->message || !op_withdrawn(op, event->status) ||
+                  (op->in_stream && op->matched_unasked),
               "the send #%" PRIu64 " was received, and then cancelled", op->serial);
     SIM_CHECK(event->status || (event->valid == FABCTX_EV_LEN && event->len == op->buffer.len),
               "the send #%" PRIu64 " reports %zu bytes", op->serial, event->len);
@@ -367,6 +368,8 @@ static void check_receive(struct op *op, const struct fabctx_event *event)
         rma_check_notice(message);
     if (op->buffer.on_device)
         SIM_REACHED("a message arrives in GPU memory");
+    if (message->send)
+        message->send->matched_unasked = !op->buffer.len;
     message_free(message);
 }
 
