@@ -104,7 +104,7 @@ struct fabctx_ep_opts {
     /**
      * With FABCTX_MATCH, the limit on the memory of messages that have arrived before their
      * receives, in bytes. The default is the environment variable FABCTX_UNEXPECTED_MEMORY, or else
-     * 64 MiB.
+     * 64 MiB. With FABCTX_DEVICE alone, neither this nor `announcements` has a default.
      */
     size_t unexpected_memory;
     /**

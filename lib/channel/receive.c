@@ -67,8 +67,7 @@ static bool may_have_overtaken(const struct fcx_channels *channels, const struct
 static enum outcome reject(struct fcx_channels *channels, struct fcx_channel *channel, int status)
 {
     if (status == -ECONNRESET && channel->peer != FCX_NO_PEER) {
-        fcx_channel_end(channels, channel,
-                        "it has given this endpoint up, and taken a message back");
+        fcx_channel_end(channels, channel, "a message of it lies in memory that cannot be mapped");
         return ENDS;
     }
     if (status == -EBADMSG)

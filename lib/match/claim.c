@@ -21,7 +21,7 @@ struct fcx_hash_key fcx_match_key_of_claim(const struct fcx_hash_index *index,
 
 static struct fabctx_event event_of(const struct fcx_message *message)
 {
-    bool known = message->sender->id != FCX_NO_PEER;
+    bool known = message->sender && message->sender->id != FCX_NO_PEER;
     return (struct fabctx_event){.valid =
                                      FABCTX_EV_LEN | FABCTX_EV_TAG | (known ? FABCTX_EV_SOURCE : 0),
                                  .len = message->len,

@@ -96,6 +96,10 @@ static void destroy(struct fcx_layer *layer)
     fcx_channel_drop_matcher(match->ep);
     FCX_FOR_EACH (link, &match->claims)
         fcx_message_free(match, fcx_message_at(link));
+    FCX_FOR_EACH (link, &match->unexpected.list) {
+        fcx_unexpected_remove(&match->unexpected, fcx_message_at(link));
+        fcx_message_free(match, fcx_message_at(link));
+    }
     FCX_ASSERT(!match->messages && !match->announced.keys && !match->receiving &&
                fcx_posted_empty(&match->posted));
     fcx_match_free_spares(match);
@@ -105,26 +109,35 @@ static void destroy(struct fcx_layer *layer)
     free(match);
 }
 
-static int read_limits(const struct fabctx_ep_opts *opts, size_t *cap, size_t *announcements)
+static int fill_in_limits(struct fabctx_ep_opts *opts, size_t cap, size_t announcements)
 {
-    *cap = opts->unexpected_memory;
-    *announcements = opts->announcements;
-    int status = fcx_setting_size_or("FABCTX_UNEXPECTED_MEMORY", DEFAULT_CAP, cap);
-    if (!status)
-        status = fcx_setting_size_or("FABCTX_ANNOUNCEMENTS", DEFAULT_ANNOUNCEMENTS, announcements);
-    if (status || *cap >= LEAST_CAP)
+    int status = fcx_setting_size_or("FABCTX_UNEXPECTED_MEMORY", cap, &opts->unexpected_memory);
+    return status
+               ? status
+               : fcx_setting_size_or("FABCTX_ANNOUNCEMENTS", announcements, &opts->announcements);
+}
+
+int fcx_match_lift_default_limits(struct fabctx_ep_opts *opts)
+{
+    return fill_in_limits(opts, FCX_NO_LIMIT, FCX_NO_LIMIT);
+}
+
+static int read_limits(struct fabctx_ep_opts *opts)
+{
+    int status = fill_in_limits(opts, DEFAULT_CAP, DEFAULT_ANNOUNCEMENTS);
+    if (status || opts->unexpected_memory >= LEAST_CAP)
         return status;
     return fcx_fail(-EINVAL,
                     "%zu bytes are too few for unexpected messages; give `unexpected_memory` or "
                     "FABCTX_UNEXPECTED_MEMORY 1 MiB at least",
-                    *cap);
+                    opts->unexpected_memory);
 }
 
 static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
 {
     const struct fcx_transport *transport = fcx_ep_transport(ep);
-    size_t cap, announcements;
-    int status = read_limits(opts, &cap, &announcements);
+    struct fabctx_ep_opts limits = *opts;
+    int status = read_limits(&limits);
     if (status)
         return status;
     struct fcx_match *match = calloc(1, sizeof(*match));
@@ -132,8 +145,8 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
         return fcx_fail_memory("tag matching");
     match->ep = ep;
     match->event.valid = FABCTX_EV_LEN | FABCTX_EV_TAG | FABCTX_EV_SOURCE;
-    match->memory_cap = cap;
-    match->max_announcements = announcements;
+    match->memory_cap = limits.unexpected_memory;
+    match->max_announcements = limits.announcements;
 
     match->max_packed = transport->max_packed > LEAST_PACKED
                             ? fcx_min(transport->max_packed, FCX_PACKED_MAX)
@@ -154,6 +167,7 @@ static int create(struct fabctx_ep *ep, const struct fabctx_ep_opts *opts)
     for (size_t i = 0; i < FCX_MESSAGE_SIZES; i++)
         fcx_list_init(&match->spare[i]);
     fcx_ep_add_layer(ep, &match->layer, &fcx_match_class);
+    size_t cap = match->memory_cap == FCX_NO_LIMIT ? DEFAULT_CAP : match->memory_cap;
     size_t longest = fcx_channel_set_matcher(ep, &fcx_matcher, cap / WINDOW_DIVISOR);
     match->part = fcx_min(longest - FCX_MOST_WORDS * FCX_WORD, FCX_PART_MAX);
     return 0;

@@ -6,4 +6,8 @@
 
 extern const struct fcx_layer_class fcx_match_class;
 
+/* For an endpoint that has not asked for FABCTX_MATCH, and so keeps unmatched messages as a
+ * provider does: with no limit unless one is set. */
+int fcx_match_lift_default_limits(struct fabctx_ep_opts *opts);
+
 #endif

@@ -21,6 +21,8 @@
 #include "match/unexpected.h"
 #include "match/wire.h"
 
+/* It leaves room for the arithmetic on limits. */
+#define FCX_NO_LIMIT (SIZE_MAX / 4)
 #define FCX_MATCH_SLOT 3
 /* Messages come in sizes that are this far apart, and the first few sizes are kept for reuse. */
 #define FCX_MESSAGE_STEP 32

@@ -124,19 +124,28 @@ static void end(struct fcx_match_peer *peer)
     drop_unexpected(peer, true);
 }
 
+static void disown(struct fcx_match_peer *peer, struct fcx_link *messages)
+{
+    for (struct fcx_link *link = messages->next; peer->messages && link != messages;
+         link = link->next)
+        if (fcx_message_at(link)->sender == peer)
+            fcx_message_disown(fcx_message_at(link));
+}
+
 static void close_peer(struct fcx_match_peer *peer)
 {
     if (peer->mover)
         peer->match->mover->close(peer->mover);
     if (peer->partial)
         fcx_message_free(peer->match, peer->partial);
-    drop_unexpected(peer, false);
-    FCX_FOR_EACH (link, &peer->match->claims) {
-        if (!peer->messages)
-            break;
-        if (fcx_message_at(link)->sender == peer)
-            fcx_message_disown(fcx_message_at(link));
+    /* Under a limit, what nobody receives would hold back the other senders for ever. */
+    bool keeps = peer->match->memory_cap == FCX_NO_LIMIT && peer->messages;
+    drop_unexpected(peer, keeps);
+    if (keeps) {
+        fcx_unexpected_drop_indexes(&peer->match->unexpected);
+        disown(peer, &peer->match->unexpected.list);
     }
+    disown(peer, &peer->match->claims);
     FCX_ASSERT(!peer->messages && !peer->memory && !peer->announcements);
     fcx_list_detach(&peer->throttled);
     fcx_list_detach(&peer->stranger);

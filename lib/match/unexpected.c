@@ -50,8 +50,12 @@ void fcx_unexpected_remove(struct fcx_unexpected *unexpected, struct fcx_message
     fcx_list_remove(&message->link);
     for (unsigned i = 0; i < unexpected->indexes_used; i++)
         fcx_hash_remove(&unexpected->indexes[i].hash, &message->nodes[i]);
-    if (--unexpected->count)
-        return;
+    if (!--unexpected->count)
+        fcx_unexpected_drop_indexes(unexpected);
+}
+
+void fcx_unexpected_drop_indexes(struct fcx_unexpected *unexpected)
+{
     unexpected->passed = 0;
     while (unexpected->indexes_used)
         fcx_hash_clear(&unexpected->indexes[--unexpected->indexes_used].hash);

@@ -67,6 +67,8 @@ void fcx_unexpected_init(struct fcx_unexpected *unexpected);
 void fcx_unexpected_append(struct fcx_unexpected *unexpected, struct fcx_message *message);
 /* Removing the last one frees all that the indexes have allocated. */
 void fcx_unexpected_remove(struct fcx_unexpected *unexpected, struct fcx_message *message);
+/* For before a message's sender changes. Searches build them anew. */
+void fcx_unexpected_drop_indexes(struct fcx_unexpected *unexpected);
 /* The oldest that matches, or NULL. */
 struct fcx_message *fcx_unexpected_find(struct fcx_unexpected *unexpected,
                                         const struct fcx_search *search);

@@ -64,8 +64,12 @@ static int check_features(struct fabctx_ep_opts *opts)
         return fcx_fail(-EINVAL,
                         "features 0x%" PRIx64 " are unknown to fabctx %s; use the FABCTX_* flags",
                         opts->features & ~ALL_FEATURES, fabctx_version());
-    if (opts->features & FABCTX_DEVICE)
+    if ((opts->features & (FABCTX_DEVICE | FABCTX_MATCH)) == FABCTX_DEVICE) {
+        int status = fcx_match_lift_default_limits(opts);
+        if (status)
+            return status;
         opts->features |= FABCTX_MATCH;
+    }
     if (opts->features & FABCTX_ATOMIC)
         opts->features |= FABCTX_RMA;
     /* With no rank, a sender is known by an alias, which comes through the channel. */

@@ -1,8 +1,12 @@
 #include "staging/area.h"
 
+#include "core/clock.h"
 #include "core/compiler.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+#define PATIENCE (10 * FCX_MS)
 
 char *fcx_area_init(struct fcx_area *area, char *base, size_t room, size_t block)
 {
@@ -37,7 +41,26 @@ bool fcx_lease_take(struct fcx_lease *lease, struct fcx_area *area, unsigned *he
     area->free -= longest;
     if (held)
         *held += longest;
-    *lease = (struct fcx_lease){area, held, first, longest};
+    *lease = (struct fcx_lease){area, held, first, longest, NULL};
+    return true;
+}
+
+bool fcx_area_is_stuck(struct fcx_area *area, const unsigned *held)
+{
+    if (*held)
+        return false;
+    if (!area->full_since)
+        area->full_since = fcx_now();
+    return fcx_now() - area->full_since > PATIENCE;
+}
+
+bool fcx_lease_spill(struct fcx_lease *lease, struct fcx_area *area, unsigned *held, size_t len)
+{
+    char *spilled = malloc(len);
+    if (!spilled)
+        return false;
+    ++*held;
+    *lease = (struct fcx_lease){.area = area, .held = held, .blocks = 1, .spilled = spilled};
     return true;
 }
 
@@ -45,8 +68,13 @@ void fcx_lease_give(struct fcx_lease *lease)
 {
     if (!lease->area)
         return;
-    memset(&lease->area->used[lease->first], false, lease->blocks);
-    lease->area->free += lease->blocks;
+    if (lease->spilled) {
+        free(lease->spilled);
+    } else {
+        memset(&lease->area->used[lease->first], false, lease->blocks);
+        lease->area->free += lease->blocks;
+        lease->area->full_since = 0;
+    }
     if (lease->held)
         *lease->held -= lease->blocks;
     lease->area = NULL;

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define FCX_AREA_BLOCKS 256
 
@@ -12,12 +13,14 @@ struct fcx_area {
     size_t block;
     unsigned count, free; /* both 0 until it has memory */
     bool used[FCX_AREA_BLOCKS];
+    int64_t full_since; /* when a holder found it full, or 0 if a block has come back since */
 };
 
 struct fcx_lease {
     struct fcx_area *area; /* NULL if it is none */
     unsigned *held;        /* its holder's count of blocks in the area, or NULL */
     unsigned first, blocks;
+    char *spilled; /* ordinary memory in place of one block, or NULL */
 };
 
 /* Uses as much of the `room` as whole blocks cover, and returns the end of that. */
@@ -29,12 +32,17 @@ size_t fcx_area_block_for(size_t room, size_t unit);
  * free, so that those which stall leave room for others. */
 bool fcx_lease_take(struct fcx_lease *lease, struct fcx_area *area, unsigned *held, unsigned least,
                     unsigned most);
+/* For a holder that has been refused: whether it has nothing to wait for, because it holds no block
+ * and none has come back for a while. Those that hold them may have stalled. */
+bool fcx_area_is_stuck(struct fcx_area *area, const unsigned *held);
+/* Takes `len` bytes of ordinary memory in place of one block, or returns false. */
+bool fcx_lease_spill(struct fcx_lease *lease, struct fcx_area *area, unsigned *held, size_t len);
 /* Does nothing if it is none. */
 void fcx_lease_give(struct fcx_lease *lease);
 
 static inline char *fcx_lease_bytes(const struct fcx_lease *lease)
 {
-    return lease->area->base + lease->first * lease->area->block;
+    return lease->spilled ? lease->spilled : lease->area->base + lease->first * lease->area->block;
 }
 
 #endif

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #define MAPPINGS_MAX 1024
-/* What departed peers leave mapped of one kind may be as much as this many of our own rings. */
+/* What peers leave mapped when they depart or trim may be this many of our rings of that kind. */
 #define RINGS_LEFT_BEHIND 4
 
 static struct fcx_mapping *mapping_at(struct fcx_link *link)
@@ -19,7 +19,9 @@ static struct fcx_mapping *mapping_at(struct fcx_link *link)
 
 static bool is_left_behind(const struct fcx_mapping *mapping)
 {
-    return mapping->peer->ended || (mapping->is_ring && mapping->peer->ring != mapping);
+    const struct fcx_mover_peer *peer = mapping->peer;
+    return peer->ended || (mapping->is_ring && peer->ring != mapping) ||
+           (mapping->is_device_ring && peer->device_ring != mapping->exported.id);
 }
 
 static bool too_much_is_left_behind(const struct fcx_staging *staging, bool rings)
@@ -48,7 +50,7 @@ bool fcx_map_ring(struct fcx_mover_peer *peer, const struct fcx_shared_name *nam
     peer->ring = NULL;
     fcx_mappings_trim(staging, false);
     if (too_much_is_left_behind(staging, true)) {
-        fcx_describe(0, "too many rings of departed peers are pinned; call fabctx_ep_trim");
+        fcx_describe(0, "too many rings that peers have given up are pinned; call fabctx_ep_trim");
         return false;
     }
     struct fcx_mapping *ring = malloc(sizeof(*ring));
@@ -100,7 +102,10 @@ static struct fcx_mapping *open_mapping(const struct fcx_transfer *transfer)
         free(mapping);
         return NULL;
     }
-    *mapping = (struct fcx_mapping){.base = base, .gpu = transfer->gpu, .exported = *exported};
+    *mapping = (struct fcx_mapping){.base = base,
+                                    .is_device_ring = transfer->via == FCX_VIA_DEVICE_RING,
+                                    .gpu = transfer->gpu,
+                                    .exported = *exported};
     add(transfer->peer, mapping);
     staging->counters.ipc_mappings++;
     staging->counters.ipc_bytes += exported->size;
@@ -112,6 +117,8 @@ const char *fcx_map_device(struct fcx_transfer *transfer)
     /* A process cannot map its own memory, and need not. */
     if (transfer->peer->pid == (uint32_t)getpid())
         return (const char *)(uintptr_t)transfer->offer.exported.base;
+    if (transfer->via == FCX_VIA_DEVICE_RING)
+        transfer->peer->device_ring = transfer->offer.exported.id;
     struct fcx_mapping *mapping = find(transfer);
     transfer->mapping = mapping ? mapping : open_mapping(transfer);
     if (!transfer->mapping)

@@ -5,6 +5,9 @@
 
 /* This part of the pinned ring is for short messages. */
 #define SHORTS_DIVISOR 4
+/* A ring that a peer has refused is offered again after so many messages. */
+#define RETRY_PERIOD 64
+#define LOAN_CHECK_PERIOD (100 * FCX_MS)
 
 static void report_failure(struct fcx_staging *staging, const char *ring)
 {
@@ -40,6 +43,12 @@ enum fcx_sharing fcx_ring_share(struct fcx_mover_peer *peer, int gpu)
 {
     struct fcx_staging *staging = peer->staging;
     struct fcx_rings *rings = &staging->rings;
+    /* What made the peer refuse a ring may have passed, as it does with a trim there. */
+    if ((peer->sharing == FCX_SHARE_REFUSED || peer->unreachable_gpu) &&
+        ++peer->since_refusal == RETRY_PERIOD) {
+        peer->since_refusal = peer->unreachable_gpu = 0;
+        peer->sharing = peer->sharing == FCX_SHARE_REFUSED ? FCX_UNSHARED : peer->sharing;
+    }
     if (peer->sharing != FCX_UNSHARED)
         return peer->sharing;
     if (peer->pid && !rings->pinned && !rings->pinned_failed && make_pinned(staging, gpu)) {
@@ -77,7 +86,9 @@ void fcx_ring_tell_peers(struct fcx_staging *staging)
 
 int fcx_ring_take_share(struct fcx_mover_peer *peer, const struct fcx_ctrl_msg *msg)
 {
-    if (!fcx_map_ring(peer, &msg->fields.ring))
+    bool had_refused = peer->has_refused;
+    peer->has_refused = !fcx_map_ring(peer, &msg->fields.ring);
+    if (peer->has_refused && !had_refused)
         fcx_ep_log(peer->staging->ep, FABCTX_LOG_WARN,
                    "GPU messages from a peer on this host go through the provider: %s",
                    fabctx_last_error());
@@ -141,16 +152,17 @@ static void end_loan(struct fcx_rings *rings, struct fcx_loan *loan)
     *loan = rings->loans[--rings->loan_count];
 }
 
-/* A peer that has been given up may still take its messages, so it keeps them until they are in
- * the way. One that has begun to read a slot keeps that for as long as its process lives. */
-static void collect_loans(struct fcx_rings *rings, bool is_short_of_room)
+/* A peer that has been given up may still take its messages for as long as its process lives. */
+static void collect_loans(struct fcx_rings *rings)
 {
+    bool checks = rings->shorts.free <= rings->shorts.count / 2 && fcx_now() >= rings->next_check;
+    if (checks)
+        rings->next_check = fcx_now() + LOAN_CHECK_PERIOD;
     for (unsigned i = rings->loan_count; i--;) {
         struct fcx_loan *loan = &rings->loans[i];
-        bool is_given_up = is_short_of_room && (loan->peer->ended || loan->peer->id == FCX_NO_PEER);
+        bool is_given_up = loan->peer->ended || loan->peer->id == FCX_NO_PEER;
         if (!*fcx_ticket_word(rings->pinned, loan->ticket) ||
-            (is_given_up && (fcx_ticket_revoke(rings->pinned, loan->ticket) ||
-                             fcx_process_ended(loan->peer->pid))))
+            (checks && is_given_up && fcx_process_ended(loan->peer->pid)))
             end_loan(rings, loan);
     }
 }
@@ -159,7 +171,7 @@ bool fcx_ring_take_slot(struct fcx_transfer *transfer)
 {
     struct fcx_rings *rings = &transfer->staging->rings;
     unsigned *held = &transfer->peer->held.shorts;
-    collect_loans(rings, rings->shorts.free <= rings->shorts.count / 4);
+    collect_loans(rings);
     if (!fcx_lease_take(&transfer->lease, &rings->shorts, held, 1, 1))
         return false;
     transfer->via = FCX_VIA_PINNED_RING;

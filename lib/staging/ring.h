@@ -13,8 +13,8 @@
  *
  *     ticket --receiver--> ticket + 1 --> 0        ticket --sender--> 0
  *
- * The receiver of a long message redeems it after reading, and that of a short one before. The
- * latter then writes the 0, which frees the slot with no message. */
+ * The receiver of a long message redeems it after reading. A short one is never taken back, since
+ * its send has completed. Its receiver just writes the 0, which frees the slot with no message. */
 #ifndef FCX_STAGING_RING_H
 #define FCX_STAGING_RING_H
 
@@ -46,6 +46,7 @@ struct fcx_rings {
         uint64_t ticket;
     } loans[FCX_AREA_BLOCKS];
     unsigned loan_count;
+    int64_t next_check; /* of whether the peers that hold them still live */
 
     struct fcx_area device;
     struct fcx_exported exported; /* its `size` is 0 until it is made */

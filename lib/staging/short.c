@@ -41,8 +41,9 @@ static bool take_slot(struct fcx_transfer *transfer)
     if (transfer->on_device && transfer->len > PACKED_MAX && !transfer->staging->forced &&
         fcx_ring_share(peer, transfer->gpu) == FCX_SHARED && fcx_ring_take_slot(transfer))
         return true;
-    return fcx_lease_take(&transfer->lease, &transfer->staging->pinned.short_out,
-                          &peer->held.short_out, 1, 1);
+    return fcx_staging_take_slot(transfer->staging, &transfer->lease,
+                                 &transfer->staging->pinned.short_out, &peer->held.short_out,
+                                 transfer->len);
 }
 
 static void copied(struct fcx_subop *subop)
@@ -72,8 +73,9 @@ void fcx_outbox_advance(struct fcx_transfer *transfer)
         return;
     }
     fcx_subop_destroy(subop);
-    /* The slots of other peers, which may have stalled, are not waited for. */
-    transfer->must_announce = !peer->held.short_out;
+    transfer->must_announce =
+        transfer->staging->fence_count &&
+        fcx_area_is_stuck(&transfer->staging->pinned.short_out, &peer->held.short_out);
     if (transfer->must_announce)
         fcx_outbox_leave(transfer, FCX_SEND_READY);
     else
@@ -128,14 +130,13 @@ int fcx_short_take(struct fcx_mover_peer *peer, const struct fcx_ctrl_msg *msg)
     if (fields->len > FCX_SHORT_MAX || offset + fields->len > peer->ring->exported.size)
         return -EBADMSG;
     char *ring = peer->ring->base;
-    /* It is revoked only once its sender has given this endpoint up. */
-    if (!fcx_ticket_redeem(ring, fields->ticket))
-        return -ECONNRESET;
+    if (*fcx_ticket_word(ring, fields->ticket) != fields->ticket)
+        return -EBADMSG;
     *arrival = (struct fcx_arrival){peer->ring, fields->ticket};
     int result = fcx_match_arrive(peer->channel, fields->tag, ring + offset, fields->len);
     /* Without memory it comes again. */
-    if (arrival->ring)
-        *fcx_ticket_word(ring, fields->ticket) = result ? 0 : fields->ticket;
+    if (arrival->ring && result)
+        *fcx_ticket_word(ring, fields->ticket) = 0;
     arrival->ring = NULL;
     return result;
 }

@@ -62,7 +62,11 @@ struct fcx_mover_peer {
 
     enum fcx_sharing sharing;
     uint64_t unreachable_gpu; /* one of its GPUs that could not map our device ring, or 0 */
+    unsigned since_refusal;   /* messages since it has refused either of our rings */
+
     struct fcx_mapping *ring; /* its pinned ring, or NULL */
+    uint64_t device_ring;     /* the id of its latest, or 0 */
+    bool has_refused;         /* we could not map its pinned ring */
     uint64_t ring_to_answer;  /* the id of a SHARE that is not answered yet, or 0 */
 };
 
@@ -72,7 +76,7 @@ struct fcx_mapping {
     struct fcx_mover_peer *peer;
     char *base;
     unsigned users; /* transfers */
-    bool is_ring;
+    bool is_ring, is_device_ring;
     int gpu; /* which has it mapped or pinned; negative for a ring that is not pinned */
     struct fcx_exported exported; /* of a ring, only `id` and `size` */
 };
@@ -330,6 +334,9 @@ bool fcx_staging_cancel(struct fcx_record *record);
 
 typedef void fcx_subop_callback(struct fcx_subop *);
 
+/* Takes a pinned slot for `len` bytes, or ordinary memory if stalled peers hold them all. */
+bool fcx_staging_take_slot(const struct fcx_staging *staging, struct fcx_lease *lease,
+                           struct fcx_area *area, unsigned *held, size_t len);
 /* For this part of the user's buffer. Without memory it gives NULL, and blocks the transfer. */
 struct fcx_subop *fcx_subop_create(struct fcx_transfer *transfer, size_t offset, size_t len);
 /* The same for the next chunk, which then counts as started. With `bounces`, it needs room for that

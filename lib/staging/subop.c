@@ -41,6 +41,16 @@ struct fcx_subop *fcx_subop_create(struct fcx_transfer *transfer, size_t offset,
     return subop;
 }
 
+/* A copy to or from ordinary memory blocks until it is done, which a waiting stream could prevent.
+ */
+bool fcx_staging_take_slot(const struct fcx_staging *staging, struct fcx_lease *lease,
+                           struct fcx_area *area, unsigned *held, size_t len)
+{
+    return fcx_lease_take(lease, area, held, 1, 1) ||
+           (!staging->fence_count && fcx_area_is_stuck(area, held) &&
+            fcx_lease_spill(lease, area, held, len));
+}
+
 static bool take_bounce(struct fcx_subop *subop)
 {
     struct fcx_transfer *transfer = subop->transfer;
@@ -49,7 +59,7 @@ static bool take_bounce(struct fcx_subop *subop)
         transfer->receives ? &transfer->peer->held.chunks_in : &transfer->peer->held.chunks_out;
     if (!slots)
         subop->bounce = malloc(subop->len);
-    else if (fcx_lease_take(&subop->slot, slots, held, 1, 1))
+    else if (fcx_staging_take_slot(transfer->staging, &subop->slot, slots, held, subop->len))
         subop->bounce = fcx_lease_bytes(&subop->slot);
     return subop->bounce;
 }
@@ -95,7 +105,7 @@ void fcx_subop_post(struct fcx_subop *subop, fcx_subop_callback *callback)
     subop->callback = callback;
     if (subop->bounce) {
         op.buf = subop->bounce;
-        mem = subop->slot.area ? staging->pinned.mem : NULL;
+        mem = subop->slot.area && !subop->slot.spilled ? staging->pinned.mem : NULL;
     } else if (subop->len) {
         op.buf = transfer->buf + subop->offset;
         mem = transfer->mem;
@@ -107,6 +117,8 @@ void fcx_subop_post(struct fcx_subop *subop, fcx_subop_callback *callback)
                      : fcx_ep_post_internal(staging->ep, &subop->req, transfer->peer->id, &op, mem);
     if (status)
         finish_at_provider(subop, status);
+    else if (transfer->receives) /* its sender may get credit, and must then find it posted */
+        fcx_commit(fcx_record_of(&subop->req));
 }
 
 void fcx_subop_stage(struct fcx_subop *subop, char *host, fcx_subop_callback *callback)

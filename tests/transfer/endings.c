@@ -269,3 +269,62 @@ DEVICE_TEST(endings, a_mapped_send_that_was_given_back_is_never_taken_for_data,
     job_barrier_with(NULL, NULL);
     job_close(rank, 0);
 }
+
+/* Rank 1 and its senders take turns until it has given them credit: for the announcements, the
+ * ACCEPTs, the OFFERs and the CREDITs. */
+static void give_credit(struct rank *rank, bool sends)
+{
+    for (int step = 0; step < 4; step++) {
+        if (step % 2 ? rank->id == 1 : sends)
+            progress_for(rank, 10);
+        job_barrier_with(NULL, NULL);
+    }
+}
+
+DEVICE_TEST(endings, a_send_ends_when_its_receiver_removes_it_after_giving_credit, .ranks = 2)
+{
+    char *buf = filled(rank->id ? GPU_PLAIN : GPU_HOST, LARGE, 0);
+    struct op op;
+    pass(rank, buf, LARGE, NULL);
+    job_barrier(rank);
+    job_barrier_with(NULL, NULL);
+    post_half(rank, 1, buf, LARGE, NULL, &op);
+    give_credit(rank, rank->id == 0);
+    if (rank->id == 1) {
+        CHECK_OK(fabctx_peer_remove(rank->ep, 0));
+        progress_once(rank);
+    }
+    job_barrier_with(NULL, NULL);
+    int status = op_await(rank, &op);
+    CHECK(status == -ECONNRESET || !status);
+}
+
+static void least_staged(struct fabctx_ep_opts *opts)
+{
+    least_pinned(opts);
+    force_staged(opts);
+}
+
+DEVICE_TEST(endings, silent_senders_that_hold_every_slot_hold_up_no_other, .ranks = 5,
+            .configure = least_staged)
+{
+    char *buf = filled(GPU_PLAIN, LARGE, 0), *other = filled(GPU_PLAIN, LARGE, 0);
+    struct op ops[3];
+    for (fabctx_peer silent = 2; silent < 5; silent++) {
+        if (rank->id == 1)
+            CHECK_OK(recv_now(rank, 2, NULL, 0).status);
+        else if (rank->id == (int)silent)
+            send_now(rank, 1, 2, NULL, 0);
+        job_barrier(rank);
+    }
+    job_barrier_with(NULL, NULL);
+    for (fabctx_peer i = 0; i < 3 && rank->id == 1; i++)
+        CHECK_OK(fabctx_recv(rank->ep, 2 + i, 1, 0, other, LARGE, NULL, op_start(&ops[i])));
+    if (rank->id > 1)
+        CHECK_OK(fabctx_send(rank->ep, 1, 1, other, LARGE, NULL, op_start(ops)));
+    give_credit(rank, rank->id > 1);
+    if (rank->id < 2)
+        pass(rank, buf, LARGE, NULL);
+    job_barrier_with(NULL, NULL);
+    op_await_all(rank, ops, rank->id == 1 ? 3 : rank->id > 1);
+}

@@ -62,3 +62,54 @@ DEVICE_TEST(matching, a_plain_endpoint_on_the_same_domain_is_left_to_the_provide
     CHECK_EQ(info.features & (FABCTX_MATCH | FABCTX_DEVICE), 0);
     CHECK_OK(fabctx_ep_close(plain, 0));
 }
+
+/* ---- What a provider's matching gave programs of release 1.0.0 ---- */
+
+DEVICE_TEST(matching, short_sends_to_more_peers_than_slots_need_no_receive, .ranks = 4,
+            .configure = least_pinned)
+{
+    skip_if_path_is_forced();
+    char *buf = filled(GPU_PLAIN, 8, rank->id ? 0 : 1);
+    struct op ops[6];
+    for (size_t i = 0; i < FCX_COUNT(ops) && rank->id == 0; i++)
+        CHECK_OK(fabctx_send(rank->ep, 1 + i % 3, 1, buf, 8, NULL, op_start(&ops[i])));
+    op_await_all(rank, ops, rank->id ? 0 : FCX_COUNT(ops));
+    job_barrier(rank);
+    for (int i = 0; i < 2 && rank->id; i++)
+        CHECK(recv_now(rank, 1, buf, 8).len == 8 && gpu_holds(buf, 8, 1));
+}
+
+DEVICE_TEST(matching, unmatched_messages_have_no_limit_unless_one_is_asked_for, .ranks = 2)
+{
+    enum {
+        COUNT = 1100 /* more than 64 MiB */
+    };
+    char *buf = filled(GPU_HOST, 64 * KIB, 1);
+    for (int i = 0; i < COUNT && rank->id == 0; i++)
+        send_now(rank, 1, 1, buf, 64 * KIB);
+    job_barrier(rank);
+    for (int i = 0; i < COUNT && rank->id == 1; i++)
+        CHECK_EQ(recv_now(rank, 1, buf, 64 * KIB).len, 64 * KIB);
+}
+
+DEVICE_TEST(matching, a_short_message_outlasts_the_removal_of_its_closed_sender, .ranks = 2)
+{
+    skip_if_path_is_forced();
+    char *buf = filled(GPU_PLAIN, 100, rank->id ? 0 : 1);
+    struct fabctx_event found;
+    struct op op;
+    greet(rank);
+    if (rank->id == 0) {
+        send_now(rank, 1, 1, buf, 100);
+        send_now(rank, 1, 3, buf, 100);
+        job_close(rank, -1);
+        return;
+    }
+    int status = fabctx_recv(rank->ep, 0, 2, 0, NULL, 0, NULL, op_start(&op));
+    CHECK_EQ(status ? status : op_await(rank, &op), -ECONNRESET);
+    CHECK_OK(fabctx_peer_remove(rank->ep, 0));
+    progress_for(rank, 10);
+    CHECK_OK(fabctx_probe(rank->ep, FABCTX_PEER_ANY, 1, 0, &found, NULL));
+    found = recv_now(rank, 1, buf, 100);
+    CHECK(found.source == FABCTX_PEER_ANY && found.len == 100 && gpu_holds(buf, 100, 1));
+}

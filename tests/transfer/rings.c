@@ -146,6 +146,8 @@ DEVICE_TEST(rings, a_dead_receiver_gives_its_leases_back, .ranks = 3, .configure
         job_die();
     for (size_t i = 0; i < HELD && rank->id == 0; i++)
         CHECK(op_await(rank, &ops[i]) == -ECONNRESET || i >= HELD - 2);
+    /* Who holds the slots of short messages is looked into only ten times a second. */
+    progress_for(rank, 100);
     struct fabctx_device_counters before = device_counters(rank);
     pass_each_length(rank);
     struct fabctx_device_counters after = device_counters(rank);
@@ -229,4 +231,45 @@ DEVICE_TEST(rings, a_sender_that_returns_again_and_again_leaves_a_bounded_amount
         CHECK_EQ(device_counters(rank).received_device_ring - before, visit < 4 || visit == 7);
         CHECK(device_counters(rank).ipc_bytes <= 8 * MIB);
     }
+}
+
+DEVICE_TEST(rings, completed_sends_arrive_though_the_sender_has_removed_the_peer, .ranks = 3,
+            .configure = least_rings)
+{
+    skip_if_path_is_forced();
+    char *buf = filled(GPU_PLAIN, LARGE, rank->id ? 0 : 1);
+    exchange_with_all(rank, LARGE);
+    job_barrier(rank);
+    job_barrier_with(NULL, NULL);
+    for (fabctx_peer peer = 1; peer < 3 && rank->id == 0; peer++) {
+        for (int i = 0; i < 4; i++)
+            send_now(rank, peer, 2, buf, 1100);
+        CHECK_OK(fabctx_peer_remove(rank->ep, peer));
+        progress_for(rank, 5);
+    }
+    job_barrier_with(NULL, NULL);
+    for (int i = 0; i < 4 && rank->id; i++)
+        CHECK(recv_now(rank, 2, buf, LARGE).len == 1100 && gpu_holds(buf, 1100, 1));
+}
+
+/* Each trim makes new rings, and the receiver cannot unmap the old ones without waiting. */
+DEVICE_TEST(rings, a_sender_that_trims_again_and_again_leaves_a_bounded_amount,
+            .configure = least_rings)
+{
+    skip_if_path_is_forced();
+    char *buf = filled(GPU_PLAIN, HUGE, 0);
+    for (int i = 0; i < 12; i++) {
+        pass(rank, buf, HUGE, NULL);
+        job_barrier(rank);
+        CHECK(rank->id || fabctx_ep_trim(rank->ep) == 0);
+    }
+    CHECK(device_counters(rank).ipc_bytes <= 8 * MIB);
+    pass(rank, buf, LARGE, NULL);
+    CHECK_PATHS(rank, .device_ring = 4, .pinned_ring = 4, .staged = 5);
+
+    CHECK(rank->id == 0 || fabctx_ep_trim(rank->ep) == 0);
+    for (int i = 0; i < 64; i++)
+        pass(rank, buf, 64 * KIB + 1, NULL);
+
+    CHECK(rank->id == 0 || device_counters(rank).received_pinned_ring > 4);
 }

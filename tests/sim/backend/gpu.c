@@ -490,11 +490,14 @@ static int stream_borrow(void *handle, struct fcx_stream *stream)
 static int copy(const struct fcx_stream *stream, void *to, const void *from, size_t len,
                 enum fcx_direction direction)
 {
-    SIM_CHECK(!len || direction != FCX_FROM_HOST || is_pinned(from), "a copy's source would block");
-    SIM_CHECK(!len || direction != FCX_TO_HOST || is_pinned(to), "a copy's target would block");
     int status = maybe_fail();
     if (!status)
         queue(stream->handle, &(struct step){.kind = COPY, .to = to, .from = from, .len = len}, 0);
+    /* With ordinary memory the call blocks. A chunk that was posted there has no other way out. */
+    if (len && direction == FCX_FROM_HOST && !is_pinned(from))
+        run_stream(stream->handle, FCX_NEVER - 1);
+    if (len && direction == FCX_TO_HOST && !is_pinned(to))
+        wait_for_gpu();
     return status;
 }
 
