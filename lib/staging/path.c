@@ -6,10 +6,10 @@
 #define SHARED_GPU_LEAST ((size_t)4 << 20)
 /* A lap of a ring has this many chunks, so that the two ends copy side by side. */
 #define CHUNKS_PER_LAP 4
-/* Below this, the driver's calls for a chunk take longer than its copy. */
-#define PINNED_CHUNK_LEAST ((size_t)256 << 10)
+/* Smaller chunks cost more in the driver's calls than they gain by overlapping. */
+#define PINNED_CHUNK_LEAST ((size_t)1 << 20)
 #define DEVICE_CHUNK_LEAST ((size_t)4 << 20)
-#define PINNED_LAP ((size_t)2 << 20)
+#define PINNED_LAP (CHUNKS_PER_LAP * PINNED_CHUNK_LEAST)
 
 enum outcome {
     TAKEN,
