@@ -125,8 +125,11 @@ DEVICE_TEST(paths, a_freed_address_that_comes_back_has_fresh_data, .configure = 
 /* A peer's mapping keeps memory that its owner has freed. */
 static void send_and_free(struct rank *rank, int rounds, int sends)
 {
-    size_t len = scaled(256 * MIB, HUGE), free_before = gpu_free_bytes();
-    char *target = rank->id ? filled(GPU_PLAIN, len, 0) : NULL;
+    size_t len = scaled(256 * MIB, HUGE);
+    char *target = filled(GPU_PLAIN, rank->id ? len : 8, 0);
+    job_barrier(rank);
+    size_t free_before = gpu_free_bytes();
+    job_barrier(rank);
     for (int round = 0; round < rounds; round++) {
         struct gpu_buffer tensor =
             rank->id ? (struct gpu_buffer){.addr = target} : gpu_alloc(GPU_PLAIN, 256 * MIB);
@@ -145,13 +148,12 @@ static void send_and_free(struct rank *rank, int rounds, int sends)
     /* Other programs on the GPU would disturb this figure, so it is only shown. */
     if (rank->id == 0 && !gpu_sim())
         fprintf(stderr, "GPU memory missing after %d rounds: %lld MiB\n", rounds,
-                ((long long)free_before - (long long)gpu_free_bytes()) / (long long)MIB - 256);
+                ((long long)free_before - (long long)gpu_free_bytes()) / (long long)MIB);
 }
 
 DEVICE_TEST(paths, tensors_that_are_sent_once_and_freed_come_back, .ranks = 2)
 {
     skip_if_path_is_forced();
-    job_barrier(rank);
     send_and_free(rank, (int)scaled(40, 6), 1);
     CHECK_PATHS(rank, .device_ring = scaled(40, 6));
 }

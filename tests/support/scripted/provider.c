@@ -138,7 +138,7 @@ static int register_gpu_memory(struct fid *fid, struct fi_mr_attr attr, uint64_t
     static char *base;
     static size_t len;
     char *start = attr.mr_iov->iov_base, *window = getenv("FABCTX_STRICT_DEVICE");
-    if (start < base || start + attr.mr_iov->iov_len > base + len) {
+    if (!base || start < base || start + attr.mr_iov->iov_len > base + len) {
         base = start;
         len = attr.mr_iov->iov_len;
     }
