@@ -4,7 +4,8 @@
 static void require_two_gpus(void)
 {
     skip_if_path_is_forced();
-    if (getenv("FABCTX_TEST_GPU"))
+    /* fabctx-strict, which supplies GPUDirect here, knows only one. */
+    if (getenv("FABCTX_TEST_GPU") || getenv("FABCTX_TEST_DIRECT"))
         job_skip("it needs the two simulated GPUs");
 }
 
